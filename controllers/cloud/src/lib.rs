@@ -1,0 +1,1 @@
+//! Internal to towtank, with no stable API: the fake cloud and the kubelet.

@@ -1,0 +1,1 @@
+//! Internal to towtank, with no stable API: Karpenter.

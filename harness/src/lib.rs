@@ -1,0 +1,1 @@
+//! A whole Kubernetes batch cluster in one process, on virtual time.

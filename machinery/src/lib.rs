@@ -1,0 +1,9 @@
+//! Internal to towtank, with no stable API: the vocabulary that the API server and the controllers share.
+
+pub mod duration;
+pub mod hooks;
+pub mod json;
+pub mod labels;
+pub mod quantity;
+pub mod suggest;
+pub mod yaml;

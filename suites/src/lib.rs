@@ -1,0 +1,1 @@
+//! The guides, the recorded cases and real clients, run against towtank.
