@@ -1,0 +1,234 @@
+//! Failures, worded as kube-apiserver words them.
+
+use std::fmt::{self, Display};
+
+use serde_json::{Map, Value, json};
+
+use crate::resource::Resource;
+
+pub type ApiResult<T> = Result<T, ApiError>;
+
+/// A failure `Status`.
+#[derive(Clone, Debug, PartialEq)]
+pub struct ApiError {
+    pub code: u16,
+    pub reason: &'static str,
+    pub message: String,
+    pub details: Option<Box<Details>>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Details {
+    pub name: String,
+    pub group: String,
+    pub kind: String,
+    pub causes: Vec<Cause>,
+    pub retry_after_seconds: u32,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Cause {
+    pub reason: String,
+    pub message: String,
+    pub field: String,
+}
+
+impl ApiError {
+    pub fn new(code: u16, reason: &'static str, message: impl Into<String>) -> Self {
+        Self { code, reason, message: message.into(), details: None }
+    }
+
+    pub fn bad_request(message: impl Into<String>) -> Self {
+        Self::new(400, "BadRequest", message)
+    }
+
+    pub fn unauthorized() -> Self {
+        Self::new(401, "Unauthorized", "Unauthorized")
+    }
+
+    pub fn forbidden(resource: &Resource, name: &str, why: impl Display) -> Self {
+        let subject = resource.qualified_name();
+        let message = if name.is_empty() {
+            format!("{subject} is forbidden: {why}")
+        } else {
+            format!("{subject} {name:?} is forbidden: {why}")
+        };
+        Self::new(403, "Forbidden", message).about(&resource.group, &resource.plural, name)
+    }
+
+    pub fn not_found(resource: &Resource, name: &str) -> Self {
+        let message = format!("{} {name:?} not found", resource.qualified_name());
+        Self::new(404, "NotFound", message).about(&resource.group, &resource.plural, name)
+    }
+
+    pub fn unknown_path() -> Self {
+        Self::new(404, "NotFound", "the server could not find the requested resource").about("", "", "")
+    }
+
+    pub fn method_not_allowed() -> Self {
+        Self::new(405, "MethodNotAllowed", "the server does not allow this method on the requested resource")
+            .about("", "", "")
+    }
+
+    pub fn already_exists(resource: &Resource, name: &str) -> Self {
+        let message = format!("{} {name:?} already exists", resource.qualified_name());
+        Self::new(409, "AlreadyExists", message).about(&resource.group, &resource.plural, name)
+    }
+
+    pub fn conflict(resource: &Resource, name: &str, why: impl Display) -> Self {
+        let message = format!("Operation cannot be fulfilled on {} {name:?}: {why}", resource.qualified_name());
+        Self::new(409, "Conflict", message).about(&resource.group, &resource.plural, name)
+    }
+
+    pub fn invalid(group: &str, kind: &str, name: &str, errors: Vec<FieldError>) -> Self {
+        let subject = if group.is_empty() { kind.to_owned() } else { format!("{kind}.{group}") };
+        let message = format!("{subject} {name:?} is invalid: {}", aggregate(&errors));
+        let mut error = Self::new(422, "Invalid", message).about(group, kind, name);
+        for FieldError { reason, field, message } in errors {
+            error = error.with_cause(reason, message, field);
+        }
+        error
+    }
+
+    pub fn internal(why: impl Display) -> Self {
+        let why = why.to_string();
+        Self::new(500, "InternalError", format!("Internal error occurred: {why}")).with_cause("", why, "")
+    }
+
+    /// What a plain Go error turns into: 500, with no reason.
+    pub fn unclassified(message: impl Into<String>) -> Self {
+        Self::new(500, "", message)
+    }
+
+    /// Sets `details`. `kind` is the plural resource, except in a 422.
+    pub fn about(mut self, group: &str, kind: &str, name: &str) -> Self {
+        let details = self.details.get_or_insert_default();
+        (details.group, details.kind, details.name) = (group.into(), kind.into(), name.into());
+        self
+    }
+
+    pub fn with_cause(mut self, reason: &str, message: impl Into<String>, field: impl Into<String>) -> Self {
+        let cause = Cause { reason: reason.into(), message: message.into(), field: field.into() };
+        self.details.get_or_insert_default().causes.push(cause);
+        self
+    }
+
+    pub fn retry_after(mut self, seconds: u32) -> Self {
+        self.details.get_or_insert_default().retry_after_seconds = seconds;
+        self
+    }
+
+    pub fn to_status(&self) -> Value {
+        let mut status = without_empty([("message", self.message.as_str()), ("reason", self.reason)]);
+        status.extend([
+            ("kind".into(), "Status".into()),
+            ("apiVersion".into(), "v1".into()),
+            ("metadata".into(), json!({})),
+            ("status".into(), "Failure".into()),
+            ("code".into(), self.code.into()),
+        ]);
+        if let Some(details) = &self.details {
+            status.insert("details".into(), details.to_value());
+        }
+        status.into()
+    }
+}
+
+impl Details {
+    fn to_value(&self) -> Value {
+        let mut details = without_empty([("name", &self.name), ("group", &self.group), ("kind", &self.kind)]);
+        if !self.causes.is_empty() {
+            let causes = self.causes.iter().map(|Cause { reason, message, field }| {
+                Value::from(without_empty([("reason", reason), ("message", message), ("field", field)]))
+            });
+            details.insert("causes".into(), causes.collect());
+        }
+        if self.retry_after_seconds > 0 {
+            details.insert("retryAfterSeconds".into(), self.retry_after_seconds.into());
+        }
+        details.into()
+    }
+}
+
+fn without_empty<const N: usize>(fields: [(&str, &str); N]) -> Map<String, Value> {
+    fields.into_iter().filter(|(_, text)| !text.is_empty()).map(|(key, text)| (key.into(), text.into())).collect()
+}
+
+/// Several messages as one: a single message bare, more in brackets, each only once.
+pub fn aggregate<T: Display>(errors: &[T]) -> String {
+    let mut seen = std::collections::BTreeSet::new();
+    let messages: Vec<String> = errors.iter().map(T::to_string).filter(|text| seen.insert(text.clone())).collect();
+    if messages.len() == 1 { messages.concat() } else { format!("[{}]", messages.join(", ")) }
+}
+
+/// One cause of a 422.
+#[derive(Clone, Debug, PartialEq)]
+pub struct FieldError {
+    pub reason: &'static str,
+    pub field: String,
+    /// All that follows the field: `Invalid value: 3: must be even`.
+    pub message: String,
+}
+
+impl FieldError {
+    fn new(reason: &'static str, field: impl Display, head: String, detail: impl Display) -> Self {
+        let detail = detail.to_string();
+        let message = if detail.is_empty() { head } else { format!("{head}: {detail}") };
+        Self { reason, field: field.to_string(), message }
+    }
+
+    pub fn required(field: impl Display, detail: impl Display) -> Self {
+        Self::new("FieldValueRequired", field, "Required value".into(), detail)
+    }
+
+    pub fn invalid(field: impl Display, value: impl serde::Serialize, detail: impl Display) -> Self {
+        Self::new("FieldValueInvalid", field, format!("Invalid value: {}", shown(value)), detail)
+    }
+
+    pub fn wrong_type(field: impl Display, value: impl serde::Serialize, detail: impl Display) -> Self {
+        Self::new("FieldValueTypeInvalid", field, format!("Invalid value: {}", shown(value)), detail)
+    }
+
+    pub fn immutable(field: impl Display, value: impl serde::Serialize) -> Self {
+        Self::invalid(field, value, "field is immutable")
+    }
+
+    pub fn forbidden(field: impl Display, detail: impl Display) -> Self {
+        Self::new("FieldValueForbidden", field, "Forbidden".into(), detail)
+    }
+
+    pub fn duplicate(field: impl Display, value: impl serde::Serialize) -> Self {
+        Self::new("FieldValueDuplicate", field, format!("Duplicate value: {}", shown(value)), "")
+    }
+
+    pub fn not_found(field: impl Display, value: impl serde::Serialize) -> Self {
+        Self::new("FieldValueNotFound", field, format!("Not found: {}", shown(value)), "")
+    }
+
+    pub fn unsupported(field: impl Display, value: impl serde::Serialize, supported: &[impl AsRef<str>]) -> Self {
+        let quoted: Vec<String> = supported.iter().map(|name| format!("{:?}", name.as_ref())).collect();
+        let detail = if quoted.is_empty() { String::new() } else { format!("supported values: {}", quoted.join(", ")) };
+        Self::new("FieldValueNotSupported", field, format!("Unsupported value: {}", shown(value)), detail)
+    }
+
+    pub fn too_long(field: impl Display, limit: usize) -> Self {
+        let unit = if limit == 1 { "byte" } else { "bytes" };
+        Self::new("FieldValueTooLong", field, "Too long".into(), format_args!("may not be more than {limit} {unit}"))
+    }
+
+    pub fn too_many(field: impl Display, count: usize, limit: usize) -> Self {
+        let unit = if limit == 1 { "item" } else { "items" };
+        let detail = format!("must have at most {limit} {unit}");
+        Self::new("FieldValueTooMany", field, format!("Too many: {count}"), detail)
+    }
+}
+
+impl Display for FieldError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: {}", self.field, self.message)
+    }
+}
+
+fn shown(value: impl serde::Serialize) -> String {
+    serde_json::to_string(&value).unwrap_or_default()
+}
