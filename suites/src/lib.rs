@@ -1,1 +1,3 @@
 //! The guides, the recorded cases and real clients, run against towtank.
+
+pub mod recorded;
