@@ -132,7 +132,9 @@ mod tests {
 
     #[test]
     fn durations_are_read_and_written_as_go_does() {
-        for (written, canonical) in [("90m", "1h30m0s"), ("1500ms", "1.5s"), ("0", "0s"), ("2d", "48h0m0s"), (".2s", "200ms")] {
+        for (written, canonical) in
+            [("90m", "1h30m0s"), ("1500ms", "1.5s"), ("0", "0s"), ("2d", "48h0m0s"), (".2s", "200ms")]
+        {
             assert_eq!(format(parse(written).unwrap()), canonical);
         }
     }

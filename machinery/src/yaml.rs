@@ -1,6 +1,6 @@
 //! Reads YAML as kubectl does, and remembers where each value stood.
 
-use std::fmt;
+use std::{fmt, thread};
 
 use serde::{Deserialize, Deserializer, de};
 use serde_json::Value;
@@ -9,7 +9,9 @@ use serde_saphyr::{DuplicateKeyPolicy, Location, Spanned};
 /// The deepest nesting that is read.
 pub const MAX_DEPTH: usize = 100;
 /// The most values that aliases may add to one input.
-pub const MAX_ALIASED_VALUES: usize = 1_000_000;
+pub const MAX_ALIASED_VALUES: usize = 200_000;
+/// The parser recurses with large frames, more so in a debug build.
+const STACK_BYTES: usize = 64 << 20;
 
 /// Counted from 1.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -54,6 +56,17 @@ pub struct Entry {
 
 /// Each document that is not empty. JSON is YAML too.
 pub fn parse_documents(text: &str) -> Result<Vec<Node>, YamlError> {
+    let failed = |message: String| YamlError { message, position: None };
+    thread::scope(|scope| {
+        let parser = thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, || parse_within_limits(text));
+        parser
+            .map_err(|error| failed(error.to_string()))?
+            .join()
+            .map_err(|_| failed("the YAML parser failed".into()))?
+    })
+}
+
+fn parse_within_limits(text: &str) -> Result<Vec<Node>, YamlError> {
     let mut budget = serde_saphyr::Budget::default();
     budget.max_depth = MAX_DEPTH;
     budget.enforce_alias_anchor_ratio = false;

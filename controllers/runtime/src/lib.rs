@@ -1,1 +1,76 @@
 //! Internal to towtank, with no stable API: what every controller stands on.
+//!
+//! A system adds its controllers to a [`Manager`]. Each gets a [`Context`]: shared caches to read, the API server to
+//! write to, a clock, and the journal. A controller owns its state and runs alone, so it needs no locks:
+//!
+//! ```
+//! use serde_json::json;
+//! use towtank_runtime::{objects::Pod, *};
+//!
+//! struct Labeller {
+//!     cx: Context,
+//!     pods: Feed<Pod>,
+//! }
+//!
+//! impl Controller for Labeller {
+//!     type Key = Key;
+//!
+//!     fn observe(&mut self, queue: &mut Queue<Key>) {
+//!         for change in self.pods.drain() {
+//!             queue.add(change.latest().key());
+//!         }
+//!     }
+//!
+//!     async fn reconcile(&mut self, key: &Key) -> Result<Wake, ApiError> {
+//!         if let Some(pod) = self.pods.get(key).filter(|pod| pod.label("seen").is_none()) {
+//!             self.cx.patch(&pod, json!({"metadata": {"labels": {"seen": "true"}}})).await?;
+//!             self.cx.note(&pod, "labelled");
+//!         }
+//!         Ok(Wake::OnChange)
+//!     }
+//! }
+//!
+//! fn install(manager: &Manager) -> Extensions {
+//!     manager.add("labeller", |cx| Labeller { pods: cx.feed(), cx });
+//!     Extensions::default()
+//! }
+//! ```
+
+mod api;
+mod cache;
+mod clock;
+mod context;
+mod controller;
+pub mod crd;
+mod events;
+mod informer;
+pub mod journal;
+mod manager;
+mod object;
+pub mod objects;
+mod queue;
+mod resources;
+mod topic;
+
+pub use api::{ApiError, Delete, Patch, Written, if_unchanged};
+pub use cache::{Cache, Change, Feed};
+pub use clock::{Clock, elapsed, later};
+pub use context::Context;
+pub use controller::{Controller, Wake};
+pub use events::EventType;
+/// Requests that do not depend on each other are much cheaper together: the fake serves them in one round.
+pub use futures::future::join_all;
+pub use jiff::Timestamp;
+pub use manager::Manager;
+pub use object::{Addressed, Key, Meta, Object, ObjectRef, OwnerReference, Partial, Raw, Resource, View};
+pub use queue::Queue;
+pub use resources::{CPU, EPHEMERAL_STORAGE, GPU, MEMORY, PODS, ResourceList, Resources};
+pub use topic::{Inbox, Topic};
+pub use towtank_machinery::{
+    duration::{self, GoDuration},
+    hooks::{self, Extensions},
+    json,
+    labels::{self, LabelSelector, Labels},
+    quantity::{self, Quantity},
+    suggest, yaml,
+};

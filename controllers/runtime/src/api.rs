@@ -1,0 +1,308 @@
+//! Requests to the API server.
+//!
+//! A write returns once every cache of its kind shows it, so a controller never acts twice on a stale copy.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::{Method, header};
+use kube::client::Body;
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use crate::{Addressed, Context, Meta, Object, ObjectRef, Partial, Resource, View, json, objects::Pod};
+
+const JSON: &str = "application/json";
+/// Only a broken watch makes a write wait this long for its caches.
+const CACHE_PATIENCE: Duration = Duration::from_secs(5);
+
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{message}")]
+pub struct ApiError {
+    /// The HTTP status, or 0 if no usable reply came.
+    pub code: u16,
+    pub reason: String,
+    pub message: String,
+}
+
+impl ApiError {
+    pub fn local(message: impl ToString) -> Self {
+        Self { code: 0, reason: String::new(), message: message.to_string() }
+    }
+
+    pub fn is_not_found(&self) -> bool {
+        self.code == 404
+    }
+
+    pub fn is_conflict(&self) -> bool {
+        self.code == 409 && !self.is_already_exists()
+    }
+
+    pub fn is_already_exists(&self) -> bool {
+        self.reason == "AlreadyExists"
+    }
+}
+
+impl From<serde_json::Error> for ApiError {
+    fn from(error: serde_json::Error) -> Self {
+        Self::local(error)
+    }
+}
+
+#[derive(Clone)]
+pub(crate) struct Api {
+    pub client: kube::Client,
+    /// The User-Agent, and so the field manager.
+    pub agent: &'static str,
+}
+
+impl Api {
+    pub async fn get(&self, path: &str) -> Result<Bytes, ApiError> {
+        self.stream(path).await?.collect_bytes().await.map_err(ApiError::local)
+    }
+
+    pub async fn stream(&self, path: &str) -> Result<Body, ApiError> {
+        self.open(Method::GET, path, JSON, Vec::new()).await
+    }
+
+    pub async fn send(
+        &self,
+        method: Method,
+        path: &str,
+        content_type: &'static str,
+        body: &Value,
+    ) -> Result<Bytes, ApiError> {
+        self.open(method, path, content_type, json::to_bytes(body))
+            .await?
+            .collect_bytes()
+            .await
+            .map_err(ApiError::local)
+    }
+
+    async fn open(
+        &self,
+        method: Method,
+        path: &str,
+        content_type: &'static str,
+        body: Vec<u8>,
+    ) -> Result<Body, ApiError> {
+        let request = http::Request::builder()
+            .method(method)
+            .uri(path)
+            .header(header::CONTENT_TYPE, header::HeaderValue::from_static(content_type))
+            .header(header::USER_AGENT, header::HeaderValue::from_static(self.agent))
+            .body(Body::from(body))
+            .map_err(ApiError::local)?;
+        let (head, body) = self.client.send(request).await.map_err(ApiError::local)?.into_parts();
+        if head.status.is_success() {
+            return Ok(body);
+        }
+        let bytes = body.collect_bytes().await.map_err(ApiError::local)?;
+        let status = json::parse(&bytes).unwrap_or_else(|_| json!({"message": String::from_utf8_lossy(&bytes)}));
+        let text = |key: &str| json::text(&status[key]).to_owned();
+        Err(ApiError { code: head.status.as_u16(), reason: text("reason"), message: text("message") })
+    }
+}
+
+/// A bare [`Value`] is a merge patch.
+pub enum Patch {
+    Merge(Value),
+    /// For built-in kinds only. It merges conditions by type.
+    Strategic(Value),
+    Json(Value),
+}
+
+impl From<Value> for Patch {
+    fn from(patch: Value) -> Self {
+        Self::Merge(patch)
+    }
+}
+
+/// Makes a merge or strategic patch fail with a conflict if the object has changed since it was read.
+pub fn if_unchanged(object: &impl View, mut patch: Value) -> Value {
+    let version = object.meta().resource_version.to_string();
+    json::object_at(&mut patch, &["metadata"]).insert("resourceVersion".into(), version.into());
+    patch
+}
+
+/// How to delete. Dependants go in the background unless it says otherwise.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Delete {
+    Gracefully,
+    WithGrace(i64),
+    Foreground,
+    Orphan,
+}
+
+/// The server's reply to a write.
+pub struct Written {
+    pub metadata: Meta,
+    pub json: Bytes,
+}
+
+impl Written {
+    pub fn parse<T: View>(&self) -> Result<T, ApiError> {
+        Ok(T::parse(&self.json)?)
+    }
+}
+
+impl Context {
+    /// Reads past the caches: discovery, a `scale`, an aggregated API.
+    pub async fn get(&self, path: &str) -> Result<Value, ApiError> {
+        Ok(json::parse(&self.api.get(path).await?)?)
+    }
+
+    /// `apiVersion` and `kind` are filled in.
+    pub async fn create(&self, resource: &Resource, mut object: Value) -> Result<Written, ApiError> {
+        let fields = json::object_at(&mut object, &[]);
+        fields.insert("apiVersion".into(), resource.api_version.as_ref().into());
+        fields.insert("kind".into(), resource.kind.as_ref().into());
+        let path = resource.path(json::text(&object["metadata"]["namespace"]));
+        let reply = self.api.send(Method::POST, &path, JSON, &object).await?;
+        self.shown(resource, reply).await
+    }
+
+    pub async fn patch(&self, target: &impl Addressed, patch: impl Into<Patch>) -> Result<Written, ApiError> {
+        self.patch_part(target.reference(), "", patch.into()).await
+    }
+
+    pub async fn patch_status(&self, target: &impl Addressed, patch: impl Into<Patch>) -> Result<Written, ApiError> {
+        self.patch_part(target.reference(), "/status", patch.into()).await
+    }
+
+    /// Writes what differs between two statuses, if anything does, provided that the object has not changed.
+    pub async fn update_status<S: Serialize + PartialEq + Sync>(
+        &self,
+        object: &impl Object,
+        old: &S,
+        new: &S,
+    ) -> Result<(), ApiError> {
+        if old != new {
+            let status = json::merge_diff(&serde_json::to_value(old)?, &serde_json::to_value(new)?);
+            self.patch_status(object, if_unchanged(object, json!({"status": status}))).await?;
+        }
+        Ok(())
+    }
+
+    pub async fn scale(&self, target: &impl Addressed, replicas: i32) -> Result<Written, ApiError> {
+        self.patch_part(target.reference(), "/scale", json!({"spec": {"replicas": replicas}}).into()).await
+    }
+
+    /// A PUT of the object or, with `part` such as `/finalize`, of a subresource.
+    pub async fn replace(&self, target: &impl Addressed, part: &str, object: &Value) -> Result<Written, ApiError> {
+        let target = target.reference();
+        let reply = self.api.send(Method::PUT, &(target.path() + part), JSON, object).await?;
+        self.shown(&target.resource, reply).await
+    }
+
+    /// Adds or removes a finalizer, unless that is done already or the object is gone.
+    pub async fn set_finalizer(&self, object: &impl Object, finalizer: &str, present: bool) -> Result<(), ApiError> {
+        if object.has_finalizer(finalizer) == present {
+            return Ok(());
+        }
+        let others = object.meta().finalizers.iter().map(String::as_str).filter(|held| *held != finalizer);
+        let finalizers: Vec<&str> = others.chain(present.then_some(finalizer)).collect();
+        match self.patch(object, if_unchanged(object, json!({"metadata": {"finalizers": finalizers}}))).await {
+            Err(error) if !error.is_not_found() => Err(error),
+            _ => Ok(()),
+        }
+    }
+
+    /// An object that is gone already counts as deleted.
+    pub async fn delete(&self, target: &impl Addressed, how: Delete) -> Result<(), ApiError> {
+        self.delete_reference(target.reference(), how).await
+    }
+
+    pub async fn bind(&self, pod: &Pod, node: &str) -> Result<(), ApiError> {
+        let binding = json!({
+            "apiVersion": "v1", "kind": "Binding",
+            "metadata": {"name": pod.name(), "uid": pod.uid()}, "target": {"kind": "Node", "name": node},
+        });
+        let (target, before) = (pod.reference(), pod.metadata.resource_version);
+        self.api.send(Method::POST, &(target.path() + "/binding"), JSON, &binding).await?;
+        self.until_cached(&target, &|_, cached| cached.is_none_or(|cached| cached.resource_version > before)).await;
+        Ok(())
+    }
+
+    /// Fails with 429 while a PodDisruptionBudget forbids it. A pod that is gone already counts as evicted.
+    pub async fn evict(&self, pod: &Pod) -> Result<(), ApiError> {
+        let eviction = json!({
+            "apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod.name(), "namespace": pod.namespace()},
+        });
+        let target = pod.reference();
+        match self.api.send(Method::POST, &(target.path() + "/eviction"), JSON, &eviction).await {
+            Err(error) if !error.is_not_found() => return Err(error),
+            _ => {}
+        }
+        let leaving = |cached: &Meta| cached.uid != target.uid || cached.deletion_timestamp.is_some();
+        self.until_cached(&target, &|_, cached| cached.is_none_or(leaving)).await;
+        Ok(())
+    }
+
+    async fn patch_part(&self, target: ObjectRef, part: &str, patch: Patch) -> Result<Written, ApiError> {
+        let (content_type, body) = match &patch {
+            Patch::Merge(body) => ("application/merge-patch+json", body),
+            Patch::Strategic(body) => ("application/strategic-merge-patch+json", body),
+            Patch::Json(body) => ("application/json-patch+json", body),
+        };
+        let reply = self.api.send(Method::PATCH, &(target.path() + part), content_type, body).await?;
+        self.shown(&target.resource, reply).await
+    }
+
+    async fn delete_reference(&self, target: ObjectRef, how: Delete) -> Result<(), ApiError> {
+        let mut options = match how {
+            Delete::Gracefully => json!({"propagationPolicy": "Background"}),
+            Delete::WithGrace(seconds) => json!({"propagationPolicy": "Background", "gracePeriodSeconds": seconds}),
+            Delete::Foreground => json!({"propagationPolicy": "Foreground"}),
+            Delete::Orphan => json!({"propagationPolicy": "Orphan"}),
+        };
+        if !target.uid.is_empty() {
+            options["preconditions"] = json!({"uid": target.uid});
+        }
+        let left = match self.api.send(Method::DELETE, &target.path(), JSON, &options).await {
+            Ok(reply) => Partial::parse(&reply)?.metadata,
+            Err(error) if error.is_not_found() => return Ok(()),
+            Err(error) => return Err(error),
+        };
+        // The reply is a Status, which has no name, or else the object.
+        if left.name.is_empty() || left.deletion_timestamp.is_none() {
+            self.until_gone(&target).await;
+        } else {
+            self.until_shown(&target.resource, &left).await;
+        }
+        Ok(())
+    }
+
+    async fn shown(&self, resource: &Resource, json: Bytes) -> Result<Written, ApiError> {
+        let metadata = Partial::parse(&json)?.metadata;
+        self.until_shown(resource, &metadata).await;
+        Ok(Written { metadata, json })
+    }
+
+    async fn until_shown(&self, resource: &Resource, written: &Meta) {
+        let target = ObjectRef { uid: written.uid.clone(), ..resource.named(&written.namespace, &written.name) };
+        let released = written.deletion_grace_period_seconds == Some(0) && written.finalizers.is_empty();
+        // Namespaces and CRDs are held by more than their metadata.
+        if released && !matches!(&*resource.kind, "Namespace" | "CustomResourceDefinition") {
+            self.until_gone(&target).await;
+        } else {
+            self.until_cached(&target, &|version, _| version >= written.resource_version).await;
+        }
+    }
+
+    async fn until_gone(&self, target: &ObjectRef) {
+        self.until_cached(target, &|_, cached| cached.is_none_or(|cached| cached.uid != target.uid)).await;
+    }
+
+    /// `shows` is given a cache's version and its copy of the target.
+    async fn until_cached(&self, target: &ObjectRef, shows: &(dyn Fn(u64, Option<&Meta>) -> bool + Sync)) {
+        for mirror in self.manager.mirrors(&target.resource) {
+            let progress = mirror.progress();
+            let holds = || mirror.test(&target.key, &|cached| shows(progress.version(), cached));
+            if !holds() {
+                // After the timeout the controller goes on with a stale copy, which costs a conflict at worst.
+                let _ = tokio::time::timeout(CACHE_PATIENCE, progress.until(holds)).await;
+            }
+        }
+    }
+}

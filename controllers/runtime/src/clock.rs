@@ -1,0 +1,109 @@
+//! The cluster's time: virtual on the fake, the wall's on a real target.
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use jiff::Timestamp;
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+#[derive(Clone)]
+pub struct Clock(Arc<Inner>);
+
+struct Inner {
+    started: Timestamp,
+    origin: Instant,
+    speed_up: u32,
+    /// How many sleepers wait for each time.
+    due: Mutex<BTreeMap<Timestamp, usize>>,
+}
+
+impl Clock {
+    /// Follows tokio's clock, which now reads `started`. [`Clock::scaled`] divides by `speed_up`.
+    pub fn new(started: Timestamp, speed_up: u32) -> Self {
+        Self(Arc::new(Inner { started, origin: Instant::now(), speed_up: speed_up.max(1), due: Mutex::default() }))
+    }
+
+    pub fn started(&self) -> Timestamp {
+        self.0.started
+    }
+
+    pub fn now(&self) -> Timestamp {
+        later(self.0.started, self.0.origin.elapsed())
+    }
+
+    /// Now in whole seconds, as the API stores times.
+    pub fn stamp(&self) -> Timestamp {
+        Timestamp::from_second(self.now().as_second()).expect("a second of a valid time is valid")
+    }
+
+    /// How long a timer of the imitated program lasts on this target. Every such timer goes through here.
+    pub fn scaled(&self, duration: Duration) -> Duration {
+        duration / self.0.speed_up
+    }
+
+    /// When a timer that starts now ends.
+    pub fn after(&self, duration: Duration) -> Timestamp {
+        self.deadline(self.now(), duration)
+    }
+
+    /// When a timer that started at `from` ends.
+    pub fn deadline(&self, from: Timestamp, duration: Duration) -> Timestamp {
+        later(from, self.scaled(duration))
+    }
+
+    /// The first run, at or after `not_before`, of a loop that runs every `interval`, first at `phase + interval`.
+    pub fn next_tick(&self, phase: Timestamp, interval: Duration, not_before: Timestamp) -> Timestamp {
+        let interval = self.scaled(interval).as_millis().max(1);
+        let ticks = elapsed(phase, not_before).as_nanos().div_ceil(interval * 1_000_000).max(1);
+        later(phase, Duration::from_millis(u64::try_from(ticks * interval).unwrap_or(u64::MAX)))
+    }
+
+    pub async fn sleep_until(&self, time: Timestamp) {
+        *self.0.due.lock().entry(time).or_default() += 1;
+        let _sleeper = Sleeper { clock: self, time };
+        tokio::time::sleep(elapsed(self.now(), time)).await;
+    }
+
+    /// The earliest time that one of our controllers waits for.
+    pub fn next_due(&self) -> Option<Timestamp> {
+        self.0.due.lock().keys().next().copied()
+    }
+}
+
+struct Sleeper<'a> {
+    clock: &'a Clock,
+    time: Timestamp,
+}
+
+impl Drop for Sleeper<'_> {
+    fn drop(&mut self) {
+        let mut due = self.clock.0.due.lock();
+        match due.get_mut(&self.time) {
+            Some(sleepers) if *sleepers > 1 => *sleepers -= 1,
+            _ => drop(due.remove(&self.time)),
+        }
+    }
+}
+
+/// A sum that cannot overflow, whatever duration a manifest holds.
+pub fn later(time: Timestamp, by: Duration) -> Timestamp {
+    time.checked_add(by).unwrap_or(Timestamp::MAX)
+}
+
+/// Zero if `to` is the earlier.
+pub fn elapsed(from: Timestamp, to: Timestamp) -> Duration {
+    to.duration_since(from).try_into().unwrap_or_default()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_loop_keeps_its_phase() {
+        let at = |second| Timestamp::from_second(second).unwrap();
+        let clock = Clock::new(at(0), 1);
+        let ticks = [3, 13, 14, 1000].map(|now| clock.next_tick(at(3), Duration::from_secs(10), at(now)));
+        assert_eq!(ticks, [at(13), at(13), at(23), at(1003)]);
+    }
+}

@@ -1,0 +1,109 @@
+//! One controller's access to the cluster. Its requests are in `api`.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+
+use crate::{
+    Addressed, Cache, Clock, EventType, Feed, Manager, Object, Resource, View,
+    api::Api,
+    events::Event,
+    informer::{Mirror, Progress},
+    journal::{Note, Verdict},
+};
+
+#[derive(Clone)]
+pub struct Context {
+    pub(crate) manager: Manager,
+    pub(crate) api: Api,
+    pub(crate) wake: Arc<Notify>,
+    /// The caches that must fill before the controller starts.
+    pub(crate) needed: Arc<Mutex<Vec<Arc<Progress>>>>,
+    event_source: &'static str,
+}
+
+impl Context {
+    pub(crate) fn new(manager: &Manager, name: &'static str) -> Self {
+        let api = manager.api(name);
+        Self { manager: manager.clone(), api, wake: Arc::default(), needed: Arc::default(), event_source: name }
+    }
+
+    /// Where upstream signs its Events with another name than the controller's.
+    pub fn with_event_source(self, event_source: &'static str) -> Self {
+        Self { event_source, ..self }
+    }
+
+    pub fn name(&self) -> &'static str {
+        self.api.agent
+    }
+
+    pub fn clock(&self) -> &Clock {
+        self.manager.clock()
+    }
+
+    pub fn now(&self) -> Timestamp {
+        self.clock().now()
+    }
+
+    /// A generator of the controller's own, from the run's seed. Ask once and keep it.
+    pub fn rng(&self) -> fastrand::Rng {
+        self.manager.rng(self.name())
+    }
+
+    /// For a kind that the controller only looks things up in.
+    pub fn cache<T: Object>(&self) -> Cache<T> {
+        self.cache_of(&T::RESOURCE)
+    }
+
+    /// For a kind whose changes the controller acts on.
+    pub fn feed<T: Object>(&self) -> Feed<T> {
+        self.feed_of(&T::RESOURCE)
+    }
+
+    pub fn cache_of<T: View>(&self, resource: &Resource) -> Cache<T> {
+        let cache = self.manager.cache_of(resource);
+        if !cache.is_synced() {
+            self.needed.lock().push(cache.0.progress().clone());
+        }
+        cache
+    }
+
+    pub fn feed_of<T: View>(&self, resource: &Resource) -> Feed<T> {
+        Feed::new(self.cache_of(resource), self)
+    }
+
+    pub fn event(&self, subject: &impl Addressed, kind: EventType, reason: &str, message: impl Into<String>) {
+        let (subject, reason) = (subject.reference(), reason.to_owned());
+        self.manager.record(Event { subject, source: self.event_source, kind, reason, message: message.into() });
+    }
+
+    /// Adds a line to the timeline, after the subject's kind and name: `admitted by ClusterQueue research`.
+    ///
+    /// Note a change once, with its reason. Pods of one owner that get the same text at the same time share a line.
+    pub fn note(&self, subject: &impl Addressed, text: impl Into<String>) {
+        let note = Note { at: self.now(), actor: self.name(), subject: subject.reference(), text: text.into() };
+        self.manager.journal().note(note);
+    }
+
+    /// Says why this controller keeps the subject waiting: the reason first, then any details.
+    pub fn set_verdict(&self, subject: &impl Addressed, lines: Vec<String>) {
+        self.manager
+            .journal()
+            .set_verdict(self.name(), Verdict { since: self.now(), subject: subject.reference(), lines });
+    }
+
+    pub fn clear_verdict(&self, subject: &impl View) {
+        self.manager.journal().clear_verdict(self.name(), subject.uid());
+    }
+
+    /// Warns that the subject uses a field or feature that would change the outcome upstream.
+    pub fn not_modelled(&self, subject: &impl Addressed, what: &str) {
+        self.warn(subject, format!("{what} is not modelled"));
+    }
+
+    pub fn warn(&self, subject: &impl Addressed, text: impl Into<String>) {
+        self.manager.journal().warn(Some(subject.reference()), text);
+    }
+}

@@ -1,0 +1,90 @@
+//! Kubernetes Events, written in the background so that no controller waits for them.
+
+use std::collections::BTreeMap;
+
+use http::Method;
+use jiff::Timestamp;
+use serde_json::json;
+use tokio::sync::mpsc::UnboundedReceiver;
+
+use crate::{ObjectRef, Resource, api::Api, join_all};
+
+const EVENTS: Resource = Resource::new("v1", "Event", "events");
+/// How many distinct events are remembered, so that a repeat raises a count.
+const REMEMBERED: usize = 4096;
+const BATCH: usize = 256;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum EventType {
+    Normal,
+    Warning,
+}
+
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Event {
+    pub subject: ObjectRef,
+    pub source: &'static str,
+    pub kind: EventType,
+    pub reason: String,
+    pub message: String,
+}
+
+#[derive(Clone)]
+struct Series {
+    name: String,
+    first: Timestamp,
+    last: Timestamp,
+    count: u32,
+    stored: bool,
+}
+
+pub(crate) async fn record(api: Api, mut events: UnboundedReceiver<(Timestamp, Event)>) {
+    let mut known: BTreeMap<Event, Series> = BTreeMap::new();
+    let (mut arrived, mut serial) = (Vec::new(), 0);
+    while events.recv_many(&mut arrived, BATCH).await > 0 {
+        let mut batch: BTreeMap<Event, Series> = BTreeMap::new();
+        for (at, event) in arrived.drain(..) {
+            let series = batch.entry(event).or_insert_with_key(|event| {
+                known.remove(event).unwrap_or_else(|| {
+                    serial += 1;
+                    let subject: String = event.subject.key.name.chars().take(230).collect();
+                    let name = format!("{}.{:x}", subject.trim_end_matches(['-', '.']), at.as_nanosecond() + serial);
+                    Series { name, first: at, last: at, count: 0, stored: false }
+                })
+            });
+            (series.last, series.count) = (at, series.count + 1);
+        }
+        join_all(batch.iter_mut().map(|(event, series)| write(&api, event, series))).await;
+        if known.len() > REMEMBERED {
+            known.clear();
+        }
+        known.extend(batch);
+    }
+}
+
+/// As upstream, an event that cannot be written is dropped.
+async fn write(api: &Api, event: &Event, series: &mut Series) {
+    let ObjectRef { resource, key, uid, .. } = &event.subject;
+    let namespace = if key.namespace.is_empty() { "default" } else { &key.namespace };
+    if series.stored {
+        let (path, patch) = (
+            EVENTS.named(namespace, &series.name).path(),
+            json!({"count": series.count, "lastTimestamp": series.last}),
+        );
+        match api.send(Method::PATCH, &path, "application/merge-patch+json", &patch).await {
+            Err(expired) if expired.is_not_found() => {}
+            _ => return,
+        }
+    }
+    let object = json!({
+        "apiVersion": "v1", "kind": "Event",
+        "metadata": {"name": series.name, "namespace": namespace},
+        "involvedObject": {
+            "apiVersion": resource.api_version, "kind": resource.kind, "namespace": key.namespace, "name": key.name, "uid": uid,
+        },
+        "type": format!("{:?}", event.kind), "reason": event.reason, "message": event.message,
+        "source": {"component": event.source}, "reportingComponent": event.source,
+        "firstTimestamp": series.first, "lastTimestamp": series.last, "count": series.count,
+    });
+    series.stored = api.send(Method::POST, &EVENTS.path(namespace), "application/json", &object).await.is_ok();
+}

@@ -1,0 +1,186 @@
+//! Keeps a cache equal to the API server, by list and watch.
+
+use std::{
+    collections::BTreeSet,
+    sync::{
+        Arc, Weak,
+        atomic::{AtomicU64, Ordering},
+    },
+    time::Duration,
+};
+
+use http_body_util::BodyExt;
+use serde::Deserialize;
+use serde_json::value::RawValue;
+use tokio::sync::Notify;
+
+use crate::{ApiError, Key, Meta, Partial, Resource, View, api::Api, journal::Journal};
+
+const HEALTHY_WATCH: Duration = Duration::from_secs(1);
+const FIRST_RETRY: Duration = Duration::from_millis(100);
+const LAST_RETRY: Duration = Duration::from_secs(30);
+
+/// A cache, whatever its view.
+pub(crate) trait Mirror: Send + Sync {
+    fn progress(&self) -> &Arc<Progress>;
+    /// Gives the object's key and version.
+    fn upsert(&self, json: &[u8]) -> Result<(Key, u64), serde_json::Error>;
+    fn remove(&self, key: &Key);
+    fn retain(&self, keys: &BTreeSet<Key>);
+    fn test(&self, key: &Key, test: &dyn Fn(Option<&Meta>) -> bool) -> bool;
+}
+
+/// The resource version that a cache has reached; 0 until its first list.
+#[derive(Default)]
+pub(crate) struct Progress {
+    version: AtomicU64,
+    moved: Notify,
+}
+
+impl Progress {
+    pub fn version(&self) -> u64 {
+        self.version.load(Ordering::Relaxed)
+    }
+
+    pub fn is_synced(&self) -> bool {
+        self.version() > 0
+    }
+
+    fn reach(&self, version: u64) {
+        self.version.store(version.max(1), Ordering::Relaxed);
+        self.moved.notify_waiters();
+    }
+
+    pub async fn until(&self, holds: impl Fn() -> bool) {
+        loop {
+            let moved = self.moved.notified();
+            if holds() {
+                return;
+            }
+            moved.await;
+        }
+    }
+}
+
+/// It ends soon after the last user of its cache has gone.
+pub(crate) struct Informer {
+    pub api: Api,
+    pub journal: Journal,
+    pub resource: Resource,
+    pub mirror: Weak<dyn Mirror>,
+}
+
+#[derive(Deserialize)]
+struct List<'a> {
+    metadata: Meta,
+    #[serde(borrow)]
+    items: Option<Vec<&'a RawValue>>,
+}
+
+#[derive(Deserialize)]
+struct WatchEvent<'a> {
+    r#type: &'a str,
+    #[serde(borrow)]
+    object: &'a RawValue,
+}
+
+impl Informer {
+    pub async fn run(self) {
+        let (mut resume_from, mut delay) = (None, Duration::ZERO);
+        while self.mirror.strong_count() > 0 {
+            let began = tokio::time::Instant::now();
+            resume_from = self.follow(resume_from).await.unwrap_or(None);
+            // Only watches that keep ending at once make the next one wait.
+            if began.elapsed() >= HEALTHY_WATCH {
+                delay = Duration::ZERO;
+            }
+            if !delay.is_zero() {
+                tokio::time::sleep(delay).await;
+            }
+            delay = (delay * 2).clamp(FIRST_RETRY, LAST_RETRY);
+        }
+    }
+
+    async fn list(&self) -> Result<u64, ApiError> {
+        let reply = self.api.get(&self.resource.path("")).await;
+        let mirror = self.mirror.upgrade().ok_or_else(|| ApiError::local("the cache is gone"))?;
+        if reply.as_ref().is_err_and(ApiError::is_not_found) {
+            // A kind that is not installed has no objects.
+            mirror.retain(&BTreeSet::new());
+            mirror.progress().reach(1);
+        }
+        let body = reply?;
+        let list: List = serde_json::from_slice(&body)?;
+        let items = list.items.unwrap_or_default();
+        let keys =
+            items.iter().filter_map(|item| self.upsert(&*mirror, item.get().as_bytes()).ok()).map(|(key, _)| key);
+        mirror.retain(&keys.collect());
+        mirror.progress().reach(list.metadata.resource_version);
+        Ok(list.metadata.resource_version)
+    }
+
+    /// Gives the version from which another watch can go on, if there is one.
+    async fn follow(&self, resume_from: Option<u64>) -> Result<Option<u64>, ApiError> {
+        let mut version = match resume_from {
+            Some(version) => version,
+            None => self.list().await?,
+        };
+        let path = format!("{}?watch=true&timeoutSeconds=0&resourceVersion={version}", self.resource.path(""));
+        let mut body = self.api.stream(&path).await?;
+        let mut unread = Vec::new();
+        while let Some(Ok(frame)) = body.frame().await {
+            let (Ok(data), Some(mirror)) = (frame.into_data(), self.mirror.upgrade()) else { break };
+            unread.extend_from_slice(&data);
+            let mut start = 0;
+            for end in memchr::memchr_iter(b'\n', &unread) {
+                match self.apply(&*mirror, &unread[start..end])? {
+                    Some(reached) => version = reached,
+                    None => return Ok(None),
+                }
+                start = end + 1;
+            }
+            unread.drain(..start);
+            mirror.progress().reach(version);
+        }
+        Ok(Some(version))
+    }
+
+    /// Gives the event's version, or nothing for an error event.
+    fn apply(&self, mirror: &dyn Mirror, line: &[u8]) -> Result<Option<u64>, serde_json::Error> {
+        let (kind, object) = split_event(line)?;
+        if matches!(kind, "ADDED" | "MODIFIED") {
+            return self.upsert(mirror, object).map(|(_, version)| Some(version));
+        }
+        if kind == "ERROR" {
+            return Ok(None);
+        }
+        let last = Partial::parse(object)?;
+        if kind == "DELETED" {
+            mirror.remove(&last.key());
+            self.journal.forget(last.uid());
+        }
+        Ok(Some(last.metadata.resource_version))
+    }
+
+    fn upsert(&self, mirror: &dyn Mirror, json: &[u8]) -> Result<(Key, u64), serde_json::Error> {
+        mirror.upsert(json).or_else(|error| {
+            let unreadable = Partial::parse(json)?;
+            let subject = unreadable.reference_as(&self.resource);
+            self.journal.warn(Some(subject), format!("it is ignored, as it cannot be read: {error}"));
+            mirror.remove(&unreadable.key());
+            Ok((unreadable.key(), unreadable.metadata.resource_version))
+        })
+    }
+}
+
+/// Servers write the type first, which saves a pass over the object.
+fn split_event(line: &[u8]) -> Result<(&str, &[u8]), serde_json::Error> {
+    let as_usually_written = |kind: &'static str| {
+        let rest = line.strip_prefix(br#"{"type":""#)?.strip_prefix(kind.as_bytes())?;
+        Some((kind, rest.strip_prefix(br#"","object":"#)?.strip_suffix(b"}")?))
+    };
+    match ["MODIFIED", "ADDED", "DELETED"].into_iter().find_map(as_usually_written) {
+        Some(parts) => Ok(parts),
+        None => serde_json::from_slice(line).map(|event: WatchEvent| (event.r#type, event.object.get().as_bytes())),
+    }
+}

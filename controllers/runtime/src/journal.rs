@@ -1,0 +1,90 @@
+//! What the controllers did and decided, in their own words. Timelines and explanations are made from it.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use jiff::Timestamp;
+use parking_lot::{Mutex, MutexGuard};
+
+use crate::ObjectRef;
+
+#[derive(Clone, Default)]
+pub struct Journal(Arc<Mutex<Pages>>);
+
+#[derive(Default)]
+pub struct Pages {
+    pub notes: Vec<Note>,
+    /// By the subject's UID, then the controller. They go when the subject does.
+    pub verdicts: BTreeMap<String, BTreeMap<&'static str, Verdict>>,
+    pub warnings: BTreeSet<Warning>,
+    /// A controller crashed or never came to rest, so the run means nothing.
+    pub failure: Option<String>,
+    /// Set where nobody will read the notes, so that they do not pile up.
+    pub discard_notes: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct Note {
+    pub at: Timestamp,
+    pub actor: &'static str,
+    pub subject: ObjectRef,
+    pub text: String,
+}
+
+/// Why a controller keeps an object waiting, or keeps a node.
+#[derive(Clone, Debug)]
+pub struct Verdict {
+    pub since: Timestamp,
+    pub subject: ObjectRef,
+    /// The reason first, then any details, one a line.
+    pub lines: Vec<String>,
+}
+
+/// Something that makes the result less trustworthy, such as a field that is not modelled.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Warning {
+    pub subject: Option<ObjectRef>,
+    pub text: String,
+}
+
+impl Journal {
+    pub fn pages(&self) -> MutexGuard<'_, Pages> {
+        self.0.lock()
+    }
+
+    /// A repeated warning is kept once.
+    pub fn warn(&self, subject: Option<ObjectRef>, text: impl Into<String>) {
+        self.pages().warnings.insert(Warning { subject, text: text.into() });
+    }
+
+    /// The first failure is kept, since later ones follow from it.
+    pub fn fail(&self, failure: String) {
+        self.pages().failure.get_or_insert(failure);
+    }
+
+    pub(crate) fn note(&self, note: Note) {
+        let mut pages = self.pages();
+        if !pages.discard_notes {
+            pages.notes.push(note);
+        }
+    }
+
+    pub(crate) fn set_verdict(&self, actor: &'static str, verdict: Verdict) {
+        let mut pages = self.pages();
+        let verdicts = pages.verdicts.entry(verdict.subject.uid.clone()).or_default();
+        let since = verdicts.get(actor).map_or(verdict.since, |earlier| earlier.since);
+        verdicts.insert(actor, Verdict { since, ..verdict });
+    }
+
+    pub(crate) fn clear_verdict(&self, actor: &'static str, uid: &str) {
+        if let Some(verdicts) = self.pages().verdicts.get_mut(uid) {
+            verdicts.remove(actor);
+        }
+    }
+
+    pub(crate) fn forget(&self, uid: &str) {
+        self.pages().verdicts.remove(uid);
+    }
+}

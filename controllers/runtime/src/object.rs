@@ -1,0 +1,297 @@
+//! What all API objects have in common.
+//!
+//! Controllers read *views*: structs with only the fields that they need. They write patches, so a field that no view
+//! names is never lost.
+
+use std::{borrow::Cow, fmt, sync::Arc};
+
+use jiff::Timestamp;
+use serde::{Deserialize, Deserializer, Serialize};
+use serde_json::Value;
+
+use crate::Labels;
+
+/// A kind, and where the API serves it.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Resource {
+    pub api_version: Cow<'static, str>,
+    pub kind: Cow<'static, str>,
+    pub plural: Cow<'static, str>,
+}
+
+impl Resource {
+    pub const fn new(api_version: &'static str, kind: &'static str, plural: &'static str) -> Self {
+        Self { api_version: Cow::Borrowed(api_version), kind: Cow::Borrowed(kind), plural: Cow::Borrowed(plural) }
+    }
+
+    pub fn group(&self) -> &str {
+        self.api_version.split_once('/').map_or("", |(group, _)| group)
+    }
+
+    /// The path of the collection; an empty namespace means all, or a cluster-scoped kind.
+    pub fn path(&self, namespace: &str) -> String {
+        let root = if self.group().is_empty() { "api" } else { "apis" };
+        match namespace {
+            "" => format!("/{root}/{}/{}", self.api_version, self.plural),
+            _ => format!("/{root}/{}/namespaces/{}/{}", self.api_version, path_segment(namespace), self.plural),
+        }
+    }
+
+    /// An object that may not be at hand, or may not exist.
+    pub fn named(&self, namespace: &str, name: &str) -> ObjectRef {
+        ObjectRef { resource: self.clone(), key: Key::new(namespace, name), uid: String::new(), owner: None }
+    }
+}
+
+/// Names come from users, so they are escaped.
+fn path_segment(text: &str) -> Cow<'_, str> {
+    let plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-._:".contains(&byte);
+    if text.bytes().all(plain) {
+        return text.into();
+    }
+    text.bytes().map(|byte| if plain(byte) { char::from(byte).to_string() } else { format!("%{byte:02X}") }).collect()
+}
+
+/// The namespace is empty for a cluster-scoped object.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Key {
+    pub namespace: String,
+    pub name: String,
+}
+
+impl Key {
+    pub fn new(namespace: &str, name: &str) -> Self {
+        Self { namespace: namespace.to_owned(), name: name.to_owned() }
+    }
+}
+
+impl fmt::Display for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.namespace.as_str() {
+            "" => f.write_str(&self.name),
+            namespace => write!(f, "{namespace}/{}", self.name),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Meta {
+    pub name: String,
+    pub namespace: String,
+    pub generate_name: String,
+    pub uid: String,
+    #[serde(deserialize_with = "number_in_text")]
+    pub resource_version: u64,
+    pub generation: i64,
+    #[serde(deserialize_with = "time_or_null")]
+    pub creation_timestamp: Timestamp,
+    pub deletion_timestamp: Option<Timestamp>,
+    pub deletion_grace_period_seconds: Option<i64>,
+    pub labels: Labels,
+    pub annotations: Labels,
+    pub owner_references: Vec<OwnerReference>,
+    pub finalizers: Vec<String>,
+}
+
+fn number_in_text<'de, D: Deserializer<'de>>(deserializer: D) -> Result<u64, D::Error> {
+    Ok(String::deserialize(deserializer)?.parse().unwrap_or_default())
+}
+
+fn time_or_null<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Timestamp, D::Error> {
+    Ok(Option::deserialize(deserializer)?.unwrap_or_default())
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct OwnerReference {
+    pub api_version: String,
+    pub kind: String,
+    pub name: String,
+    pub uid: String,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub controller: bool,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub block_owner_deletion: bool,
+}
+
+/// Anything that a cache can hold. Implement it with [`object!`](crate::object!).
+pub trait View: Sized + Send + Sync + 'static {
+    fn parse(json: &[u8]) -> Result<Self, serde_json::Error>;
+
+    fn meta(&self) -> &Meta;
+
+    /// The value under which [`Cache::linked_to`](crate::Cache::linked_to) finds it: for a pod, its node.
+    fn link(&self) -> &str {
+        ""
+    }
+
+    fn name(&self) -> &str {
+        &self.meta().name
+    }
+
+    fn namespace(&self) -> &str {
+        &self.meta().namespace
+    }
+
+    fn uid(&self) -> &str {
+        &self.meta().uid
+    }
+
+    fn key(&self) -> Key {
+        Key::new(self.namespace(), self.name())
+    }
+
+    fn label(&self, key: &str) -> Option<&str> {
+        self.meta().labels.get(key).map(String::as_str)
+    }
+
+    fn annotation(&self, key: &str) -> Option<&str> {
+        self.meta().annotations.get(key).map(String::as_str)
+    }
+
+    fn created(&self) -> Timestamp {
+        self.meta().creation_timestamp
+    }
+
+    fn is_deleting(&self) -> bool {
+        self.meta().deletion_timestamp.is_some()
+    }
+
+    fn has_finalizer(&self, finalizer: &str) -> bool {
+        self.meta().finalizers.iter().any(|held| held == finalizer)
+    }
+
+    fn controller(&self) -> Option<&OwnerReference> {
+        self.meta().owner_references.iter().find(|owner| owner.controller)
+    }
+
+    /// For a view that serves several kinds.
+    fn reference_as(&self, resource: &Resource) -> ObjectRef {
+        let owner = self.controller().map(|owner| (owner.kind.clone(), owner.name.clone()));
+        ObjectRef { resource: resource.clone(), key: self.key(), uid: self.uid().to_owned(), owner }
+    }
+}
+
+/// A view of one kind.
+pub trait Object: View {
+    const RESOURCE: Resource;
+}
+
+/// Makes a deserialisable struct with a field `metadata: Meta` a [`View`], and with a kind an [`Object`].
+#[macro_export]
+macro_rules! object {
+    ($view:ty $(, link = $link:expr)?) => {
+        impl $crate::View for $view {
+            // Not generic, so that the parser is compiled once, beside the type.
+            fn parse(json: &[u8]) -> Result<Self, serde_json::Error> {
+                serde_json::from_slice(json)
+            }
+
+            fn meta(&self) -> &$crate::Meta {
+                &self.metadata
+            }
+
+            $(fn link(&self) -> &str {
+                let link: fn(&Self) -> &str = $link;
+                link(self)
+            })?
+        }
+    };
+    ($view:ty, $api_version:expr, $kind:expr, $plural:expr $(, link = $link:expr)?) => {
+        $crate::object!($view $(, link = $link)?);
+
+        impl $crate::Object for $view {
+            const RESOURCE: $crate::Resource = $crate::Resource::new($api_version, $kind, $plural);
+        }
+    };
+}
+
+/// The metadata of an object of any kind.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Partial {
+    pub metadata: Meta,
+}
+
+object!(Partial);
+
+/// The whole of an object of any kind. It is large, so keep it for kinds with few objects.
+#[derive(Clone, Debug)]
+pub struct Raw {
+    pub metadata: Meta,
+    pub json: Value,
+}
+
+impl<'de> Deserialize<'de> for Raw {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let json = Value::deserialize(deserializer)?;
+        Ok(Self { metadata: Meta::deserialize(&json["metadata"]).map_err(serde::de::Error::custom)?, json })
+    }
+}
+
+object!(Raw);
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct ObjectRef {
+    pub resource: Resource,
+    pub key: Key,
+    /// Empty if the object was only named.
+    pub uid: String,
+    /// The kind and name of its controller.
+    pub owner: Option<(String, String)>,
+}
+
+impl ObjectRef {
+    pub fn path(&self) -> String {
+        format!("{}/{}", self.resource.path(&self.key.namespace), path_segment(&self.key.name))
+    }
+}
+
+impl fmt::Display for ObjectRef {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}", self.resource.kind, self.key)
+    }
+}
+
+/// What a write, an event or a note can be about.
+pub trait Addressed: Sync {
+    fn reference(&self) -> ObjectRef;
+
+    /// The entry for `ownerReferences` of an object that this one controls.
+    fn as_controller(&self) -> OwnerReference {
+        let ObjectRef { resource, key, uid, .. } = self.reference();
+        let (api_version, kind) = (resource.api_version.into_owned(), resource.kind.into_owned());
+        OwnerReference { api_version, kind, name: key.name, uid, controller: true, block_owner_deletion: true }
+    }
+}
+
+impl Addressed for ObjectRef {
+    fn reference(&self) -> ObjectRef {
+        self.clone()
+    }
+}
+
+impl<T: Object> Addressed for T {
+    fn reference(&self) -> ObjectRef {
+        self.reference_as(&T::RESOURCE)
+    }
+}
+
+impl<T: View> View for Arc<T> {
+    fn parse(json: &[u8]) -> Result<Self, serde_json::Error> {
+        T::parse(json).map(Arc::new)
+    }
+
+    fn meta(&self) -> &Meta {
+        T::meta(self)
+    }
+
+    fn link(&self) -> &str {
+        T::link(self)
+    }
+}
+
+impl<T: Object> Object for Arc<T> {
+    const RESOURCE: Resource = T::RESOURCE;
+}

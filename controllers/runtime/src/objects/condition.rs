@@ -1,0 +1,108 @@
+//! Conditions, in a shape that suits every kind.
+
+use std::borrow::Cow;
+
+use jiff::Timestamp;
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Condition {
+    #[serde(rename = "type")]
+    pub kind: String,
+    /// `True`, `False` or `Unknown`.
+    pub status: String,
+    pub reason: String,
+    pub message: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub last_transition_time: Option<Timestamp>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub last_update_time: Option<Timestamp>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub last_probe_time: Option<Timestamp>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub observed_generation: Option<i64>,
+}
+
+impl Condition {
+    /// `now` is [`Clock::stamp`](crate::Clock::stamp).
+    pub fn new(kind: &str, holds: bool, reason: &str, message: impl Into<String>, now: Timestamp) -> Self {
+        Self {
+            kind: kind.to_owned(),
+            status: if holds { "True" } else { "False" }.to_owned(),
+            reason: reason.to_owned(),
+            message: message.into(),
+            last_transition_time: Some(now),
+            ..Self::default()
+        }
+    }
+
+    pub fn unknown(kind: &str, reason: &str, message: impl Into<String>, now: Timestamp) -> Self {
+        Self { status: "Unknown".to_owned(), ..Self::new(kind, false, reason, message, now) }
+    }
+
+    pub fn is_true(&self) -> bool {
+        self.status == "True"
+    }
+
+    pub fn is_false(&self) -> bool {
+        self.status == "False"
+    }
+}
+
+/// A list of conditions, at most one of each type.
+pub trait Conditions {
+    fn of_type(&self, kind: &str) -> Option<&Condition>;
+
+    fn is_true(&self, kind: &str) -> bool {
+        self.of_type(kind).is_some_and(Condition::is_true)
+    }
+
+    /// Keeps the transition time unless the status changes. Says whether anything changed.
+    fn set(&mut self, condition: Condition) -> bool;
+
+    fn unset(&mut self, kind: &str);
+}
+
+impl Conditions for Vec<Condition> {
+    fn of_type(&self, kind: &str) -> Option<&Condition> {
+        self.iter().find(|condition| condition.kind == kind)
+    }
+
+    fn set(&mut self, mut condition: Condition) -> bool {
+        let Some(existing) = self.iter_mut().find(|existing| existing.kind == condition.kind) else {
+            self.push(condition);
+            return true;
+        };
+        if existing.status == condition.status {
+            condition.last_transition_time = existing.last_transition_time;
+        }
+        std::mem::replace(existing, condition) != *existing
+    }
+
+    fn unset(&mut self, kind: &str) {
+        self.retain(|condition| condition.kind != kind);
+    }
+}
+
+impl JsonSchema for Condition {
+    fn schema_name() -> Cow<'static, str> {
+        "Condition".into()
+    }
+
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        json_schema!({
+            "type": "object",
+            "required": ["type", "status"],
+            "properties": {
+                "type": {"type": "string"},
+                "status": {"type": "string", "enum": ["True", "False", "Unknown"]},
+                "reason": {"type": "string"},
+                "message": {"type": "string"},
+                "lastTransitionTime": {"type": "string", "format": "date-time"},
+                "observedGeneration": {"type": "integer", "format": "int64"},
+            },
+        })
+    }
+}

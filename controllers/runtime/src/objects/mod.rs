@@ -1,0 +1,24 @@
+//! Views of the kinds that several systems read, so that each has one cache.
+
+mod affinity;
+mod apps;
+mod cluster;
+mod condition;
+mod job;
+mod node;
+mod pod;
+mod template;
+
+pub use affinity::*;
+pub use apps::*;
+pub use cluster::*;
+pub use condition::*;
+pub use job::*;
+pub use node::*;
+pub use pod::*;
+pub use template::*;
+
+/// For `skip_serializing_if`, where Go says `omitempty`.
+pub fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}

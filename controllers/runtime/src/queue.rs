@@ -1,0 +1,103 @@
+//! The keys that a controller has yet to reconcile.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+
+use jiff::Timestamp;
+
+/// First in, first out; a key that waits already is not added again.
+pub struct Queue<K> {
+    ready: VecDeque<K>,
+    is_ready: BTreeSet<K>,
+    when_calm: BTreeSet<K>,
+    /// By time, then by when the timer was set.
+    timers: BTreeMap<(Timestamp, u64), K>,
+    timer_of: BTreeMap<K, (Timestamp, u64)>,
+    timers_set: u64,
+}
+
+impl<K: Ord + Clone> Queue<K> {
+    pub fn add(&mut self, key: K) {
+        if !self.is_ready.contains(&key) {
+            self.is_ready.insert(key.clone());
+            self.ready.push_back(key);
+        }
+    }
+
+    /// A key has one timer, the earliest, and any reconcile of it replaces that with the [`Wake`](crate::Wake) it gives.
+    pub fn add_at(&mut self, key: K, time: Timestamp) {
+        if self.timer_of.get(&key).is_none_or(|(set, _)| time < *set) {
+            self.cancel_timer(&key);
+            self.timers_set += 1;
+            self.timers.insert((time, self.timers_set), key.clone());
+            self.timer_of.insert(key, (time, self.timers_set));
+        }
+    }
+
+    /// Adds the key once no controller is at work, still in the same instant.
+    ///
+    /// This is for summaries, such as the status of an owner of many pods: a burst of changes costs one reconcile.
+    pub fn add_when_calm(&mut self, key: K) {
+        self.when_calm.insert(key);
+    }
+
+    pub(crate) fn pop(&mut self, now: Timestamp) -> Option<K> {
+        while let Some(due) = self.timers.first_entry().filter(|timer| timer.key().0 <= now) {
+            let key = due.remove();
+            self.timer_of.remove(&key);
+            self.add(key);
+        }
+        let key = self.ready.pop_front()?;
+        self.is_ready.remove(&key);
+        self.when_calm.remove(&key);
+        self.cancel_timer(&key);
+        Some(key)
+    }
+
+    pub(crate) fn next_timer(&self) -> Option<Timestamp> {
+        self.timers.keys().next().map(|(time, _)| *time)
+    }
+
+    pub(crate) fn waits_for_calm(&self) -> bool {
+        !self.when_calm.is_empty()
+    }
+
+    pub(crate) fn calm(&mut self) {
+        std::mem::take(&mut self.when_calm).into_iter().for_each(|key| self.add(key));
+    }
+
+    fn cancel_timer(&mut self, key: &K) {
+        if let Some(timer) = self.timer_of.remove(key) {
+            self.timers.remove(&timer);
+        }
+    }
+}
+
+impl<K> Default for Queue<K> {
+    fn default() -> Self {
+        Self {
+            ready: VecDeque::new(),
+            is_ready: BTreeSet::new(),
+            when_calm: BTreeSet::new(),
+            timers: BTreeMap::new(),
+            timer_of: BTreeMap::new(),
+            timers_set: 0,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn keys_come_once_in_order_and_timers_when_due() {
+        let at = |second| Timestamp::from_second(second).unwrap();
+        let mut queue = Queue::default();
+        queue.add_at("timed", at(9));
+        queue.add_at("timed", at(5));
+        queue.add_at("timed", at(7));
+        ["b", "a", "b"].into_iter().for_each(|key| queue.add(key));
+        let popped = [4, 4, 4, 5, 9].map(|now| queue.pop(at(now)));
+        assert_eq!(popped, [Some("b"), Some("a"), None, Some("timed"), None]);
+    }
+}
