@@ -7,6 +7,7 @@ mod condition;
 mod job;
 mod node;
 mod pod;
+pub mod provisioning;
 mod template;
 
 pub use affinity::*;

@@ -93,6 +93,13 @@ pub struct PodSpec {
     pub host_network: bool,
     pub volumes: Vec<Volume>,
     pub resource_claims: Vec<Named>,
+    pub readiness_gates: Vec<ReadinessGate>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ReadinessGate {
+    pub condition_type: String,
 }
 
 impl PodSpec {
