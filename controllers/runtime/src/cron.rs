@@ -1,0 +1,128 @@
+//! Five-field cron schedules, as CronJobs, Karpenter's budgets and KEDA read them.
+
+use std::time::Duration;
+
+use croner::{
+    CronPattern, Weekday,
+    parser::{CronParser, Seconds, Year},
+};
+use jiff::{
+    Timestamp,
+    civil::{Date, DateTime},
+    tz::{AmbiguousOffset, TimeZone},
+};
+
+use crate::{duration, later};
+
+/// As upstream, a schedule that does not fire within five years never does.
+const DAYS_SEARCHED: usize = 5 * 366;
+
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum CronError {
+    #[error("{schedule:?} is not a cron schedule: {cause}")]
+    Schedule { schedule: String, cause: String },
+    #[error("unknown time zone {0}")]
+    Zone(String),
+}
+
+#[derive(Clone, Debug)]
+pub struct Schedule {
+    times: Times,
+    zone: TimeZone,
+}
+
+#[derive(Clone, Debug)]
+enum Times {
+    Matching(Box<CronPattern>),
+    Every(Duration),
+}
+
+impl Schedule {
+    /// Reads `0 9 * * mon-fri`, `@daily` or `@every 1h`. A prefix `TZ=` or `CRON_TZ=` overrides `zone`; the default is UTC.
+    pub fn parse(schedule: &str, zone: Option<&str>) -> Result<Self, CronError> {
+        let refuse = |cause: String| CronError::Schedule { schedule: schedule.to_owned(), cause };
+        let prefixed = schedule.strip_prefix("TZ=").or(schedule.strip_prefix("CRON_TZ="));
+        let (zone, fields) = prefixed.and_then(|rest| rest.split_once(' ')).unwrap_or((zone.unwrap_or(""), schedule));
+        let zone = match zone {
+            "" | "UTC" | "Etc/UTC" => TimeZone::UTC,
+            name => TimeZone::get(name).map_err(|_| CronError::Zone(name.to_owned()))?,
+        };
+        let fields = fields.trim();
+        let times = if let Some(interval) = fields.strip_prefix("@every ") {
+            let interval = duration::parse(interval).map_err(|error| refuse(error.to_string()))?;
+            Times::Every(Duration::from_secs(interval.as_secs().max(1)))
+        } else {
+            let parser = CronParser::builder().seconds(Seconds::Disallowed).year(Year::Disallowed).sloppy_ranges(true);
+            let fields = if fields == "@midnight" { "@daily" } else { fields };
+            Times::Matching(parser.build().parse(fields).map_err(|error| refuse(error.to_string()))?.pattern.into())
+        };
+        Ok(Self { times, zone })
+    }
+
+    /// The first firing after `time`. As upstream, a local time that is skipped never fires, and a repeated one does twice.
+    pub fn next_after(&self, time: Timestamp) -> Option<Timestamp> {
+        let pattern = match &self.times {
+            Times::Matching(pattern) => pattern,
+            Times::Every(interval) => return Some(later(Timestamp::from_second(time.as_second()).ok()?, *interval)),
+        };
+        let days = std::iter::successors(Some(self.zone.to_datetime(time).date()), |day| day.tomorrow().ok());
+        days.take(DAYS_SEARCHED).filter(|day| fires_on(pattern, *day)).find_map(|day| {
+            let hours = (0..24).filter(|hour| pattern.hour_match(*hour as u32).unwrap_or(false));
+            let minutes = (0..60).filter(|minute| pattern.minute_match(*minute as u32).unwrap_or(false));
+            let local = hours.flat_map(|hour| minutes.clone().map(move |minute| day.at(hour, minute, 0, 0)));
+            local.flat_map(|local| self.instants(local)).flatten().filter(|firing| *firing > time).min()
+        })
+    }
+
+    fn instants(&self, local: DateTime) -> [Option<Timestamp>; 2] {
+        let offsets = match self.zone.to_ambiguous_timestamp(local).offset() {
+            AmbiguousOffset::Unambiguous { offset } => [Some(offset), None],
+            AmbiguousOffset::Fold { before, after } => [Some(before), Some(after)],
+            AmbiguousOffset::Gap { .. } => [None, None],
+        };
+        offsets.map(|offset| offset?.to_timestamp(local).ok())
+    }
+}
+
+fn fires_on(pattern: &CronPattern, day: Date) -> bool {
+    let weekday = Weekday::from_days_from_sunday(day.weekday().to_sunday_zero_offset() as u32);
+    pattern.month_match(day.month() as u32).unwrap_or(false)
+        && pattern.day_match(day.year().into(), day.month() as u32, day.day() as u32, weekday).unwrap_or(false)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn next(schedule: &str, after: &str) -> Option<String> {
+        Schedule::parse(schedule, None).unwrap().next_after(after.parse().unwrap()).map(|time| time.to_string())
+    }
+
+    #[test]
+    fn the_next_firing_is_strictly_later() {
+        let friday = "2026-01-02T09:00:00Z";
+        for (schedule, expected) in [
+            ("0 9 * * mon-fri", "2026-01-05T09:00:00Z"),
+            ("5/20 * * * ?", "2026-01-02T09:05:00Z"),
+            ("0 0 20 * 0", "2026-01-04T00:00:00Z"),
+            ("@monthly", "2026-02-01T00:00:00Z"),
+            ("@every 90m", "2026-01-02T10:30:00Z"),
+        ] {
+            assert_eq!(next(schedule, friday).unwrap(), expected, "{schedule}");
+        }
+        assert_eq!(next("0 0 30 2 *", friday), None);
+    }
+
+    #[test]
+    fn a_skipped_hour_does_not_fire_and_a_repeated_one_fires_twice() {
+        let nightly = "TZ=Europe/Stockholm 30 2 * * *";
+        assert_eq!(next(nightly, "2026-03-28T12:00:00Z").unwrap(), "2026-03-30T00:30:00Z");
+        assert_eq!(next(nightly, "2026-10-25T00:30:00Z").unwrap(), "2026-10-25T01:30:00Z");
+    }
+
+    #[test]
+    fn bad_schedules_and_zones_are_refused() {
+        assert!(matches!(Schedule::parse("* * * * * *", None), Err(CronError::Schedule { .. })));
+        assert_eq!(Schedule::parse("@daily", Some("Mars/Base")).unwrap_err(), CronError::Zone("Mars/Base".into()));
+    }
+}

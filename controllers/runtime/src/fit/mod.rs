@@ -1,0 +1,32 @@
+//! Whether a pod fits a node, as kube-scheduler's default filters judge it.
+//!
+//! A [`Snapshot`] holds nodes with their pods. Clone it to try something out: clones share every node that neither
+//! changes. A [`Probe`] is one pod's question, prepared once and then put to any number of nodes:
+//!
+//! ```
+//! # use std::sync::Arc;
+//! # use towtank_runtime::{View, fit::{Probe, Snapshot}, objects::Pod};
+//! fn all_fit(cluster: &Snapshot, pods: &[Arc<Pod>]) -> bool {
+//!     let mut trial = cluster.clone();
+//!     pods.iter().all(|pod| {
+//!         let probe = Probe::new(&trial, pod);
+//!         let node = trial.nodes().find(|node| probe.check(node).is_ok()).cloned();
+//!         node.is_some_and(|node| trial.add_pod(node.name(), pod.clone()))
+//!     })
+//! }
+//! ```
+
+mod affinity;
+mod probe;
+mod rejection;
+mod snapshot;
+mod spread;
+
+pub use affinity::{Domains, term_selects};
+pub use probe::Probe;
+pub use rejection::{Rejection, Rejections};
+pub use snapshot::{NamespaceLabels, NodeState, Snapshot, scoring_requests};
+pub use spread::SpreadRule;
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,118 @@
+//! The filters, in upstream's order.
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use super::{
+    NodeState, Rejection, Snapshot,
+    affinity::Neighbours,
+    rejection::bit_of_request,
+    snapshot::{HostPort, host_ports},
+    spread::Spread,
+};
+use crate::{
+    View,
+    labels::Operator,
+    objects::{NO_SCHEDULE, NodeSelectorTerm, Pod, PodSpec, Taint, UNSCHEDULABLE_TAINT},
+};
+
+/// What must be known of a snapshot to judge nodes for one pod.
+///
+/// It is cheap to make unless the pod has hard spread constraints or required pod affinity, which take a pass over all
+/// pods. It stays right if [`Probe::count`] is told of each pod that comes or goes; make a new one when nodes do.
+#[derive(Clone)]
+pub struct Probe {
+    pod: Arc<Pod>,
+    named: Option<BTreeSet<String>>,
+    tolerates_cordon: bool,
+    ports: Vec<HostPort>,
+    spread: Vec<Spread>,
+    neighbours: Neighbours,
+}
+
+impl Probe {
+    pub fn new(snapshot: &Snapshot, pod: &Arc<Pod>) -> Self {
+        let tolerations = &pod.spec.tolerations;
+        Self {
+            pod: pod.clone(),
+            named: named_nodes(&pod.spec),
+            tolerates_cordon: Taint::new(UNSCHEDULABLE_TAINT, "", NO_SCHEDULE).is_tolerated_by(tolerations),
+            ports: host_ports(&pod.spec).collect(),
+            spread: Spread::all(snapshot, pod),
+            neighbours: Neighbours::new(snapshot, pod),
+        }
+    }
+
+    pub fn pod(&self) -> &Arc<Pod> {
+        &self.pod
+    }
+
+    /// Whether it gives the right answers for this pod too, as it does for all replicas of one template.
+    pub fn suits(&self, pod: &Pod) -> bool {
+        let (own, other) = (&self.pod.spec, &pod.spec);
+        self.pod.requests() == pod.requests()
+            && self.pod.metadata.labels == pod.metadata.labels
+            && self.pod.namespace() == pod.namespace()
+            && own.affinity == other.affinity
+            && own.node_selector == other.node_selector
+            && own.tolerations == other.tolerations
+            && own.topology_spread_constraints == other.topology_spread_constraints
+            && self.ports.iter().cloned().eq(host_ports(other))
+    }
+
+    /// The only nodes that the pod allows, if it names some through `matchFields`.
+    pub fn named_nodes(&self) -> Option<&BTreeSet<String>> {
+        self.named.as_ref()
+    }
+
+    /// Takes into account that a pod came to a node (`by` 1) or left it (-1).
+    pub fn count(&mut self, other: &Pod, node: &NodeState, by: i64) {
+        self.spread.iter_mut().for_each(|spread| spread.count(&self.pod, other, node, by));
+        self.neighbours.count(&self.pod, other, node, by);
+    }
+
+    /// Whether a pod's coming or going changes the counts of a spread constraint.
+    pub fn spreads_with(&self, other: &Pod) -> bool {
+        self.spread.iter().any(|spread| spread.rule.selects(&self.pod, other))
+    }
+
+    pub fn check(&self, node: &NodeState) -> Result<(), Rejection> {
+        let (spec, node_spec) = (&self.pod.spec, &node.node().spec);
+        let require = |holds: bool, rejection| if holds { Ok(()) } else { Err(rejection) };
+        require(self.named.as_ref().is_none_or(|named| named.contains(node.name())), Rejection::NotNamed)?;
+        require(!node_spec.unschedulable || self.tolerates_cordon, Rejection::Cordoned)?;
+        require(spec.untolerated(&node_spec.taints).is_none(), Rejection::Taint)?;
+        require(spec.selects_node(node.name(), node.labels()), Rejection::NodeAffinity)?;
+        require(self.ports.iter().all(|port| node.has_free(port)), Rejection::Ports)?;
+        self.check_resources(node)?;
+        self.spread.iter().try_for_each(|spread| spread.check(node))?;
+        self.neighbours.check(&self.pod, node)
+    }
+
+    fn check_resources(&self, node: &NodeState) -> Result<(), Rejection> {
+        let (wanted, size, taken) = (self.pod.requests(), node.allocatable(), node.requested());
+        let (mut index, mut lacking, mut too_small) = (0, 0, false);
+        let mut weigh = |wanted: i64, size: i64, taken: i64, is_pod_count: bool| {
+            if wanted != 0 {
+                if wanted > size.saturating_sub(taken) {
+                    lacking |= bit_of_request(index);
+                    too_small |= wanted > size && !is_pod_count;
+                }
+                index += 1;
+            }
+        };
+        weigh(wanted.cpu, size.cpu, taken.cpu, false);
+        weigh(wanted.memory, size.memory, taken.memory, false);
+        weigh(wanted.pods, size.pods, taken.pods, true);
+        wanted.other().for_each(|(name, amount)| weigh(amount, size.get(name), taken.get(name), false));
+        if lacking == 0 { Ok(()) } else { Err(Rejection::Resources { lacking, too_small }) }
+    }
+}
+
+fn named_nodes(spec: &PodSpec) -> Option<BTreeSet<String>> {
+    let named_by = |term: &NodeSelectorTerm| {
+        let lists = term.match_fields.iter().filter(|field| field.operator == Operator::In);
+        lists.map(|field| BTreeSet::from_iter(field.values.iter().cloned())).reduce(|a, b| &a & &b)
+    };
+    let terms = &spec.affinity.node_affinity.required.as_ref()?.node_selector_terms;
+    terms.iter().map(named_by).reduce(|a, b| Some(&a? | &b?))?
+}

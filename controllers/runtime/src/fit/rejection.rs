@@ -1,0 +1,114 @@
+//! Why a node cannot take a pod, in kube-scheduler's words.
+
+use std::collections::BTreeMap;
+
+use crate::{PODS, objects::Pod};
+
+/// The first filter that a node fails; they are listed in the order they run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Rejection {
+    /// The pod names other nodes through `matchFields`.
+    NotNamed,
+    Cordoned,
+    Taint,
+    NodeAffinity,
+    Ports,
+    Resources {
+        /// One bit for each of the pod's requests, in the order of [`Resources::iter`](crate::Resources::iter).
+        lacking: u64,
+        /// The node would be too small even if it were empty.
+        too_small: bool,
+    },
+    SpreadLabel,
+    Spread,
+    PodAffinity,
+    PodAntiAffinity,
+    ExistingAntiAffinity,
+}
+
+impl Rejection {
+    /// Whether removing pods from the node could change the answer.
+    pub fn preemption_can_help(self) -> bool {
+        match self {
+            Self::Resources { too_small, .. } => !too_small,
+            Self::Ports | Self::Spread | Self::PodAntiAffinity | Self::ExistingAntiAffinity => true,
+            _ => false,
+        }
+    }
+
+    /// Upstream's name for the filter.
+    pub fn plugin(self) -> &'static str {
+        match self {
+            Self::Cordoned => "NodeUnschedulable",
+            Self::Taint => "TaintToleration",
+            Self::NotNamed | Self::NodeAffinity => "NodeAffinity",
+            Self::Ports => "NodePorts",
+            Self::Resources { .. } => "NodeResourcesFit",
+            Self::SpreadLabel | Self::Spread => "PodTopologySpread",
+            Self::PodAffinity | Self::PodAntiAffinity | Self::ExistingAntiAffinity => "InterPodAffinity",
+        }
+    }
+
+    /// One reason, or one for each resource that is lacking. `pod` is the one that was rejected.
+    pub fn reasons(self, pod: &Pod) -> Vec<String> {
+        let reason = match self {
+            Self::NotNamed => "didn't satisfy plugin(s) [NodeAffinity]",
+            Self::Cordoned => "were unschedulable",
+            Self::Taint => "had untolerated taint(s)",
+            Self::NodeAffinity => "didn't match Pod's node affinity/selector",
+            Self::Ports => "didn't have free ports for the requested pod ports",
+            Self::Resources { lacking, .. } => return shortages(pod, lacking),
+            Self::SpreadLabel => "didn't match pod topology spread constraints (missing required label)",
+            Self::Spread => "didn't match pod topology spread constraints",
+            Self::PodAffinity => "didn't match pod affinity rules",
+            Self::PodAntiAffinity => "didn't match pod anti-affinity rules",
+            Self::ExistingAntiAffinity => "didn't satisfy existing pods anti-affinity rules",
+        };
+        vec![format!("node(s) {reason}")]
+    }
+}
+
+/// Requests beyond the 64th share the last bit.
+pub(super) fn bit_of_request(index: usize) -> u64 {
+    1 << index.min(63)
+}
+
+fn shortages(pod: &Pod, lacking: u64) -> Vec<String> {
+    let requests = pod.requests().iter().enumerate();
+    let mut names: Vec<&str> =
+        requests.filter(|(index, _)| lacking & bit_of_request(*index) != 0).map(|(_, (name, _))| name).collect();
+    names.sort_by_key(|name| *name != PODS);
+    let describe = |name| if name == PODS { "Too many pods".to_owned() } else { format!("Insufficient {name}") };
+    names.into_iter().map(describe).collect()
+}
+
+/// How many nodes gave each rejection.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Rejections(BTreeMap<Rejection, usize>);
+
+impl Rejections {
+    pub fn add(&mut self, rejection: Rejection, nodes: usize) {
+        if nodes > 0 {
+            *self.0.entry(rejection).or_default() += nodes;
+        }
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (Rejection, usize)> {
+        self.0.iter().map(|(rejection, nodes)| (*rejection, *nodes))
+    }
+
+    /// `1 node(s) had untolerated taint(s), 2 Insufficient cpu`, with any `further` reasons and their counts.
+    pub fn summary(&self, pod: &Pod, further: &[(&str, usize)]) -> String {
+        let mut counts: BTreeMap<String, usize> = further
+            .iter()
+            .filter(|(_, nodes)| *nodes > 0)
+            .map(|(reason, nodes)| (reason.to_string(), *nodes))
+            .collect();
+        for (rejection, nodes) in self.iter() {
+            rejection.reasons(pod).into_iter().for_each(|reason| *counts.entry(reason).or_default() += nodes);
+        }
+        let mut entries: Vec<String> = counts.iter().map(|(reason, nodes)| format!("{nodes} {reason}")).collect();
+        entries.sort();
+        entries.join(", ")
+    }
+}

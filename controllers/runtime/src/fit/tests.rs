@@ -1,0 +1,83 @@
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+
+use super::*;
+use crate::objects::{Node, Pod};
+
+fn cluster(zones: &[&str]) -> Snapshot {
+    let node = |(index, zone): (usize, &&str)| {
+        let metadata = json!({"name": format!("n{index}"), "labels": {"zone": zone}});
+        let node = json!({"metadata": metadata, "status": {"allocatable": {"cpu": "2", "pods": "2"}}});
+        Arc::new(serde_json::from_value::<Node>(node).unwrap())
+    };
+    Snapshot::new(&zones.iter().enumerate().map(node).collect::<Vec<_>>(), &[], &[])
+}
+
+fn pod(name: &str, spec: Value) -> Arc<Pod> {
+    let pod = json!({"metadata": {"name": name, "labels": {"app": "web"}}, "spec": spec});
+    Arc::new(serde_json::from_value(pod).unwrap())
+}
+
+fn answers(snapshot: &Snapshot, probe: &Probe) -> Vec<Option<Rejection>> {
+    snapshot.nodes().map(|node| probe.check(node).err()).collect()
+}
+
+#[test]
+fn a_node_reports_every_resource_it_lacks_and_whether_preemption_could_help() {
+    let asking = |name, cpu| pod(name, json!({"containers": [{"resources": {"requests": {"cpu": cpu}}}]}));
+    let mut snapshot = cluster(&["a"]);
+    snapshot.add_pod("n0", asking("x", "1"));
+    snapshot.add_pod("n0", asking("y", "1"));
+    for (cpu, can_help) in [("2", true), ("3", false)] {
+        let probe = Probe::new(&snapshot, &asking("z", cpu));
+        let rejection = answers(&snapshot, &probe)[0].unwrap();
+        assert_eq!(rejection.reasons(probe.pod()), ["Too many pods", "Insufficient cpu"]);
+        assert_eq!(rejection.preemption_can_help(), can_help);
+    }
+}
+
+#[test]
+fn a_clone_changes_alone() {
+    let with_port = |name| pod(name, json!({"containers": [{"ports": [{"hostPort": 80}]}]}));
+    let mut snapshot = cluster(&["a"]);
+    snapshot.add_pod("n0", with_port("x"));
+    let mut trial = snapshot.clone();
+    trial.remove_pod("n0", &with_port("x"));
+    let probe = Probe::new(&snapshot, &with_port("y"));
+    assert_eq!([answers(&snapshot, &probe), answers(&trial, &probe)], [[Some(Rejection::Ports)], [None]]);
+}
+
+#[test]
+fn spread_follows_pods_that_come_and_go() {
+    let constraint = json!({
+        "maxSkew": 1, "topologyKey": "zone", "whenUnsatisfiable": "DoNotSchedule",
+        "labelSelector": {"matchLabels": {"app": "web"}},
+    });
+    let (snapshot, web) = (cluster(&["a", "a", "b"]), pod("web", json!({"topologySpreadConstraints": [constraint]})));
+    let mut probe = Probe::new(&snapshot, &web);
+    let skewed = Some(Rejection::Spread);
+    for (node, by, expected) in
+        [("n0", 1, [skewed, skewed, None]), ("n2", 1, [None; 3]), ("n0", -1, [None, None, skewed])]
+    {
+        probe.count(&web, snapshot.node(node).unwrap(), by);
+        assert_eq!(answers(&snapshot, &probe), expected);
+    }
+}
+
+#[test]
+fn affinity_lets_the_first_of_a_group_in_and_anti_affinity_works_both_ways() {
+    let terms = json!({"requiredDuringSchedulingIgnoredDuringExecution": [
+        {"topologyKey": "zone", "labelSelector": {"matchLabels": {"app": "web"}}},
+    ]});
+    let friend = pod("friend", json!({"affinity": {"podAffinity": terms}}));
+    let loner = pod("loner", json!({"affinity": {"podAntiAffinity": terms}}));
+    let mut snapshot = cluster(&["a", "b"]);
+    assert_eq!(answers(&snapshot, &Probe::new(&snapshot, &friend)), [None, None]);
+    snapshot.add_pod("n0", loner.clone());
+    assert_eq!(answers(&snapshot, &Probe::new(&snapshot, &loner)), [Some(Rejection::PodAntiAffinity), None]);
+    assert_eq!(
+        answers(&snapshot, &Probe::new(&snapshot, &friend)),
+        [Some(Rejection::ExistingAntiAffinity), Some(Rejection::PodAffinity)]
+    );
+}
