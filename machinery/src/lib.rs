@@ -1,9 +1,11 @@
 //! Internal to towtank, with no stable API: the vocabulary that the API server and the controllers share.
 
 pub mod duration;
+pub mod field;
 pub mod hooks;
 pub mod json;
 pub mod labels;
+pub mod names;
 pub mod quantity;
 pub mod suggest;
 pub mod yaml;

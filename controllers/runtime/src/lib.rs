@@ -70,9 +70,11 @@ pub use resources::{CPU, EPHEMERAL_STORAGE, GPU, MEMORY, PODS, ResourceList, Res
 pub use topic::{Inbox, Topic};
 pub use towtank_machinery::{
     duration::{self, GoDuration},
+    field::{self, FieldError},
     hooks::{self, Extensions},
     json,
     labels::{self, LabelSelector, Labels},
+    names,
     quantity::{self, Quantity},
     suggest, yaml,
 };
