@@ -1,0 +1,131 @@
+//! Kueue's CustomResourceDefinitions. The schema of v1beta1 is that of v1beta2 with the differences applied.
+
+use serde_json::{Value, json};
+use towtank_runtime::{
+    Object, Resource,
+    crd::{Crd, Version, any_object, schema_of},
+    json::object_at,
+};
+
+use super::*;
+
+pub const MULTIKUEUE_KINDS: [Resource; 2] = [
+    Resource::new(API_VERSION, "MultiKueueCluster", "multikueueclusters"),
+    Resource::new(API_VERSION, "MultiKueueConfig", "multikueueconfigs"),
+];
+
+pub fn crds() -> Vec<Value> {
+    let multikueue = |kind| both(Crd::cluster_scoped(kind), |name| Version::with_spec(name, any_object()));
+    let mut crds = vec![
+        both(Crd::cluster_scoped(&ClusterQueue::RESOURCE).short_names(&["cq"]), cluster_queue),
+        both(Crd::namespaced(&LocalQueue::RESOURCE).short_names(&["queue", "queues", "lq"]), local_queue),
+        both(Crd::namespaced(&Workload::RESOURCE).short_names(&["kwl", "kueueworkload", "kueueworkloads"]), workload),
+        both(Crd::cluster_scoped(&Cohort::RESOURCE), |name| Version::new::<CohortSpec>(name).status::<CohortStatus>()),
+        both(
+            Crd::cluster_scoped(&ResourceFlavor::RESOURCE).short_names(&["flavor", "flavors", "rf"]),
+            Version::new::<ResourceFlavorSpec>,
+        ),
+        both(Crd::cluster_scoped(&Topology::RESOURCE), Version::new::<TopologySpec>),
+        both(Crd::cluster_scoped(&WorkloadPriorityClass::RESOURCE), priority_class),
+        both(Crd::cluster_scoped(&AdmissionCheck::RESOURCE), admission_check),
+        both(Crd::cluster_scoped(&ProvisioningRequestConfig::RESOURCE), Version::new::<ProvisioningRequestConfigSpec>),
+    ];
+    crds.extend(MULTIKUEUE_KINDS.iter().map(multikueue));
+    crds
+}
+
+fn both(crd: Crd, version: impl Fn(&str) -> Version) -> Value {
+    let old = version("v1beta1").deprecated("This version is deprecated. Use v1beta2 instead.");
+    crd.version(version(VERSION)).version(old).build()
+}
+
+/// The schema of a field. An empty step goes to the items of a list.
+fn field<'a>(schema: &'a mut Value, path: &[&str]) -> &'a mut Value {
+    path.iter().fold(schema, |schema, step| match *step {
+        "" => &mut schema["items"],
+        name => &mut schema["properties"][name],
+    })
+}
+
+fn take_field(schema: &mut Value, name: &str) -> Value {
+    object_at(schema, &["properties"]).remove(name).unwrap_or_default()
+}
+
+fn rename_field(schema: &mut Value, from: &str, to: &str) {
+    schema["properties"][to] = take_field(schema, from);
+}
+
+fn cluster_queue(name: &str) -> Version {
+    let mut spec = schema_of::<ClusterQueueSpec>();
+    let cohort = if name == VERSION { "cohortName" } else { "cohort" };
+    if name != VERSION {
+        rename_field(&mut spec, "cohortName", cohort);
+        let rule = &mut spec["x-kubernetes-validations"][0]["rule"];
+        *rule = rule.as_str().unwrap_or_default().replace("cohortName", cohort).into();
+        *field(&mut spec, &["admissionChecks"]) = schema_of::<Vec<String>>();
+        for (policy, old_name) in [("whenCanBorrow", "Borrow"), ("whenCanPreempt", "Preempt")] {
+            field(&mut spec, &["flavorFungibility", policy])["enum"] =
+                json!(["MayStopSearch", "TryNextFlavor", old_name]);
+        }
+    }
+    Version::with_spec(name, spec)
+        .status::<QueueStatus>()
+        .column("Cohort", "string", &format!(".spec.{cohort}"))
+        .wide_column("Strategy", "string", ".spec.queueingStrategy")
+        .column("Pending Workloads", "integer", ".status.pendingWorkloads")
+        .wide_column("Admitted Workloads", "integer", ".status.admittedWorkloads")
+}
+
+fn local_queue(name: &str) -> Version {
+    let mut status = schema_of::<QueueStatus>();
+    if name != VERSION {
+        rename_field(&mut status, "flavorsUsage", "flavorUsage");
+    }
+    Version::new::<LocalQueueSpec>(name)
+        .with_status(status)
+        .column("ClusterQueue", "string", ".spec.clusterQueue")
+        .column("Pending Workloads", "integer", ".status.pendingWorkloads")
+        .column("Admitted Workloads", "integer", ".status.admittedWorkloads")
+}
+
+/// Its rules that span fields are in the webhook, which is much quicker than CEL on a kind written this often.
+fn workload(name: &str) -> Version {
+    let (mut spec, mut status) = (schema_of::<WorkloadSpec>(), schema_of::<WorkloadStatus>());
+    if name != VERSION {
+        take_field(&mut spec, "priorityClassRef");
+        *field(&mut spec, &["priorityClassName"]) = schema_of::<schema::Name>();
+        let sources = [conversion::WORKLOAD_CLASS_SOURCE, conversion::POD_CLASS_SOURCE, ""];
+        *field(&mut spec, &["priorityClassSource"]) = json!({"type": "string", "enum": sources, "default": ""});
+        rename_field(&mut status, conversion::EXECUTION_TIME.1, conversion::EXECUTION_TIME.0);
+        let assignment = field(&mut status, &["admission", "podSetAssignments", "", "topologyAssignment"]);
+        take_field(assignment, "slices");
+        *field(assignment, &["domains"]) = schema_of::<Vec<DomainPods>>();
+        assignment["required"] = json!(["levels", "domains"]);
+    }
+    let condition = |kind: &str| format!(".status.conditions[?(@.type=='{kind}')].status");
+    Version::with_spec(name, spec)
+        .with_status(status)
+        .column("Queue", "string", ".spec.queueName")
+        .column("Reserved in", "string", ".status.admission.clusterQueue")
+        .column("Admitted", "string", &condition("Admitted"))
+        .column("Finished", "string", &condition("Finished"))
+        .column("Age", "date", ".metadata.creationTimestamp")
+}
+
+fn priority_class(name: &str) -> Version {
+    let mut version = Version::with_spec(name, Value::Null).column("Value", "integer", ".value");
+    let root = version.schema();
+    take_field(root, "spec");
+    *field(root, &["value"]) = schema_of::<i32>();
+    *field(root, &["description"]) = json!({"type": "string", "maxLength": 2048});
+    root["required"] = json!(["value"]);
+    version
+}
+
+fn admission_check(name: &str) -> Version {
+    let mut spec = schema_of::<AdmissionCheckSpec>();
+    if name != VERSION {
+        *field(&mut spec, &["retryDelayMinutes"]) = json!({"type": "integer", "format": "int64", "default": 15});
+    }
+    Version::with_spec(name, spec).status::<AdmissionCheckStatus>()
+}

@@ -1,0 +1,179 @@
+//! Changes to a Workload's status. Several controllers write it, so a write fails if the Workload has moved on.
+
+use towtank_runtime::{
+    ApiError, Context, EventType, Timestamp, elapsed,
+    objects::{Condition, Conditions},
+};
+
+use super::*;
+use crate::api::{Admission, EvictionCount, WorkloadStatus};
+
+/// A copy of a Workload's status, to change and then write.
+pub struct Edit<'a> {
+    pub status: WorkloadStatus,
+    workload: &'a Workload,
+    now: Timestamp,
+    events: Vec<(EventType, String, String)>,
+    notes: Vec<String>,
+}
+
+pub struct Eviction<'a> {
+    pub reason: &'a str,
+    /// What lies behind the reason, or empty.
+    pub cause: &'a str,
+    pub message: &'a str,
+}
+
+impl Workload {
+    /// `now` is the clock's stamp.
+    pub fn edit(&self, now: Timestamp) -> Edit<'_> {
+        Edit { status: self.status.clone(), workload: self, now, events: Vec::new(), notes: Vec::new() }
+    }
+}
+
+impl Edit<'_> {
+    pub fn is_changed(&self) -> bool {
+        self.status != self.workload.status
+    }
+
+    /// Writes the status if it differs, then its events and notes. After a conflict, start again from the cache.
+    pub async fn write(self, cx: &Context) -> Result<(), ApiError> {
+        if self.is_changed() {
+            cx.update_status(self.workload, &self.workload.status, &self.status).await?;
+            self.events.into_iter().for_each(|(kind, reason, message)| cx.event(self.workload, kind, &reason, message));
+            self.notes.into_iter().for_each(|note| cx.note(self.workload, note));
+        }
+        Ok(())
+    }
+
+    pub fn event(&mut self, kind: EventType, reason: &str, message: impl Into<String>) {
+        self.events.push((kind, reason.to_owned(), message.into()));
+    }
+
+    pub fn note(&mut self, text: impl Into<String>) {
+        self.notes.push(text.into());
+    }
+
+    pub fn set(&mut self, kind: &str, holds: bool, reason: &str, message: impl Into<String>) {
+        let observed_generation = Some(self.workload.metadata.generation);
+        let condition = Condition::new(kind, holds, reason, message, self.now);
+        self.status.conditions.set(Condition { observed_generation, ..condition });
+    }
+
+    pub fn finish(&mut self, reason: &str, message: impl Into<String>) {
+        if !self.status.conditions.is_true(FINISHED) {
+            self.set(FINISHED, true, reason, message);
+        }
+    }
+
+    pub fn reserve(&mut self, admission: Admission) {
+        self.set(
+            QUOTA_RESERVED,
+            true,
+            QUOTA_RESERVED,
+            format!("Quota reserved in ClusterQueue {}", admission.cluster_queue),
+        );
+        for kind in [EVICTED, PREEMPTED] {
+            if let Some(earlier) = self.workload.true_condition(kind) {
+                self.set(kind, false, QUOTA_RESERVED, format!("Previously: {}", earlier.message));
+            }
+        }
+        self.status.admission = Some(admission);
+        self.status.resource_requests.clear();
+        self.status.unhealthy_nodes.clear();
+    }
+
+    /// Says why the Workload has no quota, and gives up any that it has.
+    pub fn release(&mut self, reason: &str, message: impl Into<String>) {
+        self.set(QUOTA_RESERVED, false, reason, message);
+        self.status.admission = None;
+        self.sync_admitted();
+    }
+
+    /// What a job's controller does once an evicted job has stopped. Some reasons let it queue again at once.
+    pub fn release_after_eviction(&mut self) {
+        if let Some(Condition { reason, message, .. }) = self.workload.true_condition(EVICTED) {
+            self.set(REQUEUED, matches!(reason.as_str(), PREEMPTED | NODE_FAILURES), reason, message);
+            self.release("Pending", message);
+        }
+    }
+
+    /// Makes `Admitted` follow the reservation and the checks. It stays absent until it is first true.
+    pub fn sync_admitted(&mut self) {
+        let status = &self.status;
+        let checked = status.admission_checks.iter().all(|check| check.state == CheckState::Ready);
+        let mut assignments = status.admission.iter().flat_map(|admission| &admission.pod_set_assignments);
+        let (reason, message) = match (status.conditions.is_true(QUOTA_RESERVED), checked) {
+            (false, false) => {
+                ("NoReservationUnsatisfiedChecks", "The workload has no reservation and not all checks ready")
+            }
+            (false, true) => ("NoReservation", "The workload has no reservation"),
+            (true, false) => ("UnsatisfiedChecks", "The workload has not all checks ready"),
+            _ if assignments.any(PodSetAssignment::awaits_topology) => {
+                ("PendingDelayedTopologyRequests", "There are pending delayed topology requests")
+            }
+            _ => (ADMITTED, "The workload is admitted"),
+        };
+        let admitted = status.conditions.of_type(ADMITTED).filter(|condition| condition.is_true());
+        if admitted.is_some() == (reason == ADMITTED) {
+            return;
+        }
+        if let Some(since) = admitted.and_then(|condition| condition.last_transition_time) {
+            let ran = i32::try_from(elapsed(since, self.now).as_secs()).unwrap_or(i32::MAX);
+            let total = self.status.accumulated_past_execution_time_seconds.get_or_insert(0);
+            *total = total.saturating_add(ran);
+        }
+        self.set(ADMITTED, reason == ADMITTED, reason, message);
+    }
+
+    /// The quota stays held until the Workload's job gives it up.
+    pub fn evict(&mut self, Eviction { reason, cause, message }: Eviction) {
+        let qualified = reason == DEACTIVATED && !cause.is_empty();
+        let full_reason = if qualified { format!("{reason}DueTo{cause}") } else { reason.to_owned() };
+        self.set(EVICTED, true, &full_reason, message);
+        self.status.unhealthy_nodes.clear();
+        self.reset_checks();
+        let counts = &mut self.status.scheduling_stats.evictions;
+        match counts.iter_mut().find(|count| count.reason == reason && count.underlying_cause == cause) {
+            Some(counted) => counted.count = counted.count.saturating_add(1),
+            None => counts.push(EvictionCount { reason: reason.into(), underlying_cause: cause.into(), count: 1 }),
+        }
+        if self.status.admission.is_some() {
+            self.event(EventType::Normal, &format!("EvictedDueTo{full_reason}"), message);
+        }
+    }
+
+    fn reset_checks(&mut self) {
+        for check in self.status.admission_checks.iter_mut().filter(|check| check.state != CheckState::Pending) {
+            let retries = check.retry_count.unwrap_or(0).saturating_add(1);
+            check.retry_count = (check.state == CheckState::Retry).then_some(retries);
+            check.message = format!("Reset to Pending after eviction. Previously: {:?}", check.state);
+            (check.state, check.last_transition_time) = (CheckState::Pending, self.now);
+            check.pod_set_updates.clear();
+        }
+    }
+
+    /// Keeps the transition time unless the state changes, and always the count of retries.
+    pub fn set_check(&mut self, mut check: AdmissionCheckState) {
+        check.last_transition_time = self.now;
+        let Some(existing) = self.status.admission_checks.iter_mut().find(|known| known.name == check.name) else {
+            return self.status.admission_checks.push(check);
+        };
+        if existing.state == check.state {
+            check.last_transition_time = existing.last_transition_time;
+        }
+        *existing = AdmissionCheckState { retry_count: existing.retry_count, ..check };
+    }
+
+    /// Leaves exactly these checks, the new ones Pending.
+    pub(crate) fn require_checks(&mut self, names: &[&str]) {
+        self.status.admission_checks.retain(|check| names.contains(&check.name.as_str()));
+        let known = self.status.admission_checks.len();
+        for name in names.iter().filter(|name| self.workload.check(name).is_none()) {
+            self.set_check(AdmissionCheckState { name: name.to_string(), ..AdmissionCheckState::default() });
+        }
+        if self.status.admission_checks.len() > known {
+            self.status.admission_checks.sort_by(|a, b| a.name.cmp(&b.name));
+        }
+    }
+}
