@@ -1,12 +1,18 @@
 //! One request's hold on the server: who asks, when, and the way to other objects.
 
+use std::cell::RefCell;
 use std::sync::Arc;
 
 use jiff::Timestamp;
 use serde_json::Value;
+use towtank_machinery::json::text;
 
-use crate::error::ApiResult;
+use crate::calls::Calls;
+use crate::error::{ApiError, ApiResult};
 use crate::resource::Resource;
+use crate::server::State;
+use crate::store::Stored;
+use crate::write::{self, DeleteOptions, Target};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct User {
@@ -32,61 +38,109 @@ pub struct Attributes<'a> {
 /// The server is locked for as long as this lives, so what it reads stays true.
 ///
 /// Objects are named by `Resource::storage` (`pods`, `priorityclasses.scheduling.k8s.io`) and have their stored form.
+#[derive(Clone)]
 pub struct Context<'a> {
     pub options: &'a crate::Options,
     pub user: Arc<User>,
     pub now: Timestamp,
     /// The writes below change nothing while this is set.
     pub dry_run: bool,
+    /// Who comes to own the fields that are written.
+    pub manager: &'a str,
+    pub state: &'a State,
+    pub calls: &'a Calls,
+    pub warnings: &'a RefCell<Vec<String>>,
 }
 
 impl Context<'_> {
     pub fn resource(&self, storage: &str) -> Option<Arc<Resource>> {
-        unimplemented!("{storage}")
+        self.state.registry.borrow().stored_as(storage)
     }
 
     /// Every served version of every resource, custom ones included.
     pub fn resources(&self) -> Vec<Arc<Resource>> {
-        unimplemented!()
+        self.state.registry.borrow().served()
     }
 
-    /// Parsed once for each version of the object, so it suits admission.
+    /// Objects in recent use are not parsed again, so this suits admission.
     pub fn get(&self, storage: &str, namespace: &str, name: &str) -> Option<Arc<Value>> {
-        unimplemented!("{storage}{namespace}{name}")
+        self.find(storage, namespace, name).map(|stored| self.value(&stored))
     }
 
     /// An empty namespace lists all.
     pub fn list(&self, storage: &str, namespace: &str) -> Vec<Arc<Value>> {
-        unimplemented!("{storage}{namespace}")
+        let stored: Vec<_> = self.state.store.borrow().scan(storage, namespace).cloned().collect();
+        stored.iter().map(|stored| self.value(stored)).collect()
+    }
+
+    pub fn find(&self, storage: &str, namespace: &str, name: &str) -> Option<Arc<Stored>> {
+        self.state.store.borrow().get(storage, namespace, name).cloned()
+    }
+
+    pub fn value(&self, stored: &Stored) -> Arc<Value> {
+        self.state.store.borrow_mut().value(stored)
     }
 
     /// Runs the whole of a create, admission included. The object names its own namespace.
-    pub fn create(&self, storage: &str, object: Value) -> ApiResult<Value> {
-        unimplemented!("{storage}{object}")
+    pub fn create(&self, storage: &str, mut object: Value) -> ApiResult<Value> {
+        let resource = self.resource(storage).ok_or_else(ApiError::unknown_path)?;
+        let namespace = text(&object["metadata"]["namespace"]).to_owned();
+        write::normalise(&resource, &mut object).map_err(ApiError::bad_request)?;
+        let target = Target { resource: &resource, namespace: &namespace, name: "", subresource: "" };
+        let created = write::create(self, target, object)?;
+        Ok(Value::clone(&self.value(&created)))
     }
 
     /// Stores an object that exists as it is given: no admission, validation or change of generation.
     pub fn replace(&self, storage: &str, object: Value) -> ApiResult<Value> {
-        unimplemented!("{storage}{object}")
+        let resource = self.resource(storage).ok_or_else(ApiError::unknown_path)?;
+        let (namespace, name) = (text(&object["metadata"]["namespace"]), text(&object["metadata"]["name"]));
+        let old = self.find(storage, namespace, name).ok_or_else(|| ApiError::not_found(&resource, name))?;
+        let replaced = write::commit(self, &resource, object, Some(&old))?;
+        Ok(Value::clone(&self.value(&replaced)))
     }
 
     /// Runs the whole of a DELETE, given its `DeleteOptions` (or null).
     pub fn delete(&self, storage: &str, namespace: &str, name: &str, options: &Value) -> ApiResult<()> {
-        unimplemented!("{storage}{namespace}{name}{options}")
+        let resource = self.resource(storage).ok_or_else(ApiError::unknown_path)?;
+        let target = Target { resource: &resource, namespace, name, subresource: "" };
+        write::delete(self, target, &DeleteOptions::parse(options.clone())?).map(drop)
     }
 
     /// Adds a `Warning` header to the reply.
     pub fn warn(&self, text: impl Into<String>) {
-        unimplemented!("{}", text.into())
+        let (text, mut warnings) = (text.into(), self.warnings.borrow_mut());
+        if warnings.len() < MAX_WARNINGS && !warnings.contains(&text) {
+            warnings.push(text);
+        }
     }
 
     /// From the seed.
     pub fn random(&self) -> u64 {
-        unimplemented!()
+        self.calls.repeatable(|| self.state.random.borrow_mut().u64(..))
+    }
+
+    pub fn new_uid(&self) -> String {
+        let issued = &self.state.issued_uids;
+        let serial = self.calls.repeatable(|| issued.replace(issued.get() + 1));
+        let random = u128::from(self.random()) << 64 | u128::from(self.random());
+        format_uid(if self.options.shuffle_uids { random } else { u128::from(serial) << 96 | random >> 32 })
     }
 
     /// `now` in whole seconds, as objects hold it.
     pub fn timestamp(&self) -> String {
-        self.now.strftime("%Y-%m-%dT%H:%M:%SZ").to_string()
+        format_time(self.now)
     }
+}
+
+const MAX_WARNINGS: usize = 100;
+
+pub fn format_time(time: Timestamp) -> String {
+    format!("{time:.0}")
+}
+
+/// As a version 4 UUID.
+pub fn format_uid(bits: u128) -> String {
+    let hex = format!("{:032x}", bits & !(0xf << 76 | 0x3 << 62) | 0x4 << 76 | 0x2 << 62);
+    [&hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..]].join("-")
 }

@@ -39,6 +39,31 @@ impl ApiError {
         Self { code, reason, message: message.into(), details: None }
     }
 
+    /// With the reason that usually goes with the code.
+    pub fn with_code(code: u16, message: impl Into<String>) -> Self {
+        let reason = match code {
+            400 => "BadRequest",
+            401 => "Unauthorized",
+            403 => "Forbidden",
+            404 => "NotFound",
+            409 => "Conflict",
+            422 => "Invalid",
+            429 => "TooManyRequests",
+            500 => "InternalError",
+            503 => "ServiceUnavailable",
+            _ => "",
+        };
+        Self::new(code, reason, message)
+    }
+
+    pub fn too_large(why: impl Display) -> Self {
+        Self::new(413, "RequestEntityTooLarge", format!("Request entity too large: {why}"))
+    }
+
+    pub fn body_too_large() -> Self {
+        Self::too_large(format_args!("limit is {}", crate::MAX_BODY_BYTES))
+    }
+
     pub fn bad_request(message: impl Into<String>) -> Self {
         Self::new(400, "BadRequest", message)
     }

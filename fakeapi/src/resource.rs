@@ -1,7 +1,11 @@
 //! The description of one served version of a resource, built-in or custom.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
+use serde_json::Value;
+
+use crate::crd::CustomKind;
+use crate::schema::Schema;
 use crate::strategy::{Plain, Strategy};
 
 pub const ALL_VERBS: &[&str] = &["create", "delete", "deletecollection", "get", "list", "patch", "update", "watch"];
@@ -41,6 +45,10 @@ pub struct Resource {
     pub field_aliases: Vec<(&'static str, &'static str)>,
     pub scale: Option<ScalePaths>,
     pub strategy: Arc<dyn Strategy>,
+    /// Set exactly when `custom` is.
+    pub definition: Option<Arc<CustomKind>>,
+    /// Kept for `apply::zero`.
+    pub zero: OnceLock<Value>,
 }
 
 /// `status`, `scale` and any other with the verb `update` are served as writes of the object itself. The rest go to
@@ -100,6 +108,8 @@ impl Resource {
             field_aliases: Vec::new(),
             scale: None,
             strategy: Arc::new(Plain),
+            definition: None,
+            zero: OnceLock::new(),
         }
     }
 
@@ -125,7 +135,23 @@ impl Resource {
 
     /// `v1`, `apps/v1`.
     pub fn api_version(&self) -> String {
-        if self.group.is_empty() { self.version.clone() } else { format!("{}/{}", self.group, self.version) }
+        api_version(&self.group, &self.version)
+    }
+
+    /// The `apiVersion` and `kind` of what is sent to a subresource, or with an empty name to the resource.
+    pub fn body_type(&self, subresource: &str) -> (String, &str) {
+        match self.subresource(subresource).and_then(|subresource| subresource.kind) {
+            Some((group, version, kind)) => (api_version(group, version), kind),
+            None => (self.api_version(), &self.kind),
+        }
+    }
+
+    pub fn body_schema(&self, subresource: &str) -> &Schema {
+        let (api_version, kind) = self.body_type(subresource);
+        match &self.definition {
+            Some(custom) if subresource != "scale" => custom.schema(),
+            _ => Schema::builtin(&api_version, kind).unwrap_or(Schema::any()),
+        }
     }
 
     /// `pods`, `deployments.apps`.
@@ -136,4 +162,8 @@ impl Resource {
 
 fn qualified(plural: &str, group: &str) -> String {
     if group.is_empty() { plural.into() } else { format!("{plural}.{group}") }
+}
+
+fn api_version(group: &str, version: &str) -> String {
+    if group.is_empty() { version.into() } else { [group, "/", version].concat() }
 }

@@ -90,6 +90,8 @@ impl Strategy for Plain {}
 pub struct Write<'a> {
     pub cx: &'a Context<'a>,
     pub resource: &'a Resource,
+    /// The one in the URL, which differs from `resource` for a view.
+    pub requested: &'a Resource,
     pub operation: Operation,
     /// Empty for a cluster-scoped object.
     pub namespace: &'a str,

@@ -22,7 +22,9 @@ fn node(open_api: &Value) -> Schema {
     };
     schema.list_type = match text(&open_api["x-kubernetes-list-type"]) {
         "set" => ListType::Set,
-        "map" => ListType::Map(items(&open_api["x-kubernetes-list-map-keys"]).iter().map(|key| text(key).into()).collect()),
+        "map" => {
+            ListType::Map(items(&open_api["x-kubernetes-list-map-keys"]).iter().map(|key| text(key).into()).collect())
+        }
         _ => ListType::Atomic,
     };
     schema.atomic = open_api["x-kubernetes-map-type"].as_str().map(|map_type| map_type == "atomic");

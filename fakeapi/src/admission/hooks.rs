@@ -1,0 +1,68 @@
+//! Runs the admission hooks that are mounted in this process.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use serde_json::Value;
+use towtank_machinery::hooks::{AdmissionHandler, AdmissionHook, AdmissionRequest};
+
+use super::{convert, denied};
+use crate::error::ApiResult;
+use crate::resource::Resource;
+use crate::strategy::Write;
+
+/// Says whether any hook ran.
+pub fn mutate(write: &Write<'_>, object: &mut Value) -> ApiResult<bool> {
+    let mut ran = false;
+    for hook in write.cx.state.hooks.borrow().iter().filter(|hook| applies(hook, write)) {
+        let AdmissionHandler::Mutate(mutate) = &hook.handler else { continue };
+        let other = other_version(hook, write);
+        let version = other.as_deref().unwrap_or(write.resource);
+        let old = write.old.map(|old| shown(write, other.as_deref(), old)).transpose()?;
+        let mut converted = convert(write, write.resource, version, object.take())?;
+        mutate(&request(write, old.as_deref()), &mut converted)
+            .map_err(|no| denied(&hook.name, no.code, &no.message))?;
+        *object = convert(write, version, write.resource, converted)?;
+        ran = true;
+    }
+    Ok(ran)
+}
+
+pub fn validate(write: &Write<'_>, object: &Value) -> ApiResult<()> {
+    for hook in write.cx.state.hooks.borrow().iter().filter(|hook| applies(hook, write)) {
+        let AdmissionHandler::Validate(validate) = &hook.handler else { continue };
+        let other = other_version(hook, write);
+        let old = write.old.map(|old| shown(write, other.as_deref(), old)).transpose()?;
+        let verdict = validate(&request(write, old.as_deref()), &*shown(write, other.as_deref(), object)?);
+        verdict
+            .map_err(|no| denied(&hook.name, no.code, &no.message))?
+            .into_iter()
+            .for_each(|text| write.cx.warn(text));
+    }
+    Ok(())
+}
+
+fn applies(hook: &AdmissionHook, write: &Write<'_>) -> bool {
+    let named = (write.resource.plural.as_str(), write.subresource);
+    hook.group == write.resource.group
+        && hook.operations.contains(&write.operation)
+        && hook.resources.iter().any(|name| name.split_once('/').unwrap_or((name, "")) == named)
+}
+
+/// The version that the hook wants, if that is not the one being written.
+fn other_version(hook: &AdmissionHook, write: &Write<'_>) -> Option<Arc<Resource>> {
+    let differs = hook.version != write.resource.version;
+    differs.then(|| write.cx.state.registry.borrow().find(&hook.group, &hook.version, &write.resource.plural))?
+}
+
+fn shown<'a>(write: &Write<'_>, version: Option<&Resource>, object: &'a Value) -> ApiResult<Cow<'a, Value>> {
+    Ok(match version {
+        Some(version) => Cow::Owned(convert(write, write.resource, version, object.clone())?),
+        None => Cow::Borrowed(object),
+    })
+}
+
+fn request<'a>(write: &Write<'a>, old: Option<&'a Value>) -> AdmissionRequest<'a> {
+    let Write { cx, operation, namespace, subresource, .. } = *write;
+    AdmissionRequest { operation, namespace, subresource, username: &cx.user.name, dry_run: cx.dry_run, old }
+}

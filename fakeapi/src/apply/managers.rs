@@ -1,0 +1,136 @@
+//! The entries of `metadata.managedFields`.
+
+use serde_json::{Value, json};
+use towtank_machinery::json::{self, items, text};
+
+use super::set::FieldSet;
+use crate::error::ApiError;
+
+/// Beyond this many entries for updates, the oldest are merged into one.
+const MAX_UPDATERS: usize = 10;
+const ANCIENT: &str = "ancient-changes";
+
+#[derive(Clone, Debug)]
+pub struct Manager {
+    pub name: String,
+    pub applies: bool,
+    pub api_version: String,
+    pub subresource: String,
+    pub time: String,
+    pub fields: FieldSet,
+}
+
+impl Manager {
+    /// An applier is one manager in all versions, but an updater is not.
+    pub fn is(&self, other: &Self) -> bool {
+        (&self.name, self.applies, &self.subresource) == (&other.name, other.applies, &other.subresource)
+            && (self.applies || self.api_version == other.api_version)
+    }
+
+    fn parse(entry: &Value) -> Option<Self> {
+        let valid = matches!(text(&entry["operation"]), "Apply" | "Update")
+            && !text(&entry["apiVersion"]).is_empty()
+            && entry["fieldsType"] == "FieldsV1";
+        valid.then(|| Self {
+            name: text(&entry["manager"]).into(),
+            applies: entry["operation"] == "Apply",
+            api_version: text(&entry["apiVersion"]).into(),
+            subresource: text(&entry["subresource"]).into(),
+            time: text(&entry["time"]).into(),
+            fields: FieldSet::from_fields_v1(&entry["fieldsV1"]),
+        })
+    }
+
+    fn into_entry(self) -> Value {
+        let mut entry = json!({"operation": if self.applies { "Apply" } else { "Update" }, "fieldsType": "FieldsV1"});
+        entry["fieldsV1"] = self.fields.into_fields_v1();
+        let texts = [
+            ("manager", self.name),
+            ("apiVersion", self.api_version),
+            ("subresource", self.subresource),
+            ("time", self.time),
+        ];
+        for (key, text) in texts.into_iter().filter(|(_, text)| !text.is_empty()) {
+            entry[key] = text.into();
+        }
+        entry
+    }
+
+    fn describe(&self) -> String {
+        let mut description = format!("{:?}", self.name);
+        if !self.subresource.is_empty() {
+            description += &format!(" with subresource {:?}", self.subresource);
+        }
+        if self.applies { description } else { format!("{description} using {}", self.api_version) }
+    }
+}
+
+/// `None` if any entry is malformed.
+pub fn read(object: &Value) -> Option<Vec<Manager>> {
+    items(&object["metadata"]["managedFields"]).iter().map(Manager::parse).collect()
+}
+
+pub fn write(object: &mut Value, mut managers: Vec<Manager>) {
+    managers.retain(|manager| !manager.fields.is_empty());
+    managers.sort_by(|a, b| order(a).cmp(&order(b)));
+    merge_ancient(&mut managers);
+    let metadata = json::object_at(object, &["metadata"]);
+    if managers.is_empty() {
+        metadata.remove("managedFields");
+    } else {
+        metadata.insert("managedFields".into(), managers.into_iter().map(Manager::into_entry).collect());
+    }
+}
+
+fn order(manager: &Manager) -> (bool, [&String; 4]) {
+    (!manager.applies, [&manager.time, &manager.name, &manager.api_version, &manager.subresource])
+}
+
+/// `managers` is sorted, so the updaters come last and the oldest of them first.
+fn merge_ancient(managers: &mut Vec<Manager>) {
+    let first = managers.partition_point(|manager| manager.applies);
+    while managers.len() - first > MAX_UPDATERS {
+        let bucket = managers.iter().position(|manager| manager.name == ANCIENT && !manager.applies).unwrap_or(first);
+        let oldest = if bucket == first { first + 1 } else { first };
+        let Manager { fields, time, .. } = managers[oldest].clone();
+        let ancient = &mut managers[bucket];
+        (ancient.name, ancient.subresource, ancient.time) = (ANCIENT.into(), String::new(), time);
+        ancient.fields.add(fields);
+        managers.remove(oldest);
+    }
+}
+
+/// `conflicts` holds each other manager with only the fields in dispute.
+pub fn conflict(mut conflicts: Vec<Manager>) -> ApiError {
+    conflicts.sort_by(|a, b| a.name.cmp(&b.name));
+    let (mut error, mut lines, mut only) = (ApiError::new(409, "Conflict", ""), Vec::new(), String::new());
+    for manager in &conflicts {
+        lines.push(format!("conflicts with {}:", manager.describe()));
+        for path in manager.fields.paths() {
+            lines.push(format!("- {path}"));
+            only = format!("conflict with {}: {path}", manager.describe());
+            error = error.with_cause("FieldManagerConflict", format!("conflict with {}", manager.describe()), path);
+        }
+    }
+    error.message = match lines.len() - conflicts.len() {
+        1 => format!("Apply failed with 1 conflict: {only}"),
+        count => format!("Apply failed with {count} conflicts: {}", lines.join("\n")),
+    };
+    error
+}
+
+/// Whether a write changes nothing but the times in `managedFields`, and so is no write at all.
+pub fn same_but_for_times(new: &Value, old: &Value) -> bool {
+    let [entries, old_entries] = [new, old].map(|object| items(&object["metadata"]["managedFields"]));
+    let has_twin = |entry| old_entries.iter().any(|old_entry| same_but_for(entry, old_entry, "time"));
+    same_but_for(new, old, "metadata")
+        && same_but_for(&new["metadata"], &old["metadata"], "managedFields")
+        && entries.len() == old_entries.len()
+        && entries.iter().all(has_twin)
+}
+
+fn same_but_for(a: &Value, b: &Value, ignored: &str) -> bool {
+    // From the end, since `status` changes most often.
+    let [a, b] = [a, b].map(|value| value.as_object().into_iter().flatten().rev().filter(|(key, _)| *key != ignored));
+    a.eq(b)
+}

@@ -1,0 +1,203 @@
+//! Server-side apply, and the record of who owns which field that every other write keeps up for it.
+
+mod last_applied;
+mod managers;
+mod set;
+mod typed;
+
+use serde_json::{Map, Value, json};
+use towtank_machinery::json::{items, text};
+
+use self::managers::Manager;
+pub use self::managers::same_but_for_times;
+use self::set::FieldSet;
+use self::typed::Comparison;
+use crate::context::Context;
+use crate::error::{ApiError, ApiResult};
+use crate::resource::Resource;
+use crate::schema;
+use crate::write::Target;
+
+const UNOWNED_METADATA: [&str; 8] = [
+    "f:name",
+    "f:namespace",
+    "f:creationTimestamp",
+    "f:selfLink",
+    "f:uid",
+    "f:generation",
+    "f:managedFields",
+    "f:resourceVersion",
+];
+
+/// The object before its first write. For a built-in kind that is Go's zero value, whose structs are there already.
+pub fn zero(resource: &Resource) -> &Value {
+    resource.zero.get_or_init(|| {
+        let mut object = json!({"apiVersion": resource.api_version(), "kind": resource.kind, "metadata": {}});
+        if !resource.custom {
+            schema::decode(resource.body_schema(""), &mut object).expect("an empty object is of every kind");
+        }
+        object
+    })
+}
+
+pub fn track_create(cx: &Context<'_>, target: Target<'_>, object: &mut Value) {
+    if cx.options.managed_fields {
+        let mut managers = managers::read(object).unwrap_or_default();
+        record_update(&mut managers, manager(cx, target, false), target, zero(target.resource), object);
+        managers::write(object, managers);
+    }
+}
+
+/// An object without managers gets none until somebody applies to it.
+pub fn track_update(cx: &Context<'_>, target: Target<'_>, live: &Value, object: &mut Value) {
+    let sent = items(&object["metadata"]["managedFields"]);
+    if sent.is_empty() && live["metadata"].get("managedFields").is_none() {
+        return;
+    }
+    let mut managers = match sent {
+        _ if !target.subresource.is_empty() => managers::read(live),
+        [only] if only.as_object().is_some_and(Map::is_empty) => Some(Vec::new()),
+        [] => managers::read(live),
+        _ => managers::read(object).or_else(|| managers::read(live)),
+    }
+    .unwrap_or_default();
+    if !managers.is_empty() {
+        record_update(&mut managers, manager(cx, target, false), target, live, object);
+    }
+    managers::write(object, managers);
+}
+
+/// Gives the merged object, with its `managedFields` and without new defaults.
+pub fn apply(
+    cx: &Context<'_>,
+    target: Target<'_>,
+    live: Option<&Value>,
+    configuration: Value,
+    force: bool,
+) -> ApiResult<Value> {
+    check(target, &configuration)?;
+    let schema = target.resource.body_schema("");
+    let mut applier = manager(cx, target, true);
+    let mut managers = live.and_then(managers::read).unwrap_or_default();
+    if let Some(live) = live.filter(|_| managers.is_empty()) {
+        let unknown =
+            Manager { name: "before-first-apply".into(), applies: false, time: String::new(), ..applier.clone() };
+        record_update(&mut managers, unknown, target, zero(target.resource), live);
+    }
+    let live = live.unwrap_or(zero(target.resource));
+    let previous = managers.extract_if(.., |manager| manager.is(&applier)).next();
+    applier.fields = ownable(target, typed::fields_of(schema, &configuration));
+
+    let mut object = live.clone();
+    typed::merge(schema, &mut object, &configuration);
+    if let Some(previous) = &previous {
+        let mut abandoned = previous.fields.clone();
+        typed::with_named_parents(schema, &mut abandoned);
+        for owner in managers.iter().chain([&applier]) {
+            let mut owned = owner.fields.clone();
+            typed::with_named_parents(schema, &mut owned);
+            abandoned.subtract(&owned);
+        }
+        abandoned.edit("f:metadata", |metadata| metadata.member = false);
+        typed::remove(schema, &mut object, &abandoned, Some(&applier.fields));
+    }
+
+    let comparison = compare(target, live, &object);
+    if !force {
+        let mut disputed = comparison.changed.clone();
+        disputed.subtract(&last_applied::inheritance(cx.manager, schema, live));
+        let claims =
+            managers.iter().map(|other| Manager { fields: other.fields.intersection(&disputed), ..other.clone() });
+        let conflicts: Vec<_> = claims.filter(|other| !other.fields.is_empty()).collect();
+        if !conflicts.is_empty() {
+            return Err(managers::conflict(conflicts));
+        }
+    }
+    disown(&mut managers, &comparison);
+    if object == *live {
+        applier.time = previous.map(|previous| previous.time).unwrap_or_default();
+    }
+    managers.push(applier);
+    managers::write(&mut object, managers);
+    last_applied::refresh(cx.manager, &mut object, configuration);
+    Ok(object)
+}
+
+fn check(target: Target<'_>, configuration: &Value) -> ApiResult<()> {
+    let (resource, mut problems) = (target.resource, Vec::new());
+    if let Some(kind) = &resource.definition {
+        let unknown = kind.normalise(&mut configuration.clone()).unwrap_or_default();
+        problems.extend(unknown.iter().map(|path| format!(".{path}: field not declared in schema")));
+    }
+    typed::check(resource.body_schema(""), configuration, "", !resource.custom, &mut problems);
+    let problems = match problems.as_slice() {
+        [] => return Ok(()),
+        [only] => only.clone(),
+        all => format!("errors:\n  {}", all.join("\n  ")),
+    };
+    let [namespace, name] = ["namespace", "name"].map(|key| text(&configuration["metadata"][key]));
+    let Resource { group, version, kind, .. } = &**resource;
+    Err(ApiError::unclassified(format!(
+        "failed to create typed patch object ({namespace}/{name}; {group}/{version}, Kind={kind}): {problems}"
+    )))
+}
+
+fn manager(cx: &Context<'_>, target: Target<'_>, applies: bool) -> Manager {
+    Manager {
+        name: cx.manager.into(),
+        applies,
+        api_version: target.resource.api_version(),
+        subresource: target.subresource.into(),
+        time: cx.timestamp(),
+        fields: FieldSet::default(),
+    }
+}
+
+/// An updater takes what it changes, from anybody and without a conflict.
+fn record_update(managers: &mut Vec<Manager>, mut updater: Manager, target: Target<'_>, live: &Value, object: &Value) {
+    let comparison = compare(target, live, object);
+    disown(managers, &comparison);
+    if !comparison.changed.is_empty() {
+        updater.fields = comparison.changed;
+        for earlier in managers.extract_if(.., |manager| manager.is(&updater)).collect::<Vec<_>>() {
+            updater.fields.add(earlier.fields);
+        }
+        managers.push(updater);
+    }
+}
+
+fn disown(managers: &mut [Manager], comparison: &Comparison) {
+    for manager in managers {
+        manager.fields.subtract(&comparison.changed);
+        manager.fields.subtract(&comparison.removed);
+    }
+}
+
+fn compare(target: Target<'_>, old: &Value, new: &Value) -> Comparison {
+    let Comparison { changed, removed } = typed::compare(target.resource.body_schema(""), Some(old), Some(new));
+    Comparison { changed: ownable(target, changed), removed: ownable(target, removed) }
+}
+
+/// Drops what belongs to the server, and what a write to this subresource cannot change.
+fn ownable(target: Target<'_>, mut fields: FieldSet) -> FieldSet {
+    fields.cut(&["f:apiVersion"]);
+    fields.cut(&["f:kind"]);
+    fields.edit("f:metadata", |metadata| {
+        metadata.member = false;
+        UNOWNED_METADATA.iter().for_each(|step| metadata.cut(&[step]));
+    });
+    let resource = target.resource;
+    match target.subresource {
+        "" if resource.has_status() => fields.cut(&["f:status"]),
+        "status" => {
+            fields.cut(&["f:spec"]);
+            if resource.custom {
+                fields.cut(&["f:metadata"]);
+            } else if resource.kind == "Deployment" {
+                fields.cut(&["f:metadata", "f:labels"]);
+            }
+        }
+        _ => {}
+    }
+    fields
+}

@@ -1,0 +1,270 @@
+//! Walks values with their schema: which fields they have, how two differ, and how they merge.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde_json::{Map, Value};
+
+use super::set::{FieldSet, describe};
+use crate::schema::{ListType, Scalar, Schema, Shape};
+
+fn field_step(name: &str) -> String {
+    ["f:", name].concat()
+}
+
+fn item_step(list: &Schema, item: &Value) -> String {
+    let ListType::Map(keys) = list.list_type() else { return format!("v:{item}") };
+    let keys = keys.iter().filter_map(|key| Some((key, key_value(list, item, key)?.clone())));
+    format!("k:{}", keys.collect::<Value>())
+}
+
+fn key_value<'a>(list: &'a Schema, item: &'a Value, key: &str) -> Option<&'a Value> {
+    item.get(key).or_else(|| list.items().child(key).default_value())
+}
+
+/// Whether `key` is one of a struct's own fields, rather than an entry in a map.
+fn is_named(schema: &Schema, key: &str) -> bool {
+    schema.as_struct().is_some_and(|fields| fields.field(key).is_some())
+}
+
+/// The parts of a value that can have owners of their own.
+enum Parts<'a> {
+    Fields(&'a Map<String, Value>),
+    Items(&'a [Value]),
+    None,
+}
+
+fn parts<'a>(schema: &Schema, value: &'a Value) -> Parts<'a> {
+    match value {
+        Value::Object(fields) if !schema.is_atomic_map() => Parts::Fields(fields),
+        Value::Array(items) if *schema.list_type() != ListType::Atomic => Parts::Items(items),
+        _ => Parts::None,
+    }
+}
+
+/// What an applier owns by sending `value`.
+pub fn fields_of(schema: &Schema, value: &Value) -> FieldSet {
+    let mut set = FieldSet::default();
+    match parts(schema, value) {
+        Parts::Fields(fields) => {
+            for (key, field) in fields {
+                let mut below = fields_of(schema.child(key), field);
+                below.member |= field.as_object().is_some_and(Map::is_empty) || !is_named(schema, key);
+                set.insert(|| field_step(key), below);
+            }
+        }
+        Parts::Items(items) => {
+            for item in items {
+                let mut below = fields_of(schema.items(), item);
+                below.member = true;
+                set.insert(|| item_step(schema, item), below);
+            }
+        }
+        Parts::None => set.member = true,
+    }
+    set
+}
+
+#[derive(Default)]
+pub struct Comparison {
+    /// Added or modified.
+    pub changed: FieldSet,
+    pub removed: FieldSet,
+}
+
+pub fn compare(schema: &Schema, old: Option<&Value>, new: Option<&Value>) -> Comparison {
+    let mut result = Comparison::default();
+    if old == new {
+        return result;
+    }
+    let mut descend = |step: &dyn Fn() -> String, schema, old, new| {
+        let below = compare(schema, old, new);
+        result.changed.insert(step, below.changed);
+        result.removed.insert(step, below.removed);
+    };
+    let [old_parts, new_parts] =
+        [old, new].map(|value| value.filter(|value| !value.is_null()).map(|value| parts(schema, value)));
+    let mut replaced = false;
+    match (old_parts, new_parts) {
+        (None | Some(Parts::Fields(_)), Some(Parts::Fields(_))) | (Some(Parts::Fields(_)), None) => {
+            let [before, after] = [old, new].map(|value| value.and_then(Value::as_object));
+            for (key, field) in after.into_iter().flatten() {
+                descend(&|| field_step(key), schema.child(key), before.and_then(|fields| fields.get(key)), Some(field));
+            }
+            for (key, field) in before.into_iter().flatten() {
+                if after.is_none_or(|fields| !fields.contains_key(key)) {
+                    descend(&|| field_step(key), schema.child(key), Some(field), None);
+                }
+            }
+        }
+        (None | Some(Parts::Items(_)), Some(Parts::Items(_))) | (Some(Parts::Items(_)), None) => {
+            let [before, after] =
+                [old, new].map(|value| by_step(schema, value.and_then(Value::as_array).map_or(&[], |items| items)));
+            for step in before.keys().chain(after.keys().filter(|step| !before.contains_key(*step))) {
+                descend(&|| step.clone(), schema.items(), before.get(step).copied(), after.get(step).copied());
+            }
+        }
+        _ => replaced = true,
+    }
+    result.removed.member = new.is_none();
+    result.changed.member = new.is_some() && (old.is_none() || replaced);
+    result
+}
+
+fn by_step<'a>(list: &Schema, items: &'a [Value]) -> BTreeMap<String, &'a Value> {
+    items.iter().map(|item| (item_step(list, item), item)).collect()
+}
+
+/// Lays an applier's configuration over `live`.
+pub fn merge(schema: &Schema, live: &mut Value, configuration: &Value) {
+    // A null says nothing of the parts, which stay while somebody else owns them.
+    if configuration.is_null() && !matches!(parts(schema, live), Parts::None) {
+        return;
+    }
+    match (parts(schema, configuration), live) {
+        (Parts::Fields(sent), Value::Object(fields)) => {
+            for (key, field) in sent {
+                merge(schema.child(key), fields.entry(key).or_insert(Value::Null), field);
+            }
+        }
+        (Parts::Items(sent), Value::Array(items)) => *items = merge_items(schema, std::mem::take(items), sent),
+        (_, live) => *live = configuration.clone(),
+    }
+}
+
+/// The items sent take the applier's order, and the others stay before the first shared item that they were before.
+fn merge_items(list: &Schema, live: Vec<Value>, sent: &[Value]) -> Vec<Value> {
+    let steps: Vec<String> = sent.iter().map(|item| item_step(list, item)).collect();
+    let sent_steps: BTreeSet<&String> = steps.iter().collect();
+    let (mut shared, mut others) = (BTreeMap::new(), Vec::new());
+    for (position, item) in live.into_iter().enumerate() {
+        match sent_steps.get(&item_step(list, &item)) {
+            Some(step) => drop(shared.entry(*step).or_insert((position, item))),
+            None => others.push((position, item)),
+        }
+    }
+    let upcoming: Vec<usize> = steps.iter().filter_map(|step| Some(shared.get(step)?.0)).collect();
+    let (mut upcoming, mut others) = (upcoming.into_iter().peekable(), others.into_iter().peekable());
+    let (mut merged, mut reached) = (Vec::new(), 0);
+    for (step, item) in steps.iter().zip(sent) {
+        // Once the next shared item lies behind, nothing is left to wait for.
+        reached = upcoming.peek().copied().filter(|next| *next >= reached).unwrap_or(usize::MAX);
+        while let Some((_, other)) = others.next_if(|(position, _)| *position < reached) {
+            merged.push(other);
+        }
+        let mut value = shared.remove(step).inspect(|_| _ = upcoming.next()).map_or(Value::Null, |(_, value)| value);
+        merge(list.items(), &mut value, item);
+        merged.push(value);
+    }
+    merged.extend(others.map(|(_, other)| other));
+    merged
+}
+
+/// Counts a struct's field as owned by whoever owns anything in it.
+pub fn with_named_parents(schema: &Schema, set: &mut FieldSet) {
+    for (step, below) in set.children_mut() {
+        let key = step.strip_prefix("f:");
+        below.member |= key.is_some_and(|key| is_named(schema, key));
+        with_named_parents(key.map_or(schema.items(), |key| schema.child(key)), below);
+    }
+}
+
+/// Removes the members of `unwanted`, and any map or list that this empties and that `kept` does not list.
+pub fn remove(schema: &Schema, value: &mut Value, unwanted: &FieldSet, kept: Option<&FieldSet>) {
+    let stays = |step: String, schema: &Schema, part: &mut Value| {
+        let Some(unwanted) = unwanted.child(&step) else { return true };
+        let (kept, was_empty) = (kept.and_then(|kept| kept.child(&step)), is_empty(part));
+        if !unwanted.member {
+            remove(schema, part, unwanted, kept);
+        }
+        !unwanted.member && (was_empty || !is_empty(part) || kept.is_some())
+    };
+    match (matches!(parts(schema, value), Parts::None), value) {
+        (false, Value::Object(fields)) => fields.retain(|key, field| stays(field_step(key), schema.child(key), field)),
+        (false, Value::Array(items)) => items.retain_mut(|item| stays(item_step(schema, item), schema.items(), item)),
+        _ => {}
+    }
+}
+
+fn is_empty(value: &Value) -> bool {
+    value.as_object().is_some_and(Map::is_empty) || value.as_array().is_some_and(Vec::is_empty)
+}
+
+/// Why `value` cannot be merged. `closed` says that a struct has no fields beyond those that it declares.
+pub fn check(schema: &Schema, value: &Value, path: &str, closed: bool, problems: &mut Vec<String>) {
+    let expected = match (schema.shape(), value) {
+        (_, Value::Null) | (Shape::Any, _) => return,
+        (Shape::Scalar(scalar), _) => match scalar {
+            Scalar::String | Scalar::Bytes if !value.is_string() => "string",
+            Scalar::Bool if !value.is_boolean() => "boolean",
+            Scalar::Int32 | Scalar::Int64 | Scalar::Float if !value.is_number() => "numeric (int or float)",
+            _ => return,
+        },
+        (Shape::List(_), Value::Array(items)) => return check_items(schema, items, path, closed, problems),
+        (Shape::List(_), _) => "list",
+        (_, Value::Object(fields)) => {
+            for (key, field) in fields {
+                match schema.declared(key) {
+                    Some(below) => check(below, field, &format!("{path}.{key}"), closed, problems),
+                    None if closed => problems.push(format!("{path}.{key}: field not declared in schema")),
+                    None => {}
+                }
+            }
+            return;
+        }
+        _ => "map",
+    };
+    problems.push(format!("{path}: expected {expected}, got {value}"));
+}
+
+fn check_items(list: &Schema, items: &[Value], path: &str, closed: bool, problems: &mut Vec<String>) {
+    let mut seen = BTreeSet::new();
+    for (index, item) in items.iter().enumerate() {
+        let step = match list.list_type() {
+            ListType::Atomic => format!("[{index}]"),
+            ListType::Map(keys) if keys.iter().all(|key| key_value(list, item, key).is_none()) => {
+                let why = "associative list with keys has an element that omits all key fields";
+                problems.push(format!(
+                    "{path}: element {index}: {why} {keys:?} (and doesn't have default values for any key fields)"
+                ));
+                continue;
+            }
+            _ => describe(&item_step(list, item)),
+        };
+        check(list.items(), item, &format!("{path}{step}"), closed, problems);
+        if let Some(step) = seen.replace(step) {
+            problems.push(format!("{path}: duplicate entries for key {step}"));
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::testing::{objects, seeded};
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn merging_changes_only_what_was_sent_and_only_once(live in objects(), sent in objects()) {
+            let (schema, mut merged) = (Schema::any(), live.clone());
+            merge(schema, &mut merged, &sent);
+            let mut changed = compare(schema, Some(&live), Some(&merged)).changed;
+            changed.subtract(&fields_of(schema, &sent));
+            prop_assert!(changed.is_empty(), "{:?}", changed.paths());
+            let mut again = merged.clone();
+            merge(schema, &mut again, &sent);
+            prop_assert_eq!(again, merged);
+        }
+
+        #[test]
+        fn a_set_survives_its_encoding_and_removes_what_it_came_from(mut value in objects()) {
+            let set = fields_of(Schema::any(), &value);
+            prop_assert_eq!(&FieldSet::from_fields_v1(&set.clone().into_fields_v1()), &set);
+            remove(Schema::any(), &mut value, &set, None);
+            prop_assert!(is_empty(&value));
+        }
+    }
+}

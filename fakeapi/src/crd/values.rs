@@ -1,0 +1,219 @@
+//! Checks a custom object against its OpenAPI schema.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use regex::Regex;
+use serde_json::Value;
+use towtank_machinery::json::{items, text};
+
+use super::formats;
+use super::structure::{Node, Path};
+use crate::error::FieldError;
+use crate::names;
+
+const MAX_CACHED_PATTERNS: usize = 1024;
+
+/// A value that is as it was is let through, whatever the schema has become since.
+pub fn validate(node: &Node, value: &Value, old: Option<&Value>, path: &Path<'_>, errors: &mut Vec<FieldError>) {
+    if old == Some(value) || value.is_null() && node.nullable {
+        return;
+    }
+    let mut check = Check { limits: &node.limits, value, path, errors };
+    check.kind(node);
+    node.junctors.iter().for_each(|(junctor, branches)| check.junctor(junctor, branches));
+    if !node.limits.is_null() {
+        check.limits();
+    }
+    match value {
+        Value::Object(fields) => {
+            for (key, field) in fields {
+                if let Some(child) = node.child(key) {
+                    validate(child, field, old.and_then(|old| old.get(key)), &Path::Field(path, key), errors);
+                }
+            }
+            let missing = node.required.iter().filter(|name| !fields.contains_key(*name));
+            errors.extend(missing.map(|name| FieldError::required(Path::Field(path, name), "")));
+            if node.is_resource && !matches!(path, Path::Root) {
+                validate_embedded(value, path, errors);
+            }
+        }
+        Value::Array(list) => validate_items(node, list, old, path, errors),
+        _ => {}
+    }
+}
+
+fn validate_items(node: &Node, list: &[Value], old: Option<&Value>, path: &Path<'_>, errors: &mut Vec<FieldError>) {
+    let Some(item_node) = &node.items else { return };
+    let (mut seen, mut repeated) = (BTreeSet::new(), BTreeSet::new());
+    for (index, (item, old)) in list.iter().zip(node.correlate(list, old)).enumerate() {
+        let path = Path::Index(path, index);
+        validate(item_node, item, old, &path, errors);
+        if let Some(key) = node.item_key(item).filter(|_| list.len() > 1)
+            && seen.replace(key.to_string()).is_some_and(|again| repeated.insert(again))
+        {
+            errors.push(FieldError::duplicate(path, key));
+        }
+    }
+}
+
+fn validate_embedded(object: &Value, path: &Path<'_>, errors: &mut Vec<FieldError>) {
+    for key in ["apiVersion", "kind"].into_iter().filter(|key| text(&object[key]).is_empty()) {
+        errors.push(FieldError::required(Path::Field(path, key), ""));
+    }
+    let metadata = &object["metadata"];
+    names::validate(names::path_segment, text(&metadata["name"]), format_args!("{path}.metadata.name"), errors);
+    names::validate_labels(&metadata["labels"], format_args!("{path}.metadata.labels"), errors);
+    names::validate_annotations(&metadata["annotations"], format_args!("{path}.metadata.annotations"), errors);
+}
+
+/// Compiled once in a process.
+pub fn pattern(source: &str) -> Result<Arc<Regex>, String> {
+    static COMPILED: Mutex<BTreeMap<String, Arc<Regex>>> = Mutex::new(BTreeMap::new());
+    if let Some(regex) = COMPILED.lock().get(source) {
+        return Ok(regex.clone());
+    }
+    // Go's classes are ASCII, which also makes them far quicker to compile.
+    let classes = [(r"\\", r"\x5c"), (r"\d", "[0-9]"), (r"\w", "[0-9A-Za-z_]"), (r"\s", r"[\t\n\f\r ]")];
+    let ascii = classes.iter().fold(source.to_owned(), |pattern, (class, set)| pattern.replace(class, set));
+    let regex = Arc::new(Regex::new(&ascii).map_err(|error| error.to_string())?);
+    let mut compiled = COMPILED.lock();
+    if compiled.len() == MAX_CACHED_PATTERNS {
+        compiled.clear();
+    }
+    compiled.insert(source.into(), regex.clone());
+    Ok(regex)
+}
+
+/// The checks of one value, without those of its parts.
+struct Check<'a> {
+    limits: &'a Value,
+    value: &'a Value,
+    path: &'a Path<'a>,
+    errors: &'a mut Vec<FieldError>,
+}
+
+impl Check<'_> {
+    fn invalid(&mut self, shown: impl serde::Serialize, should: std::fmt::Arguments<'_>) {
+        self.errors.push(FieldError::invalid(
+            self.path.field(),
+            shown,
+            format_args!("{} in body should {should}", self.path),
+        ));
+    }
+
+    fn wrong_type(&mut self, expected: &str, found: &str) {
+        let why = format!("{} in body must be of type {expected}: {found:?}", self.path);
+        self.errors.push(FieldError::wrong_type(self.path.field(), found, why));
+    }
+
+    fn kind(&mut self, node: &Node) {
+        let found = match self.value {
+            Value::Null => "null",
+            Value::Bool(_) => "boolean",
+            Value::Number(number) if number.is_f64() => "number",
+            Value::Number(_) => "integer",
+            Value::String(_) => "string",
+            Value::Array(_) => "array",
+            Value::Object(_) => "object",
+        };
+        match (node.kind.as_str(), found) {
+            (_, "integer" | "string") if node.int_or_string => {}
+            _ if node.int_or_string => self.wrong_type("integer,string", found),
+            ("", _) | ("number", "integer") => {}
+            (expected, _) if expected != found => self.wrong_type(expected, found),
+            _ => {}
+        }
+    }
+
+    fn junctor(&mut self, junctor: &str, branches: &[Node]) {
+        let outcomes = branches.iter().map(|branch| {
+            let mut errors = Vec::new();
+            validate(branch, self.value, None, self.path, &mut errors);
+            errors
+        });
+        let (passed, mut failed): (Vec<_>, Vec<_>) = outcomes.partition(Vec::is_empty);
+        let must = match (junctor, passed.len()) {
+            ("anyOf", 0) => "validate at least one schema (anyOf)".into(),
+            ("oneOf", 0) => "validate one and only one schema (oneOf). Found none valid".into(),
+            ("oneOf", count @ 2..) => {
+                format!("validate one and only one schema (oneOf). Found {count} valid alternatives")
+            }
+            ("allOf", 0) => "validate all the schemas (allOf). None validated".into(),
+            ("allOf", _) if !failed.is_empty() => "validate all the schemas (allOf)".into(),
+            ("not", 1) => "not validate the schema (not)".into(),
+            _ => return,
+        };
+        self.errors.push(FieldError::invalid("<nil>", "", format!("{:?} must {must}", self.path.to_string())));
+        if junctor != "allOf" {
+            failed.truncate(usize::from(passed.is_empty()));
+        }
+        self.errors.extend(failed.concat());
+    }
+
+    fn limits(&mut self) {
+        match self.value {
+            Value::String(text) => self.string(text),
+            Value::Number(number) => self.number(number.as_f64().unwrap_or(0.0)),
+            Value::Array(items) => self.count(items.len(), "Items"),
+            Value::Object(fields) => self.count(fields.len(), "Properties"),
+            _ => {}
+        }
+        let allowed = items(&self.limits["enum"]);
+        if !allowed.is_empty() && !allowed.contains(self.value) {
+            let allowed: Vec<String> =
+                allowed.iter().map(|value| value.as_str().map_or(value.to_string(), Into::into)).collect();
+            self.errors.push(FieldError::unsupported(self.path.field(), self.value, &allowed));
+        }
+    }
+
+    fn size(&self, keyword: &str) -> Option<usize> {
+        self.limits[keyword].as_u64().and_then(|size| size.try_into().ok())
+    }
+
+    fn string(&mut self, value: &str) {
+        let length = value.chars().count();
+        if let Some(most) = self.size("maxLength").filter(|most| length > *most) {
+            self.errors.push(FieldError::too_long(self.path.field(), most));
+        } else if let Some(least) = self.size("minLength").filter(|least| length < *least) {
+            self.invalid(value, format_args!("be at least {least} chars long"));
+        } else if let Some(source) = self.limits["pattern"].as_str()
+            && !pattern(source).is_ok_and(|regex| regex.is_match(value))
+        {
+            self.invalid(value, format_args!("match '{source}'"));
+        }
+        let format = text(&self.limits["format"]);
+        if !formats::is_valid(format, value) {
+            self.wrong_type(format, value);
+        }
+    }
+
+    fn number(&mut self, value: f64) {
+        let (limits, shown) = (self.limits, self.value);
+        if let Some(factor) = limits["multipleOf"].as_f64().filter(|factor| *factor > 0.0) {
+            let times = value / factor;
+            if (times - times.round()).abs() > 1e-9 {
+                self.invalid(shown, format_args!("be a multiple of {factor}"));
+            }
+        }
+        let bounds = [("minimum", "exclusiveMinimum", "greater", -1.0), ("maximum", "exclusiveMaximum", "less", 1.0)];
+        for (keyword, exclusive, relation, direction) in bounds {
+            let Some(bound) = limits[keyword].as_f64() else { continue };
+            let (beyond, exclusive) = ((value - bound) * direction, limits[exclusive] == true);
+            if beyond > 0.0 || exclusive && beyond == 0.0 {
+                let or_equal = if exclusive { "" } else { " or equal to" };
+                self.invalid(shown, format_args!("be {relation} than{or_equal} {bound}"));
+            }
+        }
+    }
+
+    fn count(&mut self, count: usize, things: &str) {
+        if let Some(least) = self.size(&format!("min{things}")).filter(|least| count < *least) {
+            self.invalid(count, format_args!("have at least {least} {}", things.to_lowercase()));
+        }
+        if let Some(most) = self.size(&format!("max{things}")).filter(|most| count > *most) {
+            self.errors.push(FieldError::too_many(self.path.field(), count, most));
+        }
+    }
+}

@@ -1,0 +1,52 @@
+//! Get, list and watch, and the forms that a reply can take.
+
+mod list;
+mod options;
+mod present;
+mod watch;
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use http::{HeaderValue, Response, StatusCode, header};
+use towtank_machinery::json;
+
+pub use self::list::{list, select};
+pub use self::present::{Presenter, served};
+pub use self::watch::watch;
+use crate::Body;
+use crate::context::Context;
+use crate::error::{ApiError, ApiResult};
+use crate::request::Request;
+use crate::store::Stored;
+use crate::strategy::Reply;
+use crate::write::Target;
+
+const JSON: &str = "application/json";
+
+pub fn get(cx: &Context<'_>, request: &Request<'_>, target: Target<'_>) -> ApiResult<Arc<Stored>> {
+    options::reached(cx, options::version(request.query)?.unwrap_or(0))?;
+    target.require(cx)
+}
+
+pub fn reply(reply: Reply) -> Response<Body> {
+    match reply {
+        Reply::Json(code, body) => respond(code, JSON, Bytes::from(json::to_bytes(&body))),
+        Reply::Raw { code, content_type, body } => respond(code, content_type, body),
+    }
+}
+
+pub fn failure(error: &ApiError) -> Response<Body> {
+    let mut response = reply(Reply::Json(error.code, error.to_status()));
+    if let Some(details) = error.details.as_ref().filter(|details| details.retry_after_seconds > 0) {
+        response.headers_mut().insert(header::RETRY_AFTER, details.retry_after_seconds.into());
+    }
+    response
+}
+
+fn respond(code: u16, content_type: &'static str, body: impl Into<Body>) -> Response<Body> {
+    let mut response = Response::new(body.into());
+    *response.status_mut() = StatusCode::from_u16(code).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
+    response.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static(content_type));
+    response
+}

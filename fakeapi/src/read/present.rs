@@ -1,0 +1,278 @@
+//! Turns stored objects into what the caller asked for: their version, and whole, as metadata or as a Table.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use http::{Response, header};
+use jiff::Timestamp;
+use serde_json::{Value, json};
+use towtank_machinery::json;
+
+use super::{JSON, respond};
+use crate::Body;
+use crate::calls::Calls;
+use crate::context::Context;
+use crate::error::{ApiError, ApiResult};
+use crate::request::Request;
+use crate::resource::Resource;
+use crate::store::{Change, Stored, event};
+
+const YAML: &str = "application/yaml";
+const PROTOBUF: &str = "application/vnd.kubernetes.protobuf";
+
+pub struct Presenter {
+    resource: Arc<Resource>,
+    form: Form,
+    /// Of the Table or the metadata.
+    api_version: &'static str,
+    yaml: bool,
+    clock: Arc<dyn Fn() -> Timestamp + Send + Sync>,
+    /// In a watch, only the first Table has them.
+    sent_columns: bool,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Form {
+    Whole,
+    Metadata,
+    Table(Include),
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Include {
+    Nothing,
+    Metadata,
+    Object,
+}
+
+/// A stored object in the version of `resource`.
+pub fn served(calls: &Calls, resource: &Resource, stored: &Stored) -> ApiResult<Arc<Value>> {
+    if is_verbatim(resource, stored) {
+        Ok(stored.value())
+    } else {
+        Ok(served_all(calls, resource, [stored])?.remove(0))
+    }
+}
+
+/// A conversion webhook gets them all in one call.
+fn served_all<'a>(
+    calls: &Calls,
+    resource: &Resource,
+    all: impl IntoIterator<Item = &'a Stored>,
+) -> ApiResult<Vec<Arc<Value>>> {
+    let all: Vec<&Stored> = all.into_iter().collect();
+    if all.iter().all(|stored| is_verbatim(resource, stored)) {
+        return Ok(all.iter().map(|stored| stored.value()).collect());
+    }
+    let objects = all.iter().map(|stored| Arc::unwrap_or_clone(stored.value()));
+    let objects = match &resource.definition {
+        Some(kind) => kind.read(calls, objects.collect())?,
+        None => objects.map(|object| resource.strategy.to_served(object)).collect(),
+    };
+    Ok(objects.into_iter().map(Arc::new).collect())
+}
+
+fn is_verbatim(resource: &Resource, stored: &Stored) -> bool {
+    !resource.view && resource.definition.as_ref().is_none_or(|kind| kind.is_storage() && kind.epoch() == stored.epoch)
+}
+
+impl Presenter {
+    pub fn negotiate(cx: &Context<'_>, request: &Request<'_>, resource: &Arc<Resource>) -> ApiResult<Self> {
+        let accept = request.header(header::ACCEPT);
+        let choices = || accept.split(',').filter_map(Choice::parse);
+        // Go clients decode by the reply's type, so one that asks only for protobuf can do with JSON.
+        let choice =
+            choices().find(|choice| choice.media_type != PROTOBUF).or_else(|| choices().find(|_| !resource.custom));
+        let Some(Choice { media_type, kind, api_version }) = choice else {
+            let protobuf = if resource.custom { String::new() } else { format!(", {PROTOBUF}") };
+            return Err(not_acceptable(format!(
+                "only the following media types are accepted: {JSON}, {YAML}{protobuf}"
+            )));
+        };
+        let lists = matches!(request.attributes.verb, "list" | "deletecollection");
+        let form = match kind {
+            "" => Form::Whole,
+            "Table" => Form::Table(include(request.query.text("includeObject"))?),
+            _ if kind.ends_with("List") == lists => Form::Metadata,
+            _ => {
+                let is = if lists { "is" } else { "is not" };
+                return Err(not_acceptable(format!("you requested {kind}, but the requested object {is} a list")));
+            }
+        };
+        let (resource, clock) = (resource.clone(), cx.options.clock.clone());
+        Ok(Self { resource, form, api_version, yaml: media_type == YAML, clock, sent_columns: false })
+    }
+
+    pub fn object(&self, calls: &Calls, code: u16, stored: &Stored) -> ApiResult<Response<Body>> {
+        Ok(self.respond(code, self.object_json(calls, stored)?))
+    }
+
+    /// For a body that is not the resource's own kind.
+    pub fn plain(&self, code: u16, body: &Value) -> Response<Body> {
+        self.respond(code, json::to_bytes(body).into())
+    }
+
+    pub fn list(&self, calls: &Calls, objects: &[Arc<Stored>], mut metadata: Value) -> ApiResult<Response<Body>> {
+        let resource = &*self.resource;
+        if resource.custom && self.form == Form::Whole {
+            json::object_at(&mut metadata, &[]).entry("continue").or_insert("".into());
+        }
+        if self.form == Form::Whole && objects.iter().all(|stored| is_verbatim(resource, stored)) {
+            return Ok(self.respond(200, self.verbatim_list(objects, &metadata).into()));
+        }
+        let objects = served_all(calls, resource, objects.iter().map(Arc::as_ref))?;
+        let (kind, api_version, items): (_, _, Value) = match self.form {
+            Form::Table(include) => return Ok(self.plain(200, &self.table(&objects, include, metadata))),
+            Form::Metadata => {
+                let items = objects.iter().map(|object| self.metadata(object)).collect();
+                ("PartialObjectMetadataList", self.api_version.into(), items)
+            }
+            Form::Whole => {
+                let items = objects.into_iter().map(Arc::unwrap_or_clone).map(|mut item| {
+                    json::object_at(&mut item, &[])
+                        .retain(|key, _| resource.custom || key != "kind" && key != "apiVersion");
+                    item
+                });
+                (resource.list_kind.as_str(), resource.api_version(), items.collect())
+            }
+        };
+        let mut list = json!({"kind": kind, "apiVersion": api_version, "metadata": metadata});
+        list["items"] = items;
+        Ok(self.plain(200, &list))
+    }
+
+    pub fn event(&mut self, calls: &Calls, change: Change, stored: &Stored) -> ApiResult<Bytes> {
+        if self.form == Form::Whole && is_verbatim(&self.resource, stored) {
+            return Ok(stored.event(change));
+        }
+        let object = self.object_json(calls, stored)?;
+        self.sent_columns = true;
+        Ok(event(change.name(), &object))
+    }
+
+    pub fn bookmark(&self, metadata: Value) -> Bytes {
+        let object =
+            json!({"kind": self.resource.kind, "apiVersion": self.resource.api_version(), "metadata": metadata});
+        let object = match self.form {
+            Form::Whole => object,
+            Form::Metadata => self.metadata(&object),
+            Form::Table(include) => self.table(&[], include, json!({"resourceVersion": metadata["resourceVersion"]})),
+        };
+        event("BOOKMARK", &json::to_bytes(&object))
+    }
+
+    fn object_json(&self, calls: &Calls, stored: &Stored) -> ApiResult<Bytes> {
+        let object = || served(calls, &self.resource, stored);
+        let bytes = match self.form {
+            Form::Whole if is_verbatim(&self.resource, stored) => return Ok(stored.json()),
+            Form::Whole => json::to_bytes(&*object()?),
+            Form::Metadata => self.metadata_json(stored),
+            Form::Table(include) => {
+                let metadata = json!({"resourceVersion": stored.version.to_string()});
+                json::to_bytes(&self.table(&[object()?], include, metadata))
+            }
+        };
+        Ok(bytes.into())
+    }
+
+    fn verbatim_list(&self, objects: &[Arc<Stored>], metadata: &Value) -> Vec<u8> {
+        let (kind, api_version) = (&self.resource.list_kind, self.resource.api_version());
+        let mut out =
+            format!(r#"{{"kind":"{kind}","apiVersion":"{api_version}","metadata":{metadata},"items":["#).into_bytes();
+        out.reserve(objects.iter().map(|stored| stored.size()).sum());
+        for (index, stored) in objects.iter().enumerate() {
+            if index > 0 {
+                out.push(b',');
+            }
+            if self.resource.custom {
+                out.extend_from_slice(&stored.json());
+            } else {
+                out.push(b'{');
+                out.extend_from_slice(stored.json_after_type());
+            }
+        }
+        out.extend_from_slice(b"]}");
+        out
+    }
+
+    fn metadata_json(&self, stored: &Stored) -> Vec<u8> {
+        let head = format!(r#"{{"kind":"PartialObjectMetadata","apiVersion":"{}","metadata":"#, self.api_version);
+        [head.as_bytes(), &json::to_bytes(&stored.value()["metadata"]), b"}"].concat()
+    }
+
+    fn metadata(&self, object: &Value) -> Value {
+        json!({"kind": "PartialObjectMetadata", "apiVersion": self.api_version, "metadata": object["metadata"]})
+    }
+
+    fn table(&self, objects: &[Arc<Value>], include: Include, metadata: Value) -> Value {
+        let (strategy, now) = (&self.resource.strategy, (self.clock)());
+        let columns = strategy.columns();
+        let rows = objects.iter().map(|object| {
+            let cells = match columns {
+                Some(_) => strategy.cells(object, now),
+                None => vec![object["metadata"]["name"].clone(), object["metadata"]["creationTimestamp"].clone()],
+            };
+            let object = match include {
+                Include::Nothing => Value::Null,
+                Include::Metadata => self.metadata(object),
+                Include::Object => Value::clone(object),
+            };
+            json!({"cells": cells, "object": object})
+        });
+        let rows: Value = rows.collect();
+        let column = |name, kind, format| json!({"name": name, "type": kind, "format": format, "description": "", "priority": 0});
+        let columns =
+            columns.unwrap_or_else(|| vec![column("Name", "string", "name"), column("Created At", "date", "")]);
+        let columns = Some(columns).filter(|_| !self.sent_columns);
+        json!({"kind": "Table", "apiVersion": self.api_version, "metadata": metadata, "columnDefinitions": columns, "rows": rows})
+    }
+
+    fn respond(&self, code: u16, json: Bytes) -> Response<Body> {
+        let yaml = self.yaml.then(|| serde_yaml::to_string(&json::parse(&json).ok()?).ok()).flatten();
+        match yaml {
+            Some(yaml) => respond(code, YAML, Bytes::from(yaml)),
+            None => respond(code, JSON, json),
+        }
+    }
+}
+
+/// One entry of an `Accept` header that the server understands.
+struct Choice<'a> {
+    media_type: &'a str,
+    /// The `as` parameter.
+    kind: &'a str,
+    api_version: &'static str,
+}
+
+impl<'a> Choice<'a> {
+    fn parse(entry: &'a str) -> Option<Self> {
+        let media_type = entry.split(';').next()?.trim();
+        let parameter = |name| entry.split(';').find_map(|part| part.trim().strip_prefix(name)).unwrap_or_default();
+        let kind = parameter("as=");
+        let api_version = match (kind, parameter("g="), parameter("v=")) {
+            ("", ..) => "",
+            (_, "meta.k8s.io", "v1") => "meta.k8s.io/v1",
+            (_, "meta.k8s.io", "v1beta1") => "meta.k8s.io/v1beta1",
+            _ => return None,
+        };
+        let known = matches!(media_type, "" | "*/*" | "application/*" | JSON | YAML | PROTOBUF)
+            && matches!(kind, "" | "Table" | "PartialObjectMetadata" | "PartialObjectMetadataList");
+        known.then_some(Self { media_type, kind, api_version })
+    }
+}
+
+fn include(policy: &str) -> ApiResult<Include> {
+    match policy {
+        "" | "Metadata" => Ok(Include::Metadata),
+        "None" => Ok(Include::Nothing),
+        "Object" => Ok(Include::Object),
+        _ => Err(ApiError::bad_request(format!(
+            "Unable to convert to Table as requested: includeObject: Invalid value: {policy:?}: must be 'Metadata', \
+             'Object', 'None', or empty"
+        ))),
+    }
+}
+
+fn not_acceptable(message: String) -> ApiError {
+    ApiError::new(406, "NotAcceptable", message)
+}

@@ -1,0 +1,116 @@
+//! Watches, as streams of lines.
+
+use std::future::poll_fn;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures::{FutureExt, StreamExt};
+use http::Response;
+use serde_json::json;
+use tokio::time::Sleep;
+use towtank_machinery::json;
+
+use super::options::{ListOptions, reached};
+use super::{JSON, Presenter, respond};
+use crate::calls::Calls;
+use crate::context::Context;
+use crate::error::{ApiError, ApiResult};
+use crate::request::Request;
+use crate::store::{Change, Feed, Item, Stored, event};
+use crate::write::Target;
+use crate::{Body, WebhookTransport};
+
+/// A real server sends its last bookmark this long before a watch ends, so a shorter watch gets none.
+const BOOKMARK_LEAD_SECONDS: u64 = 2;
+
+struct Watch {
+    feed: Arc<Feed>,
+    presenter: Presenter,
+    transport: Option<Arc<dyn WebhookTransport>>,
+    deadline: Option<Pin<Box<Sleep>>>,
+    ends_with_bookmark: bool,
+    /// The highest version sent.
+    position: u64,
+    failed: bool,
+}
+
+pub fn watch(
+    cx: &Context<'_>,
+    request: &Request<'_>,
+    target: Target<'_>,
+    presenter: Presenter,
+) -> ApiResult<Response<Body>> {
+    let options = ListOptions::parse(cx, request.query, target, true)?;
+    let bookmarks = request.query.flag("allowWatchBookmarks") == Some(true);
+    let asked = options.version.filter(|version| *version > 0);
+    let lists_first = options.send_initial_events.unwrap_or(asked.is_none());
+    if lists_first {
+        reached(cx, asked.unwrap_or(0))?;
+    }
+    let (mut store, storage) = (cx.state.store.borrow_mut(), &target.resource.storage);
+    let since = asked.filter(|_| !lists_first).unwrap_or(store.version());
+    let mut first = Vec::new();
+    if lists_first {
+        let matching = store.scan(storage, target.namespace).filter(|stored| options.filter.matches(stored));
+        first.extend(matching.map(|stored| Item::Object(Change::Added, stored.clone())));
+        first.extend((bookmarks && options.send_initial_events.is_some()).then_some(Item::InitialEventsEnd(since)));
+    }
+    let feed = store.watch(storage, options.filter, since, first);
+    let timed = options.timeout_seconds > 0 && tokio::runtime::Handle::try_current().is_ok();
+    let watch = Watch {
+        feed: feed.clone(),
+        presenter,
+        transport: cx.options.webhook_transport.clone(),
+        deadline: timed.then(|| Box::pin(tokio::time::sleep(Duration::from_secs(options.timeout_seconds)))),
+        ends_with_bookmark: bookmarks && options.timeout_seconds > BOOKMARK_LEAD_SECONDS,
+        position: 0,
+        failed: false,
+    };
+    let lines = futures::stream::unfold(watch, |mut watch| async { Some((watch.next_line().await?, watch)) });
+    Ok(respond(200, JSON, Body::watch(lines.boxed(), feed)))
+}
+
+impl Watch {
+    async fn next_line(&mut self) -> Option<Bytes> {
+        if self.failed {
+            return None;
+        }
+        let item = poll_fn(|cx| {
+            if self.deadline.take_if(|deadline| deadline.poll_unpin(cx).is_ready()).is_some() {
+                self.feed.time_out();
+            }
+            self.feed.poll_next(cx)
+        });
+        match item.await? {
+            Item::Object(change, stored) => {
+                self.position = self.position.max(stored.version);
+                Some(self.render(change, &stored).await.unwrap_or_else(|error| self.fail(&error)))
+            }
+            Item::InitialEventsEnd(version) => Some(self.presenter.bookmark(json!({
+                "resourceVersion": version.to_string(),
+                "annotations": {"k8s.io/initial-events-end": "true"},
+            }))),
+            Item::TimedOut(version) => self
+                .ends_with_bookmark
+                .then(|| self.presenter.bookmark(json!({"resourceVersion": version.max(self.position).to_string()}))),
+            Item::Failed(error) => Some(self.fail(&error)),
+        }
+    }
+
+    async fn render(&mut self, change: Change, stored: &Stored) -> ApiResult<Bytes> {
+        let mut calls = Calls::default();
+        loop {
+            let line = self.presenter.event(&calls, change, stored);
+            if !calls.resolve(self.transport.as_ref()).await {
+                return line;
+            }
+        }
+    }
+
+    fn fail(&mut self, error: &ApiError) -> Bytes {
+        self.failed = true;
+        event("ERROR", &json::to_bytes(&error.to_status()))
+    }
+}

@@ -1,0 +1,127 @@
+//! What a method and a URL ask for.
+
+use bytes::Bytes;
+use http::{HeaderMap, Method, header};
+
+use crate::context::Attributes;
+
+pub struct Request<'a> {
+    pub attributes: Attributes<'a>,
+    /// False for a list or watch of a collection, even where a field selector gives `attributes` a name.
+    pub names_object: bool,
+    pub query: &'a Query,
+    pub headers: &'a HeaderMap,
+    pub body: &'a Bytes,
+}
+
+pub struct Query(pub Vec<(String, String)>);
+
+impl Query {
+    pub fn parse(text: Option<&str>) -> Self {
+        Self(form_urlencoded::parse(text.unwrap_or_default().as_bytes()).into_owned().collect())
+    }
+
+    pub fn all(&self, name: &'static str) -> impl Iterator<Item = &str> {
+        self.0.iter().filter(move |(key, _)| key == name).map(|(_, value)| value.as_str())
+    }
+
+    pub fn get(&self, name: &'static str) -> Option<&str> {
+        self.all(name).next()
+    }
+
+    pub fn text(&self, name: &'static str) -> &str {
+        self.get(name).unwrap_or_default()
+    }
+
+    /// As in Go, anything but `0` and `false` is true.
+    pub fn flag(&self, name: &'static str) -> Option<bool> {
+        self.get(name).map(|value| value != "0" && !value.eq_ignore_ascii_case("false"))
+    }
+}
+
+impl<'a> Request<'a> {
+    /// `path` has its escapes decoded.
+    pub fn new(request: &'a http::Request<Bytes>, path: &'a str, query: &'a Query) -> Self {
+        let mut attributes = locate(path);
+        let names_object = !attributes.name.is_empty();
+        let watches = attributes.verb == "watch" || !names_object && query.flag("watch") == Some(true);
+        attributes.verb = match (request.method(), attributes.resource.is_empty()) {
+            (&Method::GET, true) => "get",
+            (&Method::HEAD, true) => "head",
+            (&Method::POST, true) => "post",
+            (&Method::PUT, true) => "put",
+            (&Method::GET | &Method::HEAD, _) if watches => "watch",
+            (&Method::GET | &Method::HEAD, _) if names_object => "get",
+            (&Method::GET | &Method::HEAD, _) => "list",
+            (&Method::POST, _) => "create",
+            (&Method::PUT, _) => "update",
+            (&Method::PATCH, _) => "patch",
+            (&Method::DELETE, false) if !names_object => "deletecollection",
+            (&Method::DELETE, _) => "delete",
+            _ => "",
+        };
+        if !names_object && matches!(attributes.verb, "list" | "watch") {
+            let mut terms = query.text("fieldSelector").split(',');
+            let name = terms.find_map(|term| term.strip_prefix("metadata.name="));
+            attributes.name = name.map_or("", |name| name.trim_start_matches('='));
+        }
+        Self { attributes, names_object, query, headers: request.headers(), body: request.body() }
+    }
+
+    pub fn header(&self, name: header::HeaderName) -> &'a str {
+        self.headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default()
+    }
+
+    /// Without its parameters.
+    pub fn content_type(&self) -> &'a str {
+        self.header(header::CONTENT_TYPE).split(';').next().unwrap_or_default().trim()
+    }
+
+    pub fn field_manager(&self) -> &'a str {
+        let agent = self.header(header::USER_AGENT).split('/').next().unwrap_or_default();
+        let names = [self.query.text("fieldManager"), &agent[..agent.len().min(128)]];
+        names.into_iter().find(|name| !name.is_empty()).unwrap_or("unknown")
+    }
+}
+
+fn locate(path: &str) -> Attributes<'_> {
+    let nowhere = Attributes { path, ..Attributes::default() };
+    let segments: Vec<&str> = path.trim_matches('/').split('/').collect();
+    let (group, version, rest) = match segments.as_slice() {
+        ["api", version, rest @ ..] => ("", *version, rest),
+        ["apis", group, version, rest @ ..] => (*group, *version, rest),
+        _ => return nowhere,
+    };
+    let (verb, rest) = match rest {
+        ["watch", rest @ ..] => ("watch", rest),
+        _ => ("", rest),
+    };
+    let (namespace, rest) = match rest {
+        ["namespaces", name] | ["namespaces", name, "status" | "finalize"] => (*name, rest),
+        ["namespaces", name, rest @ ..] => (*name, rest),
+        _ => ("", rest),
+    };
+    let (resource, name, subresource) = match rest {
+        [resource] => (*resource, "", ""),
+        [resource, name] => (*resource, *name, ""),
+        [resource, name, subresource] => (*resource, *name, *subresource),
+        _ => return nowhere,
+    };
+    Attributes { verb, path, group, version, resource, subresource, namespace, name }
+}
+
+pub fn decode_path(path: &str) -> std::borrow::Cow<'_, str> {
+    let mut pieces = path.split('%');
+    let first = pieces.next().unwrap_or_default();
+    if first.len() == path.len() {
+        return path.into();
+    }
+    let mut bytes = first.as_bytes().to_vec();
+    for piece in pieces {
+        match piece.get(..2).and_then(|hex| u8::from_str_radix(hex, 16).ok()) {
+            Some(byte) => bytes.extend([&[byte], &piece.as_bytes()[2..]].concat()),
+            None => bytes.extend([b"%", piece.as_bytes()].concat()),
+        }
+    }
+    String::from_utf8_lossy(&bytes).into_owned().into()
+}

@@ -1,0 +1,128 @@
+//! Takes a request to the code that serves it.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use http::{Response, header};
+use serde_json::Value;
+use towtank_machinery::hooks::ApiRead;
+
+use crate::context::{Attributes, Context};
+use crate::error::{ApiError, ApiResult};
+use crate::read::{self, Presenter};
+use crate::request::{Query, Request, decode_path};
+use crate::resource::Resource;
+use crate::strategy::{Call, Reply};
+use crate::write::{self, Target};
+use crate::{Body, MAX_BODY_BYTES, Trusted, auth, discovery, openapi};
+
+pub fn serve(cx: &Context<'_>, http: &http::Request<Bytes>) -> ApiResult<Response<Body>> {
+    let (path, query) = (decode_path(http.uri().path()), Query::parse(http.uri().query()));
+    let request = Request::new(http, &path, &query);
+    let mut cx = Context { manager: request.field_manager(), ..cx.clone() };
+    if http.extensions().get::<Trusted>().is_none() {
+        cx.user = auth::authenticate(&cx, request.headers)?;
+        auth::authorize(&cx, &request.attributes)?;
+    }
+    if request.body.len() > MAX_BODY_BYTES {
+        return Err(ApiError::body_too_large());
+    }
+    let Attributes { verb, group, version, resource, .. } = request.attributes;
+    if resource.is_empty() {
+        return serve_path(&cx, &request).map(read::reply);
+    }
+    let found = cx.state.registry.borrow().find(group, version, resource);
+    let Some(resource) = found else { return serve_aggregated(&cx, &request).map(read::reply) };
+    cx.dry_run = !matches!(verb, "get" | "list" | "watch") && query.get("dryRun").is_some();
+    serve_resource(&cx, &request, &resource)
+}
+
+fn serve_path(cx: &Context<'_>, request: &Request<'_>) -> ApiResult<Reply> {
+    let (path, accept) = (request.attributes.path, request.header(header::ACCEPT));
+    let reply = if path.starts_with("/openapi/") {
+        openapi::serve(cx, path, accept)?
+    } else {
+        discovery::serve(cx, path, accept)
+    };
+    let found = !matches!(reply, Reply::Raw { code: 404, .. });
+    if found && !matches!(request.attributes.verb, "get" | "head") {
+        return Err(ApiError::method_not_allowed());
+    }
+    Ok(reply)
+}
+
+fn serve_aggregated(cx: &Context<'_>, request: &Request<'_>) -> ApiResult<Reply> {
+    let Attributes { verb, group, version, resource, subresource, namespace, name, .. } = request.attributes;
+    let registry = cx.state.registry.borrow();
+    let Some(api) = registry.aggregated.iter().find(|api| api.group == group && api.version == version) else {
+        let built_in = registry.served().iter().any(|known| !known.custom && known.group == group);
+        return if built_in { Err(ApiError::unknown_path()) } else { Ok(discovery::page_not_found()) };
+    };
+    if !matches!(verb, "get" | "list") {
+        return Err(ApiError::method_not_allowed());
+    }
+    let name = if request.names_object { name } else { "" };
+    let read = ApiRead { namespace, resource, name, subresource, query: &request.query.0 };
+    let body = (api.read)(&read).map_err(|denial| ApiError::with_code(denial.code, denial.message))?;
+    Ok(Reply::Json(200, body))
+}
+
+fn serve_resource(cx: &Context<'_>, request: &Request<'_>, resource: &Arc<Resource>) -> ApiResult<Response<Body>> {
+    let target = target(request, resource)?;
+    let verb = request.attributes.verb;
+    let verbs = resource.subresource(target.subresource).map_or(resource.verbs, |subresource| subresource.verbs);
+    let misplaced = match verb {
+        "create" => target.subresource.is_empty() && request.names_object,
+        "update" | "patch" => !request.names_object,
+        _ => false,
+    };
+    let across_namespaces = resource.namespaced && target.namespace.is_empty();
+    if !verbs.contains(&verb) || misplaced || across_namespaces && !matches!(verb, "list" | "watch") {
+        return Err(ApiError::method_not_allowed());
+    }
+    if let Some(warning) = resource.definition.as_ref().and_then(|kind| kind.deprecation()) {
+        cx.warn(warning);
+    }
+    cx.state.store.borrow_mut().expire_events(&resource.storage, cx.now);
+    let stores = verbs.contains(if target.subresource.is_empty() { &"watch" } else { &"update" });
+    if !stores {
+        return call(cx, request, target).map(read::reply);
+    }
+    let presenter = Presenter::negotiate(cx, request, resource)?;
+    if target.subresource == "scale" {
+        return write::scale(cx, request, target).map(|scale| presenter.plain(200, &scale));
+    }
+    let (code, stored) = match verb {
+        "list" => return read::list(cx, request, target, &presenter),
+        "watch" => return read::watch(cx, request, target, presenter),
+        "delete" => return write::serve_delete(cx, request, target, &presenter),
+        "deletecollection" => return write::serve_delete_collection(cx, request, target, &presenter),
+        "create" => (201, write::post(cx, request, target)?),
+        "update" => write::put(cx, request, target)?,
+        "patch" => write::patch(cx, request, target)?,
+        _ => (200, read::get(cx, request, target)?),
+    };
+    presenter.object(cx.calls, code, &stored)
+}
+
+fn target<'a>(request: &Request<'a>, resource: &'a Arc<Resource>) -> ApiResult<Target<'a>> {
+    let Attributes { namespace, name, subresource, .. } = request.attributes;
+    // For authorisation, a Namespace lies within itself.
+    let namespace = if resource.storage == "namespaces" { "" } else { namespace };
+    let name = if request.names_object { name } else { "" };
+    let in_scope = if resource.namespaced { !namespace.is_empty() || name.is_empty() } else { namespace.is_empty() };
+    if !in_scope {
+        return Err(ApiError::unknown_path());
+    }
+    if !subresource.is_empty() && resource.subresource(subresource).is_none() {
+        return Err(if resource.custom { ApiError::not_found(resource, name) } else { ApiError::unknown_path() });
+    }
+    Ok(Target { resource, namespace, name, subresource })
+}
+
+fn call(cx: &Context<'_>, request: &Request<'_>, target: Target<'_>) -> ApiResult<Reply> {
+    let Target { resource, namespace, name, subresource } = target;
+    let verb = request.attributes.verb;
+    let body = if verb == "create" { write::call_body(cx, request, target)? } else { Value::Null };
+    resource.strategy.call(cx, Call { resource, verb, namespace, name, subresource, query: &request.query.0, body })
+}

@@ -1,0 +1,92 @@
+//! Which objects a list or a watch is about.
+
+mod fields;
+pub mod labels;
+
+use std::sync::Arc;
+
+use towtank_machinery::labels::Requirement;
+
+use crate::error::{ApiError, ApiResult};
+use crate::request::Query;
+use crate::resource::Resource;
+use crate::store::Stored;
+use crate::write::Target;
+
+pub struct Filter {
+    /// Empty for all.
+    namespace: String,
+    labels: Vec<Requirement>,
+    fields: Vec<FieldTest>,
+}
+
+struct FieldTest {
+    field: Field,
+    value: String,
+    equal: bool,
+}
+
+enum Field {
+    Name,
+    Namespace,
+    /// A position in `Stored::fields`.
+    Indexed(usize),
+    /// A CRD can change its selectable fields, so they are read from the object.
+    Custom(Arc<Resource>, String),
+}
+
+impl Filter {
+    /// `stored_as` is the resource whose objects the target shows.
+    pub fn new(query: &Query, target: Target<'_>, stored_as: &Resource) -> ApiResult<Self> {
+        let labels = labels::parse(query.text("labelSelector")).map_err(ApiError::bad_request)?;
+        let mut fields = Vec::new();
+        for fields::Term { name, value, equal } in
+            fields::parse(query.text("fieldSelector")).map_err(ApiError::bad_request)?
+        {
+            fields.push(FieldTest { field: Field::named(name, target.resource, stored_as)?, value, equal });
+        }
+        if !target.name.is_empty() {
+            fields.push(FieldTest { field: Field::Name, value: target.name.into(), equal: true });
+        }
+        Ok(Self { namespace: target.namespace.into(), labels, fields })
+    }
+
+    pub fn has_selector(&self) -> bool {
+        !self.labels.is_empty() || !self.fields.is_empty()
+    }
+
+    pub fn matches(&self, stored: &Stored) -> bool {
+        (self.namespace.is_empty() || stored.namespace_and_name().0 == self.namespace)
+            && self.labels.iter().all(|requirement| requirement.matches(&stored.labels))
+            && self.fields.iter().all(|test| test.field.equals(stored, &test.value) == test.equal)
+    }
+}
+
+impl Field {
+    fn named(name: &str, resource: &Arc<Resource>, stored_as: &Resource) -> ApiResult<Self> {
+        let alias = resource.field_aliases.iter().find(|(own, _)| *own == name).map(|(_, stored)| *stored);
+        let selectable = alias.is_some() || resource.selectable_fields.iter().any(|field| field == name);
+        let position = stored_as.selectable_fields.iter().position(|field| field == alias.unwrap_or(name));
+        match (name, position) {
+            ("metadata.name", _) => Ok(Self::Name),
+            ("metadata.namespace", _) if resource.namespaced || !resource.custom => Ok(Self::Namespace),
+            _ if selectable && resource.custom => Ok(Self::Custom(resource.clone(), name.into())),
+            (_, Some(position)) if selectable => Ok(Self::Indexed(position)),
+            _ if resource.custom || !stored_as.selectable_fields.is_empty() => {
+                Err(ApiError::bad_request(format!("field label not supported: {name}")))
+            }
+            _ => Err(ApiError::bad_request(format!(
+                "{name:?} is not a known field selector: only \"metadata.name\", \"metadata.namespace\""
+            ))),
+        }
+    }
+
+    fn equals(&self, stored: &Stored, value: &str) -> bool {
+        match self {
+            Self::Name => stored.namespace_and_name().1 == value,
+            Self::Namespace => stored.namespace_and_name().0 == value,
+            Self::Indexed(position) => stored.fields[*position] == value,
+            Self::Custom(resource, name) => resource.strategy.field(&stored.value(), name) == value,
+        }
+    }
+}

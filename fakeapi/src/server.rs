@@ -1,0 +1,161 @@
+//! The server as its users hold it.
+
+use std::cell::{Cell, RefCell};
+use std::convert::Infallible;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::task::Poll;
+
+use bytes::Bytes;
+use futures::future::BoxFuture;
+use http::{HeaderMap, HeaderValue, Request, Response, header};
+use http_body_util::{BodyExt, LengthLimitError, Limited};
+use jiff::Timestamp;
+use parking_lot::Mutex;
+use towtank_machinery::hooks::{AdmissionHook, Extensions};
+
+use crate::calls::Calls;
+use crate::context::{Attributes, Context};
+use crate::error::{ApiError, ApiResult};
+use crate::read::failure;
+use crate::registry::Registry;
+use crate::store::Store;
+use crate::{Body, Options, auth, crd, kinds, routes};
+
+pub const MAX_BODY_BYTES: usize = 3 * 1024 * 1024;
+
+/// A request extension that marks a caller in this process, who is the admin and needs no token.
+#[derive(Clone, Copy, Debug)]
+pub struct Trusted;
+
+#[derive(Clone)]
+pub struct ApiServer(Arc<Shared>);
+
+struct Shared {
+    options: Options,
+    state: Mutex<State>,
+}
+
+pub struct State {
+    pub store: RefCell<Store>,
+    pub registry: RefCell<Registry>,
+    pub hooks: RefCell<Vec<AdmissionHook>>,
+    pub random: RefCell<fastrand::Rng>,
+    pub issued_uids: Cell<u64>,
+}
+
+impl ApiServer {
+    pub fn new(options: Options) -> Self {
+        let state = State {
+            store: RefCell::default(),
+            registry: RefCell::default(),
+            hooks: RefCell::default(),
+            random: RefCell::new(fastrand::Rng::with_seed(options.seed)),
+            issued_uids: Cell::new(1),
+        };
+        let server = Self(Arc::new(Shared { options, state: Mutex::new(state) }));
+        server.as_admin(|cx| {
+            kinds::bootstrap(cx);
+            cx.state.store.borrow_mut().forget_history();
+        });
+        server
+    }
+
+    /// The CRDs are taken on trust, and are established when this returns.
+    pub fn install(&self, extensions: Extensions) -> Result<(), String> {
+        let Extensions { crds, admission, conversions, apis } = extensions;
+        self.as_admin(|cx| {
+            cx.state.hooks.borrow_mut().extend(admission);
+            cx.state.registry.borrow_mut().conversions.extend(conversions);
+            cx.state.registry.borrow_mut().aggregated.extend(apis);
+            crds.into_iter().try_for_each(|definition| crd::install(cx, definition))
+        })
+    }
+
+    /// Finishes in a single poll, unless it has to call a user's webhook.
+    pub async fn handle(&self, request: Request<Bytes>) -> Response<Body> {
+        let now = (self.0.options.clock)();
+        let mut calls = Calls::default();
+        loop {
+            let response = self.attempt(&request, now, &calls);
+            if !calls.resolve(self.0.options.webhook_transport.as_ref()).await {
+                return response;
+            }
+        }
+    }
+
+    /// Guards a route that is not the server's own. The error is the 401 or 403 to answer with.
+    pub fn authorize_path(&self, headers: &HeaderMap, verb: &str, path: &str) -> Result<(), Box<Response<Body>>> {
+        let verdict: ApiResult<()> = self.as_admin(|cx| {
+            let cx = Context { user: auth::authenticate(cx, headers)?, ..cx.clone() };
+            auth::authorize(&cx, &Attributes { verb, path, ..Attributes::default() })
+        });
+        verdict.map_err(|error| Box::new(failure(&error)))
+    }
+
+    /// Every open watch gets a 410 and ends.
+    pub fn expire_watches(&self) {
+        self.0.state.lock().store.get_mut().expire_watches();
+    }
+
+    fn attempt(&self, request: &Request<Bytes>, now: Timestamp, calls: &Calls) -> Response<Body> {
+        self.with_context(now, calls, |cx| {
+            let served = catch_unwind(AssertUnwindSafe(|| routes::serve(cx, request)));
+            let served = served.unwrap_or_else(|_| Err(ApiError::internal("towtank panicked, which is a bug in it")));
+            let mut response = served.unwrap_or_else(|error| failure(&error));
+            for warning in cx.warnings.take() {
+                let quoted = warning.replace('\\', "\\\\").replace('"', "\\\"");
+                if let Ok(value) = HeaderValue::from_bytes(format!("299 - \"{quoted}\"").as_bytes()) {
+                    response.headers_mut().append(header::WARNING, value);
+                }
+            }
+            response
+        })
+    }
+
+    fn as_admin<T>(&self, work: impl FnOnce(&Context<'_>) -> T) -> T {
+        self.with_context((self.0.options.clock)(), &Calls::default(), work)
+    }
+
+    fn with_context<T>(&self, now: Timestamp, calls: &Calls, work: impl FnOnce(&Context<'_>) -> T) -> T {
+        work(&Context {
+            options: &self.0.options,
+            user: auth::admin(),
+            now,
+            dry_run: false,
+            manager: "kube-apiserver",
+            state: &self.0.state.lock(),
+            calls,
+            warnings: &RefCell::default(),
+        })
+    }
+}
+
+/// Whoever holds the server is in this process, so a request without an `Authorization` header is [`Trusted`].
+impl<B> tower::Service<Request<B>> for ApiServer
+where
+    B: http_body::Body<Data: Send, Error: Into<tower::BoxError>> + Send + 'static,
+{
+    type Response = Response<Body>;
+    type Error = Infallible;
+    type Future = BoxFuture<'static, Result<Response<Body>, Infallible>>;
+
+    fn poll_ready(&mut self, _: &mut std::task::Context<'_>) -> Poll<Result<(), Infallible>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, request: Request<B>) -> Self::Future {
+        let server = self.clone();
+        Box::pin(async move {
+            let (mut head, body) = request.into_parts();
+            if !head.headers.contains_key(header::AUTHORIZATION) {
+                head.extensions.insert(Trusted);
+            }
+            Ok(match Limited::new(body, MAX_BODY_BYTES).collect().await {
+                Ok(body) => server.handle(Request::from_parts(head, body.to_bytes())).await,
+                Err(error) if error.is::<LengthLimitError>() => failure(&ApiError::body_too_large()),
+                Err(error) => failure(&ApiError::bad_request(error.to_string())),
+            })
+        })
+    }
+}

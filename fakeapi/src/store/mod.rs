@@ -1,0 +1,259 @@
+//! Objects, their recent history and their watchers. One counter numbers every change.
+
+mod feed;
+mod object;
+
+use std::collections::{BTreeMap, VecDeque};
+use std::ops::Bound;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Weak};
+
+use jiff::{SignedDuration, Timestamp};
+use serde_json::Value;
+
+pub use self::feed::{Feed, Item};
+pub use self::object::{Stored, event, key};
+use crate::error::ApiError;
+use crate::selector::Filter;
+
+/// Each collection remembers this many changes, or as many as fit in `MAX_HISTORY_BYTES`.
+const MAX_HISTORY: usize = 2000;
+const MAX_HISTORY_BYTES: usize = 16 * 1024 * 1024;
+/// How many objects stay parsed. A parsed object is ten times the size of its JSON.
+const PARSED_OBJECTS: usize = 192;
+const EVENTS: &str = "events";
+const EVENT_TTL: SignedDuration = SignedDuration::from_hours(1);
+/// An Event goes early once this many writes of Events have followed its own.
+const MAX_EVENTS: usize = 20_000;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Change {
+    Added,
+    Modified,
+    Deleted,
+}
+
+impl Change {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Added => "ADDED",
+            Self::Modified => "MODIFIED",
+            Self::Deleted => "DELETED",
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Store {
+    version: Arc<AtomicU64>,
+    /// No collection's history reaches back before this version.
+    horizon: u64,
+    collections: BTreeMap<String, Collection>,
+    parsed: VecDeque<Arc<Value>>,
+    /// When each version of an Event was written.
+    event_writes: VecDeque<(Timestamp, Arc<str>, u64)>,
+}
+
+#[derive(Default)]
+struct Collection {
+    objects: BTreeMap<Arc<str>, Arc<Stored>>,
+    history: VecDeque<Record>,
+    history_bytes: usize,
+    /// Every change after this version is in `history`.
+    horizon: u64,
+    watchers: Vec<Watcher>,
+}
+
+struct Record {
+    before: Option<Arc<Stored>>,
+    /// For a deletion, the last content under the deletion's version.
+    after: Arc<Stored>,
+    deleted: bool,
+    size: usize,
+}
+
+struct Watcher {
+    filter: Filter,
+    /// A watch may start at a version that is yet to come.
+    since: u64,
+    feed: Weak<Feed>,
+}
+
+impl Record {
+    fn seen_through(&self, filter: &Filter) -> Option<(Change, Arc<Stored>)> {
+        let before = self.before.as_ref().filter(|before| filter.matches(before));
+        match (before, !self.deleted && filter.matches(&self.after)) {
+            (None, false) => None,
+            (None, true) => Some((Change::Added, self.after.clone())),
+            (Some(_), true) => Some((Change::Modified, self.after.clone())),
+            (Some(_), false) if self.deleted => Some((Change::Deleted, self.after.clone())),
+            (Some(before), false) => Some((Change::Deleted, Arc::new(before.departing(self.after.version)))),
+        }
+    }
+}
+
+impl Store {
+    pub fn version(&self) -> u64 {
+        self.version.load(Ordering::Acquire)
+    }
+
+    pub fn get(&self, storage: &str, namespace: &str, name: &str) -> Option<&Arc<Stored>> {
+        self.collections.get(storage)?.objects.get(key(namespace, name).as_str())
+    }
+
+    /// An empty namespace gives all.
+    pub fn scan(&self, storage: &str, namespace: &str) -> impl Iterator<Item = &Arc<Stored>> {
+        self.scan_after(storage, namespace, "")
+    }
+
+    fn scan_after(&self, storage: &str, namespace: &str, after: &str) -> impl Iterator<Item = &Arc<Stored>> {
+        let prefix = key(namespace, "");
+        let start = Bound::Excluded(after.max(&prefix));
+        let range = self.collections.get(storage).map(|found| found.objects.range::<str, _>((start, Bound::Unbounded)));
+        range.into_iter().flatten().map(|(_, stored)| stored).take_while(move |stored| stored.key.starts_with(&prefix))
+    }
+
+    /// The objects whose keys follow `after`, as they were at `version`. `None` if that is forgotten.
+    pub fn snapshot(&self, storage: &str, namespace: &str, after: &str, version: u64) -> Option<Vec<&Arc<Stored>>> {
+        if version < self.horizon(storage) {
+            return None;
+        }
+        let prefix = key(namespace, "");
+        let mut undone: BTreeMap<&str, Option<&Arc<Stored>>> = BTreeMap::new();
+        for record in self.changes_since(storage, version) {
+            if record.after.key.starts_with(&prefix) && *record.after.key > *after {
+                undone.entry(&record.after.key).or_insert(record.before.as_ref());
+            }
+        }
+        let unchanged = self.scan_after(storage, namespace, after).filter(|stored| stored.version <= version);
+        let mut objects: Vec<_> = unchanged.chain(undone.values().copied().flatten()).collect();
+        if !undone.is_empty() {
+            objects.sort_by_key(|stored| &stored.key);
+        }
+        Some(objects)
+    }
+
+    /// Parses an object, and keeps it parsed for a while.
+    pub fn value(&mut self, stored: &Stored) -> Arc<Value> {
+        stored.parsed().unwrap_or_else(|| {
+            let value = stored.value();
+            self.keep_parsed(value.clone());
+            value
+        })
+    }
+
+    pub fn keep_parsed(&mut self, value: Arc<Value>) {
+        if self.parsed.len() == PARSED_OBJECTS {
+            self.parsed.pop_front();
+        }
+        self.parsed.push_back(value);
+    }
+
+    /// `object` has the next version.
+    pub fn put(&mut self, storage: &str, object: Arc<Stored>, now: Timestamp) {
+        if storage == EVENTS {
+            self.event_writes.push_back((now, object.key.clone(), object.version));
+        }
+        let before = self.collection(storage).objects.insert(object.key.clone(), object.clone());
+        self.announce(storage, before, object, false);
+    }
+
+    /// Gives the object as watchers see it go.
+    pub fn remove(&mut self, storage: &str, key: &str) -> Option<Arc<Stored>> {
+        let before = self.collection(storage).objects.remove(key)?;
+        let after = Arc::new(before.departing(self.version() + 1));
+        self.announce(storage, Some(before), after.clone(), true);
+        Some(after)
+    }
+
+    /// Drops the Events that are past their time, if `storage` is theirs. Nobody can tell that it was not done sooner.
+    pub fn expire_events(&mut self, storage: &str, now: Timestamp) {
+        while storage == EVENTS
+            && let Some((written, key, version)) = self.event_writes.front().cloned()
+            && (self.event_writes.len() >= MAX_EVENTS || now.duration_since(written) >= EVENT_TTL)
+        {
+            self.event_writes.pop_front();
+            if self.collection(EVENTS).objects.get(&key).is_some_and(|stored| stored.version == version) {
+                self.remove(EVENTS, &key);
+            }
+        }
+    }
+
+    /// Opens a feed of `first`, and then of every change after the version `since`.
+    pub fn watch(&mut self, storage: &str, filter: Filter, since: u64, mut first: Vec<Item>) -> Arc<Feed> {
+        let horizon = self.horizon(storage);
+        if since < horizon {
+            let feed = Feed::new(Vec::new(), self.version.clone());
+            feed.close(Some(too_old(since, horizon)));
+            return Arc::new(feed);
+        }
+        let missed = self.changes_since(storage, since).filter_map(|record| record.seen_through(&filter));
+        first.extend(missed.map(|(change, object)| Item::Object(change, object)));
+        let feed = Arc::new(Feed::new(first, self.version.clone()));
+        let watchers = &mut self.collection(storage).watchers;
+        watchers.retain(|watcher| watcher.feed.strong_count() > 0);
+        watchers.push(Watcher { filter, since, feed: Arc::downgrade(&feed) });
+        feed
+    }
+
+    pub fn close_watches(&mut self, storage: &str) {
+        let watchers = self.collection(storage).watchers.drain(..);
+        watchers.filter_map(|watcher| watcher.feed.upgrade()).for_each(|feed| feed.close(None));
+    }
+
+    pub fn expire_watches(&mut self) {
+        let version = self.version();
+        for watcher in self.collections.values_mut().flat_map(|collection| collection.watchers.drain(..)) {
+            if let Some(feed) = watcher.feed.upgrade() {
+                feed.close(Some(too_old(watcher.since, version)));
+            }
+        }
+    }
+
+    /// Makes the present the oldest version that can be asked for, as it is when a real server starts.
+    pub fn forget_history(&mut self) {
+        self.horizon = self.version();
+    }
+
+    fn horizon(&self, storage: &str) -> u64 {
+        self.collections.get(storage).map_or(0, |collection| collection.horizon).max(self.horizon)
+    }
+
+    fn changes_since(&self, storage: &str, version: u64) -> impl Iterator<Item = &Record> {
+        let history = self.collections.get(storage).map(|collection| &collection.history);
+        history
+            .into_iter()
+            .flat_map(move |all| all.range(all.partition_point(|record| record.after.version <= version)..))
+    }
+
+    fn collection(&mut self, storage: &str) -> &mut Collection {
+        if !self.collections.contains_key(storage) {
+            self.collections.insert(storage.into(), Collection::default());
+        }
+        self.collections.get_mut(storage).expect("inserted above")
+    }
+
+    fn announce(&mut self, storage: &str, before: Option<Arc<Stored>>, after: Arc<Stored>, deleted: bool) {
+        let version = after.version;
+        let record = Record { size: after.size(), before, after, deleted };
+        let collection = self.collection(storage);
+        collection.watchers.retain(|watcher| {
+            let Some(feed) = watcher.feed.upgrade() else { return false };
+            let seen = record.seen_through(&watcher.filter).filter(|_| version > watcher.since);
+            seen.is_none_or(|(change, object)| feed.push(change, object))
+        });
+        collection.history_bytes += record.size;
+        collection.history.push_back(record);
+        while (collection.history.len() > MAX_HISTORY || collection.history_bytes > MAX_HISTORY_BYTES)
+            && let Some(forgotten) = collection.history.pop_front()
+        {
+            collection.history_bytes -= forgotten.size;
+            collection.horizon = forgotten.after.version;
+        }
+        self.version.store(version, Ordering::Release);
+    }
+}
+
+fn too_old(version: u64, horizon: u64) -> Item {
+    Item::Failed(ApiError::new(410, "Expired", format!("too old resource version: {version} ({horizon})")))
+}

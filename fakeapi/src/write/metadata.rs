@@ -1,0 +1,124 @@
+//! The validation of `metadata`, which is the same for every kind.
+
+use serde_json::Value;
+use towtank_machinery::json::{items, text};
+
+use crate::error::FieldError;
+use crate::names;
+use crate::strategy::Write;
+
+const FINALIZERS: &str = "metadata.finalizers";
+const OWNERS: &str = "metadata.ownerReferences";
+
+/// What is as it was in the stored object passed before, and is not checked again.
+pub fn validate(write: &Write<'_>, object: &Value, errors: &mut Vec<FieldError>) {
+    let (metadata, old) = (&object["metadata"], write.old.map(|old| &old["metadata"]));
+    let changed = |key: &str| metadata.get(key).filter(|value| old.is_none_or(|old| old[key] != **value));
+    if let Some(prefix) = changed("generateName").map(text) {
+        let completed = prefix.strip_suffix('-').filter(|stem| !stem.is_empty()).map(|stem| format!("{stem}a"));
+        let problems = write.resource.name_rule.check(completed.as_deref().unwrap_or(prefix));
+        errors.extend(problems.iter().map(|problem| FieldError::invalid("metadata.generateName", prefix, problem)));
+    }
+    match old {
+        None => validate_identity(write, metadata, errors),
+        Some(old) => validate_change(metadata, old, errors),
+    }
+    if let Some(labels) = changed("labels") {
+        names::validate_labels(labels, "metadata.labels", errors);
+    }
+    if let Some(annotations) = changed("annotations") {
+        names::validate_annotations(annotations, "metadata.annotations", errors);
+    }
+    if let Some(owners) = changed("ownerReferences") {
+        validate_owners(owners, errors);
+    }
+    if let Some(finalizers) = changed("finalizers") {
+        validate_finalizers(write, finalizers, errors);
+    }
+}
+
+fn validate_identity(write: &Write<'_>, metadata: &Value, errors: &mut Vec<FieldError>) {
+    let name = text(&metadata["name"]);
+    if name.is_empty() {
+        errors.push(FieldError::required("metadata.name", "name or generateName is required"));
+    } else {
+        let problems = write.resource.name_rule.check(name);
+        errors.extend(problems.iter().map(|problem| FieldError::invalid("metadata.name", name, problem)));
+    }
+    if write.resource.namespaced {
+        names::validate(names::dns_label, write.namespace, "metadata.namespace", errors);
+    }
+    if let Some(generation) = metadata["generation"].as_i64().filter(|generation| *generation < 0) {
+        errors.push(FieldError::invalid("metadata.generation", generation, "must be greater than or equal to 0"));
+    }
+}
+
+fn validate_change(metadata: &Value, old: &Value, errors: &mut Vec<FieldError>) {
+    if !old["deletionTimestamp"].is_null() {
+        let added = items(&metadata["finalizers"]).iter().filter(|name| !items(&old["finalizers"]).contains(name));
+        let added: std::collections::BTreeSet<String> = added.map(Value::to_string).collect();
+        if !added.is_empty() {
+            let added = Vec::from_iter(added).join(", ");
+            let why = "no new finalizers can be added if the object is being deleted, found new finalizers";
+            errors.push(FieldError::forbidden(FINALIZERS, format!("{why} []string{{{added}}}")));
+        }
+    }
+    for key in ["name", "namespace", "uid", "deletionTimestamp", "deletionGracePeriodSeconds"] {
+        if metadata[key] != old[key] {
+            errors.push(FieldError::immutable(format_args!("metadata.{key}"), &metadata[key]));
+        }
+    }
+}
+
+fn validate_owners(owners: &Value, errors: &mut Vec<FieldError>) {
+    let mut controller = None;
+    for owner in items(owners) {
+        let api_version = text(&owner["apiVersion"]);
+        if api_version.is_empty() || api_version.ends_with('/') || api_version.matches('/').count() > 1 {
+            errors.push(FieldError::invalid(
+                format_args!("{OWNERS}.apiVersion"),
+                api_version,
+                "version must not be empty",
+            ));
+        }
+        for key in ["kind", "name", "uid"].into_iter().filter(|key| text(&owner[key]).is_empty()) {
+            errors.push(FieldError::invalid(format_args!("{OWNERS}.{key}"), "", "must not be empty"));
+        }
+        if api_version == "v1" && owner["kind"] == "Event" {
+            errors.push(FieldError::invalid(OWNERS, owner, "/v1, Kind=Event is disallowed from being an owner"));
+        }
+        if owner["controller"] == true {
+            let name = format!("{}/{}", text(&owner["kind"]), text(&owner["name"]));
+            if let Some(first) = &controller {
+                let why = "Only one reference can have Controller set to true. Found \"true\" in references for";
+                errors.push(FieldError::invalid(OWNERS, owners, format_args!("{why} {first} and {name}")));
+            }
+            controller.get_or_insert(name);
+        }
+    }
+}
+
+fn validate_finalizers(write: &Write<'_>, finalizers: &Value, errors: &mut Vec<FieldError>) {
+    let all: Vec<&str> = items(finalizers).iter().map(text).collect();
+    // Only these groups insist on a prefix. The others at most warn.
+    let needs_prefix =
+        matches!(write.resource.group.as_str(), "" | "apps" | "batch" | "autoscaling" | "networking.k8s.io");
+    for (index, name) in all.iter().enumerate() {
+        names::validate(names::qualified_name, name, FINALIZERS, errors);
+        if name.contains('/') || matches!(*name, "kubernetes" | "orphan" | "foregroundDeletion") {
+            continue;
+        }
+        if needs_prefix {
+            let why = "name is neither a standard finalizer name nor is it fully qualified";
+            errors.push(FieldError::invalid(format_args!("{FINALIZERS}[{index}]"), name, why));
+        } else if write.resource.custom {
+            write.cx.warn(format!(
+                "{FINALIZERS}: {name:?}: prefer a domain-qualified finalizer name including a path (/) to avoid \
+                 accidental conflicts with other finalizer writers"
+            ));
+        }
+    }
+    if all.contains(&"orphan") && all.contains(&"foregroundDeletion") {
+        errors.push(FieldError::invalid(FINALIZERS, all, "finalizer orphan and foregroundDeletion cannot be both set"));
+    }
+}
