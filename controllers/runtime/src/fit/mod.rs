@@ -17,12 +17,14 @@
 //! ```
 
 mod affinity;
+mod daemon;
 mod probe;
 mod rejection;
 mod snapshot;
 mod spread;
 
 pub use affinity::{Domains, term_selects};
+pub use daemon::{daemon_pod, daemon_spec};
 pub use probe::Probe;
 pub use rejection::{Rejection, Rejections};
 pub use snapshot::{NamespaceLabels, NodeState, Snapshot, scoring_requests};
