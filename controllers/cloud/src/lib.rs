@@ -1,1 +1,36 @@
 //! Internal to towtank, with no stable API: the fake cloud and the kubelet.
+//!
+//! [`Cloud`] stands for the provider's API: autoscalers call it, and it outlives every controller. The controller
+//! `cloud` makes Nodes of its instances, and `kubelet` runs the pods that are bound to them.
+
+mod catalogue;
+mod config;
+mod fault;
+mod instance_type;
+mod kubelet;
+mod meter;
+mod node;
+mod pool;
+mod provider;
+mod registrar;
+mod span;
+
+pub use config::{Config, Invalid, check_pools};
+pub use fault::{Fault, FaultKind};
+pub use instance_type::{CapacityType, InstanceType};
+pub use kubelet::{PodRun, PodRuns};
+pub use meter::Charge;
+pub use pool::{NodePool, POOL_LABEL, pool_reference};
+pub use provider::{Cloud, Launch, Notice, Refusal, RefusalKind, What};
+pub use span::Span;
+use towtank_runtime::Manager;
+
+/// Gives the handle that the autoscalers need. The arguments must have passed their checks.
+pub fn install(manager: &Manager, config: &Config, pools: &[NodePool], runs: &PodRuns) -> Cloud {
+    let cloud = Cloud::new(manager.clock().clone(), manager.rng("boot times"), config, pools);
+    let (shared, system_load) = (cloud.clone(), config.system_load.clone());
+    manager.add("cloud", move |cx| registrar::Registrar::new(cx, shared.clone(), system_load.clone()));
+    let (shared, runs) = (cloud.clone(), runs.clone());
+    manager.add("kubelet", move |cx| kubelet::Kubelet::new(cx, shared.clone(), runs.clone()));
+    cloud
+}

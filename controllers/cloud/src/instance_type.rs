@@ -1,0 +1,132 @@
+//! The sizes of machine that a cloud sells.
+
+use std::{collections::BTreeMap, fmt};
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use towtank_runtime::{CPU, Labels, MEMORY, PODS, Quantity, ResourceList, quantity::Format};
+
+use crate::Invalid;
+
+/// The kubelet's own default.
+const DEFAULT_PODS: Quantity = Quantity::from_value(110, Format::Decimal);
+
+/// How a machine is paid for.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum CapacityType {
+    #[default]
+    OnDemand,
+    Spot,
+}
+
+impl CapacityType {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::OnDemand => "on-demand",
+            Self::Spot => "spot",
+        }
+    }
+}
+
+impl fmt::Display for CapacityType {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.as_str())
+    }
+}
+
+/// A size of machine.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(from = "Written")]
+pub struct InstanceType {
+    pub name: String,
+    pub arch: String,
+    pub capacity: ResourceList,
+    pub allocatable: ResourceList,
+    pub labels: Labels,
+    /// By the hour. It is offered only in these capacity types.
+    pub prices: BTreeMap<CapacityType, f64>,
+    /// Empty means every zone.
+    pub zones: Vec<String>,
+}
+
+/// A size of machine.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct Written {
+    name: String,
+    /// `amd64` unless it says otherwise.
+    arch: Option<String>,
+    /// Equal to `allocatable` where it names no amount.
+    #[serde(default)]
+    capacity: ResourceList,
+    /// What pods can use; equal to `capacity` where it names no amount.
+    #[serde(default)]
+    allocatable: ResourceList,
+    /// Labels of every node of this size.
+    #[serde(default)]
+    labels: Labels,
+    /// The hourly price of each capacity type that is offered.
+    prices: BTreeMap<CapacityType, f64>,
+    /// The zones that offer it; all by default.
+    #[serde(default)]
+    zones: Vec<String>,
+}
+
+impl From<Written> for InstanceType {
+    fn from(Written { name, arch, capacity, allocatable, labels, prices, zones }: Written) -> Self {
+        let arch = arch.unwrap_or_else(|| "amd64".to_owned());
+        Self { name, arch, capacity, allocatable, labels, prices, zones }.completed()
+    }
+}
+
+impl InstanceType {
+    /// Capacity and allocatable each take the amounts that only the other names.
+    pub(crate) fn completed(mut self) -> Self {
+        for (name, amount) in &self.capacity {
+            self.allocatable.entry(name.clone()).or_insert(*amount);
+        }
+        self.allocatable.entry(PODS.to_owned()).or_insert(DEFAULT_PODS);
+        for (name, amount) in &self.allocatable {
+            self.capacity.entry(name.clone()).or_insert(*amount);
+        }
+        self
+    }
+
+    pub fn is_offered_in(&self, zone: &str) -> bool {
+        self.zones.is_empty() || self.zones.iter().any(|offered| offered == zone)
+    }
+
+    pub(crate) fn millicores(&self) -> i64 {
+        self.capacity.get(CPU).map_or(0, |cpu| cpu.milli())
+    }
+
+    /// The path of a fault starts within the instance type.
+    pub fn check(&self) -> Result<(), Invalid> {
+        if self.name.is_empty() {
+            return Err(("name".into(), "an instance type needs a name".into()));
+        }
+        if self.prices.is_empty() {
+            return Err(("prices".into(), "give an hourly price for on-demand, spot or both".into()));
+        }
+        if let Some((capacity_type, _)) = self.prices.iter().find(|(_, price)| **price < 0.0) {
+            return Err((format!("prices.{capacity_type}"), "a price cannot be negative".into()));
+        }
+        self.check_resources()
+    }
+
+    pub(crate) fn check_resources(&self) -> Result<(), Invalid> {
+        if let Some(missing) = [CPU, MEMORY].into_iter().find(|name| !self.allocatable.contains_key(*name)) {
+            return Err(("allocatable".into(), format!("a node needs an amount of {missing}")));
+        }
+        for (name, amount) in &self.allocatable {
+            let cause = match self.capacity.get(name) {
+                _ if amount.is_negative() => "an amount cannot be negative".to_owned(),
+                Some(capacity) if amount > capacity => format!("{amount} is above the capacity, {capacity}"),
+                _ => continue,
+            };
+            return Err((format!("allocatable.{name}"), cause));
+        }
+        Ok(())
+    }
+}

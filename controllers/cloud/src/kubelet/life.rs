@@ -1,0 +1,267 @@
+//! A pod's whole life as a function of its age.
+
+use std::time::Duration;
+
+use towtank_runtime::objects::{Pod, PodPhase};
+
+use super::{
+    PodRun,
+    command::{self, Ending},
+};
+use crate::Span;
+
+/// What a container exits with when it is stopped from outside.
+pub(crate) const KILLED: i32 = 137;
+/// The longest wait before a restart, and the length of a run that wipes the slate, in first waits of 10 s.
+const LONGEST_BACKOFF: u32 = 30;
+const FORGIVEN_AFTER: u32 = 60;
+
+/// All times in this module count from when the kubelet took the pod on.
+pub(crate) struct Life {
+    start_delay: Duration,
+    pub stop_delay: Duration,
+    /// Nothing stands for a container that runs until it is stopped.
+    init: Vec<Option<Ending>>,
+    main: Vec<Option<Ending>>,
+    restarts_failures: bool,
+    first_backoff: Duration,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Run {
+    pub from: Duration,
+    pub until: Duration,
+    pub exit_code: i32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum State {
+    Waiting,
+    Running { since: Duration },
+    BackingOff,
+    Ended(Run),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct ContainerMoment {
+    pub state: State,
+    pub restarts: u32,
+    /// The run before the present state.
+    pub last: Option<Run>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Moment {
+    pub phase: PodPhase,
+    pub initialized: bool,
+    pub init: Vec<ContainerMoment>,
+    pub main: Vec<ContainerMoment>,
+    /// When it will be otherwise.
+    pub next: Option<Duration>,
+}
+
+const WAITING: ContainerMoment = ContainerMoment { state: State::Waiting, restarts: 0, last: None };
+
+impl Life {
+    /// `scaled` turns a duration of the simulation into one of the target.
+    pub fn new(pod: &Pod, run: &PodRun, rng: &mut fastrand::Rng, scaled: impl Fn(Duration) -> Duration) -> Self {
+        let mut draw = |span: Option<Span>| span.map(|span| span.draw(rng));
+        let (start_delay, run_for, stop_delay) = (draw(run.start_delay), draw(run.run_for), draw(run.stop_delay));
+        let exit_code = run.exit_code.map(i32::from);
+        let policy = pod.spec.restart_policy.as_str();
+        // A pod that is meant to stay only ends where it is told to crash.
+        let may_end = matches!(policy, "Never" | "OnFailure") || exit_code.is_some_and(|code| code != 0);
+        let on_target = |ending: Ending| Ending { after: scaled(ending.after), ..ending };
+        let main = pod.spec.containers.iter().map(|container| {
+            let written = command::ending(container);
+            let after = run_for.or(written.map(|ending| ending.after)).or(exit_code.map(|_| Duration::ZERO))?;
+            let exit_code = exit_code.or(written.map(|ending| ending.exit_code)).unwrap_or_default();
+            may_end.then(|| on_target(Ending { after, exit_code }))
+        });
+        let init = pod.spec.init_containers.iter().map(|container| {
+            (!container.is_sidecar()).then(|| on_target(command::ending(container).unwrap_or_default()))
+        });
+        Self {
+            start_delay: scaled(start_delay.unwrap_or_default()),
+            stop_delay: scaled(stop_delay.unwrap_or_default()),
+            init: init.collect(),
+            main: main.collect(),
+            restarts_failures: policy != "Never",
+            first_backoff: scaled(Duration::from_secs(10)),
+        }
+    }
+
+    pub fn has_end(&self) -> bool {
+        self.main.iter().all(Option::is_some)
+    }
+
+    pub fn at(&self, age: Duration) -> Moment {
+        let (init, main) = (vec![WAITING; self.init.len()], vec![WAITING; self.main.len()]);
+        let mut moment = Moment { phase: PodPhase::Pending, initialized: self.init.is_empty(), init, main, next: None };
+        let mut start = self.start_delay;
+        if age < start {
+            return Moment { next: Some(start), ..moment };
+        }
+        for (index, ending) in self.init.iter().enumerate() {
+            (moment.init[index], moment.next) = self.container_at(*ending, start, age);
+            match moment.init[index].state {
+                State::Ended(run) if run.exit_code == 0 => start = run.until,
+                State::Ended(run) => return moment.stopped(run.until, 0),
+                _ if ending.is_none() => {}
+                _ => return moment,
+            }
+        }
+        (moment.phase, moment.initialized) = (PodPhase::Running, true);
+        for (index, ending) in self.main.iter().enumerate() {
+            let (container, next) = self.container_at(*ending, start, age);
+            moment.main[index] = container;
+            moment.next = moment.next.into_iter().chain(next).min();
+        }
+        let ends: Option<Vec<Duration>> = moment.main.iter().map(|it| it.ended().map(|run| run.until)).collect();
+        match ends.and_then(|ends| ends.into_iter().max()) {
+            Some(end) => moment.stopped(end, 0),
+            None => moment,
+        }
+    }
+
+    fn container_at(
+        &self,
+        ending: Option<Ending>,
+        start: Duration,
+        age: Duration,
+    ) -> (ContainerMoment, Option<Duration>) {
+        let Some(Ending { after, exit_code }) = ending else {
+            return (ContainerMoment { state: State::Running { since: start }, ..WAITING }, None);
+        };
+        let run_from = |from: Duration| Run { from, until: from.saturating_add(after), exit_code };
+        let (mut run, mut restarts, mut last) = (run_from(start), 0, None);
+        loop {
+            if age < run.until {
+                return (
+                    ContainerMoment { state: State::Running { since: run.from }, restarts, last },
+                    Some(run.until),
+                );
+            }
+            if exit_code == 0 || !self.restarts_failures {
+                return (ContainerMoment { state: State::Ended(run), restarts, last }, None);
+            }
+            let wait = self.backoff(restarts, after);
+            let restart = run.until.saturating_add(wait);
+            if age < restart {
+                return (ContainerMoment { state: State::BackingOff, restarts, last: Some(run) }, Some(restart));
+            }
+            // Once the wait has stopped growing, all rounds but the last can be skipped.
+            let round = after.saturating_add(wait);
+            let steady = wait == self.backoff(restarts.saturating_add(1), after);
+            let skipped = if steady { ((age - restart).as_nanos() / round.as_nanos().max(1)) as u32 } else { 0 };
+            last = Some(run_from(run.from + round * skipped));
+            (run, restarts) = (run_from(restart + round * skipped), restarts.saturating_add(skipped + 1));
+        }
+    }
+
+    /// The first restart comes at once.
+    fn backoff(&self, restarts: u32, ran: Duration) -> Duration {
+        match restarts.checked_sub(1) {
+            Some(doublings) if ran < self.first_backoff * FORGIVEN_AFTER => {
+                self.first_backoff * (1 << doublings.min(5)).min(LONGEST_BACKOFF)
+            }
+            _ => Duration::ZERO,
+        }
+    }
+}
+
+impl ContainerMoment {
+    pub fn ended(&self) -> Option<Run> {
+        match self.state {
+            State::Ended(run) => Some(run),
+            _ => None,
+        }
+    }
+
+    pub fn is_running(&self) -> bool {
+        matches!(self.state, State::Running { .. })
+    }
+}
+
+impl Moment {
+    /// The pod's end: whatever still runs exits with this code.
+    pub fn stopped(mut self, until: Duration, exit_code: i32) -> Self {
+        for container in self.init.iter_mut().chain(&mut self.main) {
+            container.state = match (container.state, container.last) {
+                (State::Running { since }, _) => State::Ended(Run { from: since, until, exit_code }),
+                (State::BackingOff, Some(last)) => State::Ended(last),
+                (state, _) => state,
+            };
+        }
+        let succeeded = self.main.iter().all(|container| container.ended().is_some_and(|run| run.exit_code == 0));
+        Self { phase: if succeeded { PodPhase::Succeeded } else { PodPhase::Failed }, next: None, ..self }
+    }
+
+    pub fn is_over(&self) -> bool {
+        matches!(self.phase, PodPhase::Succeeded | PodPhase::Failed)
+    }
+
+    /// The exit code of a container that has failed, now or before its last restart.
+    pub fn failure(&self) -> Option<i32> {
+        let runs = self.init.iter().chain(&self.main).filter_map(|container| container.ended().or(container.last));
+        runs.map(|run| run.exit_code).find(|code| *code != 0)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde::Deserialize;
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn life(spec: Value, run: Value) -> Life {
+        let pod = Pod::deserialize(json!({"spec": spec})).unwrap();
+        Life::new(&pod, &PodRun::deserialize(run).unwrap(), &mut fastrand::Rng::with_seed(0), |time| time)
+    }
+
+    fn shell(script: &str) -> Value {
+        json!({"command": ["sh", "-c", script]})
+    }
+
+    /// Each change, as seconds, phase and the first container's restarts.
+    fn story(life: &Life, changes: usize) -> Vec<(u64, PodPhase, u32)> {
+        let ages = std::iter::successors(Some(Duration::ZERO), |age| life.at(*age).next);
+        ages.take(changes).map(|age| (age.as_secs(), life.at(age).phase, life.at(age).main[0].restarts)).collect()
+    }
+
+    #[test]
+    fn init_containers_run_in_turn_and_sidecars_hold_nothing_up() {
+        let spec = json!({
+            "restartPolicy": "Never",
+            "initContainers": [shell("sleep 5"), {"restartPolicy": "Always"}, {}, shell("sleep 2")],
+            "containers": [shell("sleep 10"), shell("sleep 20")],
+        });
+        use PodPhase::*;
+        let expected =
+            [(0, Pending, 0), (3, Pending, 0), (8, Pending, 0), (10, Running, 0), (20, Running, 0), (30, Succeeded, 0)];
+        assert_eq!(story(&life(spec, json!({"startDelay": "3s"})), 9), expected);
+    }
+
+    #[test]
+    fn a_failed_init_container_fails_a_pod_that_never_restarts() {
+        let spec = json!({"restartPolicy": "Never", "initContainers": [shell("sleep 5; exit 2")], "containers": [{}]});
+        let end = life(spec, json!({})).at(Duration::from_secs(5));
+        assert_eq!((end.phase, end.failure(), end.main[0].state), (PodPhase::Failed, Some(2), State::Waiting));
+    }
+
+    #[test]
+    fn restarts_back_off_up_to_five_minutes() {
+        let life = life(json!({"restartPolicy": "OnFailure", "containers": [shell("exit 1")]}), json!({}));
+        let restarts: Vec<(u64, u32)> = story(&life, 9).into_iter().map(|(at, _, restarts)| (at, restarts)).collect();
+        assert_eq!(restarts, [(0, 1), (10, 2), (30, 3), (70, 4), (150, 5), (310, 6), (610, 7), (910, 8), (1_210, 9)]);
+        assert_eq!(life.at(Duration::from_secs(310 + 300 * 1_000)).main[0].restarts, 1_006);
+    }
+
+    #[test]
+    fn a_pod_that_always_restarts_ends_only_where_it_is_told_to_crash() {
+        let spec = json!({"restartPolicy": "Always", "containers": [shell("sleep 5; exit 1")]});
+        assert_eq!(story(&life(spec.clone(), json!({"runFor": "1s"})), 9), [(0, PodPhase::Running, 0)]);
+        assert_eq!(story(&life(spec, json!({"exitCode": 137})), 2)[1], (5, PodPhase::Running, 1));
+    }
+}

@@ -1,0 +1,127 @@
+//! The status that a kubelet reports for a moment of a pod's life.
+
+use std::{net::Ipv4Addr, time::Duration};
+
+use serde_json::{Value, json};
+use towtank_runtime::{
+    Timestamp, View, later,
+    objects::{Condition, Conditions, Container, Pod, PodPhase},
+};
+
+use super::life::{ContainerMoment, Moment, Run, State};
+use crate::node;
+
+pub(crate) struct Report<'a> {
+    pub pod: &'a Pod,
+    pub moment: &'a Moment,
+    pub started: Timestamp,
+    pub address: Ipv4Addr,
+    /// In whole seconds.
+    pub now: Timestamp,
+}
+
+impl Report<'_> {
+    pub fn to_json(&self) -> Value {
+        let Self { pod, moment, .. } = self;
+        let host = node::address(&pod.spec.node_name);
+        let address = if pod.spec.host_network { host } else { self.address };
+        let mut status = json!({
+            "phase": format!("{:?}", moment.phase),
+            "observedGeneration": pod.metadata.generation,
+            "startTime": self.time(Duration::ZERO),
+            "hostIP": host, "hostIPs": [{"ip": host}], "podIP": address, "podIPs": [{"ip": address}],
+            "conditions": self.conditions(),
+        });
+        status["containerStatuses"] = self.containers(&pod.spec.containers, &moment.main, false);
+        if !moment.init.is_empty() {
+            status["initContainerStatuses"] = self.containers(&pod.spec.init_containers, &moment.init, true);
+        }
+        status
+    }
+
+    fn time(&self, age: Duration) -> Timestamp {
+        Timestamp::from_second(later(self.started, age).as_second()).unwrap_or(self.now)
+    }
+
+    fn conditions(&self) -> Vec<Condition> {
+        let Self { pod, moment, now, .. } = *self;
+        let names = |containers: &[Container], moments: &[ContainerMoment], pick: fn(&ContainerMoment) -> bool| {
+            let picked = containers.iter().zip(moments).filter(|(_, moment)| pick(moment));
+            picked.map(|(container, _)| container.name.as_str()).collect::<Vec<_>>().join(" ")
+        };
+        let unready = names(&pod.spec.containers, &moment.main, |container| !container.is_running());
+        let (reason, message) = match moment.phase {
+            PodPhase::Succeeded => ("PodCompleted", String::new()),
+            PodPhase::Failed => ("PodFailed", String::new()),
+            _ if unready.is_empty() => ("", String::new()),
+            _ => ("ContainersNotReady", format!("containers with unready status: [{unready}]")),
+        };
+        let containers_ready = Condition::new("ContainersReady", reason.is_empty(), reason, message, now);
+        let ready = match closed_gate(pod).filter(|_| reason.is_empty()) {
+            Some(gate) => {
+                let message = format!("the status of pod readiness gate {gate:?} is not \"True\"");
+                Condition::new("Ready", false, "ReadinessGatesNotReady", message, now)
+            }
+            None => Condition { kind: "Ready".to_owned(), ..containers_ready.clone() },
+        };
+        let initialized = if moment.initialized {
+            Condition::new("Initialized", true, if moment.phase == PodPhase::Succeeded { reason } else { "" }, "", now)
+        } else {
+            let is_incomplete = |container: &ContainerMoment| container.ended().is_none_or(|run| run.exit_code != 0);
+            let incomplete = names(&pod.spec.init_containers, &moment.init, is_incomplete);
+            let message = format!("containers with incomplete status: [{incomplete}]");
+            Condition::new("Initialized", false, "ContainersNotInitialized", message, now)
+        };
+        let sandbox = Condition::new("PodReadyToStartContainers", !moment.is_over(), "", "", now);
+        let scheduled = Condition::new("PodScheduled", true, "", "", now);
+        let mut conditions = pod.status.conditions.clone();
+        for condition in [sandbox, initialized, ready, containers_ready, scheduled] {
+            conditions.set(condition);
+        }
+        conditions
+    }
+
+    fn containers(&self, containers: &[Container], moments: &[ContainerMoment], init: bool) -> Value {
+        containers.iter().zip(moments).map(|(container, moment)| self.container(container, moment, init)).collect()
+    }
+
+    fn container(&self, container: &Container, moment: &ContainerMoment, init: bool) -> Value {
+        let ready = if init && !container.is_sidecar() {
+            moment.ended().is_some_and(|run| run.exit_code == 0)
+        } else {
+            moment.is_running()
+        };
+        let mut status = json!({
+            "name": container.name, "image": container.image, "imageID": "",
+            "ready": ready, "started": moment.is_running(), "restartCount": moment.restarts,
+        });
+        status["state"] = match moment.state {
+            State::Waiting if self.moment.init.is_empty() => json!({"waiting": {"reason": "ContainerCreating"}}),
+            State::Waiting => json!({"waiting": {"reason": "PodInitializing"}}),
+            State::Running { since } => json!({"running": {"startedAt": self.time(since)}}),
+            State::BackingOff => {
+                let message =
+                    format!("back-off restarting failed container={} pod={}", container.name, self.pod.name());
+                json!({"waiting": {"reason": "CrashLoopBackOff", "message": message}})
+            }
+            State::Ended(run) => self.terminated(run),
+        };
+        if let Some(last) = moment.last.filter(|last| moment.ended() != Some(*last)) {
+            status["lastState"] = self.terminated(last);
+        }
+        status
+    }
+
+    fn terminated(&self, run: Run) -> Value {
+        json!({"terminated": {
+            "exitCode": run.exit_code, "reason": if run.exit_code == 0 { "Completed" } else { "Error" },
+            "startedAt": self.time(run.from), "finishedAt": self.time(run.until),
+        }})
+    }
+}
+
+/// The first of its readiness gates that is not open.
+pub(crate) fn closed_gate(pod: &Pod) -> Option<&str> {
+    let mut gates = pod.spec.readiness_gates.iter().map(|gate| gate.condition_type.as_str());
+    gates.find(|gate| !pod.status.conditions.is_true(gate))
+}

@@ -1,0 +1,273 @@
+//! The machines that exist, the faults that befall them, and their bill.
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use towtank_runtime::{Clock, Timestamp, Topic};
+
+use super::{Launch, Notice, Refusal, RefusalKind, What, provider_id};
+use crate::{Charge, Fault, FaultKind};
+
+/// How long a node is silent before Kubernetes gives it up: `node-monitor-grace-period`.
+const SILENCE_TOLERATED: Duration = Duration::from_secs(50);
+
+#[derive(Clone)]
+pub(crate) struct Instance {
+    pub launch: Arc<Launch>,
+    /// Whether it has a Node yet to make. Like a kubelet, it makes one only once.
+    pub must_register: bool,
+    /// Nothing if it never will be.
+    pub ready_at: Option<Timestamp>,
+    /// While it is lost: when Kubernetes notices.
+    pub given_up_at: Option<Timestamp>,
+    /// Whether it is one of a pool's first machines, which are there from the start.
+    pub original: bool,
+    in_node_pool: bool,
+    /// The indexes of the faults that keep it silent.
+    lost_to: Vec<usize>,
+    /// Its index in the bill.
+    charge: usize,
+}
+
+struct Scheduled {
+    fault: Fault,
+    from: Timestamp,
+    until: Option<Timestamp>,
+    begun: bool,
+    ended: bool,
+    /// How many more machines it may strike.
+    strikes_left: usize,
+}
+
+impl Scheduled {
+    fn is_active(&self, now: Timestamp) -> bool {
+        self.from <= now && self.until.is_none_or(|until| now < until)
+    }
+}
+
+pub(crate) enum Turn {
+    /// With the number of running machines that it struck, if it is a kind that does.
+    Began(Fault, Option<usize>),
+    Ended(Fault),
+}
+
+pub(crate) struct Fleet {
+    clock: Clock,
+    rng: fastrand::Rng,
+    notices: Topic<Notice>,
+    /// By node name.
+    instances: BTreeMap<String, Instance>,
+    /// The Nodes of machines that are gone, and when each is to be deleted.
+    departed: BTreeMap<String, Timestamp>,
+    /// How many machines each node pool has ever had.
+    numbers: BTreeMap<String, u64>,
+    faults: Vec<Scheduled>,
+    bill: Vec<Charge>,
+}
+
+impl Fleet {
+    pub fn new(clock: Clock, rng: fastrand::Rng, notices: Topic<Notice>) -> Self {
+        let (instances, departed, numbers) = Default::default();
+        Self { clock, rng, notices, instances, departed, numbers, faults: Vec::new(), bill: Vec::new() }
+    }
+
+    pub fn instance(&self, node: &str) -> Option<&Instance> {
+        self.instances.get(node)
+    }
+
+    pub fn members<'a>(&'a self, pool: &'a str) -> impl Iterator<Item = &'a Instance> {
+        let named_like = self.instances.range(format!("{pool}-")..format!("{pool}.")).map(|(_, instance)| instance);
+        named_like.filter(move |instance| instance.in_node_pool && instance.launch.pool == pool)
+    }
+
+    pub fn next_number(&self, pool: &str) -> u64 {
+        self.numbers.get(pool).copied().unwrap_or_default()
+    }
+
+    /// Every Node that is, or should be, in the cluster on the cloud's account.
+    pub fn node_names(&self) -> Vec<String> {
+        let mut running: Vec<&Instance> = self.instances.values().collect();
+        running.sort_by_key(|instance| instance.charge);
+        running.into_iter().map(|instance| &instance.launch.node).chain(self.departed.keys()).cloned().collect()
+    }
+
+    pub fn deletion_time(&self, node: &str) -> Option<Timestamp> {
+        self.departed.get(node).copied()
+    }
+
+    /// Whether the machine behind a Node has stopped answering, or is gone.
+    pub fn is_silent(&self, node: &str) -> bool {
+        self.departed.contains_key(node) || self.instance(node).is_some_and(|instance| !instance.lost_to.is_empty())
+    }
+
+    pub fn bill(&self) -> &[Charge] {
+        &self.bill
+    }
+
+    pub fn stock_out(&self, launch: &Launch) -> Option<Refusal> {
+        self.active()
+            .find(|fault| matches!(fault.kind, FaultKind::StockOut | FaultKind::ZoneLoss) && fault.concerns(launch))?;
+        let offering = [&launch.instance_type.name, launch.capacity_type.as_str(), &launch.zone];
+        let offering: Vec<&str> = offering.into_iter().filter(|part| !part.is_empty()).collect();
+        Some(Refusal { kind: RefusalKind::OutOfStock, message: format!("out of stock: {}", offering.join(", ")) })
+    }
+
+    /// Whether all of these can start together.
+    pub fn admit(&self, launches: &[Launch]) -> Result<(), Refusal> {
+        if let Some(refusal) = launches.iter().find_map(|launch| self.stock_out(launch)) {
+            return Err(refusal);
+        }
+        for quota in self.active().filter(|fault| fault.kind == FaultKind::Quota) {
+            let millicores =
+                |launch: &Launch| if quota.concerns(launch) { launch.instance_type.millicores() } else { 0 };
+            let wanted = launches.iter().map(millicores).fold(0, i64::saturating_add);
+            let used =
+                self.instances.values().map(|instance| millicores(&instance.launch)).fold(0, i64::saturating_add);
+            if wanted > 0 && used.saturating_add(wanted) > i64::from(quota.cpus.unwrap_or_default()) * 1_000 {
+                let (used, wanted) = (used as f64 / 1e3, wanted as f64 / 1e3);
+                let message = format!("{quota} exceeded: {used} in use, {wanted} more requested");
+                return Err(Refusal { kind: RefusalKind::Quota, message });
+            }
+        }
+        Ok(())
+    }
+
+    pub fn start_in_pool(&mut self, launches: Vec<Launch>, original: bool) {
+        for launch in launches {
+            *self.numbers.entry(launch.pool.clone()).or_default() += 1;
+            let instance = self.start(launch);
+            (instance.in_node_pool, instance.original) = (true, original);
+        }
+    }
+
+    pub fn start(&mut self, launch: Launch) -> &mut Instance {
+        let booted = self.clock.after(launch.boot_time.draw(&mut self.rng));
+        let joins = !self.strikes(FaultKind::NeverJoins, &launch);
+        let ready_at = (joins && !self.strikes(FaultKind::NeverReady, &launch)).then_some(booted);
+        let node = launch.node.clone();
+        self.bill.push(Charge {
+            node: node.clone(),
+            pool: launch.pool.clone(),
+            instance_type: launch.instance_type.name.clone(),
+            zone: launch.zone.clone(),
+            capacity_type: launch.capacity_type,
+            hourly_price: launch.hourly_price(),
+            from: self.clock.now(),
+            until: None,
+        });
+        self.announce(&node, What::Launched);
+        self.departed.remove(&node);
+        self.instances.entry(node).or_insert(Instance {
+            launch: Arc::new(launch),
+            must_register: joins,
+            ready_at,
+            given_up_at: None,
+            original: false,
+            in_node_pool: false,
+            lost_to: Vec::new(),
+            charge: self.bill.len() - 1,
+        })
+    }
+
+    pub fn registered(&mut self, node: &str) {
+        if let Some(instance) = self.instances.get_mut(node) {
+            instance.must_register = false;
+        }
+    }
+
+    pub fn terminate(&mut self, node: &str) {
+        self.stop(node, self.clock.now(), What::Terminated);
+    }
+
+    pub fn node_deleted(&mut self, node: &str) {
+        self.departed.remove(node);
+    }
+
+    fn stop(&mut self, node: &str, delete_at: Timestamp, what: What) {
+        if let Some(instance) = self.instances.remove(node) {
+            self.bill[instance.charge].until = Some(self.clock.now());
+            self.departed.insert(node.to_owned(), delete_at);
+            self.announce(node, what);
+        }
+    }
+
+    fn announce(&self, node: &str, what: What) {
+        self.notices.publish(Notice { provider_id: provider_id(node), what });
+    }
+
+    pub fn schedule(&mut self, fault: Fault, from: Timestamp, until: Option<Timestamp>) {
+        let strikes_left = fault.count.map_or(usize::MAX, |count| count as usize);
+        self.faults.push(Scheduled { fault, from, until, begun: false, ended: false, strikes_left });
+    }
+
+    fn active(&self) -> impl Iterator<Item = &Fault> {
+        let now = self.clock.now();
+        self.faults.iter().filter(move |scheduled| scheduled.is_active(now)).map(|scheduled| &scheduled.fault)
+    }
+
+    /// Whether a fault of this kind befalls a new machine, which then counts against it.
+    fn strikes(&mut self, kind: FaultKind, launch: &Launch) -> bool {
+        let now = self.clock.now();
+        let armed = self.faults.iter_mut().filter(|scheduled| scheduled.strikes_left > 0 && scheduled.is_active(now));
+        let mut striking = armed.filter(|scheduled| scheduled.fault.kind == kind && scheduled.fault.concerns(launch));
+        striking.next().map(|scheduled| scheduled.strikes_left -= 1).is_some()
+    }
+
+    /// Begins and ends the faults that are due.
+    pub fn turn_faults(&mut self) -> Vec<Turn> {
+        let (now, mut turns) = (self.clock.now(), Vec::new());
+        for index in 0..self.faults.len() {
+            let Scheduled { ref fault, from, until, begun, ended, .. } = self.faults[index];
+            let fault = fault.clone();
+            if !begun && from <= now {
+                self.faults[index].begun = true;
+                turns.push(Turn::Began(fault.clone(), self.strike_running(index)));
+            }
+            if !ended && until.is_some_and(|until| until <= now) {
+                self.faults[index].ended = true;
+                turns.push(Turn::Ended(fault));
+                self.recover_from(index);
+            }
+        }
+        turns
+    }
+
+    pub fn next_turn(&self) -> Option<Timestamp> {
+        let next =
+            |fault: &Scheduled| if fault.begun { fault.until.filter(|_| !fault.ended) } else { Some(fault.from) };
+        self.faults.iter().filter_map(next).min()
+    }
+
+    fn strike_running(&mut self, index: usize) -> Option<usize> {
+        let Scheduled { fault, strikes_left, .. } = &self.faults[index];
+        let evicts = match fault.kind {
+            FaultKind::SpotEviction => true,
+            FaultKind::NodeLoss | FaultKind::ZoneLoss => false,
+            _ => return None,
+        };
+        let mut struck: Vec<&Instance> = self.instances.values().filter(|it| fault.concerns(&it.launch)).collect();
+        struck.sort_by_key(|instance| (!instance.lost_to.is_empty(), instance.charge));
+        let struck: Vec<String> = struck.iter().take(*strikes_left).map(|it| it.launch.node.clone()).collect();
+        let noticed = self.clock.after(SILENCE_TOLERATED);
+        for node in &struck {
+            if evicts {
+                self.stop(node, noticed, What::Evicted);
+            } else if let Some(instance) = self.instances.get_mut(node) {
+                instance.lost_to.push(index);
+                instance.given_up_at.get_or_insert(noticed);
+                self.announce(node, What::Lost);
+            }
+        }
+        Some(struck.len())
+    }
+
+    fn recover_from(&mut self, index: usize) {
+        let mut recovered = Vec::new();
+        for (node, instance) in &mut self.instances {
+            instance.lost_to.retain(|fault| *fault != index);
+            if instance.lost_to.is_empty() && instance.given_up_at.take().is_some() {
+                recovered.push(node.clone());
+            }
+        }
+        recovered.iter().for_each(|node| self.announce(node, What::Recovered));
+    }
+}

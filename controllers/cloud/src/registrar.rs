@@ -1,0 +1,188 @@
+//! The controller that keeps Nodes in step with the cloud's machines, and lets faults happen on time.
+
+use serde_json::json;
+use towtank_runtime::{
+    ApiError, Context, Controller, Delete, Feed, Inbox, Object, ObjectRef, Queue, Resource, ResourceList, Timestamp,
+    View, Wake, if_unchanged,
+    objects::{DaemonSet, Node},
+};
+
+use crate::{
+    Cloud, FaultKind, Notice, What,
+    node::{self, Health},
+    provider::{Instance, Turn, node_of},
+};
+
+/// The network agent lifts this taint when the node turns Ready.
+const NETWORK_TAINT: &str = "node.cilium.io/agent-not-ready";
+
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Task {
+    Faults,
+    SystemLoad,
+    Machine(String),
+    /// A Node that somebody else made.
+    Stranger(String),
+}
+
+pub(crate) struct Registrar {
+    cx: Context,
+    cloud: Cloud,
+    system_load: ResourceList,
+    nodes: Feed<Node>,
+    notices: Inbox<Notice>,
+    injections: Inbox<()>,
+    started: bool,
+}
+
+impl Registrar {
+    pub fn new(cx: Context, cloud: Cloud, system_load: ResourceList) -> Self {
+        let (nodes, notices, injections) = (cx.feed(), cloud.subscribe(&cx), cloud.injections(&cx));
+        Self { cx, cloud, system_load, nodes, notices, injections, started: false }
+    }
+
+    fn turn_faults(&self) -> Wake {
+        let subject = Resource::new("towtank/v1", "Cloud", "clouds").named("", "fault");
+        let mut fleet = self.cloud.fleet();
+        for turn in fleet.turn_faults() {
+            match turn {
+                Turn::Began(fault, Some(0)) if fault.kind != FaultKind::ZoneLoss => {
+                    self.cx.warn(&subject, format!("the {fault} found no machine to strike"));
+                }
+                Turn::Began(fault, _) if fault.kind == FaultKind::SpotEviction => {}
+                Turn::Began(fault, _) => self.cx.note(&subject, format!("begins: {fault}")),
+                Turn::Ended(fault) => self.cx.note(&subject, format!("ends: {fault}")),
+            }
+        }
+        fleet.next_turn().into()
+    }
+
+    async fn add_system_load(&self) -> Result<Wake, ApiError> {
+        let labels = json!({"app": "system-load"});
+        let container = json!({"name": "agents", "image": "agents", "resources": {"requests": self.system_load, "limits": self.system_load}});
+        let pod = json!({
+            "priorityClassName": "system-node-critical", "tolerations": [{"operator": "Exists"}], "containers": [container],
+        });
+        let daemon_set = json!({
+            "metadata": {"name": "system-load", "namespace": "kube-system"},
+            "spec": {"selector": {"matchLabels": labels}, "template": {"metadata": {"labels": labels}, "spec": pod}},
+        });
+        match self.cx.create(&DaemonSet::RESOURCE, daemon_set).await {
+            Err(error) if !error.is_already_exists() => Err(error),
+            _ => Ok(Wake::OnChange),
+        }
+    }
+
+    async fn follow_machine(&self, name: &str) -> Result<Wake, ApiError> {
+        let (instance, deletion_time) = {
+            let fleet = self.cloud.fleet();
+            (fleet.instance(name).cloned(), fleet.deletion_time(name))
+        };
+        match (instance, deletion_time) {
+            (Some(instance), _) => self.follow_running(&instance).await,
+            (None, Some(time)) if self.cx.now() < time => Ok(Wake::At(time)),
+            (None, Some(_)) => {
+                if let Some(node) = self.nodes.find("", name).filter(|node| !node.is_deleting()) {
+                    self.cx.delete(&node, Delete::Gracefully).await?;
+                }
+                self.cloud.fleet().node_deleted(name);
+                Ok(Wake::OnChange)
+            }
+            (None, None) => Ok(Wake::OnChange),
+        }
+    }
+
+    async fn follow_running(&self, instance: &Instance) -> Result<Wake, ApiError> {
+        let (now, name) = (self.cx.now(), &instance.launch.node);
+        let (health, next) = health_at(instance, now);
+        if instance.must_register && instance.given_up_at.is_none() {
+            let first = if instance.original { Health::Ready } else { Health::Booting };
+            match self
+                .cx
+                .create(&Node::RESOURCE, node::manifest(&instance.launch, first, self.cx.clock().stamp()))
+                .await
+            {
+                Err(error) if error.code == 422 => {
+                    self.cx.warn(&named(name), format!("it cannot join the cluster: {error}"));
+                }
+                Err(error) if !error.is_already_exists() => return Err(error),
+                _ => {}
+            }
+            self.cloud.fleet().registered(name);
+        }
+        if let (Some(health), Some(node)) = (health, self.nodes.find("", name))
+            && Health::of(&node) != Some(health)
+        {
+            self.report(&node, health).await?;
+            self.cx.note(&node, if health == Health::Ready { "Ready" } else { "NotReady: it does not answer" });
+        }
+        if let Some(node) = self.nodes.find("", name).filter(|node| node.is_ready() && node.has_taint(NETWORK_TAINT)) {
+            let taints: Vec<_> = node.spec.taints.iter().filter(|taint| taint.key != NETWORK_TAINT).collect();
+            self.cx.patch(&node, if_unchanged(&node, json!({"spec": {"taints": taints}}))).await?;
+        }
+        Ok(next.into())
+    }
+
+    async fn welcome(&self, name: &str) -> Result<Wake, ApiError> {
+        if let Some(node) = self.nodes.find("", name).filter(|node| Health::of(node).is_none()) {
+            self.report(&node, Health::Ready).await?;
+        }
+        Ok(Wake::OnChange)
+    }
+
+    async fn report(&self, node: &Node, health: Health) -> Result<(), ApiError> {
+        let conditions = health.conditions(&node.status.conditions, self.cx.clock().stamp());
+        self.cx.patch_status(node, if_unchanged(node, json!({"status": {"conditions": conditions}}))).await.map(drop)
+    }
+}
+
+fn named(node: &str) -> ObjectRef {
+    Node::RESOURCE.named("", node)
+}
+
+/// What the machine's Node should now be changed to say, if anything, and when that may next differ.
+fn health_at(instance: &Instance, now: Timestamp) -> (Option<Health>, Option<Timestamp>) {
+    match (instance.given_up_at, instance.ready_at) {
+        (Some(time), _) if time <= now => (Some(Health::Silent), None),
+        (None, Some(time)) if time <= now => (Some(Health::Ready), None),
+        (Some(time), _) | (None, Some(time)) => (None, Some(time)),
+        (None, None) => (None, None),
+    }
+}
+
+impl Controller for Registrar {
+    type Key = Task;
+
+    fn observe(&mut self, queue: &mut Queue<Task>) {
+        if !std::mem::replace(&mut self.started, true) {
+            self.cloud.fleet().node_names().into_iter().for_each(|name| queue.add(Task::Machine(name)));
+            queue.add(Task::Faults);
+            if !self.system_load.is_empty() {
+                queue.add(Task::SystemLoad);
+            }
+        }
+        if !self.injections.drain().is_empty() {
+            queue.add(Task::Faults);
+        }
+        for notice in self.notices.drain() {
+            if notice.what == What::Evicted {
+                self.cx.note(&named(notice.node()), "evicted: the cloud took its spot machine back");
+            }
+            queue.add(Task::Machine(notice.node().to_owned()));
+        }
+        for node in self.nodes.drain().into_iter().filter(|change| change.old.is_none()).flat_map(|change| change.new) {
+            if node_of(&node.spec.provider_id).is_empty() {
+                queue.add(Task::Stranger(node.name().to_owned()));
+            }
+        }
+    }
+
+    async fn reconcile(&mut self, task: &Task) -> Result<Wake, ApiError> {
+        match task {
+            Task::Faults => Ok(self.turn_faults()),
+            Task::SystemLoad => self.add_system_load().await,
+            Task::Machine(name) => self.follow_machine(name).await,
+            Task::Stranger(name) => self.welcome(name).await,
+        }
+    }
+}
