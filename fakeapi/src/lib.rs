@@ -5,19 +5,7 @@
 
 mod admission;
 mod apply;
-mod auth {
-    use crate::{context::*, error::ApiResult};
-    use std::sync::Arc;
-    pub fn admin() -> Arc<User> {
-        Arc::default()
-    }
-    pub fn authenticate(_: &Context<'_>, _: &http::HeaderMap) -> ApiResult<Arc<User>> {
-        Ok(admin())
-    }
-    pub fn authorize(_: &Context<'_>, _: &Attributes<'_>) -> ApiResult<()> {
-        Ok(())
-    }
-}
+mod auth;
 mod body;
 mod calls;
 mod cel;
@@ -25,24 +13,7 @@ mod context;
 mod crd;
 mod discovery;
 mod error;
-mod kinds {
-    use crate::{context::Context, error::ApiResult, resource::Resource, strategy::Write};
-    use serde_json::Value;
-    use std::sync::Arc;
-    pub fn resources() -> &'static [Arc<Resource>] {
-        &[]
-    }
-    pub fn bootstrap(_: &Context<'_>) {}
-    pub fn admit(_: &Write<'_>, _: &mut Value) -> ApiResult<()> {
-        Ok(())
-    }
-    pub fn admit_validated(_: &Write<'_>, _: &Value) -> ApiResult<()> {
-        Ok(())
-    }
-    pub fn age(_: jiff::Timestamp, _: &Value) -> String {
-        String::new()
-    }
-}
+mod kinds;
 mod names;
 mod openapi {
     pub fn serve(_: &crate::context::Context<'_>, _: &str, _: &str) -> crate::error::ApiResult<crate::strategy::Reply> {
@@ -51,11 +22,7 @@ mod openapi {
 }
 mod options;
 mod patch;
-mod protobuf {
-    pub fn decode(_: &[u8]) -> Result<serde_json::Value, String> {
-        Err(String::new())
-    }
-}
+mod protobuf;
 mod read;
 mod registry;
 mod request;

@@ -42,6 +42,7 @@ pub struct State {
     pub hooks: RefCell<Vec<AdmissionHook>>,
     pub random: RefCell<fastrand::Rng>,
     pub issued_uids: Cell<u64>,
+    pub has_default_roles: Cell<bool>,
 }
 
 impl ApiServer {
@@ -52,6 +53,7 @@ impl ApiServer {
             hooks: RefCell::default(),
             random: RefCell::new(fastrand::Rng::with_seed(options.seed)),
             issued_uids: Cell::new(1),
+            has_default_roles: Cell::new(false),
         };
         let server = Self(Arc::new(Shared { options, state: Mutex::new(state) }));
         server.as_admin(|cx| {

@@ -51,10 +51,10 @@ pub fn kind(api_version: &str, kind: &str) -> Option<&'static Schema> {
 impl TypeId {
     pub fn definition(self) -> &'static Struct {
         let entry = &ENTRIES[self.0];
-        entry.definition.get_or_init(|| Struct {
-            name: entry.name,
-            fields: entry.fields.lines().map(field).collect(),
-            atomic: entry.marks == "atomic",
+        entry.definition.get_or_init(|| {
+            let fields: Vec<Field> = entry.fields.lines().map(field).collect();
+            let always = (0..fields.len()).filter(|index| fields[*index].is_always_written()).collect();
+            Struct { name: entry.name, fields, atomic: entry.marks == "atomic", always }
         })
     }
 }
@@ -107,4 +107,32 @@ fn schema(type_name: &str) -> Schema {
         "MicroTime" => Scalar::MicroTime,
         _ => return named(type_name).expect("the table defines every type that it names").clone(),
     }))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_whole_table_parses_and_is_sorted_for_searching() {
+        assert!(ENTRIES.len() > 500);
+        assert!(ENTRIES.is_sorted_by_key(|entry| entry.name));
+        for index in 0..ENTRIES.len() {
+            let definition = TypeId(index).definition();
+            assert!(definition.fields.is_sorted_by_key(|field| field.name.clone()), "{}", definition.name);
+        }
+    }
+
+    #[test]
+    fn ports_patch_by_one_key_but_apply_by_two() {
+        let ports = kind("v1", "Pod").unwrap().child("spec").child("containers").items().child("ports");
+        assert_eq!(ports.merge_key(), Some("containerPort"));
+        assert_eq!(ports.list_type(), &ListType::Map(vec!["containerPort".into(), "protocol".into()]));
+    }
+
+    #[test]
+    fn a_custom_group_never_gets_a_built_in_schema() {
+        assert!(kind("apps/v1", "Deployment").is_some());
+        assert!(kind("apps.example.com/v1", "Deployment").is_none());
+    }
 }

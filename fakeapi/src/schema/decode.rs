@@ -1,8 +1,17 @@
-//! Does to a JSON value what a round trip through its Go struct would.
+//! Does to a JSON value what a round trip through its Go struct and storage would.
 
-use serde_json::Value;
+use std::fmt::Write;
 
-use super::Schema;
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use jiff::Timestamp;
+use serde_json::{Map, Value};
+use towtank_machinery::quantity::Quantity;
+
+use super::{Field, Scalar, Schema, Shape, Struct};
+
+/// As many as Go's decoder reports.
+const MAX_UNKNOWN_FIELDS: usize = 100;
 
 /// Go's own words: `json: cannot unmarshal string into Go struct field PodSpec.spec.priority of type int32`.
 #[derive(Debug, PartialEq, thiserror::Error)]
@@ -10,6 +19,315 @@ use super::Schema;
 pub struct DecodeError(pub String);
 
 /// Gives the paths of the unknown fields, which it removes: `spec.containers[0].colour`.
-pub fn decode(_schema: &Schema, _value: &mut Value) -> Result<Vec<String>, DecodeError> {
-    Ok(Vec::new())
+pub fn decode(schema: &Schema, value: &mut Value) -> Result<Vec<String>, DecodeError> {
+    let mut decoder = Decoder::default();
+    decoder.value(schema, value, &Place { parent: None, step: Step::Root, owner: None })?;
+    Ok(decoder.unknown)
+}
+
+#[derive(Default)]
+struct Decoder {
+    unknown: Vec<String>,
+    scratch: String,
+}
+
+struct Place<'a> {
+    parent: Option<&'a Place<'a>>,
+    step: Step<'a>,
+    /// The innermost struct, and its field that leads here.
+    owner: Option<(&'a Struct, &'a Field)>,
+}
+
+enum Step<'a> {
+    Root,
+    Field(&'a str),
+    Key(&'a str),
+    Index(usize),
+}
+
+impl Decoder {
+    fn value(&mut self, schema: &Schema, value: &mut Value, place: &Place<'_>) -> Result<(), DecodeError> {
+        if value.is_null() {
+            *value = zero(schema);
+            return Ok(());
+        }
+        let inner = |step| Place { parent: Some(place), step, owner: place.owner };
+        match (&schema.shape, value) {
+            (Shape::Any, _) => Ok(()),
+            (Shape::Scalar(scalar), value) => self.scalar(*scalar, value, place),
+            (Shape::List(of), Value::Array(items)) => items
+                .iter_mut()
+                .enumerate()
+                .try_for_each(|(index, item)| self.value(of, item, &inner(Step::Index(index)))),
+            (Shape::Map(of), Value::Object(entries)) => {
+                entries.iter_mut().try_for_each(|(key, entry)| self.value(of, entry, &inner(Step::Key(key))))
+            }
+            (_, value) => match (schema.as_struct(), value) {
+                (Some(definition), Value::Object(fields)) => self.structure(definition, fields, place),
+                (_, value) => Err(place.mismatch(json_type(value), &go_name(schema))),
+            },
+        }
+    }
+
+    fn structure(
+        &mut self,
+        definition: &Struct,
+        fields: &mut Map<String, Value>,
+        place: &Place<'_>,
+    ) -> Result<(), DecodeError> {
+        let mut failure = None;
+        let mut always_present = 0;
+        fields.retain(|name, value| {
+            let field = definition.field(name);
+            let place =
+                Place { parent: Some(place), step: Step::Field(name), owner: field.map(|field| (definition, field)) };
+            let Some(field) = field else {
+                if self.unknown.len() < MAX_UNKNOWN_FIELDS {
+                    self.unknown.push(place.path(true));
+                }
+                return false;
+            };
+            if value.is_null() || failure.is_some() {
+                return false;
+            }
+            failure = self.value(&field.schema, value, &place).err();
+            let kept = !field.is_empty(value);
+            always_present += usize::from(kept && field.is_always_written());
+            kept
+        });
+        if always_present < definition.always.len() {
+            complete(definition, fields);
+        }
+        failure.map_or(Ok(()), Err)
+    }
+
+    fn scalar(&mut self, scalar: Scalar, value: &mut Value, place: &Place<'_>) -> Result<(), DecodeError> {
+        match (scalar, &mut *value) {
+            (Scalar::String | Scalar::IntOrString, Value::String(_))
+            | (Scalar::Bool, Value::Bool(_))
+            | (Scalar::Float, Value::Number(_)) => {}
+            (Scalar::Int32 | Scalar::Int64 | Scalar::IntOrString, Value::Number(number)) => {
+                let whole = || number.as_f64().filter(|float| float.fract() == 0.0 && float.abs() < 9e15);
+                let integer = number.as_i64().or_else(|| whole().map(|float| float as i64));
+                match integer.filter(|integer| scalar == Scalar::Int64 || i32::try_from(*integer).is_ok()) {
+                    Some(integer) => *number = integer.into(),
+                    None => return Err(place.mismatch(&format!("number {number}"), scalar.go_name())),
+                }
+            }
+            (Scalar::Bytes, Value::String(text)) => {
+                text.retain(|character| !matches!(character, '\r' | '\n'));
+                if let Err(error) = BASE64_STANDARD.decode(&text) {
+                    let at = match error {
+                        base64::DecodeError::InvalidByte(at, _) | base64::DecodeError::InvalidLastSymbol(at, _) => at,
+                        _ => text.len() / 4 * 4,
+                    };
+                    return Err(DecodeError(format!("illegal base64 data at input byte {at}")));
+                }
+            }
+            (Scalar::Quantity, Value::String(text)) => self.quantity(text, place)?,
+            (Scalar::Quantity, other) => {
+                let mut text = other.to_string();
+                self.quantity(&mut text, place)?;
+                *other = text.into();
+            }
+            (Scalar::Time, Value::String(text)) => time(text, false)?,
+            (Scalar::MicroTime, Value::String(text)) => time(text, true)?,
+            (_, other) => return Err(place.mismatch(json_type(other), scalar.go_name())),
+        }
+        Ok(())
+    }
+
+    fn quantity(&mut self, text: &mut String, place: &Place<'_>) -> Result<(), DecodeError> {
+        let mut quantity = text.trim().parse::<Quantity>().map_err(|error| DecodeError(error.to_string()))?;
+        if place.owner.is_some_and(|(_, field)| field.go_type == "v1.ResourceList") {
+            quantity = quantity.rounded_to_milli();
+        }
+        self.scratch.clear();
+        let _ = write!(self.scratch, "{quantity}");
+        if *text != self.scratch {
+            text.clone_from(&self.scratch);
+        }
+        Ok(())
+    }
+}
+
+fn time(text: &mut String, micro: bool) -> Result<(), DecodeError> {
+    let bytes = text.as_bytes();
+    let fraction = bytes.get(20..).unwrap_or_default().iter().take_while(|byte| byte.is_ascii_digit()).count();
+    let shaped = bytes.len() >= 20
+        && (bytes[4], bytes[10], bytes[16]) == (b'-', b'T', b':')
+        && (text.ends_with('Z') || bytes[bytes.len() - 3] == b':')
+        && (!micro || bytes[19] == b'.' && fraction == 6);
+    let Some(time) = shaped.then(|| text.parse::<Timestamp>().ok()).flatten() else {
+        let layout = if micro { "2006-01-02T15:04:05.000000Z07:00" } else { "2006-01-02T15:04:05Z07:00" };
+        let (rest, expected) = match text.split_at_checked(19) {
+            Some((head, rest)) if head.parse::<jiff::civil::DateTime>().is_ok() => {
+                (rest, if micro { ".000000" } else { "Z07:00" })
+            }
+            _ => (text.as_str(), "2006"),
+        };
+        return Err(DecodeError(format!("parsing time {text:?} as {layout:?}: cannot parse {rest:?} as {expected:?}")));
+    };
+    if !text.ends_with('Z') || text.len() != if micro { 27 } else { 20 } {
+        *text = time.strftime(if micro { "%Y-%m-%dT%H:%M:%S%.6fZ" } else { "%Y-%m-%dT%H:%M:%SZ" }).to_string();
+    }
+    Ok(())
+}
+
+fn complete(definition: &Struct, fields: &mut Map<String, Value>) {
+    for field in definition.always.iter().map(|index| &definition.fields[*index]) {
+        if !fields.contains_key(&field.name) {
+            let value = match &field.schema.default {
+                Some(default) => default.clone(),
+                None if field.pointer => Value::Null,
+                None => zero(&field.schema),
+            };
+            fields.insert(field.name.clone(), value);
+        }
+    }
+}
+
+fn zero(schema: &Schema) -> Value {
+    match schema.shape {
+        Shape::Scalar(Scalar::String | Scalar::Bytes) => "".into(),
+        Shape::Scalar(Scalar::Bool) => false.into(),
+        Shape::Scalar(Scalar::Int32 | Scalar::Int64 | Scalar::Float | Scalar::IntOrString) => 0.into(),
+        Shape::Scalar(Scalar::Quantity) => "0".into(),
+        _ => schema.as_struct().map_or(Value::Null, |definition| {
+            let mut fields = Map::new();
+            complete(definition, &mut fields);
+            fields.into()
+        }),
+    }
+}
+
+impl Field {
+    pub(super) fn is_always_written(&self) -> bool {
+        !self.omit_empty || self.schema.default.as_ref().is_some_and(|default| !is_zero_scalar(default))
+    }
+
+    /// Whether the decoded value is as good as absent. Storage does not tell an empty list from none.
+    fn is_empty(&self, value: &Value) -> bool {
+        match (&self.schema.shape, value) {
+            (Shape::List(_), Value::Array(items)) => items.is_empty(),
+            (Shape::Map(_), Value::Object(entries)) => entries.is_empty(),
+            (Shape::Scalar(Scalar::Time | Scalar::MicroTime), _) => value == "0001-01-01T00:00:00Z",
+            (Shape::Scalar(_), _) => self.omit_empty && !self.pointer && is_zero_scalar(value),
+            _ => false,
+        }
+    }
+}
+
+fn is_zero_scalar(value: &Value) -> bool {
+    match value {
+        Value::String(text) => text.is_empty(),
+        Value::Bool(flag) => !flag,
+        Value::Number(number) => number.as_i64() == Some(0),
+        _ => false,
+    }
+}
+
+impl Place<'_> {
+    fn path(&self, with_items: bool) -> String {
+        let outer = self.parent.map(|parent| parent.path(with_items)).unwrap_or_default();
+        match self.step {
+            Step::Field(name) if outer.is_empty() => name.to_owned(),
+            Step::Field(name) => format!("{outer}.{name}"),
+            Step::Key(key) if with_items => format!("{outer}.{key}"),
+            Step::Index(index) if with_items => format!("{outer}[{index}]"),
+            _ => outer,
+        }
+    }
+
+    fn mismatch(&self, found: &str, wanted: &str) -> DecodeError {
+        DecodeError(match self.owner {
+            None => format!("json: cannot unmarshal {found} into Go value of type {wanted}"),
+            Some((definition, field)) => {
+                let is_whole_field = matches!(self.step, Step::Field(_));
+                let wanted = if is_whole_field && !field.go_type.is_empty() { field.go_type } else { wanted };
+                let (owner, path) = (definition.short_name(), self.path(false));
+                format!("json: cannot unmarshal {found} into Go struct field {owner}.{path} of type {wanted}")
+            }
+        })
+    }
+}
+
+fn json_type(value: &Value) -> &'static str {
+    match value {
+        Value::Null => "null",
+        Value::Bool(_) => "bool",
+        Value::Number(_) => "number",
+        Value::String(_) => "string",
+        Value::Array(_) => "array",
+        Value::Object(_) => "object",
+    }
+}
+
+fn go_name(schema: &Schema) -> String {
+    match &schema.shape {
+        Shape::Scalar(scalar) => scalar.go_name().to_owned(),
+        Shape::List(items) => format!("[]{}", go_name(items)),
+        Shape::Map(values) => format!("map[string]{}", go_name(values)),
+        _ => schema.as_struct().and_then(|definition| definition.name.split_once('.')).unwrap_or_default().1.to_owned(),
+    }
+}
+
+impl Scalar {
+    fn go_name(self) -> &'static str {
+        match self {
+            Self::String | Self::Time | Self::MicroTime => "string",
+            Self::Bool => "bool",
+            Self::Int32 | Self::IntOrString => "int32",
+            Self::Int64 => "int64",
+            Self::Float => "float64",
+            Self::Bytes => "[]uint8",
+            Self::Quantity => "resource.Quantity",
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn pod(mut value: Value) -> Result<(Value, Vec<String>), String> {
+        let unknown = decode(Schema::builtin("v1", "Pod").unwrap(), &mut value).map_err(|error| error.0)?;
+        Ok((value, unknown))
+    }
+
+    #[test]
+    fn empty_values_go_but_structs_and_pointers_stay() {
+        let spec =
+            json!({"hostNetwork": false, "hostUsers": false, "volumes": [], "nodeName": null, "containers": [{}]});
+        let wanted = json!({"hostUsers": false, "containers": [{"name": "", "resources": {}}]});
+        assert_eq!(pod(json!({"spec": spec})).unwrap().0, json!({"metadata": {}, "spec": wanted, "status": {}}));
+    }
+
+    #[test]
+    fn quantities_and_times_become_canonical() {
+        let overhead = json!({"cpu": 0.0001, "memory": "1.5Gi"});
+        let (pod, _) =
+            pod(json!({"spec": {"overhead": overhead}, "status": {"startTime": "2020-01-01T02:00:00.7+02:00"}}))
+                .unwrap();
+        assert_eq!(pod["spec"]["overhead"], json!({"cpu": "1m", "memory": "1536Mi"}));
+        assert_eq!(pod["status"]["startTime"], "2020-01-01T00:00:00Z");
+    }
+
+    #[test]
+    fn unknown_fields_are_named_and_removed() {
+        let (pod, unknown) = pod(json!({"spec": {"containers": [{"name": "a", "colour": 1}]}})).unwrap();
+        assert_eq!(unknown, ["spec.containers[0].colour"]);
+        assert!(pod["spec"]["containers"][0].get("colour").is_none());
+    }
+
+    #[test]
+    fn a_wrong_type_is_reported_in_the_words_of_go() {
+        assert_eq!(
+            pod(json!({"spec": {"containers": [{"env": [{"value": 1}]}]}})).unwrap_err(),
+            "json: cannot unmarshal number into Go struct field EnvVar.spec.containers.env.value of type string"
+        );
+        assert!(pod(json!({"spec": {"priority": 3_000_000_000u32}})).unwrap_err().contains("number 3000000000"));
+    }
 }

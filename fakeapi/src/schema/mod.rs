@@ -9,7 +9,7 @@ mod decode;
 
 use serde_json::Value;
 
-pub use self::decode::{DecodeError, decode};
+pub use self::decode::decode;
 
 #[derive(Clone, Debug)]
 pub struct Schema {
@@ -64,6 +64,8 @@ pub struct Struct {
     /// Sorted by name.
     pub fields: Vec<Field>,
     pub atomic: bool,
+    /// Indexes of the fields that are written even when the sender leaves them out.
+    always: Vec<usize>,
 }
 
 #[derive(Clone, Debug)]
@@ -109,6 +111,11 @@ impl Schema {
     /// The schema of every object's `metadata`.
     pub fn object_meta() -> &'static Schema {
         builtin::named("meta.v1.ObjectMeta").unwrap_or(&ANY)
+    }
+
+    /// A built-in type by its name in the table: `core.v1.PodSpec`.
+    pub fn named(name: &str) -> Option<&'static Schema> {
+        builtin::named(name)
     }
 
     /// The schema of a custom kind, from the `openAPIV3Schema` of one of its versions, with the usual `metadata`.
@@ -171,6 +178,10 @@ impl Schema {
         self.replaces
     }
 
+    pub fn patch_retains_keys(&self) -> bool {
+        self.retains_keys
+    }
+
     /// What OpenAPI gives as the default. Apply uses it for a list item's missing key, such as a port's `protocol`.
     pub fn default_value(&self) -> Option<&Value> {
         self.default.as_ref()
@@ -180,6 +191,11 @@ impl Schema {
 impl Struct {
     pub fn field(&self, name: &str) -> Option<&Field> {
         self.fields.binary_search_by(|field| field.name.as_str().cmp(name)).ok().map(|index| &self.fields[index])
+    }
+
+    /// `Pod`.
+    pub fn short_name(&self) -> &'static str {
+        self.name.rsplit('.').next().unwrap_or_default()
     }
 }
 

@@ -1,0 +1,98 @@
+//! Bearer tokens: the administrator's, and JWTs for ServiceAccounts, signed with the administrator's as the key.
+
+use std::sync::Arc;
+
+use base64::Engine;
+use base64::prelude::BASE64_URL_SAFE_NO_PAD as BASE64;
+use jiff::SignedDuration;
+use serde_json::json;
+use sha2::{Digest, Sha256};
+use towtank_machinery::json::parse;
+
+use super::{ACCOUNT_PREFIX, admin, named};
+use crate::context::{Context, User, format_time};
+use crate::error::{ApiError, ApiResult, FieldError};
+use crate::kinds::values::{fill, int_at, items, text};
+use crate::strategy::{Call, Reply};
+
+pub const ISSUER: &str = "https://kubernetes.default.svc";
+const HEADER: &str = r#"{"alg":"HS256","typ":"JWT"}"#;
+
+/// Answers a `TokenRequest`.
+pub fn request(cx: &Context<'_>, call: Call<'_>) -> ApiResult<Reply> {
+    let (namespace, name, mut request) = (call.namespace, call.name, call.body);
+    let account = cx.get("serviceaccounts", namespace, name).ok_or_else(|| ApiError::not_found(call.resource, name))?;
+    fill(&mut request["spec"], "expirationSeconds", 3600);
+    fill(&mut request["spec"], "audiences", [ISSUER]);
+    let seconds = int_at(&request, "spec.expirationSeconds");
+    if !(600..=1 << 32).contains(&seconds) {
+        let bound = if seconds < 600 { "less than 10 minutes" } else { "larger than 2^32 seconds" };
+        let error =
+            FieldError::invalid("spec.expirationSeconds", seconds, format_args!("may not specify a duration {bound}"));
+        return Err(ApiError::invalid("authentication.k8s.io", "TokenRequest", "", vec![error]));
+    }
+    if request["spec"].get("boundObjectRef").is_some() {
+        cx.warn("towtank does not bind a token to spec.boundObjectRef");
+    }
+    let expiry = cx.now.saturating_add(SignedDuration::from_secs(seconds)).unwrap_or(cx.now);
+    let claims = json!({
+        "iss": ISSUER,
+        "aud": request["spec"]["audiences"],
+        "sub": format!("{ACCOUNT_PREFIX}{namespace}:{name}"),
+        "iat": cx.now.as_second(),
+        "exp": expiry.as_second(),
+        "kubernetes.io": {"namespace": namespace, "serviceaccount": {"name": name, "uid": account["metadata"]["uid"]}},
+    });
+    let content = format!("{}.{}", BASE64.encode(HEADER), BASE64.encode(claims.to_string()));
+    let token = format!("{content}.{}", signature(&cx.options.admin_token, &content));
+    request["metadata"] = json!({"name": name, "namespace": namespace, "creationTimestamp": cx.timestamp()});
+    request["status"] = json!({"token": token, "expirationTimestamp": format_time(expiry)});
+    Ok(Reply::Json(201, request))
+}
+
+/// Whose token this is, if it is good for the server itself.
+pub fn owner(cx: &Context<'_>, token: &str) -> Option<Arc<User>> {
+    owner_for(cx, token, &[ISSUER])
+}
+
+pub fn owner_for(cx: &Context<'_>, token: &str, audiences: &[&str]) -> Option<Arc<User>> {
+    let key = &cx.options.admin_token;
+    if !token.is_empty() && same(token, key) {
+        return Some(admin());
+    }
+    let (content, _) = token.rsplit_once('.').filter(|(content, signed)| same(signed, &signature(key, content)))?;
+    let claims = parse(&BASE64.decode(content.split_once('.')?.1).ok()?).ok()?;
+    let (namespace, claimed) =
+        (text(&claims["kubernetes.io"]["namespace"]), &claims["kubernetes.io"]["serviceaccount"]);
+    let account = cx.get("serviceaccounts", namespace, text(&claimed["name"]))?;
+    let valid = account["metadata"]["uid"] == claimed["uid"]
+        && cx.now.as_second() < int_at(&claims, "exp")
+        && items(&claims["aud"]).iter().any(|audience| audiences.contains(&text(audience)));
+    valid.then(|| Arc::new(User { uid: text(&claimed["uid"]).to_owned(), ..named(text(&claims["sub"]), Vec::new()) }))
+}
+
+/// Takes as long wherever the difference lies.
+fn same(a: &str, b: &str) -> bool {
+    a.len() == b.len()
+        && a.bytes().zip(b.bytes()).fold(0, |difference, (a, b)| std::hint::black_box(difference | (a ^ b))) == 0
+}
+
+/// HMAC-SHA256 (RFC 2104).
+fn signature(key: &str, content: &str) -> String {
+    let mut block = if key.len() > 64 { Sha256::digest(key).to_vec() } else { key.as_bytes().to_vec() };
+    block.resize(64, 0);
+    let keyed = |pad: u8| Sha256::new().chain_update(block.iter().map(|byte| byte ^ pad).collect::<Vec<u8>>());
+    BASE64.encode(keyed(0x5c).chain_update(keyed(0x36).chain_update(content).finalize()).finalize())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_signature_agrees_with_rfc_4231() {
+        let digest = BASE64.decode(signature("Jefe", "what do ya want for nothing?")).unwrap();
+        let hex: String = digest.iter().map(|byte| format!("{byte:02x}")).collect();
+        assert_eq!(hex, "5bdcc146bf60754e6a042426089575c75a003f089d2739839dec58b964ec3843");
+    }
+}

@@ -1,0 +1,10 @@
+//! Jobs and CronJobs.
+
+mod cron_job;
+mod job;
+mod job_spec;
+mod job_status;
+mod schedule;
+
+pub use self::cron_job::CRON_JOB;
+pub use self::job::JOB;

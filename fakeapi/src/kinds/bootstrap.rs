@@ -1,0 +1,44 @@
+//! The objects that kube-apiserver makes for itself.
+
+use serde_json::{Value, json};
+use towtank_machinery::json::parse;
+
+use super::scheduling::SYSTEM_PRIORITIES;
+use super::values::text;
+use crate::auth::{self, rbac};
+use crate::calls::Calls;
+use crate::context::Context;
+
+const ROLES: &str = include_str!("../../generated/objects.txt");
+
+pub fn bootstrap(cx: &Context<'_>) {
+    let create = |storage, object: Value| cx.create(storage, object).expect("the server's own objects are valid");
+    for name in ["default", "kube-system", "kube-public", "kube-node-lease"] {
+        create("namespaces", json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}}));
+    }
+    for (name, value) in SYSTEM_PRIORITIES {
+        let class = json!({"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass", "metadata": {"name": name}, "value": value});
+        create("priorityclasses.scheduling.k8s.io", class);
+    }
+    let service = json!({
+        "apiVersion": "v1",
+        "kind": "Service",
+        "metadata": {"name": "kubernetes", "namespace": "default", "labels": {"component": "apiserver", "provider": "kubernetes"}},
+        "spec": {"clusterIP": "10.96.0.1", "ports": [{"name": "https", "port": 443, "targetPort": 6443}]},
+    });
+    create("services", service);
+}
+
+/// Makes the default roles and bindings. Most servers never need them, so they wait for the first request that does.
+pub fn bootstrap_roles(cx: &Context<'_>) {
+    if cx.state.has_default_roles.replace(true) {
+        return;
+    }
+    let calls = &Calls::default();
+    let cx = Context { user: auth::admin(), dry_run: false, manager: "kube-apiserver", calls, ..cx.clone() };
+    for object in ROLES.lines().filter_map(|line| parse(line.as_bytes()).ok()) {
+        let storage = format!("{}s.{}", text(&object["kind"]).to_lowercase(), rbac::GROUP);
+        // A user's object of the same name stays.
+        let _ = cx.create(&storage, object);
+    }
+}

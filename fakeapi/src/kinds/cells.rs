@@ -1,0 +1,86 @@
+//! The pieces that the rows of many tables share.
+
+use jiff::Timestamp;
+use serde_json::Value;
+use towtank_machinery::duration;
+
+use super::values::{entries, items, items_at, lookup, text, time_at};
+
+/// A table's row, from values of any type.
+macro_rules! row {
+    ($($cell:expr),* $(,)?) => { vec![$(serde_json::Value::from($cell)),*] };
+}
+pub(super) use row;
+
+pub fn age(object: &Value, now: Timestamp) -> String {
+    since(time_at(object, "metadata.creationTimestamp"), now)
+}
+
+pub fn since(time: Option<Timestamp>, now: Timestamp) -> String {
+    time.map_or_else(
+        || "<unknown>".into(),
+        |time| duration::age(now.duration_since(time).try_into().unwrap_or_default()),
+    )
+}
+
+pub fn or(text: impl Into<String>, fallback: &str) -> String {
+    Some(text.into()).filter(|text| !text.is_empty()).unwrap_or_else(|| fallback.to_owned())
+}
+
+pub fn or_none(text: impl Into<String>) -> String {
+    or(text, "<none>")
+}
+
+/// A string without its quotes, and nothing for a null.
+pub fn plain(value: &Value) -> String {
+    match value {
+        Value::Null => String::new(),
+        Value::String(text) => text.clone(),
+        other => other.to_string(),
+    }
+}
+
+pub fn commas<T: AsRef<str>>(parts: impl IntoIterator<Item = T>) -> String {
+    parts.into_iter().map(|part| part.as_ref().to_owned()).collect::<Vec<_>>().join(",")
+}
+
+/// The first few parts, and how many more there are.
+pub fn first_few(parts: &[String], limit: usize) -> String {
+    let shown = commas(parts.iter().take(limit));
+    if parts.len() > limit { format!("{shown} + {} more...", parts.len() - limit) } else { shown }
+}
+
+/// One field of each container of a pod template: `name` or `image`.
+pub fn containers(template: &Value, field: &str) -> String {
+    commas(items_at(template, "spec.containers").iter().map(|container| text(&container[field])))
+}
+
+pub fn labels(labels: &Value) -> String {
+    or_none(commas(entries(labels).map(|(key, value)| format!("{key}={}", text(value)))))
+}
+
+pub fn selector(selector: &Value) -> String {
+    let equalities =
+        entries(&selector["matchLabels"]).map(|(key, value)| (key.as_str(), format!("{key}={}", text(value))));
+    let expressions = items(&selector["matchExpressions"]).iter().map(|requirement| {
+        let key = text(&requirement["key"]);
+        let mut values: Vec<&str> = items(&requirement["values"]).iter().map(text).collect();
+        values.sort_unstable();
+        let written = match text(&requirement["operator"]) {
+            "Exists" => key.to_owned(),
+            "DoesNotExist" => format!("!{key}"),
+            operator => format!("{key} {} ({})", operator.to_lowercase(), values.join(",")),
+        };
+        (key, written)
+    });
+    let mut parts: Vec<_> = equalities.chain(expressions).collect();
+    parts.sort_by_key(|(key, _)| *key);
+    or_none(commas(parts.into_iter().map(|(_, written)| written)))
+}
+
+/// The last columns of most workloads: containers, images and selector.
+pub fn with_template(mut row: Vec<Value>, spec: &Value) -> Vec<Value> {
+    let template = lookup(spec, "template");
+    row.extend(row![containers(template, "name"), containers(template, "image"), selector(&spec["selector"])]);
+    row
+}

@@ -1,0 +1,158 @@
+//! Rules of the built-in kinds that no recorded case shows, tried through the whole server.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use futures::FutureExt;
+use http_body_util::BodyExt;
+use serde_json::{Value, json};
+
+use super::values::text;
+use crate::{ApiServer, Options};
+
+const ADMIN: &str = "secret";
+const PODS: &str = "/api/v1/namespaces/default/pods";
+
+struct Cluster(ApiServer);
+
+impl Cluster {
+    fn new() -> Self {
+        Self(ApiServer::new(Options {
+            seed: 1,
+            clock: Arc::new(|| jiff::Timestamp::constant(1_700_000_000, 0)),
+            service_account_admission: true,
+            admin_token: ADMIN.into(),
+            managed_fields: false,
+            shuffle_uids: false,
+            webhook_transport: None,
+        }))
+    }
+
+    /// A body that is not JSON comes back as a string.
+    fn send(&self, token: &str, method: &str, path: &str, body: &Value) -> (u16, Value) {
+        let content_type = if method == "PATCH" { "application/merge-patch+json" } else { "application/json" };
+        let request = http::Request::builder().method(method).uri(path).header("content-type", content_type);
+        let body = if body.is_null() { Bytes::new() } else { body.to_string().into() };
+        let request = request.header("authorization", format!("Bearer {token}")).body(body).unwrap();
+        let (head, body) = self.0.handle(request).now_or_never().unwrap().into_parts();
+        let bytes = body.collect().now_or_never().unwrap().unwrap().to_bytes();
+        (
+            head.status.as_u16(),
+            serde_json::from_slice(&bytes).unwrap_or_else(|_| String::from_utf8_lossy(&bytes).into()),
+        )
+    }
+
+    #[track_caller]
+    fn succeed(&self, method: &str, path: &str, body: Value) -> Value {
+        let (code, reply) = self.send(ADMIN, method, path, &body);
+        assert!(code < 300, "{reply}");
+        reply
+    }
+
+    #[track_caller]
+    fn create(&self, path: &str, object: Value) -> Value {
+        self.succeed("POST", path, object)
+    }
+
+    fn refusal(&self, path: &str, object: Value) -> String {
+        text(&self.send(ADMIN, "POST", path, &object).1["message"]).to_owned()
+    }
+}
+
+fn pod(name: &str, requests: Value) -> Value {
+    json!({"metadata": {"name": name}, "spec": {"containers": [{"name": "main", "image": "tool:1", "resources": {"requests": requests}}]}})
+}
+
+#[test]
+fn a_pod_neither_waits_for_the_default_account_nor_mounts_its_token() {
+    let cluster = Cluster::new();
+    let created = cluster.create(PODS, pod("a", json!({})));
+    assert_eq!(created["spec"]["serviceAccountName"], "default");
+    assert_eq!(created["spec"]["volumes"], Value::Null);
+
+    let mut other = pod("b", json!({}));
+    other["spec"]["serviceAccountName"] = "robot".into();
+    assert!(cluster.refusal(PODS, other).ends_with(r#"serviceaccount "robot" not found"#));
+}
+
+#[test]
+fn a_quota_is_charged_until_it_is_full() {
+    let cluster = Cluster::new();
+    let quotas = "/api/v1/namespaces/default/resourcequotas";
+    cluster.create(quotas, json!({"metadata": {"name": "team"}, "spec": {"hard": {"requests.cpu": "2"}}}));
+    let status = json!({"status": {"hard": {"requests.cpu": "2"}, "used": {"requests.cpu": "0"}}});
+    cluster.succeed("PATCH", &format!("{quotas}/team/status"), status);
+
+    cluster.create(PODS, pod("a", json!({"cpu": "1500m"})));
+    assert_eq!(
+        cluster.refusal(PODS, pod("b", json!({"cpu": "1"}))),
+        "pods \"b\" is forbidden: exceeded quota: team, requested: requests.cpu=1, used: requests.cpu=1500m, limited: requests.cpu=2"
+    );
+    assert!(
+        cluster.refusal(PODS, pod("c", json!({}))).ends_with("failed quota: team: must specify requests.cpu for: main")
+    );
+}
+
+#[test]
+fn a_runtime_class_gives_its_overhead_and_placement() {
+    let cluster = Cluster::new();
+    let class = json!({
+        "metadata": {"name": "boxed"},
+        "handler": "box",
+        "overhead": {"podFixed": {"cpu": "250m"}},
+        "scheduling": {"nodeSelector": {"runtime": "box"}},
+    });
+    cluster.create("/apis/node.k8s.io/v1/runtimeclasses", class);
+    let mut boxed = pod("a", json!({}));
+    boxed["spec"]["runtimeClassName"] = "boxed".into();
+    let spec = &cluster.create(PODS, boxed)["spec"];
+    assert_eq!((&spec["overhead"], &spec["nodeSelector"]), (&json!({"cpu": "250m"}), &json!({"runtime": "box"})));
+}
+
+#[test]
+fn a_log_tells_the_lifecycle_and_that_nothing_ran() {
+    let cluster = Cluster::new();
+    cluster.create(PODS, pod("a", json!({})));
+    cluster.create(&format!("{PODS}/a/binding"), json!({"metadata": {"name": "a"}, "target": {"name": "node-1"}}));
+    let log = cluster.succeed("GET", &format!("{PODS}/a/log"), Value::Null);
+    assert!(text(&log).contains("no container runs"), "{log}");
+    assert!(text(&log).ends_with("2023-11-14T22:13:20Z it was bound to node-1\n"), "{log}");
+}
+
+#[test]
+fn an_account_has_the_rights_of_its_role_and_cannot_widen_them() {
+    let cluster = Cluster::new();
+    let (accounts, bindings) = (
+        "/api/v1/namespaces/default/serviceaccounts",
+        "/apis/rbac.authorization.k8s.io/v1/namespaces/default/rolebindings",
+    );
+    let binding = |role: &str| json!({"metadata": {"name": role}, "roleRef": {"kind": "ClusterRole", "name": role}, "subjects": [{"kind": "ServiceAccount", "name": "robot"}]});
+    cluster.create(accounts, json!({"metadata": {"name": "robot"}}));
+    let issued = cluster.create(&format!("{accounts}/robot/token"), json!({}));
+    let token = text(&issued["status"]["token"]);
+    let code = |token: &str, path| cluster.send(token, "GET", path, &Value::Null).0;
+    assert_eq!(code(token, PODS), 403);
+
+    cluster.create(bindings, binding("admin"));
+    assert_eq!((code(token, PODS), code(token, "/api/v1/pods")), (200, 403));
+    assert_eq!(cluster.send(token, "POST", bindings, &binding("view")).0, 201);
+    assert_eq!(cluster.send(token, "POST", bindings, &binding("cluster-admin")).0, 403);
+
+    assert_eq!(code(&token.replacen(".e", ".f", 1), PODS), 401);
+    cluster.succeed("DELETE", &format!("{accounts}/robot"), Value::Null);
+    assert_eq!(code(token, PODS), 401);
+}
+
+#[test]
+fn every_kind_has_a_schema_and_a_cell_for_each_column() {
+    for resource in super::resources() {
+        let schema = crate::schema::Schema::builtin(&resource.api_version(), &resource.kind);
+        let mut object = serde_json::json!({});
+        crate::schema::decode(schema.unwrap_or_else(|| panic!("no schema for {}", resource.kind)), &mut object)
+            .unwrap();
+        resource.strategy.default(&mut object);
+        let stored = resource.strategy.to_stored(object);
+        let cells = resource.strategy.cells(&stored, jiff::Timestamp::UNIX_EPOCH);
+        assert_eq!(cells.len(), resource.strategy.columns().unwrap_or_default().len(), "{}", resource.kind);
+    }
+}
