@@ -1,1 +1,84 @@
 //! A whole Kubernetes batch cluster in one process, on virtual time.
+//!
+//! [`run`] starts a fresh cluster and hands a test the [`Tank`], which has the verbs of a scenario file and a plain
+//! [`kube::Client`]. The clock stands still until the test moves it, so use `#[test]`, not `#[tokio::test]`.
+//!
+//! ```
+//! use towtank::{Cluster, Objects, minutes};
+//!
+//! let cluster = Cluster::from_yaml("nodePools: [{name: main, instanceType: Standard_D4s_v3}]")?;
+//! towtank::run(cluster, async |tank| {
+//!     tank.apply(
+//!         "apiVersion: v1
+//! kind: Pod
+//! metadata: {name: nap}
+//! spec:
+//!   restartPolicy: Never
+//!   containers: [{name: main, image: busybox, command: [sleep, '3600']}]",
+//!     )
+//!     .await?;
+//!     let pod = Objects::of("Pod").named("nap");
+//!     tank.advance(minutes(59)).await;
+//!     tank.expect(&pod.are("Running")).await?;
+//!     tank.advance(minutes(1)).await;
+//!     tank.expect(&pod.are("Succeeded")).await
+//! })?;
+//! # Ok::<(), towtank::Error>(())
+//! ```
+
+#![warn(missing_docs)]
+
+#[cfg(feature = "cli")]
+mod cli;
+mod cluster;
+mod embedded;
+mod error;
+#[cfg(feature = "net")]
+mod http;
+mod input;
+mod report;
+mod scenario;
+#[cfg(feature = "cli")]
+mod serve;
+mod systems;
+mod tank;
+#[cfg(feature = "cli")]
+mod tls;
+
+use std::time::Duration;
+
+#[cfg(feature = "cli")]
+#[doc(hidden)]
+pub use cli::main as __main;
+pub use cluster::Cluster;
+pub use embedded::{ApiBody, ApiService};
+pub use error::{Error, ErrorKind, Result};
+pub use k8s_openapi;
+pub use kube;
+pub use report::Report;
+pub use scenario::Scenario;
+pub use tank::{Expectation, Objects, Tank};
+
+/// Starts a fresh cluster, runs `body` on it, and stops it.
+///
+/// # Errors
+///
+/// The body's own error, or one that names a controller which crashed or never came to rest.
+pub fn run<T>(cluster: Cluster, body: impl AsyncFnOnce(&Tank) -> Result<T>) -> Result<T> {
+    embedded::run(&cluster, embedded::Purpose::Test, body)
+}
+
+/// That many seconds.
+pub const fn seconds(count: u64) -> Duration {
+    Duration::from_secs(count)
+}
+
+/// That many minutes.
+pub const fn minutes(count: u64) -> Duration {
+    seconds(count.saturating_mul(60))
+}
+
+/// That many hours.
+pub const fn hours(count: u64) -> Duration {
+    minutes(count.saturating_mul(60))
+}

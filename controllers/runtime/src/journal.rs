@@ -7,11 +7,15 @@ use std::{
 
 use jiff::Timestamp;
 use parking_lot::{Mutex, MutexGuard};
+use tokio::sync::Notify;
 
 use crate::ObjectRef;
 
 #[derive(Clone, Default)]
-pub struct Journal(Arc<Mutex<Pages>>);
+pub struct Journal {
+    pages: Arc<Mutex<Pages>>,
+    failed: Arc<Notify>,
+}
 
 #[derive(Default)]
 pub struct Pages {
@@ -20,7 +24,7 @@ pub struct Pages {
     pub verdicts: BTreeMap<String, BTreeMap<&'static str, Verdict>>,
     pub warnings: BTreeSet<Warning>,
     /// A controller crashed or never came to rest, so the run means nothing.
-    pub failure: Option<String>,
+    failure: Option<String>,
     /// Set where nobody will read the notes, so that they do not pile up.
     pub discard_notes: bool,
 }
@@ -51,7 +55,7 @@ pub struct Warning {
 
 impl Journal {
     pub fn pages(&self) -> MutexGuard<'_, Pages> {
-        self.0.lock()
+        self.pages.lock()
     }
 
     /// A repeated warning is kept once.
@@ -62,9 +66,16 @@ impl Journal {
     /// The first failure is kept, since later ones follow from it.
     pub fn fail(&self, failure: String) {
         self.pages().failure.get_or_insert(failure);
+        self.failed.notify_one();
     }
 
-    pub(crate) fn note(&self, note: Note) {
+    /// Waits for a failure. It is for one caller, the runner.
+    pub async fn failure(&self) -> String {
+        self.failed.notified().await;
+        self.pages().failure.clone().unwrap_or_default()
+    }
+
+    pub fn note(&self, note: Note) {
         let mut pages = self.pages();
         if !pages.discard_notes {
             pages.notes.push(note);

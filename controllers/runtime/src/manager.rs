@@ -55,14 +55,14 @@ struct Entry {
 }
 
 impl Manager {
-    pub fn new(client: kube::Client, clock: Clock, seed: u64) -> Self {
+    pub fn new(client: kube::Client, clock: Clock, journal: Journal, seed: u64) -> Self {
         let (events, recorded) = mpsc::unbounded_channel();
         tokio::spawn(events::record(Api { client: client.clone(), agent: "event-recorder" }, recorded));
         Self(Arc::new(Shared {
             client,
             clock,
             seed,
-            journal: Journal::default(),
+            journal,
             events,
             started: watch::Sender::new(false),
             working: watch::Sender::new(0),
@@ -89,8 +89,16 @@ impl Manager {
     ///
     /// The name shows in the timeline. Parts of one program share a prefix: `kueue`, `kueue-jobs`.
     pub fn add<C: Controller>(&self, name: &'static str, make: impl Fn(Context) -> C + Send + Sync + 'static) {
-        let make = Arc::new(move |cx: Context| controller::run(make(cx.clone()), cx).boxed());
-        self.0.controllers.lock().push(Entry { name, make, running: None });
+        self.add_task(name, move |cx| controller::run(make(cx.clone()), cx).boxed());
+    }
+
+    /// For a controller that brings its own loop.
+    pub fn add_task(
+        &self,
+        name: &'static str,
+        make: impl Fn(Context) -> BoxFuture<'static, ()> + Send + Sync + 'static,
+    ) {
+        self.0.controllers.lock().push(Entry { name, make: Arc::new(make), running: None });
     }
 
     /// For a hook or an aggregated API; a controller asks its [`Context`].
@@ -149,6 +157,12 @@ impl Manager {
         let mut controllers = self.0.controllers.lock();
         let tasks = controllers.iter_mut().filter(|entry| chosen(entry.name)).filter_map(|entry| entry.running.take());
         tasks.for_each(|task| task.abort());
+    }
+
+    /// Forgets every controller. What makes one may hold the manager, and so keep both alive.
+    pub fn shut_down(&self) {
+        self.stop(|_| true);
+        self.0.controllers.lock().clear();
     }
 
     pub(crate) fn api(&self, agent: &'static str) -> Api {

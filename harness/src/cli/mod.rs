@@ -1,0 +1,130 @@
+//! The command line.
+
+mod advance;
+mod output;
+mod run;
+
+use std::{
+    io::{self, Write},
+    path::PathBuf,
+    process::ExitCode,
+    time::Duration,
+};
+
+use clap::{Args, CommandFactory, Parser, Subcommand};
+use towtank_runtime::duration;
+
+use crate::{Cluster, Error, ErrorKind, Result, serve};
+
+/// A whole Kubernetes batch cluster in one process, on virtual time.
+#[derive(Parser)]
+#[command(name = "towtank", version, after_help = EXIT_CODES)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+const EXIT_CODES: &str =
+    "Exit codes: 0 done, 1 an expectation or snapshot failed or the run broke off, 2 bad input or usage.";
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run scenarios or plain manifests, and print the timeline, the end state and what still waits
+    Run(run::RunArgs),
+    /// Serve a cluster on loopback, for kubectl and any other client
+    Serve(ServeArgs),
+    /// Move the clock of a served cluster
+    Advance {
+        /// How far, such as 10m
+        #[arg(value_parser = duration::parse)]
+        duration: Duration,
+        /// The file that `serve` wrote [default: the one in $KUBECONFIG, or else towtank.kubeconfig]
+        #[arg(long, value_name = "FILE")]
+        kubeconfig: Option<PathBuf>,
+    },
+    /// Print a script that completes these commands in a shell
+    Completions { shell: clap_complete::Shell },
+}
+
+#[derive(Args)]
+struct ClusterArgs {
+    /// The cluster file: node pools, and the settings of each system
+    #[arg(long, value_name = "FILE")]
+    cluster: Option<PathBuf>,
+    /// What generated names, UIDs and tie-breaks come from
+    #[arg(long, value_name = "N")]
+    seed: Option<u64>,
+}
+
+impl ClusterArgs {
+    /// What the flags say replaces what a scenario does.
+    fn over(&self, cluster: Cluster) -> Result<Cluster> {
+        let seed = self.seed.unwrap_or(cluster.seed);
+        Ok(self.cluster.as_ref().map_or(Ok(cluster), Cluster::from_file)?.seed(seed))
+    }
+}
+
+#[derive(Args)]
+struct ServeArgs {
+    #[command(flatten)]
+    cluster: ClusterArgs,
+    /// Where to write the kubeconfig; a file that towtank did not write is never replaced
+    #[arg(long, value_name = "FILE", default_value = serve::DEFAULT_KUBECONFIG)]
+    kubeconfig: PathBuf,
+    /// Virtual seconds a second; at 0 the clock moves only by `towtank advance`
+    #[arg(long, value_name = "N", default_value = "1", value_parser = parse_speed)]
+    speed: f64,
+    /// `none` for a bare API server, or names; `*` is all, and `-scheduler` leaves one out
+    #[arg(long, value_name = "none|LIST", value_delimiter = ',', allow_hyphen_values = true)]
+    controllers: Vec<String>,
+}
+
+fn parse_speed(text: &str) -> Result<f64, &'static str> {
+    text.parse().ok().filter(|speed| (0.0..=1e6).contains(speed)).ok_or("give a number from 0 to 1000000")
+}
+
+/// The whole of the `towtank` binary.
+pub fn main() -> ExitCode {
+    let outcome = match Cli::parse().command {
+        Command::Run(arguments) => run::run(&arguments),
+        Command::Serve(arguments) => start_serving(arguments).map(|()| 0),
+        Command::Advance { duration, kubeconfig } => advance::advance(duration, kubeconfig).map(|()| 0),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "towtank", &mut script);
+            print(&String::from_utf8_lossy(&script)).map(|()| 0)
+        }
+    };
+    ExitCode::from(outcome.unwrap_or_else(|error| complain(&error)))
+}
+
+fn start_serving(ServeArgs { cluster, kubeconfig, speed, controllers }: ServeArgs) -> Result {
+    let cluster = cluster.over(Cluster::new())?;
+    let cluster = match &controllers[..] {
+        [] => cluster,
+        [none] if none == "none" => cluster.controllers_off(),
+        _ => cluster.controllers(controllers),
+    };
+    serve::serve(cluster, &kubeconfig, speed)
+}
+
+/// Prints an error, and gives its exit code.
+fn complain(error: &Error) -> u8 {
+    // With standard error gone there is nobody left to tell.
+    let _ = writeln!(io::stderr(), "error: {error}");
+    match error.kind() {
+        ErrorKind::Input | ErrorKind::Refused => 2,
+        ErrorKind::Expectation | ErrorKind::Cluster => 1,
+    }
+}
+
+/// A reader that has seen enough, such as `head`, is no error.
+pub(crate) fn print(text: &str) -> Result {
+    let mut output = io::stdout().lock();
+    match output.write_all(text.as_bytes()).and_then(|()| output.flush()) {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+            Err(Error::cluster(format!("cannot write the output: {error}")))
+        }
+        _ => Ok(()),
+    }
+}

@@ -1,0 +1,95 @@
+//! The cluster file.
+
+use std::path::Path;
+
+use jiff::Timestamp;
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use crate::{
+    Result,
+    input::{Document, Source},
+};
+
+/// What to start: node pools, and the settings of each system. The default has every controller and no node.
+#[derive(Clone, Default)]
+pub struct Cluster {
+    pub(crate) file: ClusterFile,
+    pub(crate) seed: u64,
+    pub(crate) controllers: Controllers,
+}
+
+#[derive(Clone, Default, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase", deny_unknown_fields)]
+pub(crate) struct ClusterFile {
+    /// What the virtual clock reads at the start.
+    #[schemars(with = "Option<String>")]
+    pub start_time: Option<Timestamp>,
+    pub node_pools: Vec<towtank_cloud::NodePool>,
+    pub cloud: towtank_cloud::Config,
+    pub pod_runs: Vec<towtank_cloud::PodRun>,
+    pub kueue: towtank_kueue::Config,
+}
+
+impl ClusterFile {
+    /// Fails with the path of a value that cannot work, and the cause.
+    fn check(&self) -> Result<(), (String, String)> {
+        let under = |key: &'static str| move |(path, cause)| (format!("{key}.{path}"), cause);
+        self.cloud.check().map_err(under("cloud"))?;
+        towtank_cloud::check_pools(&self.node_pools, &self.cloud)
+            .map_err(|(path, cause)| (format!("nodePools{path}"), cause))?;
+        self.kueue.check().map_err(under("kueue"))?;
+        Ok(())
+    }
+}
+
+#[derive(Clone, Default, PartialEq)]
+pub(crate) enum Controllers {
+    #[default]
+    All,
+    /// A bare API server, without the systems' CRDs.
+    None,
+    /// Names of controllers or systems; `*` is all of them, and `-name` leaves one out.
+    Listed(Vec<String>),
+}
+
+impl Cluster {
+    /// Every controller, and no node.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Reads the text of a cluster file, in YAML or JSON.
+    pub fn from_yaml(text: &str) -> Result<Self> {
+        Self::from_document(&Document::only_one_of(&Source::inline("cluster", text))?)
+    }
+
+    /// Reads a cluster file.
+    pub fn from_file(path: impl AsRef<Path>) -> Result<Self> {
+        Self::from_document(&Document::only_one_of(&Source::read(path.as_ref())?)?)
+    }
+
+    pub(crate) fn from_document(document: &Document) -> Result<Self> {
+        let file: ClusterFile = document.read()?;
+        file.check().map_err(|(path, cause)| document.error(&path, format!("{path}: {cause}")))?;
+        Ok(Self { file, ..Self::default() })
+    }
+
+    /// Sets what generated names, UIDs and tie-breaks come from. It is 0 otherwise.
+    #[must_use]
+    pub fn seed(self, seed: u64) -> Self {
+        Self { seed, ..self }
+    }
+
+    /// Makes it a bare API server: no controllers, none of their CRDs, and no ServiceAccount admission.
+    #[must_use]
+    pub fn controllers_off(self) -> Self {
+        Self { controllers: Controllers::None, ..self }
+    }
+
+    /// Runs only the named controllers or systems. `*` names all, and `-scheduler` leaves one out.
+    #[must_use]
+    pub fn controllers(self, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        Self { controllers: Controllers::Listed(names.into_iter().map(Into::into).collect()), ..self }
+    }
+}

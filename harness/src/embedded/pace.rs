@@ -1,0 +1,188 @@
+//! When virtual time may pass.
+//!
+//! tokio's paused clock jumps to the next timer whenever the runtime is idle, unless a blocking task runs. Such a task
+//! is the *hold*: it is there throughout a test, and gone only inside an advance.
+
+use std::{
+    io,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed},
+        mpsc::{self, RecvTimeoutError},
+    },
+    time::Duration,
+};
+
+use parking_lot::Mutex;
+use tokio::{runtime::Runtime, sync::Notify, time::Instant};
+use towtank_runtime::journal::Journal;
+
+use super::Gate;
+
+/// How long, on the wall's clock, a test may stand still before it counts as hung.
+const PATIENCE: Duration = Duration::from_secs(60);
+/// tokio's timers reach 30 years.
+const LONGEST_SLEEP: Duration = Duration::from_secs(365 * 86_400);
+
+pub(crate) struct Pace {
+    gate: Arc<Gate>,
+    /// Where a hang is reported, unless waiting long is in order.
+    watchdog: Option<Journal>,
+    hold: Mutex<Option<mpsc::Sender<()>>>,
+    quiet: Notify,
+    parks: AtomicU64,
+    is_parked: AtomicBool,
+    settling: AtomicUsize,
+    real_calls: AtomicUsize,
+    real_call_ended: Notify,
+}
+
+impl Pace {
+    pub fn new(gate: Arc<Gate>, watchdog: Option<Journal>) -> Self {
+        Self {
+            gate,
+            watchdog,
+            hold: Mutex::default(),
+            quiet: Notify::new(),
+            parks: AtomicU64::new(0),
+            is_parked: AtomicBool::new(false),
+            settling: AtomicUsize::new(0),
+            real_calls: AtomicUsize::new(0),
+            real_call_ended: Notify::new(),
+        }
+    }
+
+    pub fn runtime(self: &Arc<Self>) -> io::Result<Runtime> {
+        let (parking, waking) = (self.clone(), self.clone());
+        tokio::runtime::Builder::new_current_thread()
+            .enable_all()
+            .start_paused(true)
+            .on_thread_park(move || parking.on_idle())
+            .on_thread_unpark(move || waking.is_parked.store(false, Relaxed))
+            .build()
+    }
+
+    /// Runs when no task can, before the clock would jump.
+    fn on_idle(&self) {
+        self.parks.fetch_add(1, Relaxed);
+        self.is_parked.store(true, Relaxed);
+        if !self.gate.open() {
+            self.quiet.notify_waiters();
+        }
+    }
+
+    /// Waits until no task can run and no request waits. A call to the outside may still be under way.
+    pub async fn quiet(&self) {
+        self.quiet.notified().await;
+    }
+
+    /// Waits until all that is due now is done. The clock does not move.
+    pub async fn settle(&self) {
+        let _settling = Counted::new(&self.settling);
+        loop {
+            self.quiet().await;
+            if self.real_calls.load(Relaxed) == 0 {
+                return;
+            }
+            // Asking for quiet again at once would keep the thread spinning.
+            self.real_call_ended.notified().await;
+        }
+    }
+
+    /// Lets time pass, and finishes all that is due by the end.
+    pub async fn advance(self: &Arc<Self>, by: Duration) {
+        let mut left = by;
+        loop {
+            let step = left.min(LONGEST_SLEEP);
+            self.pass(Instant::now() + step, std::future::pending()).await;
+            left -= step;
+            if left.is_zero() {
+                return;
+            }
+        }
+    }
+
+    /// Lets time pass until something is written to the API, or for `at_most`.
+    pub async fn advance_to_next_write(self: &Arc<Self>, at_most: Duration) {
+        self.pass(Instant::now() + at_most.min(LONGEST_SLEEP), self.gate.written.notified()).await;
+    }
+
+    async fn pass(self: &Arc<Self>, until: Instant, unless: impl Future<Output = ()>) {
+        if until > Instant::now() {
+            let _hold_again = OnDrop(|| self.hold());
+            let _settling = Counted::new(&self.settling);
+            self.release();
+            tokio::select! {
+                biased;
+                () = unless => {}
+                () = tokio::time::sleep_until(until) => {}
+            }
+        }
+        self.settle().await;
+    }
+
+    pub fn hold(self: &Arc<Self>) {
+        let (hold, released) = mpsc::channel();
+        let pace = self.clone();
+        tokio::task::spawn_blocking(move || pace.watch_until(&released));
+        *self.hold.lock() = Some(hold);
+    }
+
+    fn release(&self) {
+        self.hold.lock().take();
+    }
+
+    pub fn release_on_drop(&self) -> impl Drop {
+        OnDrop(|| self.release())
+    }
+
+    /// Keeps the clock still, and the cluster unsettled, until something outside the process has answered.
+    #[cfg(feature = "net")]
+    pub async fn during_real_call<T>(&self, call: impl Future<Output = T>) -> T {
+        let (_hold, released) = mpsc::channel::<()>();
+        tokio::task::spawn_blocking(move || released.recv());
+        let _ended = OnDrop(|| self.real_call_ended.notify_waiters());
+        let _counted = Counted::new(&self.real_calls);
+        call.await
+    }
+
+    fn watch_until(&self, released: &mpsc::Receiver<()>) {
+        let mut parks = self.parks.load(Relaxed);
+        while released.recv_timeout(PATIENCE) == Err(RecvTimeoutError::Timeout) {
+            let stands_still = std::mem::replace(&mut parks, self.parks.load(Relaxed)) == parks;
+            let Some(journal) = self.watchdog.as_ref().filter(|_| stands_still) else { continue };
+            if self.is_parked.load(Relaxed) {
+                journal.fail(format!(
+                    "the test has waited {PATIENCE:?} with nothing to do. Virtual time passes only in \
+                     `advance` and `wait_until`, so a bare sleep or timeout never ends"
+                ));
+            } else if self.settling.load(Relaxed) > 0 {
+                journal
+                    .fail(format!("a task has run for {PATIENCE:?} without waiting for anything, so time cannot pass"));
+            }
+        }
+    }
+}
+
+struct OnDrop<F: Fn()>(F);
+
+impl<F: Fn()> Drop for OnDrop<F> {
+    fn drop(&mut self) {
+        (self.0)();
+    }
+}
+
+struct Counted<'a>(&'a AtomicUsize);
+
+impl<'a> Counted<'a> {
+    fn new(count: &'a AtomicUsize) -> Self {
+        count.fetch_add(1, Relaxed);
+        Self(count)
+    }
+}
+
+impl Drop for Counted<'_> {
+    fn drop(&mut self) {
+        self.0.fetch_sub(1, Relaxed);
+    }
+}

@@ -1,0 +1,76 @@
+//! The fake API server as a tower service.
+
+use std::{
+    convert::Infallible,
+    pin::Pin,
+    sync::Arc,
+    task::{Context, Poll},
+};
+
+use bytes::Bytes;
+use http::{Request, Response};
+use http_body::{Body, Frame};
+use http_body_util::BodyExt;
+use tower::{BoxError, Service};
+
+use super::{Caller, Gate};
+
+/// The API server as a plain tower service, for a client of any kube version or none.
+///
+/// The bearer token of each request decides who calls, as on a real server.
+#[derive(Clone)]
+pub struct ApiService {
+    gate: Arc<Gate>,
+    caller: Caller,
+    is_admin: bool,
+}
+
+/// The body of a reply of the [`ApiService`].
+pub struct ApiBody(towtank_fakeapi::Body);
+
+impl ApiService {
+    pub(crate) fn new(gate: Arc<Gate>, caller: Caller) -> Self {
+        Self { gate, caller, is_admin: false }
+    }
+
+    /// Makes a request without a token the admin's: `kube::Client::new(service.as_admin(), "default")`.
+    #[must_use]
+    pub fn as_admin(&self) -> Self {
+        Self { is_admin: true, ..self.clone() }
+    }
+}
+
+impl<B> Service<Request<B>> for ApiService
+where
+    B: Body<Data: Send, Error: Into<BoxError>> + Send + 'static,
+{
+    type Response = Response<ApiBody>;
+    type Error = BoxError;
+    type Future = Pin<Box<dyn Future<Output = Result<Self::Response, BoxError>> + Send>>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), BoxError>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, request: Request<B>) -> Self::Future {
+        let Self { gate, caller, is_admin } = self.clone();
+        Box::pin(async move {
+            let (head, body) = request.into_parts();
+            let body = body.collect().await.map_err(Into::into)?.to_bytes();
+            let response = gate.pass(caller, is_admin, Request::from_parts(head, body)).await;
+            Ok(response.ok_or("the cluster has stopped")?.map(ApiBody))
+        })
+    }
+}
+
+impl Body for ApiBody {
+    type Data = Bytes;
+    type Error = Infallible;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, Infallible>>> {
+        Pin::new(&mut self.0).poll_frame(context)
+    }
+}

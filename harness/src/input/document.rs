@@ -1,0 +1,112 @@
+//! A YAML value that knows its file.
+
+use std::{path::PathBuf, sync::Arc};
+
+use serde::de::DeserializeOwned;
+use towtank_runtime::yaml::{self, Content, Entry, Node};
+
+use super::{Place, Source};
+use crate::{Error, Result};
+
+#[derive(Clone, Debug)]
+pub(crate) struct Document {
+    pub source: Arc<Source>,
+    pub node: Node,
+}
+
+impl Document {
+    pub fn all_of(source: &Arc<Source>) -> Result<Vec<Self>> {
+        let nodes = yaml::parse_documents(&source.text).map_err(|error| match error.position {
+            Some(position) => Error::input(format!("malformed YAML: {error}")).at(source.place(position)),
+            None => Error::input(format!("malformed YAML in {}: {error}", source.name)),
+        })?;
+        let documents: Vec<Self> = nodes.into_iter().map(|node| Self { source: source.clone(), node }).collect();
+        // kubectl would keep the last of the two, and so drop an object without a word.
+        for document in &documents {
+            document.refuse_repeat(repeated_key(&document.node)).map_err(|error| error.help("is a `---` missing?"))?;
+        }
+        Ok(documents)
+    }
+
+    /// For towtank's own files. An empty one is an empty map.
+    pub fn only_one_of(source: &Arc<Source>) -> Result<Self> {
+        Self::only_one(source, Self::all_of(source)?)
+    }
+
+    pub fn only_one(source: &Arc<Source>, documents: Vec<Self>) -> Result<Self> {
+        let mut documents = documents.into_iter();
+        let empty = Node { position: yaml::Position { line: 1, column: 1 }, content: Content::Map(Vec::new()) };
+        let document = documents.next().unwrap_or(Self { source: source.clone(), node: empty });
+        if let Some(second) = documents.next() {
+            return Err(second.error("", "this file must hold one YAML document, and this is a second"));
+        }
+        document.refuse_repeat(repeated_key_within(&document.node))?;
+        Ok(document)
+    }
+
+    fn refuse_repeat(&self, repeat: Option<&Entry>) -> Result {
+        let Some(entry) = repeat else { return Ok(()) };
+        Err(Error::input(format!("the key `{}` is given twice", entry.key)).at(self.source.place(entry.key_position)))
+    }
+
+    pub fn part(&self, node: &Node) -> Self {
+        Self { source: self.source.clone(), node: node.clone() }
+    }
+
+    pub fn get(&self, key: &str) -> Option<Self> {
+        self.node.get(key).map(|node| self.part(node))
+    }
+
+    /// The items of a list, or else the value itself.
+    pub fn one_or_many(&self) -> Vec<Self> {
+        match &self.node.content {
+            Content::List(items) => items.iter().map(|item| self.part(item)).collect(),
+            _ => vec![self.clone()],
+        }
+    }
+
+    /// Text, as a path from this file's folder.
+    pub fn as_path(&self) -> Option<PathBuf> {
+        self.node.as_str().map(|path| self.source.folder.join(path))
+    }
+
+    pub fn place(&self, path: &str) -> Place {
+        self.source.place(self.node.locate(path))
+    }
+
+    pub fn error(&self, path: &str, message: impl ToString) -> Error {
+        Error::input(message).at(self.place(path))
+    }
+
+    pub fn read<T: DeserializeOwned>(&self) -> Result<T> {
+        serde_path_to_error::deserialize(self.node.to_json())
+            .map_err(|error| self.unreadable(&error.path().to_string(), &error.inner().to_string()))
+    }
+
+    /// Serde quotes an unknown name and then the known ones, each in backticks.
+    fn unreadable(&self, path: &str, cause: &str) -> Error {
+        let mut quoted = cause.split('`').skip(1).step_by(2);
+        let what = [("unknown field", "key"), ("unknown variant", "value")]
+            .into_iter()
+            .find(|(start, _)| cause.starts_with(start));
+        match (what, quoted.next()) {
+            (Some((_, what)), Some(written)) => {
+                let known: Vec<&str> = quoted.collect();
+                let error = self.error(path, format!("unknown {what} `{written}`"));
+                error.help(format!("the {what}s here are: {}", known.join(", "))).suggest(written, known)
+            }
+            _ if path == "." => self.error("", cause),
+            _ => self.error(path, format!("{path}: {cause}")),
+        }
+    }
+}
+
+fn repeated_key(node: &Node) -> Option<&Entry> {
+    let mut seen = std::collections::BTreeSet::new();
+    node.entries().iter().find(|entry| !seen.insert(&entry.key))
+}
+
+fn repeated_key_within(node: &Node) -> Option<&Entry> {
+    let mut children = node.entries().iter().map(|entry| &entry.value).chain(node.items());
+    repeated_key(node).or_else(|| children.find_map(repeated_key_within))
+}

@@ -1,0 +1,9 @@
+//! Users' files, read so that every error can point into them.
+
+mod document;
+mod manifest;
+mod source;
+
+pub(crate) use document::Document;
+pub(crate) use manifest::{Manifest, yaml_files};
+pub(crate) use source::{Place, Source};

@@ -1,0 +1,149 @@
+//! Why things wait: the controllers' own verdicts, gathered under the object that a user made.
+
+use std::{collections::BTreeMap, fmt, time::Duration};
+
+use serde::Serialize;
+use serde_json::Value;
+use towtank_runtime::{
+    ObjectRef, duration, elapsed,
+    journal::Verdict,
+    json::{items, text},
+};
+
+use super::{
+    owners::Owners,
+    timeline::{pod_owner, pods_of},
+};
+use crate::{Objects, Result, Tank, tank::state};
+
+#[derive(Default)]
+pub(crate) struct Reasons(Vec<Reason>);
+
+struct Reason {
+    actor: &'static str,
+    since: Duration,
+    lines: Vec<String>,
+    /// The subject, then its controllers upwards.
+    chain: Vec<ObjectRef>,
+}
+
+#[derive(Clone, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Waiting {
+    subject: String,
+    #[serde(rename = "sinceSeconds", serialize_with = "super::in_seconds")]
+    since: Duration,
+    reasons: Vec<String>,
+}
+
+impl Reasons {
+    pub async fn gather(tank: &Tank) -> Result<Self> {
+        let verdicts: Vec<(&'static str, Verdict)> = tank
+            .journal()
+            .pages()
+            .verdicts
+            .values()
+            .flatten()
+            .map(|(actor, verdict)| (*actor, verdict.clone()))
+            .collect();
+        let mut owners = Owners::new(&tank.admin);
+        let mut reasons = Self::default();
+        for (actor, verdict) in verdicts {
+            reasons.add(tank, &mut owners, actor, verdict).await?;
+        }
+        // What no controller of ours has looked at still deserves a word.
+        for kind in ["pods", "jobs.batch"] {
+            let (kind, objects) = tank.admin.select(&Objects::of(kind)).await?;
+            let explained: std::collections::BTreeSet<String> =
+                reasons.0.iter().flat_map(|reason| &reason.chain).map(|object| object.uid.clone()).collect();
+            for object in objects.iter().filter(|object| !explained.contains(text(&object["metadata"]["uid"]))) {
+                let Some(line) = evident_reason(&kind.resource.kind, object) else { continue };
+                let since = text(&object["metadata"]["creationTimestamp"]).parse().unwrap_or_default();
+                let verdict = Verdict { since, subject: kind.reference_to(object), lines: vec![line] };
+                reasons.add(tank, &mut owners, "status", verdict).await?;
+            }
+        }
+        Ok(reasons)
+    }
+
+    async fn add(&mut self, tank: &Tank, owners: &mut Owners<'_>, actor: &'static str, verdict: Verdict) -> Result {
+        let above = owners.above(&verdict.subject).await?.into_iter().map(|owner| owner.reference);
+        let chain = std::iter::once(verdict.subject).chain(above).collect();
+        self.0.push(Reason {
+            actor,
+            since: elapsed(tank.clock().started(), verdict.since),
+            lines: verdict.lines,
+            chain,
+        });
+        Ok(())
+    }
+
+    /// The verdicts on an object and on all that it controls.
+    pub fn about(&self, object: &ObjectRef) -> Vec<String> {
+        describe(object, self.0.iter().filter(|reason| reason.chain.iter().any(|link| link.uid == object.uid)))
+    }
+
+    /// A verdict on a node says what keeps it, which is no wait.
+    pub(super) fn waiting(&self) -> Vec<Waiting> {
+        let mut by_root: BTreeMap<&ObjectRef, Vec<&Reason>> = BTreeMap::new();
+        for reason in self.0.iter().filter(|reason| !matches!(&*reason.chain[0].resource.kind, "Node" | "NodeClaim")) {
+            by_root.entry(reason.chain.last().unwrap_or(&reason.chain[0])).or_default().push(reason);
+        }
+        let waiting = by_root.into_iter().map(|(root, reasons)| Waiting {
+            subject: root.to_string(),
+            since: reasons.iter().map(|reason| reason.since).min().unwrap_or_default(),
+            reasons: describe(root, reasons.into_iter()),
+        });
+        waiting.collect()
+    }
+}
+
+/// From the top of the chain down, with alike pods in one entry.
+fn describe<'a>(about: &ObjectRef, reasons: impl Iterator<Item = &'a Reason>) -> Vec<String> {
+    let mut alike = BTreeMap::new();
+    for reason in reasons {
+        let subject = &reason.chain[0];
+        let group = pod_owner(subject).unwrap_or_else(|| subject.to_string());
+        alike.entry((reason.chain.len(), group, reason.actor, &reason.lines)).or_insert((subject, 0)).1 += 1;
+    }
+    let mut described = Vec::new();
+    for ((_, _, actor, lines), (subject, count)) in alike {
+        let on = match &subject.owner {
+            _ if subject.uid == about.uid => String::new(),
+            Some((kind, name)) if subject.resource.kind == "Pod" => {
+                format!(", on {}", pods_of(count, &format!("{kind} {name}")))
+            }
+            _ => format!(", on {} {}", subject.resource.kind, subject.key.name),
+        };
+        described.extend(lines.first().map(|reason| format!("{actor}{on}: {reason}")));
+        described.extend(lines.iter().skip(1).map(|detail| format!("  {detail}")));
+    }
+    described
+}
+
+fn evident_reason(kind: &str, object: &Value) -> Option<String> {
+    let spec = &object["spec"];
+    let unscheduled = items(&object["status"]["conditions"])
+        .iter()
+        .find(|found| found["type"] == "PodScheduled" && found["status"] == "False");
+    match state::of(kind, object) {
+        "Suspended" => Some("it is suspended, and no Workload waits on its behalf".to_owned()),
+        "Gated" => {
+            let gates: Vec<&str> = items(&spec["schedulingGates"]).iter().map(|gate| text(&gate["name"])).collect();
+            Some(format!("it has the scheduling gates {}", gates.join(", ")))
+        }
+        "Pending" => Some(match (unscheduled, text(&spec["nodeName"])) {
+            (Some(condition), _) => text(&condition["message"]).to_owned(),
+            (None, "") => format!("the scheduler {:?} has not looked at it", text(&spec["schedulerName"])),
+            (None, node) => format!("it is bound to {node}, and has not started"),
+        }),
+        _ => None,
+    }
+}
+
+impl fmt::Display for Waiting {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        writeln!(f, "{}, since {}", self.subject, duration::format(self.since))?;
+        self.reasons.iter().try_for_each(|line| writeln!(f, "  {}", line.replace(char::is_control, " ")))
+    }
+}

@@ -1,0 +1,94 @@
+//! The controllers' notes, made short enough to read.
+
+use std::{collections::BTreeMap, fmt, time::Duration};
+
+use serde::Serialize;
+use towtank_runtime::{ObjectRef, duration, elapsed, journal::Note};
+
+use crate::Tank;
+
+#[derive(Clone, Serialize)]
+#[serde(transparent)]
+pub(super) struct Timeline(Vec<Line>);
+
+#[derive(Clone, Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Line {
+    #[serde(rename = "atSeconds", serialize_with = "super::in_seconds")]
+    at: Duration,
+    actor: &'static str,
+    subject: String,
+    text: String,
+    /// How often the actor said the same again, with nothing else about the subject in between.
+    #[serde(skip_serializing_if = "towtank_runtime::objects::is_default")]
+    repeats: usize,
+}
+
+impl Timeline {
+    pub fn of(tank: &Tank) -> Self {
+        let pages = tank.journal().pages();
+        let mut lines: Vec<Line> = Vec::new();
+        let mut last_line_about: BTreeMap<&ObjectRef, usize> = BTreeMap::new();
+        for instant in pages.notes.chunk_by(|one, other| one.at == other.at) {
+            // The line, and the number of pods in it, for each thing said of an owner's pods in this instant.
+            let mut shared: BTreeMap<(&str, String, &str), (usize, usize)> = BTreeMap::new();
+            for Note { at, actor, subject, text } in instant {
+                if let Some(last) = last_line_about.get(subject).map(|index| &mut lines[*index])
+                    && (last.actor, &last.text) == (actor, text)
+                {
+                    last.repeats += 1;
+                    continue;
+                }
+                let group =
+                    pod_owner(subject).map(|owner| shared.entry((actor, owner, text)).or_insert((lines.len(), 0)));
+                let index = group.map_or(lines.len(), |(index, pods)| {
+                    *pods += 1;
+                    *index
+                });
+                if index == lines.len() {
+                    let at = elapsed(tank.clock().started(), *at);
+                    lines.push(Line { at, actor, subject: name_of(subject), text: text.clone(), repeats: 0 });
+                }
+                last_line_about.insert(subject, index);
+            }
+            for ((_, owner, _), (index, pods)) in shared {
+                lines[index].subject = pods_of(pods, &owner);
+            }
+        }
+        Self(lines)
+    }
+}
+
+/// The controller of a pod, as a subject.
+pub(super) fn pod_owner(subject: &ObjectRef) -> Option<String> {
+    let (kind, name) = subject.owner.as_ref().filter(|_| subject.resource.kind == "Pod")?;
+    Some(format!("{kind} {}/{name}", subject.key.namespace))
+}
+
+pub(super) fn pods_of(count: usize, owner: &str) -> String {
+    format!("{count} pod{} of {owner}", if count == 1 { "" } else { "s" })
+}
+
+/// A note about no one object has only a kind, or nothing.
+fn name_of(subject: &ObjectRef) -> String {
+    subject.to_string().trim().to_owned()
+}
+
+impl fmt::Display for Timeline {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let times: Vec<String> = self.0.iter().map(|line| duration::format(line.at)).collect();
+        let time_width = times.iter().map(String::len).max().unwrap_or(0);
+        let actor_width = self.0.iter().map(|line| line.actor.len()).max().unwrap_or(0);
+        for (Line { actor, subject, text, repeats, .. }, time) in self.0.iter().zip(times) {
+            let mut parts = text.lines().map(|part| part.replace(char::is_control, " "));
+            let said = format!("{subject} {}", parts.next().unwrap_or_default());
+            write!(f, "{time:>time_width$}  {actor:actor_width$}  {}", said.trim())?;
+            if *repeats > 0 {
+                write!(f, " ({} times)", repeats + 1)?;
+            }
+            parts.try_for_each(|part| write!(f, "\n{:indent$}{part}", "", indent = time_width + actor_width + 6))?;
+            writeln!(f)?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,140 @@
+//! Scenario files: a cluster, and the steps to take on it.
+
+mod query;
+mod step;
+
+use std::{path::Path, time::Duration};
+
+use serde::{Deserialize, de::IgnoredAny};
+use step::Step;
+
+use crate::{
+    Cluster, Report, Result, Tank,
+    embedded::{self, Purpose},
+    input::{Document, Manifest, Source},
+};
+
+/// How long plain manifests run, at most, if nobody says.
+const LONGEST_UNTIMED_RUN: Duration = crate::hours(24);
+
+/// A cluster and the steps to take on it, with all the files they name read and checked.
+#[derive(Clone)]
+pub struct Scenario {
+    pub(crate) cluster: Cluster,
+    steps: Vec<Step>,
+    pub(crate) ending: Ending,
+}
+
+/// What follows the last step.
+#[derive(Clone, Copy)]
+pub(crate) enum Ending {
+    AtOnce,
+    After(Duration),
+    WhenIdle,
+}
+
+/// The keys of a scenario file. The cluster and the steps are read from the document, which knows their lines.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+#[expect(dead_code, reason = "some keys are only checked here")]
+struct Keys {
+    description: Option<String>,
+    cluster: Option<IgnoredAny>,
+    #[serde(default)]
+    seed: u64,
+    steps: Vec<IgnoredAny>,
+}
+
+impl Scenario {
+    /// Reads a scenario file. Paths in it start from its folder.
+    pub fn from_file(path: impl AsRef<Path>) -> Result<Self> {
+        Self::from_document(&Document::only_one_of(&Source::read(path.as_ref())?)?)
+    }
+
+    /// Reads the text of a scenario file. Paths in it start from the working directory.
+    pub fn from_yaml(text: &str) -> Result<Self> {
+        Self::from_document(&Document::only_one_of(&Source::inline("scenario", text))?)
+    }
+
+    pub(crate) fn from_document(document: &Document) -> Result<Self> {
+        let keys: Keys = document.read()?;
+        let cluster = match document.get("cluster").filter(|cluster| !cluster.node.is_null()) {
+            None => Cluster::new(),
+            Some(cluster) => match cluster.as_path() {
+                Some(path) => Cluster::from_file(path).map_err(|error| error.at(cluster.place("")))?,
+                None => Cluster::from_document(&cluster)?,
+            },
+        };
+        let steps =
+            document.get("steps").iter().flat_map(Document::one_or_many).map(Step::read).collect::<Result<_>>()?;
+        Ok(Self { cluster: cluster.seed(keys.seed), steps, ending: Ending::AtOnce })
+    }
+
+    /// Applies the manifests, and runs until nothing more is due.
+    pub(crate) fn of_manifests(manifests: Vec<Manifest>) -> Self {
+        Self {
+            cluster: Cluster::new(),
+            steps: Step::applying(manifests).into_iter().collect(),
+            ending: Ending::WhenIdle,
+        }
+    }
+
+    /// Its cluster, with its seed, to hand to [`run`](crate::run) along with a body that calls [`Tank::play`].
+    pub fn cluster(&self) -> Cluster {
+        self.cluster.clone()
+    }
+
+    /// Runs it on a fresh cluster.
+    ///
+    /// # Errors
+    ///
+    /// That of the first step that fails, with [the run up to then](crate::Error::report).
+    pub fn run(&self) -> Result<Report> {
+        embedded::run(&self.cluster, Purpose::Scenario, async |tank| {
+            if let Err(error) = tank.play(self).await {
+                return Err(error.with_report(tank.report().await?));
+            }
+            let stopped = self.end(tank).await;
+            let mut report = tank.report().await?;
+            report.stopped = stopped;
+            Ok(report)
+        })
+    }
+
+    /// Says why the clock stopped, unless the steps say it.
+    async fn end(&self, tank: &Tank) -> Option<String> {
+        let why = match self.ending {
+            Ending::AtOnce => return None,
+            Ending::After(duration) => {
+                tank.advance(duration).await;
+                "the time asked for has passed"
+            }
+            Ending::WhenIdle => {
+                tank.run_until_idle(LONGEST_UNTIMED_RUN).await;
+                let left = LONGEST_UNTIMED_RUN.saturating_sub(tank.elapsed());
+                match tank.clock().next_due() {
+                    None => "nothing more is due",
+                    // Such as the clean-up of a ProvisioningRequest, a week later.
+                    Some(due) if towtank_runtime::elapsed(tank.clock().now(), due) > LONGEST_UNTIMED_RUN => {
+                        "nothing more is due within 24 hours"
+                    }
+                    Some(_) => {
+                        tank.advance(left).await;
+                        "24 hours have passed, and more is due"
+                    }
+                }
+            }
+        };
+        Some(why.to_owned())
+    }
+}
+
+impl Tank {
+    /// Takes the steps of a scenario, on this cluster.
+    pub async fn play(&self, scenario: &Scenario) -> Result {
+        for step in &scenario.steps {
+            step.take(self).await?;
+        }
+        Ok(())
+    }
+}

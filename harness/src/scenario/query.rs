@@ -1,0 +1,76 @@
+//! How a scenario file chooses objects and states what it expects.
+
+use std::time::Duration;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::Value;
+use towtank_runtime::GoDuration;
+
+use crate::{Expectation, Objects, Result, input::Document};
+
+const DEFAULT_PATIENCE: Duration = crate::hours(1);
+
+/// Some objects of one kind.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Choice {
+    /// Any name that kubectl takes: `Job`, `jobs`, `provreq`.
+    kind: String,
+    /// `*` stands for any text.
+    name: Option<String>,
+    /// Every namespace if absent.
+    namespace: Option<String>,
+    /// A label selector, such as `app=web`.
+    selector: Option<String>,
+}
+
+impl From<Choice> for Objects {
+    fn from(Choice { kind, name, namespace, selector }: Choice) -> Self {
+        Self { kind, name, namespace, selector }
+    }
+}
+
+/// A claim about some objects, or about the reply to a GET.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Claim {
+    kind: Option<String>,
+    name: Option<String>,
+    namespace: Option<String>,
+    selector: Option<String>,
+    /// An API path, in place of a kind.
+    path: Option<String>,
+    /// The HTTP status of the reply at `path`; 200 if absent.
+    code: Option<u16>,
+    /// Exactly this many objects meet the rest. If absent, there is at least one and all do.
+    count: Option<usize>,
+    state: Option<String>,
+    /// A part of the object.
+    matches: Option<Value>,
+    /// A part of the reason why it waits.
+    because: Option<String>,
+    /// For `waitUntil`: how long to wait; 1h if absent.
+    within: Option<GoDuration>,
+}
+
+/// The expectation, and how long `waitUntil` waits for it.
+pub(super) fn read_claim(document: &Document) -> Result<(Expectation, Duration)> {
+    let Claim { kind, name, namespace, selector, path, code, count, state, matches, because, within } =
+        document.read()?;
+    let mut expectation = match (kind, path) {
+        (Some(kind), None) if code.is_none() => Objects { kind, name, namespace, selector }.exist(),
+        (None, Some(path)) if [name, namespace, selector].iter().all(Option::is_none) => {
+            Expectation::reply(path, code.unwrap_or(200))
+        }
+        _ => {
+            return Err(document
+                .error("", "give either `kind`, with any of `name`, `namespace` and `selector`, or `path` and `code`"));
+        }
+    };
+    expectation = count.into_iter().fold(expectation, Expectation::count);
+    expectation = state.into_iter().fold(expectation, Expectation::state);
+    expectation = matches.into_iter().fold(expectation, Expectation::matching);
+    expectation = because.into_iter().fold(expectation, Expectation::because);
+    Ok((expectation, within.map_or(DEFAULT_PATIENCE, |within| within.0)))
+}

@@ -1,0 +1,79 @@
+//! `towtank serve`: the embedded cluster behind a TLS socket on loopback.
+//!
+//! The cluster has a thread of its own, whose clock moves only when it is told. Sockets need real timers, so they live
+//! on an ordinary runtime and pass their requests across.
+
+mod cluster_thread;
+mod kubeconfig;
+mod sockets;
+
+use std::{io, path::Path, sync::Arc};
+
+use cluster_thread::Link;
+pub(crate) use kubeconfig::Kubeconfig;
+
+use crate::{Cluster, Error, Result, tls::Identity};
+
+pub(crate) const DEFAULT_KUBECONFIG: &str = "towtank.kubeconfig";
+pub(crate) const ADVANCE_PATH: &str = "/towtank/v1/advance";
+
+/// Runs until Ctrl-C.
+pub(crate) fn serve(mut cluster: Cluster, kubeconfig: &Path, speed: f64) -> Result {
+    Kubeconfig::check_writable(kubeconfig)?;
+    if speed > 0.0 {
+        // Clients compare times, such as those of leases, with their own clocks.
+        #[expect(clippy::disallowed_methods, reason = "a running clock starts from the wall's")]
+        let now = jiff::Timestamp::now();
+        cluster.file.start_time.get_or_insert(jiff::Timestamp::from_second(now.as_second()).unwrap_or(now));
+    }
+    let failed = |error: io::Error| Error::cluster(format!("cannot serve: {error}"));
+    let token = crate::tls::random_token()?;
+    let (link, mut ended) = Link::start(cluster, token.clone()).map_err(failed)?;
+    let identity = Identity::for_hosts(&["127.0.0.1", "localhost"])?;
+
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(failed)?;
+    runtime.block_on(async {
+        let interrupted = interruption().map_err(failed)?;
+        let listener = tokio::net::TcpListener::bind(("127.0.0.1", 0)).await.map_err(failed)?;
+        let server = format!("https://{}", listener.local_addr().map_err(failed)?);
+        // An advance of no time is answered once the cluster has started.
+        if link.advance(std::time::Duration::ZERO).await.is_none() {
+            return Err(ended.await);
+        }
+        let written = Kubeconfig { server: server.clone(), certificate_authority: identity.authority_pem, token };
+        written.write(kubeconfig)?;
+        let path = std::path::absolute(kubeconfig).map_err(failed)?;
+        let quoted = path.display().to_string().replace('\'', r"'\''");
+        crate::cli::print(&format!("serving at {server} until Ctrl-C\nexport KUBECONFIG='{quoted}'\n"))?;
+
+        let outcome = tokio::select! {
+            biased;
+            () = interrupted => Ok(()),
+            error = &mut ended => Err(error),
+            never = link.keep_time(speed) => match never {},
+            never = sockets::accept(listener, Arc::new(identity.server_config), link.clone()) => match never {},
+        };
+        written.remove(kubeconfig);
+        outcome
+    })
+}
+
+/// Listens from now on, so that a signal right after the start is not missed.
+#[cfg(unix)]
+fn interruption() -> io::Result<impl Future<Output = ()>> {
+    use tokio::signal::unix::{SignalKind, signal};
+    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    Ok(async move {
+        tokio::select! {
+            biased;
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+        }
+    })
+}
+
+#[cfg(not(unix))]
+fn interruption() -> io::Result<impl Future<Output = ()>> {
+    let mut interrupt = tokio::signal::windows::ctrl_c()?;
+    Ok(async move { interrupt.recv().await.unwrap_or_default() })
+}

@@ -1,0 +1,145 @@
+//! HTTPS connections, and the one route that is not the API server's.
+
+use std::{
+    convert::Infallible,
+    pin::Pin,
+    sync::Arc,
+    task::{Context, Poll},
+    time::Duration,
+};
+
+use bytes::Bytes;
+use http::{Method, Request, Response, StatusCode, header};
+use http_body::Frame;
+use http_body_util::BodyExt;
+use hyper::body::Incoming;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use serde_json::{Value, json};
+use tokio::{
+    net::TcpListener,
+    time::{Sleep, timeout},
+};
+use towtank_fakeapi::{Body, MAX_BODY_BYTES};
+use towtank_runtime::duration;
+
+use super::{ADVANCE_PATH, Link};
+
+/// How long a client may take over its handshake or its request.
+const PATIENCE: Duration = Duration::from_secs(60);
+/// How much of an oversized body is read and dropped, so that its sender sees the refusal and not a reset.
+const MOST_BYTES_DRAINED: usize = 64 << 20;
+
+pub(super) async fn accept(listener: TcpListener, tls: Arc<rustls::ServerConfig>, link: Link) -> Infallible {
+    let acceptor = tokio_rustls::TlsAcceptor::from(tls);
+    loop {
+        let Ok((socket, _)) = listener.accept().await else {
+            // Out of file descriptors, until some connection ends.
+            tokio::time::sleep(Duration::from_millis(50)).await;
+            continue;
+        };
+        let (acceptor, link) = (acceptor.clone(), link.clone());
+        tokio::spawn(async move {
+            socket.set_nodelay(true).ok()?;
+            let stream = timeout(PATIENCE, acceptor.accept(socket)).await.ok()?.ok()?;
+            let service = hyper::service::service_fn(|request| respond(&link, request));
+            let mut http = hyper::server::conn::http1::Builder::new();
+            // This also bounds an idle connection, which clients keep for 90 s.
+            http.timer(TokioTimer::new()).header_read_timeout(PATIENCE * 5);
+            http.serve_connection(TokioIo::new(stream), service).await.ok()
+        });
+    }
+}
+
+async fn respond(link: &Link, request: Request<Incoming>) -> Result<Response<TimedBody>, Infallible> {
+    let is_watch = parameter(&request, "watch").is_some() || request.uri().path().contains("/watch/");
+    let seconds = parameter(&request, "timeoutSeconds").and_then(|seconds| seconds.parse::<u32>().ok());
+    let deadline = seconds
+        .filter(|seconds| is_watch && *seconds > 0)
+        .map(|seconds| Box::pin(tokio::time::sleep(crate::seconds(seconds.into()))));
+
+    let (head, body) = request.into_parts();
+    let response = match timeout(PATIENCE, read_body(body)).await {
+        Ok(Some(body)) => route(link, Request::from_parts(head, body), deadline.is_some()).await,
+        _ => Some(failure(StatusCode::BAD_REQUEST, "the request's body did not arrive whole")),
+    };
+    let response = response.unwrap_or_else(|| failure(StatusCode::SERVICE_UNAVAILABLE, "the cluster has stopped"));
+    Ok(response.map(|body| TimedBody { body, deadline }))
+}
+
+async fn route(link: &Link, mut request: Request<Bytes>, has_deadline: bool) -> Option<Response<Body>> {
+    if request.uri().path() != ADVANCE_PATH {
+        if has_deadline {
+            // The client means the wall's seconds, so an advance must not end its watch.
+            let pairs = request.uri().query()?.split('&').filter(|pair| !pair.starts_with("timeoutSeconds="));
+            *request.uri_mut() =
+                format!("{}?{}", request.uri().path(), pairs.collect::<Vec<_>>().join("&")).parse().ok()?;
+        }
+        return link.request(request).await;
+    }
+    if let Some(refusal) = link.refusal(request.headers().clone(), ADVANCE_PATH).await? {
+        return Some(refusal);
+    }
+    if request.method() != Method::POST {
+        return Some(failure(StatusCode::METHOD_NOT_ALLOWED, "the clock is moved with POST"));
+    }
+    Some(match duration::parse(&parameter(&request, "by").unwrap_or_default()) {
+        Ok(by) => json_response(StatusCode::OK, &json!({"now": link.advance(by).await?})),
+        Err(error) => failure(StatusCode::BAD_REQUEST, &format!("by: {error}")),
+    })
+}
+
+fn parameter<B>(request: &Request<B>, name: &str) -> Option<String> {
+    let mut pairs = form_urlencoded::parse(request.uri().query()?.as_bytes());
+    pairs.find(|(key, _)| key == name).map(|(_, value)| value.into_owned())
+}
+
+/// Keeps one byte more than the server takes, so that it gives its own refusal, after it has checked the caller.
+async fn read_body(mut body: Incoming) -> Option<Bytes> {
+    let (mut kept, mut read) = (Vec::new(), 0);
+    while read < MOST_BYTES_DRAINED
+        && let Some(frame) = body.frame().await
+    {
+        let data = frame.ok()?.into_data().unwrap_or_default();
+        kept.extend_from_slice(&data[..data.len().min(MAX_BODY_BYTES + 1 - kept.len())]);
+        read += data.len();
+    }
+    Some(kept.into())
+}
+
+fn failure(code: StatusCode, message: &str) -> Response<Body> {
+    let reason = code.canonical_reason().unwrap_or_default().replace(' ', "");
+    let status = json!({"apiVersion": "v1", "kind": "Status", "status": "Failure", "code": code.as_u16(), "reason": reason, "message": message});
+    json_response(code, &status)
+}
+
+fn json_response(code: StatusCode, body: &Value) -> Response<Body> {
+    let mut response = Response::new(Bytes::from(body.to_string()).into());
+    *response.status_mut() = code;
+    response.headers_mut().insert(header::CONTENT_TYPE, header::HeaderValue::from_static("application/json"));
+    response
+}
+
+/// Ends a watch at its `timeoutSeconds`.
+struct TimedBody {
+    body: Body,
+    deadline: Option<Pin<Box<Sleep>>>,
+}
+
+impl http_body::Body for TimedBody {
+    type Data = Bytes;
+    type Error = Infallible;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, Infallible>>> {
+        if self.deadline.take_if(|deadline| deadline.as_mut().poll(context).is_ready()).is_some() {
+            self.body.time_out();
+        }
+        Pin::new(&mut self.body).poll_frame(context)
+    }
+
+    fn size_hint(&self) -> http_body::SizeHint {
+        self.body.size_hint()
+    }
+}

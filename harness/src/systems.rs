@@ -1,0 +1,83 @@
+//! Puts the imitated systems together.
+
+use towtank_runtime::{Extensions, Manager};
+
+use crate::{Cluster, Error, Result, cluster::Controllers};
+
+/// The systems of one cluster, with the handles through which a scenario reaches those that have one.
+pub(crate) struct Systems {
+    pub manager: Manager,
+    chosen: Vec<&'static str>,
+}
+
+impl Systems {
+    /// Nothing runs yet: the API server must get the extensions first.
+    pub fn install(manager: Manager, cluster: &Cluster) -> Result<(Self, Extensions)> {
+        let file = &cluster.file;
+        let mut extensions = Extensions::default();
+        let runs = towtank_cloud::PodRuns::new(file.pod_runs.clone());
+        let _cloud = towtank_cloud::install(&manager, &file.cloud, &file.node_pools, &runs);
+        extensions.extend(towtank_kueue::install(&manager, &file.kueue));
+        let chosen = choose(&cluster.controllers, &manager.names())?;
+        Ok((Self { manager, chosen }, extensions))
+    }
+
+    pub fn start(&self) {
+        self.manager.start(|name| self.chosen.contains(&name));
+    }
+}
+
+impl Drop for Systems {
+    fn drop(&mut self) {
+        self.manager.shut_down();
+    }
+}
+
+fn choose(controllers: &Controllers, all: &[&'static str]) -> Result<Vec<&'static str>> {
+    let entries = match controllers {
+        Controllers::All => return Ok(all.to_vec()),
+        Controllers::None => return Ok(Vec::new()),
+        Controllers::Listed(entries) => entries,
+    };
+    let (mut wanted, mut unwanted) = (Vec::new(), Vec::new());
+    for entry in entries {
+        match entry.strip_prefix('-') {
+            Some(name) => unwanted.extend(named(name, all)?),
+            None => wanted.extend(named(entry, all)?),
+        }
+    }
+    let only_exceptions = wanted.is_empty() && !unwanted.is_empty();
+    Ok(all
+        .iter()
+        .copied()
+        .filter(|name| (only_exceptions || wanted.contains(name)) && !unwanted.contains(name))
+        .collect())
+}
+
+/// The controller of that name, or all the parts of the system of that name.
+pub(crate) fn named(name: &str, all: &[&'static str]) -> Result<Vec<&'static str>> {
+    let is_meant = |known: &str| {
+        name == "*" || known.strip_prefix(name).is_some_and(|rest| rest.is_empty() || rest.starts_with('-'))
+    };
+    let found: Vec<&'static str> = all.iter().copied().filter(|known| is_meant(known)).collect();
+    if found.is_empty() {
+        let error = Error::input(format!("there is no controller `{name}`"));
+        return Err(error.help(format!("the controllers are: {}", all.join(", "))).suggest(name, all.iter().copied()));
+    }
+    Ok(found)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_list_chooses_controllers_and_systems() {
+        let all = ["scheduler", "job", "kueue", "kueue-jobs"];
+        let chosen = |list: &str| choose(&Controllers::Listed(list.split(',').map(Into::into).collect()), &all);
+        assert_eq!(chosen("kueue").unwrap(), ["kueue", "kueue-jobs"]);
+        assert_eq!(chosen("*,-scheduler").unwrap(), ["job", "kueue", "kueue-jobs"]);
+        assert_eq!(chosen("-kueue").unwrap(), ["scheduler", "job"]);
+        assert!(chosen("sheduler").unwrap_err().to_string().ends_with("did you mean `scheduler`?"));
+    }
+}

@@ -1,0 +1,179 @@
+//! The harness's own requests, and discovery. It uses nothing that only the fake has.
+
+use std::{cell::RefCell, rc::Rc};
+
+use http::{Method, header};
+use serde_json::Value;
+use towtank_runtime::{
+    ObjectRef, Resource,
+    journal::Journal,
+    json::{self, items, text},
+};
+
+use super::Objects;
+use crate::{Error, ErrorKind, Result};
+
+pub(super) const JSON: &str = "application/json";
+const DISCOVERY: &str = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList";
+
+pub(crate) struct Admin {
+    client: kube::Client,
+    journal: Journal,
+    kinds: RefCell<Rc<[Kind]>>,
+}
+
+/// A kind in one version, as discovery lists it.
+#[derive(Clone)]
+pub(crate) struct Kind {
+    pub resource: Resource,
+    pub namespaced: bool,
+    short_names: Vec<String>,
+}
+
+impl Kind {
+    /// Any name that kubectl takes: `Job`, `jobs`, `deploy`, `jobs.batch`.
+    fn is_called(&self, name: &str) -> bool {
+        let (name, group) = name.split_once('.').map_or((name, None), |(name, group)| (name, Some(group)));
+        let mut names = [&*self.resource.kind, &*self.resource.plural]
+            .into_iter()
+            .chain(self.short_names.iter().map(String::as_str));
+        names.any(|known| known.eq_ignore_ascii_case(name)) && group.is_none_or(|group| group == self.resource.group())
+    }
+
+    pub fn named(&self, namespace: &str, name: &str) -> ObjectRef {
+        self.resource.named(if self.namespaced { namespace } else { "" }, name)
+    }
+
+    pub fn reference_to(&self, object: &Value) -> ObjectRef {
+        let metadata = &object["metadata"];
+        let controller = items(&metadata["ownerReferences"]).iter().find(|owner| owner["controller"] == true);
+        ObjectRef {
+            uid: text(&metadata["uid"]).to_owned(),
+            owner: controller.map(|owner| (text(&owner["kind"]).to_owned(), text(&owner["name"]).to_owned())),
+            ..self.named(text(&metadata["namespace"]), text(&metadata["name"]))
+        }
+    }
+}
+
+pub(crate) struct Reply {
+    pub code: u16,
+    pub body: Value,
+}
+
+impl Reply {
+    pub fn is_success(&self) -> bool {
+        self.code < 300
+    }
+
+    pub fn success(self) -> Result<Value> {
+        if self.is_success() { Ok(self.body) } else { Err(Error::new(ErrorKind::Refused, text(&self.body["message"]))) }
+    }
+}
+
+impl Admin {
+    pub fn new(client: kube::Client, journal: Journal) -> Self {
+        Self { client, journal, kinds: RefCell::default() }
+    }
+
+    pub async fn get(&self, path: &str) -> Result<Reply> {
+        self.get_as(path, JSON).await
+    }
+
+    pub async fn get_as(&self, path: &str, accept: &str) -> Result<Reply> {
+        self.send(http::Request::get(path).header(header::ACCEPT, accept), Vec::new()).await
+    }
+
+    /// A PATCH is a merge patch.
+    pub async fn write(&self, method: Method, path: &str, body: &Value) -> Result<Reply> {
+        let content_type = if method == Method::PATCH { "application/merge-patch+json" } else { JSON };
+        let request = http::Request::builder().method(method).uri(path).header(header::CONTENT_TYPE, content_type);
+        self.send(request, json::to_bytes(body)).await
+    }
+
+    async fn send(&self, request: http::request::Builder, body: Vec<u8>) -> Result<Reply> {
+        let request = request.header(header::USER_AGENT, "towtank").body(body.into());
+        let request = request.map_err(|error| Error::input(format!("this makes no valid request: {error}")))?;
+        let (head, body) = self.client.send(request).await?.into_parts();
+        let warnings = head.headers.get_all(header::WARNING).into_iter().filter_map(|warning| warning.to_str().ok());
+        for quoted in warnings.filter_map(|warning| warning.strip_prefix("299 - ")) {
+            self.journal.warn(None, serde_json::from_str(quoted).unwrap_or_else(|_| quoted.to_owned()));
+        }
+        let bytes = body.collect_bytes().await?;
+        let body = json::parse(&bytes)
+            .unwrap_or_else(|_| serde_json::json!({"message": String::from_utf8_lossy(&bytes).trim()}));
+        Ok(Reply { code: head.status.as_u16(), body })
+    }
+
+    /// Without a version, the preferred one.
+    pub async fn kind(&self, api_version: Option<&str>, name: &str) -> Result<Kind> {
+        let known = |kinds: &[Kind]| {
+            let in_version = |kind: &&Kind| {
+                api_version.is_none_or(|wanted| kind.resource.api_version == wanted && kind.resource.kind == name)
+            };
+            kinds.iter().filter(in_version).find(|kind| kind.is_called(name)).cloned()
+        };
+        if let Some(kind) = known(&self.kinds.borrow()) {
+            return Ok(kind);
+        }
+        let kinds = self.discover().await?;
+        known(&kinds).ok_or_else(|| unknown_kind(&kinds, api_version, name))
+    }
+
+    /// For a kind that may well be absent. It does not ask the server again.
+    pub async fn kind_if_served(&self, name: &str) -> Result<Option<Kind>> {
+        if self.kinds.borrow().is_empty() {
+            self.discover().await?;
+        }
+        Ok(self.kinds.borrow().iter().find(|kind| kind.is_called(name)).cloned())
+    }
+
+    async fn discover(&self) -> Result<Rc<[Kind]>> {
+        let mut kinds = Vec::new();
+        for root in ["/api", "/apis"] {
+            let groups = self.get_as(root, DISCOVERY).await?.success()?;
+            for group in items(&groups["items"]) {
+                for version in items(&group["versions"]) {
+                    let api_version = format!("{}/{}", text(&group["metadata"]["name"]), text(&version["version"]));
+                    let listed = items(&version["resources"])
+                        .iter()
+                        .filter(|entry| items(&entry["verbs"]).contains(&"list".into()));
+                    kinds.extend(listed.map(|entry| discovered(api_version.trim_start_matches('/'), entry)));
+                }
+            }
+        }
+        self.kinds.replace(kinds.into());
+        Ok(self.kinds.borrow().clone())
+    }
+
+    pub async fn select(&self, objects: &Objects) -> Result<(Kind, Vec<Value>)> {
+        let kind = self.kind(None, &objects.kind).await?;
+        let mut list = self.get(&objects.path(&kind)).await?.success()?;
+        let found = list["items"].as_array_mut().map(std::mem::take).unwrap_or_default();
+        Ok((kind, found.into_iter().filter(|object| objects.includes(object)).collect()))
+    }
+}
+
+fn discovered(api_version: &str, entry: &Value) -> Kind {
+    let owned = |value: &Value| text(value).to_owned();
+    Kind {
+        resource: Resource {
+            api_version: api_version.to_owned().into(),
+            kind: owned(&entry["responseKind"]["kind"]).into(),
+            plural: owned(&entry["resource"]).into(),
+        },
+        namespaced: entry["scope"] == "Namespaced",
+        short_names: items(&entry["shortNames"]).iter().map(owned).collect(),
+    }
+}
+
+fn unknown_kind(kinds: &[Kind], api_version: Option<&str>, name: &str) -> Error {
+    let in_version = api_version.map(|version| format!(" in {version}")).unwrap_or_default();
+    let error = Error::input(format!("unknown kind `{name}`{in_version}"));
+    let versions: Vec<&str> =
+        kinds.iter().filter(|kind| kind.resource.kind == name).map(|kind| &*kind.resource.api_version).collect();
+    if versions.is_empty() {
+        let error = error.help("for a custom kind, apply its CustomResourceDefinition too");
+        return error.suggest(name, kinds.iter().map(|kind| &*kind.resource.kind));
+    }
+    error.help(format!("{name} is served in {}", versions.join(" and ")))
+}

@@ -1,0 +1,158 @@
+//! The verbs that write: apply, patch and delete.
+
+use std::path::Path;
+
+use http::Method;
+use serde::Serialize;
+use serde_json::{Value, json};
+use towtank_runtime::{ObjectRef, json};
+
+use super::{Kind, Objects, Tank, admin::Reply, refusal};
+use crate::{
+    Error, ErrorKind, Result,
+    input::{Manifest, Source},
+};
+
+const STRICT: &str = "?fieldValidation=Strict";
+/// How much of a patch the timeline shows.
+const LONGEST_PATCH_NOTE: usize = 120;
+
+impl Tank {
+    /// Creates or updates the objects of some YAML or JSON, what others depend on first.
+    ///
+    /// # Errors
+    ///
+    /// Names the line of whatever is malformed, unknown or refused.
+    pub async fn apply(&self, yaml: &str) -> Result {
+        self.apply_manifests(&Manifest::parse(&Source::inline("manifest", yaml))?).await
+    }
+
+    /// Like [`apply`](Self::apply), for a file or a folder of them.
+    pub async fn apply_path(&self, path: impl AsRef<Path>) -> Result {
+        self.apply_manifests(&Manifest::read(path.as_ref())?).await
+    }
+
+    /// Like [`apply`](Self::apply), for a typed object or a [`serde_json::Value`].
+    pub async fn apply_object(&self, object: &impl Serialize) -> Result {
+        self.apply(&serde_json::to_string_pretty(object).map_err(Error::input)?).await
+    }
+
+    /// Merges each document of some YAML into the object that it names. A `null` removes a field.
+    pub async fn patch(&self, yaml: &str) -> Result {
+        self.patch_manifests(&Manifest::parse(&Source::inline("patch", yaml))?, "").await
+    }
+
+    /// Like [`patch`](Self::patch), for the status.
+    pub async fn patch_status(&self, yaml: &str) -> Result {
+        self.patch_manifests(&Manifest::parse(&Source::inline("patch", yaml))?, "/status").await
+    }
+
+    /// Deletes objects, and their dependants in the background, as kubectl does.
+    ///
+    /// # Errors
+    ///
+    /// If there is no such object.
+    pub async fn delete(&self, objects: &Objects) -> Result {
+        self.settle().await;
+        let (kind, found) = self.admin.select(objects).await?;
+        if found.is_empty() {
+            return Err(Error::new(ErrorKind::Refused, format!("there is no {objects} to delete")));
+        }
+        self.delete_all(found.iter().map(|object| kind.reference_to(object)).collect()).await
+    }
+
+    /// Deletes the objects that a file or folder names, in the reverse of the order in which they are applied.
+    pub async fn delete_path(&self, path: impl AsRef<Path>) -> Result {
+        self.delete_manifests(&Manifest::read(path.as_ref())?).await
+    }
+
+    pub(crate) async fn apply_manifests(&self, manifests: &[Manifest]) -> Result {
+        for manifest in Manifest::in_dependency_order(manifests) {
+            let kind = self.kind_of(manifest).await?;
+            let target = kind.named(manifest.namespace(), manifest.name());
+            let collection = kind.resource.path(&target.key.namespace) + STRICT;
+            let (mut reply, mut done) =
+                (self.admin.write(Method::POST, &collection, &manifest.object).await?, "created");
+            if reply.body["reason"] == "AlreadyExists" && !manifest.name().is_empty() {
+                let patch = self.patch_to_apply(&target, &manifest.object);
+                (reply, done) =
+                    (self.admin.write(Method::PATCH, &(target.path() + STRICT), &patch).await?, "configured");
+            }
+            self.finish_write(&kind, manifest, reply, done).await?;
+            self.applied.borrow_mut().insert(target.path(), json::to_bytes(&manifest.object));
+        }
+        Ok(())
+    }
+
+    /// The manifest, and a null for each field that only the one before it had.
+    fn patch_to_apply(&self, target: &ObjectRef, object: &Value) -> Value {
+        let earlier = self.applied.borrow().get(&target.path()).and_then(|earlier| json::parse(earlier).ok());
+        let mut patch = earlier.map_or(Value::Null, |earlier| json::merge_diff(&earlier, object));
+        json::merge(&mut patch, object.clone());
+        patch
+    }
+
+    pub(crate) async fn patch_manifests(&self, manifests: &[Manifest], subresource: &str) -> Result {
+        for manifest in manifests {
+            let kind = self.kind_of(manifest).await?;
+            let path = format!("{}{subresource}{STRICT}", named_by(&kind, manifest)?.path());
+            let reply = self.admin.write(Method::PATCH, &path, &manifest.object).await?;
+            self.finish_write(&kind, manifest, reply, &describe_patch(&manifest.object)).await?;
+        }
+        Ok(())
+    }
+
+    pub(crate) async fn delete_manifests(&self, manifests: &[Manifest]) -> Result {
+        let mut targets = Vec::new();
+        for manifest in Manifest::in_dependency_order(manifests).into_iter().rev() {
+            let target = named_by(&self.kind_of(manifest).await?, manifest)?;
+            self.admin.get(&target.path()).await?.success().map_err(|error| error.at(manifest.document.place("")))?;
+            targets.push(target);
+        }
+        self.delete_all(targets).await
+    }
+
+    async fn delete_all(&self, targets: Vec<ObjectRef>) -> Result {
+        for target in targets {
+            let reply =
+                self.admin.write(Method::DELETE, &target.path(), &json!({"propagationPolicy": "Background"})).await?;
+            // An earlier deletion can have taken it along.
+            if reply.code != 404 {
+                reply.success()?;
+                self.applied.borrow_mut().remove(&target.path());
+                self.note(target, "deleted");
+            }
+        }
+        self.settle().await;
+        Ok(())
+    }
+
+    async fn kind_of(&self, manifest: &Manifest) -> Result<Kind> {
+        let kind = self.admin.kind(Some(manifest.api_version()), manifest.kind()).await;
+        kind.map_err(|error| error.at(manifest.document.place("kind")))
+    }
+
+    /// Controllers react between one object and the next, as they do to kubectl.
+    async fn finish_write(&self, kind: &Kind, manifest: &Manifest, reply: Reply, done: &str) -> Result {
+        if !reply.is_success() {
+            return Err(refusal::explain(&self.admin, kind, manifest, &reply).await);
+        }
+        self.note(kind.reference_to(&reply.body), done);
+        self.settle().await;
+        Ok(())
+    }
+}
+
+fn named_by(kind: &Kind, manifest: &Manifest) -> Result<ObjectRef> {
+    match manifest.name() {
+        "" => Err(manifest.document.error("metadata", format!("this {} has no `metadata.name`", manifest.kind()))),
+        name => Ok(kind.named(manifest.namespace(), name)),
+    }
+}
+
+fn describe_patch(patch: &Value) -> String {
+    let mut changes = patch.clone();
+    json::merge(&mut changes, json!({"apiVersion": null, "kind": null, "metadata": {"name": null, "namespace": null}}));
+    json::object_at(&mut changes, &[]).retain(|_, change| *change != json!({}));
+    Some(format!("patched with {changes}")).filter(|text| text.len() <= LONGEST_PATCH_NOTE).unwrap_or("patched".into())
+}

@@ -1,0 +1,148 @@
+//! A running cluster, and the verbs that act on it.
+
+mod admin;
+mod apply;
+mod expectation;
+mod objects;
+mod pattern;
+mod refusal;
+pub(crate) mod state;
+
+use std::{cell::RefCell, collections::BTreeMap, time::Duration};
+
+pub(crate) use admin::{Admin, Kind};
+pub use expectation::Expectation;
+pub use objects::Objects;
+use serde_json::Value;
+use towtank_runtime::{
+    Clock, ObjectRef, elapsed,
+    journal::{Journal, Note},
+};
+
+use crate::{
+    ApiService, Result,
+    embedded::{Caller, Embedded},
+    systems::Systems,
+};
+
+/// The actor of what a test or scenario does itself.
+const USER: &str = "user";
+
+/// A running cluster. Each verb returns once the controllers have done all that is due, and only
+/// [`advance`](Self::advance) and [`wait_until`](Self::wait_until) move the clock.
+pub struct Tank {
+    pub(crate) systems: Systems,
+    pub(crate) embedded: Embedded,
+    pub(crate) admin: Admin,
+    /// The last manifest applied at each path, so that applying another removes what it no longer has.
+    applied: RefCell<BTreeMap<String, Vec<u8>>>,
+    /// The outcomes that `snapshot` took, each with its name.
+    pub(crate) snapshots: RefCell<Vec<(String, String)>>,
+}
+
+impl Tank {
+    pub(crate) fn new(systems: Systems, embedded: Embedded) -> Self {
+        let admin = Admin::new(embedded.gate.client(Caller::Harness), systems.manager.journal().clone());
+        Self { systems, embedded, admin, applied: RefCell::default(), snapshots: RefCell::default() }
+    }
+
+    /// A client that is the cluster's admin. Its writes show in the timeline as `client`.
+    pub fn client(&self) -> kube::Client {
+        self.embedded.gate.client(Caller::User("client"))
+    }
+
+    /// The API server as a tower service.
+    pub fn service(&self) -> ApiService {
+        ApiService::new(self.embedded.gate.clone(), Caller::User("client"))
+    }
+
+    /// The admin's bearer token, for [`service`](Self::service).
+    pub fn token(&self) -> &str {
+        &self.embedded.token
+    }
+
+    /// Adds a controller of your own, such as a [`kube::runtime::Controller`], for as long as the cluster runs.
+    ///
+    /// Its writes show in the timeline under `name`, as does an error if it panics or never comes to rest.
+    pub async fn add_controller<F>(&self, name: &'static str, start: impl Fn(kube::Client) -> F + Send + Sync + 'static)
+    where
+        F: Future<Output = ()> + Send + 'static,
+    {
+        let client = self.embedded.gate.client(Caller::User(name));
+        self.systems.manager.add_task(name, move |_| Box::pin(start(client.clone())));
+        self.systems.manager.start(|known| known == name);
+        self.settle().await;
+    }
+
+    /// The virtual time since the cluster started.
+    pub fn elapsed(&self) -> Duration {
+        elapsed(self.clock().started(), self.clock().now())
+    }
+
+    /// Waits until the controllers have done all that is due now. Call it after a write through a client.
+    pub async fn settle(&self) {
+        self.embedded.pace.settle().await;
+    }
+
+    /// Lets time pass. This is the `wait` of a scenario file.
+    pub async fn advance(&self, by: Duration) {
+        self.embedded.pace.advance(by).await;
+    }
+
+    /// Lets time pass until an expectation holds, and stops the clock in that instant.
+    ///
+    /// # Errors
+    ///
+    /// Says what is true instead, if it does not hold `within` that long.
+    pub async fn wait_until(&self, expectation: &Expectation, within: Duration) -> Result {
+        let deadline = self.elapsed().saturating_add(within);
+        self.settle().await;
+        while self.elapsed() < deadline && !expectation.holds(self).await? {
+            self.embedded.pace.advance_to_next_write(deadline - self.elapsed()).await;
+        }
+        expectation.check(self).await
+    }
+
+    /// Lets time pass until none of our controllers waits for a time within `limit` of the start.
+    pub(crate) async fn run_until_idle(&self, limit: Duration) {
+        let end = towtank_runtime::later(self.clock().started(), limit);
+        while let Some(due) = self.clock().next_due().filter(|due| *due <= end) {
+            self.advance(elapsed(self.clock().now(), due).max(Duration::from_millis(1))).await;
+        }
+    }
+
+    /// Checks an expectation now.
+    ///
+    /// # Errors
+    ///
+    /// Says what is true instead, and why.
+    pub async fn expect(&self, expectation: &Expectation) -> Result {
+        self.settle().await;
+        expectation.check(self).await
+    }
+
+    /// The objects, as JSON, in order of namespace and name.
+    pub async fn get(&self, objects: &Objects) -> Result<Vec<Value>> {
+        self.settle().await;
+        Ok(self.admin.select(objects).await?.1)
+    }
+
+    /// The objects as `kubectl get` prints them.
+    pub async fn table(&self, objects: &Objects) -> Result<String> {
+        self.settle().await;
+        Ok(crate::report::Table::of(&self.admin, objects).await?.to_string())
+    }
+
+    pub(crate) fn clock(&self) -> &Clock {
+        self.systems.manager.clock()
+    }
+
+    pub(crate) fn journal(&self) -> &Journal {
+        self.systems.manager.journal()
+    }
+
+    /// Puts something that the user did in the timeline.
+    pub(crate) fn note(&self, subject: ObjectRef, text: impl Into<String>) {
+        self.journal().note(Note { at: self.clock().now(), actor: USER, subject, text: text.into() });
+    }
+}

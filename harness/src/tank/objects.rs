@@ -1,0 +1,87 @@
+//! A choice of objects, as `kubectl get` makes it.
+
+use std::fmt;
+
+use serde_json::Value;
+use towtank_runtime::json::text;
+
+use super::{Expectation, Kind, pattern};
+
+/// Some objects of one kind.
+#[derive(Clone, Debug)]
+pub struct Objects {
+    pub(crate) kind: String,
+    pub(crate) namespace: Option<String>,
+    pub(crate) name: Option<String>,
+    pub(crate) selector: Option<String>,
+}
+
+impl Objects {
+    /// All of a kind, in every namespace. It takes the names that kubectl does: `Job`, `jobs`, `provreq`.
+    pub fn of(kind: impl Into<String>) -> Self {
+        Self { kind: kind.into(), namespace: None, name: None, selector: None }
+    }
+
+    /// Only those with this name, in which `*` stands for any text.
+    #[must_use]
+    pub fn named(self, name: impl Into<String>) -> Self {
+        Self { name: Some(name.into()), ..self }
+    }
+
+    /// Only those in this namespace.
+    #[must_use]
+    pub fn in_namespace(self, namespace: impl Into<String>) -> Self {
+        Self { namespace: Some(namespace.into()), ..self }
+    }
+
+    /// Only those that a label selector such as `app=web` matches.
+    #[must_use]
+    pub fn labelled(self, selector: impl Into<String>) -> Self {
+        Self { selector: Some(selector.into()), ..self }
+    }
+
+    /// The expectation that there is at least one.
+    pub fn exist(&self) -> Expectation {
+        Expectation::about(self.clone())
+    }
+
+    /// The expectation that there is at least one, and that all are in a state such as `Running` or `Complete`.
+    pub fn are(&self, state: impl Into<String>) -> Expectation {
+        self.exist().state(state)
+    }
+
+    /// The expectation that there are exactly that many.
+    pub fn count(&self, count: usize) -> Expectation {
+        self.exist().count(count)
+    }
+
+    pub(crate) fn path(&self, kind: &Kind) -> String {
+        let namespace = self.namespace.as_deref().filter(|_| kind.namespaced).unwrap_or_default();
+        let mut query = form_urlencoded::Serializer::new(String::new());
+        if let Some(selector) = &self.selector {
+            query.append_pair("labelSelector", selector);
+        }
+        if let Some(name) = self.name.as_ref().filter(|name| !name.contains(['*', ',', '=', '\\'])) {
+            query.append_pair("fieldSelector", &format!("metadata.name={name}"));
+        }
+        format!("{}?{}", kind.resource.path(namespace), query.finish())
+    }
+
+    /// The server knows no wildcards, so names are checked here.
+    pub(crate) fn includes(&self, object: &Value) -> bool {
+        self.name.as_ref().is_none_or(|name| pattern::text_matches(name, text(&object["metadata"]["name"])))
+    }
+}
+
+impl fmt::Display for Objects {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.kind)?;
+        match (&self.namespace, &self.name) {
+            (Some(namespace), Some(name)) => write!(f, " {namespace}/{name}")?,
+            (None, Some(name)) => write!(f, " {name}")?,
+            (Some(namespace), None) => write!(f, " in {namespace}")?,
+            (None, None) => {}
+        }
+        self.selector.iter().try_for_each(|selector| write!(f, " with {selector}"))
+    }
+}

@@ -1,0 +1,85 @@
+//! The one word that sums up an object.
+
+use serde_json::Value;
+use towtank_runtime::json::{items, text};
+
+const JOB: &[&str] = &["Suspended", "Running", "Complete", "Failed", "Terminating"];
+const POD: &[&str] = &["Gated", "Pending", "Running", "Succeeded", "Failed", "Unknown", "Terminating"];
+const WORKLOAD: &[&str] = &["Pending", "QuotaReserved", "Admitted", "Finished", "Deactivated", "Terminating"];
+const REQUEST: &[&str] = &["Pending", "Accepted", "Provisioned", "BookingExpired", "Failed", "Terminating"];
+const OTHER: &[&str] = &["Ready", "NotReady", "Active", "Inactive", "Present", "Terminating"];
+
+/// The states that an object of this kind can be in.
+pub(crate) fn possible(kind: &str) -> &'static [&'static str] {
+    match kind {
+        "Job" => JOB,
+        "Pod" => POD,
+        "Workload" => WORKLOAD,
+        "ProvisioningRequest" => REQUEST,
+        _ => OTHER,
+    }
+}
+
+pub(crate) fn of(kind: &str, object: &Value) -> &'static str {
+    let (spec, status) = (&object["spec"], &object["status"]);
+    let first_true = |kinds: &[&'static str]| kinds.iter().copied().find(|kind| holds(object, kind) == Some(true));
+    let ready = |is_ready| if is_ready { "Ready" } else { "NotReady" };
+    match kind {
+        _ if !object["metadata"]["deletionTimestamp"].is_null() => "Terminating",
+        "Job" => {
+            first_true(&["Complete", "Failed"]).unwrap_or(if spec["suspend"] == true { "Suspended" } else { "Running" })
+        }
+        "Pod" if !items(&spec["schedulingGates"]).is_empty() => "Gated",
+        "Pod" => POD.iter().find(|phase| status["phase"] == **phase).unwrap_or(&"Pending"),
+        "Workload" if spec["active"] == false && first_true(&["Finished"]).is_none() => "Deactivated",
+        "Workload" => first_true(&["Finished", "Admitted", "QuotaReserved"]).unwrap_or("Pending"),
+        "ProvisioningRequest" => {
+            first_true(&["Failed", "BookingExpired", "Provisioned", "Accepted"]).unwrap_or("Pending")
+        }
+        _ => match (replicas(kind, object), holds(object, "Ready"), holds(object, "Active")) {
+            (Some((up, wanted)), ..) => ready(up == wanted),
+            (_, Some(is_ready), _) => ready(is_ready),
+            (.., Some(true)) => "Active",
+            (.., Some(false)) => "Inactive",
+            _ => "Present",
+        },
+    }
+}
+
+/// The state with the counts that go with it: `Complete 3/3`.
+pub(crate) fn with_counts(kind: &str, object: &Value) -> String {
+    let count = |part: &str, key: &str| object[part][key].as_i64().unwrap_or_default();
+    let state = of(kind, object);
+    match (kind, replicas(kind, object)) {
+        (_, Some((up, wanted))) => format!("{state} {up}/{wanted}"),
+        ("Job", _) => {
+            format!("{state} {}/{}", count("status", "succeeded"), object["spec"]["completions"].as_i64().unwrap_or(1))
+        }
+        ("ClusterQueue" | "LocalQueue", _) => {
+            format!(
+                "{state}, {} admitted, {} pending",
+                count("status", "admittedWorkloads"),
+                count("status", "pendingWorkloads")
+            )
+        }
+        ("HorizontalPodAutoscaler", _) => format!("wants {}", count("status", "desiredReplicas")),
+        _ => state.to_owned(),
+    }
+}
+
+/// The ready and the wanted pods of a kind that keeps a set of them.
+fn replicas(kind: &str, object: &Value) -> Option<(i64, i64)> {
+    let count = |part: &str, key: &str| object[part][key].as_i64().unwrap_or_default();
+    match kind {
+        "Deployment" | "ReplicaSet" | "StatefulSet" => {
+            Some((count("status", "readyReplicas"), count("spec", "replicas")))
+        }
+        "DaemonSet" => Some((count("status", "numberReady"), count("status", "desiredNumberScheduled"))),
+        _ => None,
+    }
+}
+
+fn holds(object: &Value, kind: &str) -> Option<bool> {
+    let condition = items(&object["status"]["conditions"]).iter().find(|condition| condition["type"] == kind)?;
+    Some(text(&condition["status"]) == "True")
+}

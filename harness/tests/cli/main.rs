@@ -1,0 +1,4 @@
+//! Tests of the `towtank` binary.
+
+mod serve;
+mod support;

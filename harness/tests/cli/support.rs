@@ -1,0 +1,81 @@
+//! Starts the binary.
+
+use std::{
+    fs,
+    io::{BufRead, BufReader},
+    path::{Path, PathBuf},
+    process::{Child, Command, Stdio},
+};
+
+use tempfile::TempDir;
+
+pub fn towtank() -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_towtank"));
+    command.env_remove("KUBECONFIG").env_remove("TOWTANK_TARGET").stdin(Stdio::null());
+    command
+}
+
+pub struct Finished {
+    pub code: Option<i32>,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+pub fn finish(command: &mut Command) -> Finished {
+    let output = command.output().unwrap_or_else(|error| panic!("cannot run {:?}: {error}", command.get_program()));
+    let text = |bytes: Vec<u8>| String::from_utf8(bytes).unwrap();
+    Finished { code: output.status.code(), stdout: text(output.stdout), stderr: text(output.stderr) }
+}
+
+/// A temporary folder with these files in it.
+pub fn folder_with(files: &[(&str, &str)]) -> TempDir {
+    let folder = TempDir::new().unwrap();
+    for (name, text) in files {
+        fs::write(folder.path().join(name), text).unwrap();
+    }
+    folder
+}
+
+/// A running `towtank serve`, which is killed when this is dropped.
+pub struct Served {
+    pub process: Child,
+    pub folder: TempDir,
+}
+
+impl Served {
+    pub fn start(cluster: &str, arguments: &[&str]) -> Self {
+        let folder = folder_with(&[("cluster.yaml", cluster)]);
+        let mut command = towtank();
+        command.current_dir(folder.path()).args(["serve", "--cluster", "cluster.yaml"]).args(arguments);
+        let mut served = Self { process: command.stdout(Stdio::piped()).spawn().unwrap(), folder };
+        let mut line = String::new();
+        BufReader::new(served.process.stdout.take().unwrap()).read_line(&mut line).unwrap();
+        assert!(line.starts_with("serving at https://127.0.0.1:"), "it did not start: {line:?}");
+        served
+    }
+
+    pub fn kubeconfig(&self) -> PathBuf {
+        self.path().join("towtank.kubeconfig")
+    }
+
+    pub fn path(&self) -> &Path {
+        self.folder.path()
+    }
+
+    /// Must be called inside a tokio runtime.
+    pub async fn client(&self, adjust: impl FnOnce(&mut kube::Config)) -> kube::Client {
+        let file = kube::config::Kubeconfig::read_from(self.kubeconfig()).unwrap();
+        let mut config = kube::Config::from_custom_kubeconfig(file, &Default::default()).await.unwrap();
+        config.proxy_url = None;
+        adjust(&mut config);
+        config.try_into().unwrap()
+    }
+}
+
+impl Drop for Served {
+    fn drop(&mut self) {
+        // A test may have stopped it already.
+        let _ = self.process.kill();
+        let _ = self.process.wait();
+    }
+}

@@ -1,0 +1,4 @@
+//! Every suite, in one binary, as each further one would cost a link.
+
+mod aks_provisioning;
+mod support;

@@ -1,0 +1,40 @@
+//! Runs the scenario files in `fixtures/`.
+
+use std::path::{Path, PathBuf};
+
+use towtank::{Result, Scenario, Tank};
+
+pub fn fixture(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../fixtures").join(path)
+}
+
+/// Plays `fixtures/<name>.yaml`, lets `check` assert more on the cluster that it leaves, and compares the timeline and
+/// the outcome with those in `snapshots/` beside the file.
+pub fn play(name: &str, check: impl AsyncFnOnce(&Tank) -> Result) -> Result {
+    let file = fixture(&format!("{name}.yaml"));
+    let scenario = Scenario::from_file(&file)?;
+    let (timeline, outcome) = towtank::run(scenario.cluster(), async |tank| {
+        tank.play(&scenario).await.inspect_err(|_| eprintln!("{}", tank.timeline()))?;
+        let texts = (tank.timeline(), tank.outcome().await?);
+        check(tank).await?;
+        Ok(texts)
+    })?;
+
+    let stem = file.file_stem().unwrap().to_str().unwrap();
+    let folder = file.with_file_name("snapshots");
+    insta::with_settings!({snapshot_path => folder, prepend_module_to_snapshot => false, omit_expression => true}, {
+        insta::assert_snapshot!(format!("{stem}.outcome"), outcome);
+        insta::assert_snapshot!(format!("{stem}.timeline"), timeline);
+    });
+    Ok(())
+}
+
+/// Asserts that each of `parts` is in the text, after the one before.
+#[track_caller]
+pub fn assert_in_order(text: &str, parts: &[&str]) {
+    let mut rest = text;
+    for part in parts {
+        let Some((_, after)) = rest.split_once(part) else { panic!("{part:?} is missing or out of order in:\n{text}") };
+        rest = after;
+    }
+}
