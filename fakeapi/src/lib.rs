@@ -15,11 +15,7 @@ mod discovery;
 mod error;
 mod kinds;
 mod names;
-mod openapi {
-    pub fn serve(_: &crate::context::Context<'_>, _: &str, _: &str) -> crate::error::ApiResult<crate::strategy::Reply> {
-        Err(crate::error::ApiError::unknown_path())
-    }
-}
+mod openapi;
 mod options;
 mod patch;
 mod protobuf;

@@ -31,6 +31,9 @@ pub fn serve(cx: &Context<'_>, http: &http::Request<Bytes>) -> ApiResult<Respons
     if resource.is_empty() {
         return serve_path(&cx, &request).map(read::reply);
     }
+    if group == auth::rbac::GROUP {
+        crate::kinds::bootstrap_roles(&cx);
+    }
     let found = cx.state.registry.borrow().find(group, version, resource);
     let Some(resource) = found else { return serve_aggregated(&cx, &request).map(read::reply) };
     cx.dry_run = !matches!(verb, "get" | "list" | "watch") && query.get("dryRun").is_some();

@@ -33,9 +33,6 @@ pub fn authenticate(cx: &Context<'_>, headers: &HeaderMap) -> ApiResult<Arc<User
 }
 
 pub fn authorize(cx: &Context<'_>, attributes: &Attributes<'_>) -> ApiResult<()> {
-    if attributes.group == rbac::GROUP {
-        crate::kinds::bootstrap_roles(cx);
-    }
     rbac::decide(cx, &cx.user, attributes).map(drop).map_err(|note| refusal(&cx.user, attributes, &note))
 }
 

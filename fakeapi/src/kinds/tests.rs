@@ -156,3 +156,18 @@ fn every_kind_has_a_schema_and_a_cell_for_each_column() {
         assert_eq!(cells.len(), resource.strategy.columns().unwrap_or_default().len(), "{}", resource.kind);
     }
 }
+
+#[test]
+fn every_reference_in_every_open_api_document_leads_somewhere() {
+    let cluster = Cluster::new();
+    let index = cluster.succeed("GET", "/openapi/v3", Value::Null);
+    assert!(index["paths"].get("apis/resource.k8s.io/v1").is_some());
+    for link in index["paths"].as_object().unwrap().values() {
+        let document = cluster.succeed("GET", text(&link["serverRelativeURL"]), Value::Null);
+        for name in
+            document.to_string().split("#/components/schemas/").skip(1).filter_map(|rest| rest.split('"').next())
+        {
+            assert!(document["components"]["schemas"][name].is_object(), "{name}");
+        }
+    }
+}
