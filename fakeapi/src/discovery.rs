@@ -6,6 +6,8 @@ use serde_json::{Value, json};
 use towtank_machinery::json;
 
 use crate::context::Context;
+use crate::error::ApiError;
+use crate::kinds;
 use crate::resource::Resource;
 use crate::strategy::Reply;
 
@@ -35,7 +37,9 @@ struct Entry {
 pub fn serve(cx: &Context<'_>, path: &str, accept: &str) -> Reply {
     let segments: Vec<&str> = path.trim_matches('/').split('/').collect();
     let body = match segments.as_slice() {
-        ["healthz" | "livez" | "readyz", ..] => return plain_text(200, "ok"),
+        ["healthz" | "livez" | "readyz"] | ["healthz" | "livez" | "readyz", "ping" | "log" | "etcd"] => {
+            return plain_text(200, "ok");
+        }
         ["version"] => Some(version()),
         [root @ ("api" | "apis")] if wants_aggregated(accept) => {
             let groups = groups(cx).into_iter().filter(|group| group.name.is_empty() == (*root == "api"));
@@ -62,10 +66,15 @@ pub fn serve(cx: &Context<'_>, path: &str, accept: &str) -> Reply {
         [""] => Some(json!({"paths": root_paths(cx)})),
         _ => None,
     };
-    body.map_or_else(page_not_found, |body| Reply::Json(200, body))
+    body.map_or_else(|| not_found(path), |body| Reply::Json(200, body))
 }
 
-pub fn page_not_found() -> Reply {
+/// Only the built-in groups answer an unknown path with a `Status`.
+pub fn not_found(path: &str) -> Reply {
+    let group = path.strip_prefix("/apis/").and_then(|rest| rest.split('/').next());
+    if path.starts_with("/api/") || kinds::resources().iter().any(|resource| Some(resource.group.as_str()) == group) {
+        return Reply::Json(404, ApiError::unknown_path().to_status());
+    }
     plain_text(404, "404 page not found\n")
 }
 

@@ -14,7 +14,7 @@ use crate::request::{Query, Request, decode_path};
 use crate::resource::Resource;
 use crate::strategy::{Call, Reply};
 use crate::write::{self, Target};
-use crate::{Body, MAX_BODY_BYTES, Trusted, auth, discovery, openapi};
+use crate::{Body, MAX_BODY_BYTES, Trusted, auth, discovery, names, openapi};
 
 pub fn serve(cx: &Context<'_>, http: &http::Request<Bytes>) -> ApiResult<Response<Body>> {
     let (path, query) = (decode_path(http.uri().path()), Query::parse(http.uri().query()));
@@ -36,7 +36,8 @@ pub fn serve(cx: &Context<'_>, http: &http::Request<Bytes>) -> ApiResult<Respons
     }
     let found = cx.state.registry.borrow().find(group, version, resource);
     let Some(resource) = found else { return serve_aggregated(&cx, &request).map(read::reply) };
-    cx.dry_run = !matches!(verb, "get" | "list" | "watch") && query.get("dryRun").is_some();
+    // A deletion has it in its options, which ignore the query if there is a body.
+    cx.dry_run = matches!(verb, "create" | "update" | "patch") && query.get("dryRun").is_some();
     serve_resource(&cx, &request, &resource)
 }
 
@@ -47,7 +48,7 @@ fn serve_path(cx: &Context<'_>, request: &Request<'_>) -> ApiResult<Reply> {
     } else {
         discovery::serve(cx, path, accept)
     };
-    let found = !matches!(reply, Reply::Raw { code: 404, .. });
+    let found = !matches!(reply, Reply::Raw { code: 404, .. } | Reply::Json(404, _));
     if found && !matches!(request.attributes.verb, "get" | "head") {
         return Err(ApiError::method_not_allowed());
     }
@@ -58,8 +59,7 @@ fn serve_aggregated(cx: &Context<'_>, request: &Request<'_>) -> ApiResult<Reply>
     let Attributes { verb, group, version, resource, subresource, namespace, name, .. } = request.attributes;
     let registry = cx.state.registry.borrow();
     let Some(api) = registry.aggregated.iter().find(|api| api.group == group && api.version == version) else {
-        let built_in = registry.served().iter().any(|known| !known.custom && known.group == group);
-        return if built_in { Err(ApiError::unknown_path()) } else { Ok(discovery::page_not_found()) };
+        return Ok(discovery::not_found(request.attributes.path));
     };
     if !matches!(verb, "get" | "list") {
         return Err(ApiError::method_not_allowed());
@@ -71,7 +71,9 @@ fn serve_aggregated(cx: &Context<'_>, request: &Request<'_>) -> ApiResult<Reply>
 }
 
 fn serve_resource(cx: &Context<'_>, request: &Request<'_>, resource: &Arc<Resource>) -> ApiResult<Response<Body>> {
-    let target = target(request, resource)?;
+    let Some(target) = target(request, resource)? else {
+        return Ok(read::reply(discovery::not_found(request.attributes.path)));
+    };
     let verb = request.attributes.verb;
     let verbs = resource.subresource(target.subresource).map_or(resource.verbs, |subresource| subresource.verbs);
     let misplaced = match verb {
@@ -93,7 +95,7 @@ fn serve_resource(cx: &Context<'_>, request: &Request<'_>, resource: &Arc<Resour
     }
     let presenter = Presenter::negotiate(cx, request, resource)?;
     if target.subresource == "scale" {
-        return write::scale(cx, request, target).map(|scale| presenter.plain(200, &scale));
+        return write::scale(cx, request, target).map(|scale| presenter.scale(&scale));
     }
     let (code, stored) = match verb {
         "list" => return read::list(cx, request, target, &presenter),
@@ -108,19 +110,23 @@ fn serve_resource(cx: &Context<'_>, request: &Request<'_>, resource: &Arc<Resour
     presenter.object(cx.calls, code, &stored)
 }
 
-fn target<'a>(request: &Request<'a>, resource: &'a Arc<Resource>) -> ApiResult<Target<'a>> {
+/// `None` where the resource has no such path.
+fn target<'a>(request: &Request<'a>, resource: &'a Arc<Resource>) -> ApiResult<Option<Target<'a>>> {
     let Attributes { namespace, name, subresource, .. } = request.attributes;
     // For authorisation, a Namespace lies within itself.
     let namespace = if resource.storage == "namespaces" { "" } else { namespace };
     let name = if request.names_object { name } else { "" };
     let in_scope = if resource.namespaced { !namespace.is_empty() || name.is_empty() } else { namespace.is_empty() };
     if !in_scope {
-        return Err(ApiError::unknown_path());
+        return Ok(None);
+    }
+    if let Some(problem) = names::path_segment(name).first() {
+        return Err(ApiError::bad_request(format!("Name parameter invalid: {name:?}: {problem}")));
     }
     if !subresource.is_empty() && resource.subresource(subresource).is_none() {
-        return Err(if resource.custom { ApiError::not_found(resource, name) } else { ApiError::unknown_path() });
+        return if resource.custom { Err(ApiError::not_found(resource, name)) } else { Ok(None) };
     }
-    Ok(Target { resource, namespace, name, subresource })
+    Ok(Some(Target { resource, namespace, name, subresource }))
 }
 
 fn call(cx: &Context<'_>, request: &Request<'_>, target: Target<'_>) -> ApiResult<Reply> {

@@ -58,7 +58,7 @@ impl ApiServer {
         let server = Self(Arc::new(Shared { options, state: Mutex::new(state) }));
         server.as_admin(|cx| {
             kinds::bootstrap(cx);
-            cx.state.store.borrow_mut().forget_history();
+            cx.state.store.borrow_mut().start();
         });
         server
     }

@@ -79,14 +79,21 @@ pub fn apply(
     let schema = target.resource.body_schema("");
     let mut applier = manager(cx, target, true);
     let mut managers = live.and_then(managers::read).unwrap_or_default();
-    if let Some(live) = live.filter(|_| managers.is_empty()) {
-        let unknown =
-            Manager { name: "before-first-apply".into(), applies: false, time: String::new(), ..applier.clone() };
-        record_update(&mut managers, unknown, target, zero(target.resource), live);
+    let (sent, scales) = (ownable(target, typed::fields_of(schema, &configuration)), target.subresource == "scale");
+    if let Some(live) = live.filter(|_| if scales { !is_owned(&managers, &sent) } else { managers.is_empty() }) {
+        let existing = compare(target, zero(target.resource), live).changed;
+        let fields = if scales { existing.intersection(&sent) } else { existing };
+        managers.push(Manager {
+            name: "before-first-apply".into(),
+            applies: false,
+            time: String::new(),
+            fields,
+            ..applier.clone()
+        });
     }
     let live = live.unwrap_or(zero(target.resource));
     let previous = managers.extract_if(.., |manager| manager.is(&applier)).next();
-    applier.fields = ownable(target, typed::fields_of(schema, &configuration));
+    applier.fields = sent;
 
     let mut object = live.clone();
     typed::merge(schema, &mut object, &configuration);
@@ -106,8 +113,11 @@ pub fn apply(
     if !force {
         let mut disputed = comparison.changed.clone();
         disputed.subtract(&last_applied::inheritance(cx.manager, schema, live));
-        let claims =
-            managers.iter().map(|other| Manager { fields: other.fields.intersection(&disputed), ..other.clone() });
+        let claims = managers.iter().map(|other| Manager {
+            fields: other.fields.intersection(&disputed),
+            api_version: if scales { "autoscaling/v1".into() } else { other.api_version.clone() },
+            ..other.clone()
+        });
         let conflicts: Vec<_> = claims.filter(|other| !other.fields.is_empty()).collect();
         if !conflicts.is_empty() {
             return Err(managers::conflict(conflicts));
@@ -148,7 +158,7 @@ fn manager(cx: &Context<'_>, target: Target<'_>, applies: bool) -> Manager {
         applies,
         api_version: target.resource.api_version(),
         subresource: target.subresource.into(),
-        time: cx.timestamp(),
+        time: if target.subresource == "scale" { String::new() } else { cx.timestamp() },
         fields: FieldSet::default(),
     }
 }
@@ -156,6 +166,10 @@ fn manager(cx: &Context<'_>, target: Target<'_>, applies: bool) -> Manager {
 /// An updater takes what it changes, from anybody and without a conflict.
 fn record_update(managers: &mut Vec<Manager>, mut updater: Manager, target: Target<'_>, live: &Value, object: &Value) {
     let comparison = compare(target, live, object);
+    // To upstream, a Scale whose count has no owner is an object without managers.
+    if target.subresource == "scale" && !is_owned(managers, &comparison.changed) {
+        return;
+    }
     disown(managers, &comparison);
     if !comparison.changed.is_empty() {
         updater.fields = comparison.changed;
@@ -164,6 +178,10 @@ fn record_update(managers: &mut Vec<Manager>, mut updater: Manager, target: Targ
         }
         managers.push(updater);
     }
+}
+
+fn is_owned(managers: &[Manager], fields: &FieldSet) -> bool {
+    managers.iter().any(|manager| !manager.fields.intersection(fields).is_empty())
 }
 
 fn disown(managers: &mut [Manager], comparison: &Comparison) {
@@ -188,12 +206,10 @@ fn ownable(target: Target<'_>, mut fields: FieldSet) -> FieldSet {
     });
     let resource = target.resource;
     match target.subresource {
-        "" if resource.has_status() => fields.cut(&["f:status"]),
+        "" | "finalize" if resource.has_status() => fields.cut(&["f:status"]),
         "status" => {
             fields.cut(&["f:spec"]);
-            if resource.custom {
-                fields.cut(&["f:metadata"]);
-            } else if resource.kind == "Deployment" {
+            if resource.storage == "deployments.apps" {
                 fields.cut(&["f:metadata", "f:labels"]);
             }
         }

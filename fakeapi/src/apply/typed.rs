@@ -205,7 +205,7 @@ pub fn check(schema: &Schema, value: &Value, path: &str, closed: bool, problems:
             for (key, field) in fields {
                 match schema.declared(key) {
                     Some(below) => check(below, field, &format!("{path}.{key}"), closed, problems),
-                    None if closed => problems.push(format!("{path}.{key}: field not declared in schema")),
+                    None if closed => return problems.push(format!("{path}.{key}: field not declared in schema")),
                     None => {}
                 }
             }
@@ -213,7 +213,8 @@ pub fn check(schema: &Schema, value: &Value, path: &str, closed: bool, problems:
         }
         _ => "map",
     };
-    problems.push(format!("{path}: expected {expected}, got {value}"));
+    let found = if value.is_string() && expected.starts_with("numeric") { "string".into() } else { value.to_string() };
+    problems.push(format!("{path}: expected {expected}, got {found}"));
 }
 
 fn check_items(list: &Schema, items: &[Value], path: &str, closed: bool, problems: &mut Vec<String>) {

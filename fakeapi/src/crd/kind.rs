@@ -248,7 +248,17 @@ impl Strategy for CustomKind {
             errors.push(FieldError::invalid("kind", &object["kind"], format_args!("must be {expected}")));
             return;
         }
-        values::validate(root, object, write.old, &Path::Root, errors);
+        if write.subresource != "status" {
+            values::validate(root, object, write.old, &Path::Root, errors);
+        } else if let Some((node, status)) = root.child("status").zip(object.get("status")) {
+            values::validate(
+                node,
+                status,
+                write.old.and_then(|old| old.get("status")),
+                &Path::Within("status"),
+                errors,
+            );
+        }
         for pointer in write.resource.scale.iter().flat_map(|paths| [&paths.spec_replicas, &paths.status_replicas]) {
             let Some(count) = object.pointer(pointer) else { continue };
             let why = match count.as_i64() {

@@ -7,11 +7,12 @@ use serde_json::Value;
 use towtank_machinery::json::{self, items, text};
 
 use super::{CLEANUP, Definitions, STORAGE, kind, note_stored_version, set_condition};
+use crate::apply;
 use crate::context::Context;
 use crate::resource::Resource;
 use crate::store::Stored;
 use crate::strategy::Strategy;
-use crate::write;
+use crate::write::{self, Target};
 
 /// Stores a trusted CRD as established, without reading or serialising its schemas.
 pub fn install(cx: &Context<'_>, mut crd: Value) -> Result<(), String> {
@@ -47,9 +48,19 @@ pub fn after_write(cx: &Context<'_>, resource: &Resource, stored: &Arc<Stored>) 
     let crd = stored.value();
     let mut accepted = Value::clone(&crd);
     accept_names(cx, &mut accepted);
-    // That write comes back here, and finds the status right.
-    if accepted["status"] != crd["status"] && write::commit(cx, resource, accepted, Some(stored)).is_ok() {
-        return;
+    if items(&crd["metadata"]["finalizers"]).iter().any(|name| name == CLEANUP)
+        && !crd["metadata"]["deletionTimestamp"].is_null()
+    {
+        let (reason, message) = ("InstanceDeletionInProgress", "CustomResource deletion is in progress");
+        set_condition(&mut accepted, &cx.timestamp(), "Terminating", true, reason, message);
+    }
+    if let Some(resource) = &cx.resource(STORAGE).filter(|_| accepted["status"] != crd["status"]) {
+        let target = Target { resource, namespace: "", name: &stored.key, subresource: "status" };
+        apply::track_update(&Context { manager: "kube-apiserver", ..cx.clone() }, target, &crd, &mut accepted);
+        // This write comes back here, and finds the status right.
+        if write::commit(cx, resource, accepted, Some(stored)).is_ok() {
+            return;
+        }
     }
     serve(cx, stored);
     if !crd["metadata"]["deletionTimestamp"].is_null() {
@@ -62,7 +73,7 @@ pub fn after_removal(cx: &Context<'_>, resource: &Resource, removed: &Stored) {
         finish_if_empty(cx, &resource.storage);
     } else if resource.storage == STORAGE {
         cx.state.registry.borrow_mut().undefine(&removed.key);
-        cx.state.store.borrow_mut().close_watches(&removed.key);
+        cx.state.store.borrow_mut().restart(&removed.key);
         // Its names are free for any CRD that waits for them.
         let group = removed.key.split_once('.').map(|(_, group)| group);
         let in_group = |other: &&Arc<Stored>| other.key.split_once('.').map(|(_, group)| group) == group;
@@ -116,7 +127,6 @@ fn accept_names(cx: &Context<'_>, crd: &mut Value) -> Option<String> {
     conflict.map(|(_, message)| message)
 }
 
-/// A new generation ends the kind's watches, as upstream's does.
 fn serve(cx: &Context<'_>, stored: &Stored) {
     let (crd, name) = (stored.value(), &*stored.key);
     let mut registry = cx.state.registry.borrow_mut();
@@ -130,7 +140,7 @@ fn serve(cx: &Context<'_>, stored: &Stored) {
         let converter = registry.conversions.iter().find(|hook| hook.crd == name).map(|hook| hook.convert.clone());
         let (storage, served) = kind::resources(crd, stored.version, converter);
         registry.define(storage, served);
-        cx.state.store.borrow_mut().close_watches(name);
+        cx.state.store.borrow_mut().restart(name);
     }
 }
 

@@ -1,5 +1,6 @@
 //! A schema's `x-kubernetes-validations`.
 
+use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
 
 use serde_json::Value;
@@ -77,15 +78,15 @@ impl Rule {
             Some(Ok(CelValue::String(text))) if !text.trim().is_empty() && !text.contains('\n') => text.trim().into(),
             _ => message.map_or_else(|| format!("failed rule: {}", self.source().trim()), str::to_owned),
         };
-        Some(self.error(node, value, path, message))
+        Some(self.error(node, path, message))
     }
 
-    fn error(&self, node: &Node, value: &Value, path: &Path<'_>, message: String) -> FieldError {
+    fn error(&self, node: &Node, path: &Path<'_>, message: String) -> FieldError {
         let below = text(&self.definition["fieldPath"]);
         let field =
             if below.is_empty() { path.field() } else { format!("{path}{below}").trim_start_matches('.').into() };
         let field = field.replace("['", "[").replace("']", "]");
-        let shown = if value.is_object() || value.is_array() { &Value::from(node.kind.as_str()) } else { value };
+        let shown = &node.kind;
         match text(&self.definition["reason"]) {
             "FieldValueForbidden" => FieldError::forbidden(field, message),
             "FieldValueRequired" => FieldError::required(field, message),
@@ -106,7 +107,13 @@ pub fn validate(node: &Node, value: &Value, old: Option<&Value>, path: &Path<'_>
         return;
     }
     let due = node.rules.iter().filter(|rule| !unchanged || rule.is_transition());
-    errors.extend(due.filter_map(|rule| rule.check(node, value, old, path)));
+    errors.extend(due.filter_map(|rule| {
+        let error = rule.check(node, value, old, path)?;
+        // Upstream compares sets and keyed lists without regard to order, which the interpreter cannot.
+        let Some(mut old) = old.filter(|_| rule.is_transition()).cloned() else { return Some(error) };
+        align(node, &mut old, value);
+        rule.check(node, value, Some(&old), path)
+    }));
     match (value, &node.items) {
         (Value::Object(fields), _) => {
             for (key, field) in fields {
@@ -119,6 +126,24 @@ pub fn validate(node: &Node, value: &Value, old: Option<&Value>, path: &Path<'_>
             for (index, (item, old)) in items.iter().zip(node.correlate(items, old)).enumerate() {
                 validate(child, item, old.or(unchanged.then_some(item)), &Path::Index(path, index), errors);
             }
+        }
+        _ => {}
+    }
+}
+
+/// Puts the items of `old`'s sets and keyed lists in the order that they have in `new`.
+fn align(node: &Node, old: &mut Value, new: &Value) {
+    match (old, new, &node.items) {
+        (Value::Object(fields), _, _) => {
+            for (key, field) in fields {
+                node.child(key).into_iter().for_each(|child| align(child, field, &new[key]));
+            }
+        }
+        (Value::Array(items), Value::Array(new), Some(child)) => {
+            let key = |item: &Value| node.item_key(item).map(|key| key.to_string());
+            let positions: BTreeMap<_, _> = new.iter().map(key).zip(0usize..).collect();
+            items.sort_by_cached_key(|item| positions.get(&key(item)).copied());
+            items.iter_mut().zip(new).for_each(|(item, new)| align(child, item, new));
         }
         _ => {}
     }

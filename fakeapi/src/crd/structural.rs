@@ -138,6 +138,11 @@ impl Place<'_> {
             ));
         }
         let Some(item) = &self.node.items else { return };
+        let map_type = &self.schema["items"]["x-kubernetes-map-type"];
+        if list_type == "set" && item.kind == "object" && map_type != "atomic" {
+            let why = format!("must be atomic as item of a list with {LIST_TYPE}=set");
+            errors.push(FieldError::invalid(self.at("items.x-kubernetes-map-type"), map_type, why));
+        }
         for key in keys.iter().map(text) {
             match item.properties.get(key) {
                 None => errors.push(FieldError::invalid(
@@ -186,7 +191,7 @@ impl Place<'_> {
     fn default(&self, errors: &mut Vec<FieldError>) {
         let Some(default) = &self.node.default else { return };
         let (field, mut unknown) = (self.at("default"), Vec::new());
-        let path = Path::Field(&Path::Root, &field);
+        let path = Path::Within(&field);
         if self.node.normalise(&mut default.clone(), &path, &mut unknown).is_err() || !unknown.is_empty() {
             errors.push(FieldError::invalid(&field, default, "must not have unknown fields"));
         }

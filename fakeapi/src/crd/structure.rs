@@ -56,6 +56,8 @@ pub struct Node {
 #[derive(Clone, Copy)]
 pub enum Path<'a> {
     Root,
+    /// A part that is validated on its own, so that it is named in an error's field but not in its message.
+    Within(&'a str),
     Field(&'a Path<'a>, &'a str),
     /// An entry of a map, which CEL's errors put in brackets.
     Key(&'a Path<'a>, &'a str),
@@ -65,8 +67,8 @@ pub enum Path<'a> {
 impl std::fmt::Display for Path<'_> {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self {
-            Self::Root => Ok(()),
-            Self::Field(Self::Root, name) => f.write_str(name),
+            Self::Root | Self::Within(_) => Ok(()),
+            Self::Field(Self::Root | Self::Within(_), name) => f.write_str(name),
             Self::Field(parent, name) => write!(f, "{parent}.{name}"),
             Self::Key(parent, key) => write!(f, "{parent}[{key}]"),
             Self::Index(parent, index) => write!(f, "{parent}[{index}]"),
@@ -77,7 +79,14 @@ impl std::fmt::Display for Path<'_> {
 impl Path<'_> {
     /// As the field of an error.
     pub fn field(&self) -> String {
-        if matches!(self, Self::Root) { "<nil>".into() } else { self.to_string() }
+        match self {
+            Self::Root => "<nil>".into(),
+            Self::Within(part) => (*part).into(),
+            Self::Field(Self::Root, name) => (*name).into(),
+            Self::Field(parent, name) => format!("{}.{name}", parent.field()),
+            Self::Key(parent, key) => format!("{}[{key}]", parent.field()),
+            Self::Index(parent, index) => format!("{}[{index}]", parent.field()),
+        }
     }
 }
 

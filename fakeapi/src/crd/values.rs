@@ -34,7 +34,7 @@ pub fn validate(node: &Node, value: &Value, old: Option<&Value>, path: &Path<'_>
                 }
             }
             let missing = node.required.iter().filter(|name| !fields.contains_key(*name));
-            errors.extend(missing.map(|name| FieldError::required(Path::Field(path, name), "")));
+            errors.extend(missing.map(|name| FieldError::required(Path::Field(path, name).field(), "")));
             if node.is_resource && !matches!(path, Path::Root) {
                 validate_embedded(value, path, errors);
             }
@@ -53,14 +53,14 @@ fn validate_items(node: &Node, list: &[Value], old: Option<&Value>, path: &Path<
         if let Some(key) = node.item_key(item).filter(|_| list.len() > 1)
             && seen.replace(key.to_string()).is_some_and(|again| repeated.insert(again))
         {
-            errors.push(FieldError::duplicate(path, key));
+            errors.push(FieldError::duplicate(path.field(), key));
         }
     }
 }
 
 fn validate_embedded(object: &Value, path: &Path<'_>, errors: &mut Vec<FieldError>) {
     for key in ["apiVersion", "kind"].into_iter().filter(|key| text(&object[key]).is_empty()) {
-        errors.push(FieldError::required(Path::Field(path, key), ""));
+        errors.push(FieldError::required(Path::Field(path, key).field(), ""));
     }
     let metadata = &object["metadata"];
     names::validate(names::path_segment, text(&metadata["name"]), format_args!("{path}.metadata.name"), errors);
@@ -145,9 +145,12 @@ impl Check<'_> {
             ("not", 1) => "not validate the schema (not)".into(),
             _ => return,
         };
-        self.errors.push(FieldError::invalid("<nil>", "", format!("{:?} must {must}", self.path.to_string())));
-        if junctor != "allOf" {
+        let summary = vec![FieldError::invalid("<nil>", "", format!("{:?} must {must}", self.path.to_string()))];
+        if junctor == "allOf" {
+            failed.push(summary);
+        } else {
             failed.truncate(usize::from(passed.is_empty()));
+            failed.insert(0, summary);
         }
         self.errors.extend(failed.concat());
     }

@@ -23,9 +23,7 @@ pub fn apply(document: &mut Value, operations: Vec<Value>) -> ApiResult<()> {
     let mut copied_bytes = 0;
     for mut operation in operations {
         let value = operation["value"].take();
-        if perform(document, &operation, value, &mut copied_bytes).is_none() {
-            return Err(rejected(format!("{} of {:?} does not apply", operation["op"], text(&operation["path"]))));
-        }
+        perform(document, &operation, value, &mut copied_bytes).ok_or_else(rejected)?;
     }
     Ok(())
 }

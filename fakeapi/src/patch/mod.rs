@@ -8,11 +8,7 @@ pub use self::strategic::apply as strategic;
 
 use crate::error::ApiError;
 
-/// Upstream tells nothing more of a patch that does not fit its object. The cause is our own addition.
-fn rejected(why: impl Into<String>) -> ApiError {
-    ApiError::new(422, "Invalid", "the server rejected our request due to an error in our request").with_cause(
-        "UnexpectedServerResponse",
-        why,
-        "",
-    )
+/// Upstream tells nothing more of a patch that does not fit its object.
+fn rejected() -> ApiError {
+    ApiError::new(422, "Invalid", "the server rejected our request due to an error in our request").about("", "", "")
 }

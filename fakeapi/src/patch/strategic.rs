@@ -16,12 +16,12 @@ const DELETE_FROM: &str = "$deleteFromPrimitiveList/";
 
 pub fn apply(target: &mut Value, mut patch: Map<String, Value>, schema: &Schema) -> ApiResult<()> {
     let fields = json::object_at(target, &[]);
-    if let Some(directive) = patch.remove(DIRECTIVE) {
-        *fields = match text(&directive) {
-            "replace" => patch,
+    if let Some(directive) = patch.get(DIRECTIVE) {
+        *fields = match text(directive) {
+            "replace" => patch.into_iter().filter(|(key, _)| key != DIRECTIVE).collect(),
             "delete" => Map::new(),
             other => {
-                return Err(ApiError::unclassified(format!("unknown patch type: {other} in map: {}", go_map(&patch))));
+                return Err(unknown_directive(other, &patch));
             }
         };
         return Ok(());
@@ -102,7 +102,7 @@ fn retain_keys(fields: &mut Map<String, Value>, patch: &Map<String, Value>, reta
 
 fn merge_list(target: &mut Value, changes: Vec<Value>, order: Option<&[Value]>, schema: &Schema) -> ApiResult<()> {
     if changes.iter().any(Value::is_array) {
-        return Err(rejected("lists of lists are not supported"));
+        return Err(rejected());
     }
     let identify = |item: &Value| identity(item, schema);
     let mut items = if let Value::Array(items) = target.take() { items } else { Vec::new() };
@@ -113,7 +113,7 @@ fn merge_list(target: &mut Value, changes: Vec<Value>, order: Option<&[Value]>, 
             "delete" => drop(deleted.insert(identify(item)?)),
             "replace" => replaces = true,
             "merge" => return Err(ApiError::unclassified("merging lists cannot yet be specified in the patch")),
-            other => return Err(ApiError::unclassified(format!("unknown patch type: {other} in map: {item}"))),
+            other => return Err(unknown_directive(other, item.as_object().unwrap_or(&Map::new()))),
         }
     }
     if replaces {
@@ -186,6 +186,10 @@ fn identity(item: &Value, list: &Schema) -> ApiResult<String> {
     let missing =
         || ApiError::unclassified(format!("map: {} does not contain declared merge key: {key}", go_map(fields)));
     fields.get(key).map(Value::to_string).ok_or_else(missing)
+}
+
+fn unknown_directive(directive: &str, patch: &Map<String, Value>) -> ApiError {
+    ApiError::unclassified(format!("unknown patch type: {directive} in map: {}", go_map(patch)))
 }
 
 fn go_map(fields: &Map<String, Value>) -> String {

@@ -46,7 +46,8 @@ pub fn select(cx: &Context<'_>, request: &Request<'_>, target: Target<'_>) -> Ap
         return Err(ApiError::new(410, "Expired", message));
     };
     // The watch cache, which serves version 0, knows no pages.
-    let unlimited = options.limit == 0 || options.version == Some(0) && after.is_empty();
+    let unlimited =
+        options.limit == 0 || !request.attributes.name.is_empty() || options.version == Some(0) && after.is_empty();
     let mut rest = snapshot.into_iter();
     let matching = rest.by_ref().filter(|stored| options.filter.matches(stored));
     let objects: Vec<_> = matching.take(if unlimited { usize::MAX } else { options.limit }).cloned().collect();

@@ -25,7 +25,7 @@ use crate::write::Target;
 const JSON: &str = "application/json";
 
 pub fn get(cx: &Context<'_>, request: &Request<'_>, target: Target<'_>) -> ApiResult<Arc<Stored>> {
-    options::reached(cx, options::version(request.query)?.unwrap_or(0))?;
+    options::reached(cx, options::version(request.query, false)?.unwrap_or(0))?;
     target.require(cx)
 }
 

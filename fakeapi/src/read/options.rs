@@ -25,7 +25,7 @@ impl<'a> ListOptions<'a> {
         if !errors.is_empty() {
             return Err(ApiError::invalid("meta.k8s.io", "ListOptions", "", errors));
         }
-        let (version, matching) = (version(query)?, query.text("resourceVersionMatch"));
+        let (version, matching) = (version(query, !watch)?, query.text("resourceVersionMatch"));
         Ok(Self {
             filter,
             version,
@@ -45,7 +45,8 @@ fn count(query: &Query, name: &'static str) -> ApiResult<u64> {
     Ok(text.parse::<i64>().map_err(malformed)?.try_into().unwrap_or(0))
 }
 
-pub fn version(query: &Query) -> ApiResult<Option<u64>> {
+/// Only a list counts a malformed version as the caller's fault.
+pub fn version(query: &Query, lists: bool) -> ApiResult<Option<u64>> {
     let Some(text) = query.get("resourceVersion").filter(|text| !text.is_empty()) else { return Ok(None) };
     text.parse().map(Some).map_err(|_| {
         let error = FieldError::invalid(
@@ -53,7 +54,11 @@ pub fn version(query: &Query) -> ApiResult<Option<u64>> {
             text,
             format!("strconv.ParseUint: parsing {text:?}: invalid syntax"),
         );
-        ApiError::bad_request(format!("invalid resource version: {error}"))
+        if lists {
+            ApiError::bad_request(format!("invalid resource version: {error}"))
+        } else {
+            ApiError::unclassified(error.to_string())
+        }
     })
 }
 

@@ -112,6 +112,23 @@ impl Presenter {
         self.respond(code, json::to_bytes(body).into())
     }
 
+    pub fn scale(&self, scale: &Value) -> Response<Body> {
+        if !matches!(self.form, Form::Table(_)) {
+            return self.plain(200, scale);
+        }
+        let (metadata, count) = (&scale["metadata"], |part: &str| scale[part]["replicas"].as_i64().unwrap_or(0));
+        let age = crate::kinds::age((self.clock)(), &metadata["creationTimestamp"]);
+        let row =
+            json!({"cells": [metadata["name"], count("spec"), count("status"), age], "object": self.metadata(scale)});
+        let columns = [("Name", "string"), ("Desired", "integer"), ("Available", "integer"), ("Age", "string")];
+        let mut table = self.table(&[], Include::Nothing, json!({"resourceVersion": metadata["resourceVersion"]}));
+        json::merge(
+            &mut table,
+            json!({"columnDefinitions": columns.map(|(name, kind)| column(name, kind, "")), "rows": [row]}),
+        );
+        self.plain(200, &table)
+    }
+
     pub fn list(&self, calls: &Calls, objects: &[Arc<Stored>], mut metadata: Value) -> ApiResult<Response<Body>> {
         let resource = &*self.resource;
         if resource.custom && self.form == Form::Whole {
@@ -220,7 +237,7 @@ impl Presenter {
             json!({"cells": cells, "object": object})
         });
         let rows: Value = rows.collect();
-        let column = |name, kind, format| json!({"name": name, "type": kind, "format": format, "description": "", "priority": 0});
+
         let columns =
             columns.unwrap_or_else(|| vec![column("Name", "string", "name"), column("Created At", "date", "")]);
         let columns = Some(columns).filter(|_| !self.sent_columns);
@@ -259,6 +276,10 @@ impl<'a> Choice<'a> {
             && matches!(kind, "" | "Table" | "PartialObjectMetadata" | "PartialObjectMetadataList");
         known.then_some(Self { media_type, kind, api_version })
     }
+}
+
+fn column(name: &str, kind: &str, format: &str) -> Value {
+    json!({"name": name, "type": kind, "format": format, "description": "", "priority": 0})
 }
 
 fn include(policy: &str) -> ApiResult<Include> {

@@ -31,7 +31,7 @@ struct Watch {
     transport: Option<Arc<dyn WebhookTransport>>,
     deadline: Option<Pin<Box<Sleep>>>,
     ends_with_bookmark: bool,
-    /// The highest version sent.
+    /// The highest version that the watcher knows of.
     position: u64,
     failed: bool,
 }
@@ -55,7 +55,7 @@ pub fn watch(
     if lists_first {
         let matching = store.scan(storage, target.namespace).filter(|stored| options.filter.matches(stored));
         first.extend(matching.map(|stored| Item::Object(Change::Added, stored.clone())));
-        first.extend((bookmarks && options.send_initial_events.is_some()).then_some(Item::InitialEventsEnd(since)));
+        first.extend(bookmarks.then_some(Item::InitialEventsEnd(since)));
     }
     let feed = store.watch(storage, options.filter, since, first);
     let timed = options.timeout_seconds > 0 && tokio::runtime::Handle::try_current().is_ok();
@@ -65,7 +65,7 @@ pub fn watch(
         transport: cx.options.webhook_transport.clone(),
         deadline: timed.then(|| Box::pin(tokio::time::sleep(Duration::from_secs(options.timeout_seconds)))),
         ends_with_bookmark: bookmarks && options.timeout_seconds > BOOKMARK_LEAD_SECONDS,
-        position: 0,
+        position: since,
         failed: false,
     };
     let lines = futures::stream::unfold(watch, |mut watch| async { Some((watch.next_line().await?, watch)) });
@@ -92,9 +92,8 @@ impl Watch {
                 "resourceVersion": version.to_string(),
                 "annotations": {"k8s.io/initial-events-end": "true"},
             }))),
-            Item::TimedOut(version) => self
-                .ends_with_bookmark
-                .then(|| self.presenter.bookmark(json!({"resourceVersion": version.max(self.position).to_string()}))),
+            Item::TimedOut(version) => (self.ends_with_bookmark && version > self.position)
+                .then(|| self.presenter.bookmark(json!({"resourceVersion": version.to_string()}))),
             Item::Failed(error) => Some(self.fail(&error)),
         }
     }

@@ -14,7 +14,7 @@ pub fn parse(selector: &str) -> Result<Vec<Term<'_>>, String> {
         escaped = c == '\\' && !escaped;
         splits
     };
-    let terms = selector.split(at_bare_comma).filter(|term| !term.is_empty());
+    let terms = selector.split(at_bare_comma).filter(|term| !matches!(*term, "" | "="));
     terms
         .map(|term| {
             let malformed = || format!("invalid selector: '{selector}'; can't understand '{term}'");

@@ -69,7 +69,11 @@ impl Field {
         let position = stored_as.selectable_fields.iter().position(|field| field == alias.unwrap_or(name));
         match (name, position) {
             ("metadata.name", _) => Ok(Self::Name),
-            ("metadata.namespace", _) if resource.namespaced || !resource.custom => Ok(Self::Namespace),
+            ("metadata.namespace", _)
+                if resource.namespaced || !resource.custom && resource.selectable_fields.is_empty() =>
+            {
+                Ok(Self::Namespace)
+            }
             _ if selectable && resource.custom => Ok(Self::Custom(resource.clone(), name.into())),
             (_, Some(position)) if selectable => Ok(Self::Indexed(position)),
             _ if resource.custom || !stored_as.selectable_fields.is_empty() => {

@@ -46,8 +46,8 @@ impl Change {
 #[derive(Default)]
 pub struct Store {
     version: Arc<AtomicU64>,
-    /// No collection's history reaches back before this version.
-    horizon: u64,
+    /// The version at which the server was ready. No watch can start before it.
+    started: u64,
     collections: BTreeMap<String, Collection>,
     parsed: VecDeque<Arc<Value>>,
     /// When each version of an Event was written.
@@ -61,6 +61,8 @@ struct Collection {
     history_bytes: usize,
     /// Every change after this version is in `history`.
     horizon: u64,
+    /// As `Store::started`, for a custom kind.
+    started: u64,
     watchers: Vec<Watcher>,
 }
 
@@ -181,7 +183,7 @@ impl Store {
 
     /// Opens a feed of `first`, and then of every change after the version `since`.
     pub fn watch(&mut self, storage: &str, filter: Filter, since: u64, mut first: Vec<Item>) -> Arc<Feed> {
-        let horizon = self.horizon(storage);
+        let horizon = self.horizon(storage).max(self.started).max(self.collection(storage).started);
         if since < horizon {
             let feed = Feed::new(Vec::new(), self.version.clone());
             feed.close(Some(too_old(since, horizon)));
@@ -196,7 +198,9 @@ impl Store {
         feed
     }
 
-    pub fn close_watches(&mut self, storage: &str) {
+    /// Ends a collection's watches, and lets none start before the present, as when upstream renews a kind's cache.
+    pub fn restart(&mut self, storage: &str) {
+        self.collection(storage).started = self.version();
         let watchers = self.collection(storage).watchers.drain(..);
         watchers.filter_map(|watcher| watcher.feed.upgrade()).for_each(|feed| feed.close(None));
     }
@@ -210,13 +214,12 @@ impl Store {
         }
     }
 
-    /// Makes the present the oldest version that can be asked for, as it is when a real server starts.
-    pub fn forget_history(&mut self) {
-        self.horizon = self.version();
+    pub fn start(&mut self) {
+        self.started = self.version();
     }
 
     fn horizon(&self, storage: &str) -> u64 {
-        self.collections.get(storage).map_or(0, |collection| collection.horizon).max(self.horizon)
+        self.collections.get(storage).map_or(0, |collection| collection.horizon)
     }
 
     fn changes_since(&self, storage: &str, version: u64) -> impl Iterator<Item = &Record> {

@@ -1,6 +1,6 @@
 //! From the bytes of a request to an object of the right kind, in canonical form and with its defaults.
 
-use serde_json::Value;
+use serde_json::{Map, Value};
 use towtank_machinery::hooks::Operation;
 use towtank_machinery::json::text;
 
@@ -14,6 +14,7 @@ use crate::schema::{self, Schema};
 use crate::{admission, protobuf};
 
 const PROTOBUF: &str = "application/vnd.kubernetes.protobuf";
+const MAX_ORDERED_FIELDS: usize = 100;
 
 /// Prunes or decodes an object of the resource's own kind, and defaults it. Gives the paths of the fields that it dropped.
 pub fn normalise(resource: &Resource, object: &mut Value) -> Result<Vec<String>, String> {
@@ -27,6 +28,11 @@ pub fn normalise(resource: &Resource, object: &mut Value) -> Result<Vec<String>,
 
 /// Does the same for the body of `target`, which for some subresources is of another kind.
 pub fn normalise_body(target: Target<'_>, object: &mut Value) -> Result<Vec<String>, String> {
+    // Decoding would drop the empty list, which like a list of one empty entry clears the managers.
+    let managers = object.get_mut("metadata").and_then(|metadata| metadata.get_mut("managedFields"));
+    if let Some(Value::Array(entries)) = managers.filter(|_| !target.name.is_empty()) {
+        entries.extend(entries.is_empty().then(|| Value::Object(Map::new())));
+    }
     match target.resource.subresource(target.subresource).and_then(|subresource| subresource.kind) {
         Some(_) => {
             let (api_version, kind) = target.resource.body_type(target.subresource);
@@ -37,7 +43,9 @@ pub fn normalise_body(target: Target<'_>, object: &mut Value) -> Result<Vec<Stri
 }
 
 fn decode_builtin(api_version: &str, kind: &str, object: &mut Value) -> Result<Vec<String>, String> {
-    if !object.is_object() {
+    if object.is_null() {
+        metadata_mut(object);
+    } else if !object.is_object() {
         return Err(format!("json: cannot unmarshal {} into Go value of type {kind}", type_name(object)));
     }
     let schema = Schema::builtin(api_version, kind).unwrap_or(Schema::any());
@@ -98,27 +106,45 @@ pub fn object(cx: &Context<'_>, request: &Request<'_>, target: Target<'_>) -> Ap
         let version = api_version.rsplit('/').next().unwrap_or_default();
         ApiError::bad_request(format!("{kind} in version {version:?} cannot be handled as a {kind}: {why}"))
     };
-    let unknown = normalise_body(target, &mut object).map_err(refuse)?;
+    let mut unknown = normalise_body(target, &mut object).map_err(refuse)?;
+    if !is_custom && unknown.len() <= MAX_ORDERED_FIELDS {
+        unknown.sort_by_cached_key(|path| position(request.body, path));
+    }
     report(cx, request, problems, &unknown).map_err(refuse)?;
     Ok(object)
 }
 
-/// A built-in kind may leave its type to the URL.
+/// Near enough where a field is written to report fields in the body's order, as Go's decoder does.
+fn position(body: &[u8], path: &str) -> usize {
+    let keys = path.split('.').filter_map(|step| step.split('[').next());
+    keys.fold(0, |from, key| from + memchr::memmem::find(&body[from..], format!("{key:?}").as_bytes()).unwrap_or(0))
+}
+
+/// A built-in kind may leave its type to the URL. A custom kind's wrong `kind` is left to validation.
 pub fn wrong_type(object: &Value, api_version: &str, kind: &str, is_custom: bool) -> Option<String> {
     let (sent_version, sent_kind) = (text(&object["apiVersion"]), text(&object["kind"]));
-    let old_eviction = kind == "Eviction" && sent_version == "policy/v1beta1";
     if is_custom && sent_kind.is_empty() {
-        Some(format!("Object 'Kind' is missing in '{object}'"))
-    } else if sent_version != api_version && (is_custom || !sent_version.is_empty()) && !old_eviction {
-        Some(format!(
-            "the API version in the data ({sent_version}) does not match the expected API version ({api_version})"
-        ))
-    } else if !is_custom && !sent_kind.is_empty() && sent_kind != kind {
-        let version = api_version.rsplit('/').next().unwrap_or_default();
-        Some(format!("{sent_kind} in version {version:?} cannot be handled as a {kind}: unknown conversion"))
-    } else {
-        None
+        return Some(format!("the object provided is unrecognized (must be of type {kind}): Object 'Kind' is missing"));
     }
+    if is_custom {
+        let why = "does not match the expected API version";
+        return (sent_version != api_version)
+            .then(|| format!("the API version in the data ({sent_version}) {why} ({api_version})"));
+    }
+    let sent_version = if sent_version.is_empty() { api_version } else { sent_version };
+    let sent_kind = if sent_kind.is_empty() { kind } else { sent_kind };
+    if sent_kind == kind && (sent_version == api_version || (sent_version, kind) == ("policy/v1beta1", "Eviction")) {
+        return None;
+    }
+    let version = sent_version.rsplit('/').next().unwrap_or_default();
+    let why = match Schema::builtin(sent_version, sent_kind) {
+        Some(_) => {
+            let package = api_version.split_once('/').map_or("core", |(group, _)| group);
+            format!("converting ({version}.{sent_kind}) to ({package}.{kind}): unknown conversion")
+        }
+        None => format!("no kind {sent_kind:?} is registered for version {sent_version:?}"),
+    };
+    Some(format!("{sent_kind} in version {version:?} cannot be handled as a {kind}: {why}"))
 }
 
 /// Warns of repeated and unknown fields, or refuses them, as `fieldValidation` asks.

@@ -6,7 +6,7 @@ use serde_json::Value;
 use towtank_machinery::hooks::Operation;
 use towtank_machinery::json::{self, text};
 
-use super::{Target, body, commit, metadata_mut, validate};
+use super::{Target, body, commit, metadata, metadata_mut, validate};
 use crate::context::Context;
 use crate::error::{ApiError, ApiResult};
 use crate::request::Request;
@@ -26,6 +26,7 @@ pub fn post(cx: &Context<'_>, request: &Request<'_>, target: Target<'_>) -> ApiR
 
 /// `object` is normalised.
 pub fn create(cx: &Context<'_>, target: Target<'_>, mut object: Value) -> ApiResult<Arc<Stored>> {
+    disown_server_fields(&mut object);
     apply::track_create(cx, target, &mut object);
     insert(cx, target, object)
 }
@@ -33,16 +34,17 @@ pub fn create(cx: &Context<'_>, target: Target<'_>, mut object: Value) -> ApiRes
 /// A create whose `managedFields` are already worked out.
 pub fn insert(cx: &Context<'_>, target: Target<'_>, mut object: Value) -> ApiResult<Arc<Stored>> {
     body::place(target, &mut object)?;
-    metadata_mut(&mut object).retain(|key, _| !SERVER_FIELDS.contains(&key.as_str()));
+    disown_server_fields(&mut object);
     let rules = target.rules(cx);
     let mut object = target.resource.strategy.to_stored(object);
     let write = target.write(cx, &rules, Operation::Create, None);
     if rules.definition.as_ref().is_some_and(|kind| kind.is_terminating()) {
         let why = "create not allowed while custom resource definition is terminating";
-        return Err(ApiError::new(403, "Forbidden", why).about(&rules.group, &rules.plural, ""));
+        return Err(ApiError::forbidden(&rules, text(&object["metadata"]["name"]), why));
     }
     admission::mutate(&write, &mut object)?;
     body::place(target, &mut object)?;
+    metadata::drop_repeated_owners(cx, &mut object);
     identify(cx, target, &mut object);
     if rules.has_generation {
         object["metadata"]["generation"] = 1.into();
@@ -59,7 +61,7 @@ pub fn insert(cx: &Context<'_>, target: Target<'_>, mut object: Value) -> ApiRes
     admission::validate(&write, &object)?;
 
     let name = text(&object["metadata"]["name"]);
-    if !matches!(text(&object["metadata"]["resourceVersion"]), "" | "0") && !cx.dry_run {
+    if text(&object["metadata"]["resourceVersion"]).parse().is_ok_and(|version: u64| version > 0) && !cx.dry_run {
         return Err(ApiError::unclassified("resourceVersion should not be set on objects to be created"));
     }
     if let Some(existing) = cx.find(&rules.storage, target.namespace, name) {
@@ -70,6 +72,10 @@ pub fn insert(cx: &Context<'_>, target: Target<'_>, mut object: Value) -> ApiRes
         return Err(error);
     }
     commit(cx, &rules, object, None)
+}
+
+fn disown_server_fields(object: &mut Value) {
+    metadata_mut(object).retain(|key, _| !SERVER_FIELDS.contains(&key.as_str()));
 }
 
 fn identify(cx: &Context<'_>, target: Target<'_>, object: &mut Value) {

@@ -1,13 +1,19 @@
 //! The validation of `metadata`, which is the same for every kind.
 
+use std::collections::BTreeSet;
+
 use serde_json::Value;
 use towtank_machinery::json::{items, text};
 
+use crate::context::Context;
 use crate::error::FieldError;
 use crate::names;
 use crate::strategy::Write;
 
 const FINALIZERS: &str = "metadata.finalizers";
+/// The built-in groups that take a finalizer without a prefix.
+const LAX_GROUPS: [&str; 6] =
+    ["admissionregistration", "apiextensions", "apiregistration", "coordination", "node", "policy"];
 const OWNERS: &str = "metadata.ownerReferences";
 
 /// What is as it was in the stored object passed before, and is not checked again.
@@ -37,6 +43,26 @@ pub fn validate(write: &Write<'_>, object: &Value, errors: &mut Vec<FieldError>)
     }
 }
 
+pub fn drop_repeated_owners(cx: &Context<'_>, object: &mut Value) {
+    let Some(Value::Array(owners)) = object["metadata"].get_mut("ownerReferences") else { return };
+    if owners.len() < 2 {
+        return;
+    }
+    let (mut seen, mut repeated) = (BTreeSet::new(), Vec::new());
+    owners.retain(|owner| {
+        let is_new = seen.insert(owner.to_string());
+        repeated.extend((!is_new).then(|| text(&owner["uid"]).to_owned()));
+        is_new
+    });
+    if !repeated.is_empty() {
+        cx.warn(format!(
+            ".{OWNERS} contains duplicate entries; API server dedups owner references in 1.20+, and may reject such \
+             requests as early as 1.24; please fix your requests; duplicate UID(s) observed: {}",
+            repeated.join(", ")
+        ));
+    }
+}
+
 fn validate_identity(write: &Write<'_>, metadata: &Value, errors: &mut Vec<FieldError>) {
     let name = text(&metadata["name"]);
     if name.is_empty() {
@@ -56,7 +82,7 @@ fn validate_identity(write: &Write<'_>, metadata: &Value, errors: &mut Vec<Field
 fn validate_change(metadata: &Value, old: &Value, errors: &mut Vec<FieldError>) {
     if !old["deletionTimestamp"].is_null() {
         let added = items(&metadata["finalizers"]).iter().filter(|name| !items(&old["finalizers"]).contains(name));
-        let added: std::collections::BTreeSet<String> = added.map(Value::to_string).collect();
+        let added: BTreeSet<String> = added.map(Value::to_string).collect();
         if !added.is_empty() {
             let added = Vec::from_iter(added).join(", ");
             let why = "no new finalizers can be added if the object is being deleted, found new finalizers";
@@ -100,9 +126,8 @@ fn validate_owners(owners: &Value, errors: &mut Vec<FieldError>) {
 
 fn validate_finalizers(write: &Write<'_>, finalizers: &Value, errors: &mut Vec<FieldError>) {
     let all: Vec<&str> = items(finalizers).iter().map(text).collect();
-    // Only these groups insist on a prefix. The others at most warn.
-    let needs_prefix =
-        matches!(write.resource.group.as_str(), "" | "apps" | "batch" | "autoscaling" | "networking.k8s.io");
+    let group = write.resource.group.trim_end_matches(".k8s.io");
+    let needs_prefix = !write.resource.custom && write.resource.storage != "events" && !LAX_GROUPS.contains(&group);
     for (index, name) in all.iter().enumerate() {
         names::validate(names::qualified_name, name, FINALIZERS, errors);
         if name.contains('/') || matches!(*name, "kubernetes" | "orphan" | "foregroundDeletion") {
@@ -113,7 +138,7 @@ fn validate_finalizers(write: &Write<'_>, finalizers: &Value, errors: &mut Vec<F
             errors.push(FieldError::invalid(format_args!("{FINALIZERS}[{index}]"), name, why));
         } else if write.resource.custom {
             write.cx.warn(format!(
-                "{FINALIZERS}: {name:?}: prefer a domain-qualified finalizer name including a path (/) to avoid \
+                "{FINALIZERS}: {name:?}: prefer a domain-qualified finalizer name to avoid \
                  accidental conflicts with other finalizer writers"
             ));
         }

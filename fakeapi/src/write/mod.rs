@@ -158,5 +158,6 @@ fn validate(write: &Write<'_>, object: &Value) -> ApiResult<()> {
     if errors.is_empty() {
         return Ok(());
     }
-    Err(ApiError::invalid(&write.resource.group, &write.resource.kind, json::text(&object["metadata"]["name"]), errors))
+    let [kind, name] = [&object["kind"], &object["metadata"]["name"]].map(json::text);
+    Err(ApiError::invalid(&write.resource.group, kind, name, errors))
 }

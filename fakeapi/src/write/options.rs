@@ -70,7 +70,11 @@ impl DeleteOptions {
     /// From the body, or without one from the query.
     pub fn of(request: &Request<'_>) -> ApiResult<Self> {
         if !request.body.is_empty() {
-            return Self::parse(body::parse(request, true)?.value);
+            let options = body::parse(request, true)?.value;
+            if !matches!(text(&options["kind"]), "" | "DeleteOptions") {
+                return Err(ApiError::bad_request("decoded object cannot be converted to DeleteOptions"));
+            }
+            return Self::parse(options);
         }
         let query = request.query;
         let grace = query.get("gracePeriodSeconds").map(|seconds| {

@@ -63,8 +63,8 @@ pub fn patched(cx: &Context<'_>, request: &Request<'_>, target: Target<'_>, live
         (STRATEGIC, Value::Object(changes)) => {
             patch::strategic(&mut object, changes, target.resource.body_schema(target.subresource))?;
         }
-        (JSON_PATCH, _) => return Err(malformed("json: cannot unmarshal it into a list of operations".into())),
-        _ => return Err(malformed("json: cannot unmarshal it into Go value of type map[string]interface {}".into())),
+        (JSON_PATCH, _) => return Err(malformed("a JSON patch must be a list of operations".into())),
+        _ => return Err(malformed("a merge patch must be an object".into())),
     }
     let refuse = |why: String| {
         let error = FieldError::invalid("patch", String::from_utf8_lossy(request.body), why);
@@ -111,7 +111,6 @@ pub fn applied(
     let mut object = apply::apply(cx, target, live, configuration, force)?;
     body::normalise(target.resource, &mut object)
         .map_err(|why| ApiError::unclassified(format!("failed to convert new object to proper version: {why}")))?;
-    metadata_mut(&mut object).entry("name").or_insert_with(|| target.name.into());
     body::place(target, &mut object)?;
     Ok(object)
 }
@@ -123,7 +122,7 @@ fn create_applied(
     mut object: Value,
 ) -> ApiResult<Arc<Stored>> {
     if let Some(uid) = object["metadata"]["uid"].as_str() {
-        let why = format!("uid mismatch: the provided object specified UID {uid}, and no existing object was found");
+        let why = format!("uid mismatch: the provided object specified uid {uid}, and no existing object was found");
         return Err(ApiError::conflict(target.resource, target.name, why));
     }
     may_create(cx, request)?;

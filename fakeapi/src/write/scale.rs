@@ -51,7 +51,7 @@ pub fn scale(cx: &Context<'_>, request: &Request<'_>, target: Target<'_>) -> Api
     }
     admission::extensions(&target.write(cx, target.resource, Operation::Update, Some(&old)), &mut scale)?;
     let replicas = scale["spec"]["replicas"].as_i64().unwrap_or(0);
-    if replicas < 0 {
+    if replicas < 0 && !target.resource.custom {
         let error = FieldError::invalid("spec.replicas", replicas, "must be greater than or equal to 0");
         return Err(ApiError::invalid("autoscaling", "Scale", target.name, vec![error]));
     }

@@ -6,7 +6,7 @@ use serde_json::Value;
 use towtank_machinery::hooks::Operation;
 use towtank_machinery::json::{items, text};
 
-use super::{Current, Target, body, commit, copy_field, create, metadata_mut, remove, unstored, validate};
+use super::{Current, Target, body, commit, copy_field, create, metadata, metadata_mut, remove, unstored, validate};
 use crate::context::{Attributes, Context};
 use crate::error::{ApiError, ApiResult, FieldError};
 use crate::request::Request;
@@ -64,6 +64,7 @@ pub fn update(cx: &Context<'_>, target: Target<'_>, current: &Current, object: V
     if admits {
         admission::mutate(&write, &mut object)?;
     }
+    metadata::drop_repeated_owners(cx, &mut object);
     prepare(&write, &mut object, &old)?;
     validate(&write, &object)?;
     if admits {
@@ -103,6 +104,7 @@ fn prepare(write: &Write<'_>, object: &mut Value, old: &Value) -> ApiResult<()> 
         ("generation", true),
         ("creationTimestamp", true),
         ("resourceVersion", true),
+        ("selfLink", true),
         ("uid", text(&metadata["uid"]).is_empty()),
         ("deletionTimestamp", !old_metadata["deletionTimestamp"].is_null()),
         ("deletionGracePeriodSeconds", metadata["deletionGracePeriodSeconds"].is_null()),
@@ -112,7 +114,7 @@ fn prepare(write: &Write<'_>, object: &mut Value, old: &Value) -> ApiResult<()> 
     }
     let rules = write.resource;
     match write.subresource {
-        "" if rules.has_status() => copy_field(object, old, "status"),
+        "" | "finalize" if rules.has_status() => copy_field(object, old, "status"),
         "status" => copy_field(object, old, "spec"),
         _ => {}
     }
