@@ -2,6 +2,8 @@
 
 pub mod api;
 pub mod config;
+mod jobs;
+mod provisioning;
 pub mod workload;
 
 use std::sync::Arc;
@@ -15,5 +17,8 @@ pub fn install(manager: &Manager, config: &Config) -> Extensions {
     for setting in config.not_modelled() {
         manager.journal().warn(None, format!("kueue.{setting} is not modelled"));
     }
-    Extensions { crds: api::crds(), conversions: api::conversions(), ..Extensions::default() }
+    let mut extensions = Extensions { crds: api::crds(), conversions: api::conversions(), ..Extensions::default() };
+    extensions.extend(jobs::install(manager, &config));
+    provisioning::install(manager);
+    extensions
 }

@@ -95,7 +95,11 @@ impl Context {
     }
 
     pub fn clear_verdict(&self, subject: &impl View) {
-        self.manager.journal().clear_verdict(self.name(), subject.uid());
+        self.clear_verdict_of(subject.uid());
+    }
+
+    pub fn clear_verdict_of(&self, uid: &str) {
+        self.manager.journal().clear_verdict(self.name(), uid);
     }
 
     /// Warns that the subject uses a field or feature that would change the outcome upstream.

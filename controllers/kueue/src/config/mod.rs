@@ -40,6 +40,8 @@ pub struct Config {
     kind: Option<DocumentKind>,
     namespace: Option<String>,
     pub manage_jobs_without_queue_name: bool,
+    /// Ours, not Kueue's: refuses a job whose label names a LocalQueue that does not exist.
+    pub reject_unknown_queues: bool,
     managed_jobs_namespace_selector: Option<LabelSelector>,
     pub wait_for_pods_ready: Option<WaitForPodsReady>,
     pub integrations: Integrations,
@@ -225,11 +227,16 @@ impl Default for Integrations {
 impl Integrations {
     /// Takes a name of `integrations.frameworks`, such as `batch/job`.
     pub fn enables(&self, framework: &str) -> bool {
-        let listed = |name: &str| self.frameworks.iter().any(|listed| listed == name);
+        let listed = |name: &str| self.lists(name);
         let needs_pods = ["deployment", "statefulset", "leaderworkerset.x-k8s.io/leaderworkerset"];
         listed(framework)
             || (framework == "batch/job" && self.frameworks.is_empty())
             || (framework == "pod" && needs_pods.into_iter().any(listed))
+    }
+
+    /// As opposed to being enabled only for another framework's sake.
+    pub fn lists(&self, framework: &str) -> bool {
+        self.frameworks.iter().any(|listed| listed == framework)
     }
 }
 

@@ -1,0 +1,46 @@
+//! The labels and annotations by which users and Kueue speak of jobs.
+
+use towtank_runtime::Meta;
+
+pub const PREFIX: &str = "kueue.x-k8s.io/";
+pub const PROVISIONING_PREFIX: &str = "provreq.kueue.x-k8s.io/";
+
+pub const QUEUE_LABEL: &str = "kueue.x-k8s.io/queue-name";
+pub const PRIORITY_LABEL: &str = "kueue.x-k8s.io/priority-class";
+pub const PREBUILT_LABEL: &str = "kueue.x-k8s.io/prebuilt-workload-name";
+pub const MAX_TIME_LABEL: &str = "kueue.x-k8s.io/max-exec-time-seconds";
+pub const MANAGED_LABEL: &str = "kueue.x-k8s.io/managed";
+pub const POD_SET_LABEL: &str = "kueue.x-k8s.io/podset";
+pub const CLUSTER_QUEUE_LABEL: &str = "kueue.x-k8s.io/cluster-queue-name";
+pub const LOCAL_QUEUE_LABEL: &str = "kueue.x-k8s.io/local-queue-name";
+
+pub const DEFAULT_QUEUE: &str = "default";
+pub const MAIN_POD_SET: &str = "main";
+
+/// Empty if there is none, which Kueue treats alike.
+pub fn label<'a>(meta: &'a Meta, key: &str) -> &'a str {
+    meta.labels.get(key).map_or("", String::as_str)
+}
+
+pub fn maximum_execution_time(meta: &Meta) -> Option<i32> {
+    label(meta, MAX_TIME_LABEL).parse().ok().filter(|seconds| *seconds > 0)
+}
+
+/// The spellings that Go accepts.
+pub fn parse_bool(text: &str) -> Option<bool> {
+    match text {
+        "1" | "t" | "T" | "true" | "TRUE" | "True" => Some(true),
+        "0" | "f" | "F" | "false" | "FALSE" | "False" => Some(false),
+        _ => None,
+    }
+}
+
+/// The error is Go's, as `function` of `strconv` words it.
+pub fn parse_int(function: &str, text: &str) -> Result<i32, String> {
+    use std::num::IntErrorKind::{NegOverflow, PosOverflow};
+    text.parse().map_err(|error: std::num::ParseIntError| {
+        let cause =
+            if matches!(error.kind(), PosOverflow | NegOverflow) { "value out of range" } else { "invalid syntax" };
+        format!("strconv.{function}: parsing {text:?}: {cause}")
+    })
+}

@@ -1,0 +1,184 @@
+//! The batch Job.
+
+use serde_json::{Value, json};
+use towtank_runtime::{ApiError, Context, FieldError, View, if_unchanged, json, objects::Job};
+
+use super::{Role, Suspendable, restored};
+use crate::{
+    api::{PodSet, ReclaimablePods},
+    jobs::{
+        Ending, Progress,
+        keys::{MAIN_POD_SET, parse_bool, parse_int},
+        topology::Numbering,
+        webhook::annotation_field,
+    },
+};
+
+pub const COMPLETION_INDEX_LABEL: &str = "batch.kubernetes.io/job-completion-index";
+const MINIMUM_ANNOTATION: &str = "kueue.x-k8s.io/job-min-parallelism";
+const IN_STEP_ANNOTATION: &str = "kueue.x-k8s.io/job-completions-equal-parallelism";
+/// Stopping takes three writes, and this is there from the first to the last.
+const STOPPING_ANNOTATION: &str = "kueue.x-k8s.io/stopping";
+/// The API server adds these to a Job's template.
+const GENERATED_LABELS: [&str; 4] =
+    ["batch.kubernetes.io/job-name", "batch.kubernetes.io/controller-uid", "job-name", "controller-uid"];
+
+impl Suspendable for Job {
+    const FRAMEWORK: &str = "batch/job";
+    const EVENT_SOURCE: &str = "batch/job-kueue-controller";
+
+    fn spec_json(&self) -> Value {
+        let spec = &self.spec;
+        json!({
+            "suspend": spec.suspend, "parallelism": spec.parallelism, "completions": spec.completions,
+            "template": spec.template.to_json(),
+        })
+    }
+
+    fn roles(&self) -> Vec<Role> {
+        vec![Role {
+            name: MAIN_POD_SET.to_owned(),
+            count: pod_count(self),
+            min_count: minimum(self),
+            template: self.spec.template.clone(),
+            pointer: "/template".to_owned(),
+            numbering: Numbering::by(COMPLETION_INDEX_LABEL),
+        }]
+    }
+
+    fn progress(&self) -> Progress {
+        let status = &self.status;
+        let uncounted = status.uncounted_terminated_pods.as_ref().map_or(0, |pods| pods.succeeded.len());
+        let done_or_ready = i64::from(status.succeeded) + i64::from(status.ready.unwrap_or(0)) + uncounted as i64;
+        let parallelism = parallelism(self);
+        let spare = parallelism.saturating_sub(self.spec.completions.unwrap_or(parallelism) - status.succeeded);
+        let reclaims = parallelism != 1 && status.succeeded > 0 && spare > 0;
+        Progress {
+            suspended: is_suspended(self),
+            active: status.active != 0,
+            pods_ready: done_or_ready >= pod_count(self).into(),
+            ending: self.ending().map(|end| Ending { succeeded: end.kind == "Complete", message: end.message.clone() }),
+            reclaimable: Some(Vec::from_iter(
+                reclaims.then(|| ReclaimablePods { name: MAIN_POD_SET.into(), count: spare }),
+            )),
+        }
+    }
+
+    fn resize(&self, spec: &mut Value, count: i32) {
+        if minimum(self).is_some() {
+            spec["parallelism"] = count.into();
+            if keeps_in_step(self) {
+                spec["completions"] = count.into();
+            }
+        }
+    }
+
+    /// The API server lets the template change only once the Job is suspended and has no start time.
+    async fn suspend(&self, cx: &Context, original: &[PodSet]) -> Result<bool, ApiError> {
+        let stopping = |mark: Option<&str>| json!({"annotations": {STOPPING_ANNOTATION: mark}});
+        if !self.spec.suspend {
+            let patch = json!({"metadata": stopping(Some("true")), "spec": {"suspend": true}});
+            cx.patch(self, if_unchanged(self, patch)).await?;
+        }
+        if self.status.start_time.is_some() || !self.spec.suspend {
+            cx.patch_status(self, json!({"status": {"startTime": null}})).await?;
+        }
+        let changes = json::merge_diff(&self.spec_json(), &restored(self, original));
+        if !is_suspended(self) || changes != json!({}) {
+            cx.patch(self, json!({"metadata": stopping(None), "spec": changes})).await?;
+        }
+        Ok(!self.spec.suspend)
+    }
+
+    fn check(&self, old: Option<&Self>, _: bool, errors: &mut Vec<FieldError>) {
+        if old.is_none_or(|old| old.annotation(MINIMUM_ANNOTATION) != self.annotation(MINIMUM_ANNOTATION)) {
+            errors.extend(check_minimum(self));
+        }
+        check_in_step(self, errors);
+        let Some(old) = old else { return };
+        if old.annotation(MINIMUM_ANNOTATION).is_some() && !old.spec.suspend && parallelism(old) != parallelism(self) {
+            let detail = "cannot change when partial admission is enabled and the job is not suspended";
+            errors.push(FieldError::forbidden("spec.parallelism", detail));
+        }
+        if !is_suspended(old) && !is_suspended(self) && keeps_in_step(old) != keeps_in_step(self) {
+            let detail = "field is immutable while the job is not suspended";
+            errors.push(FieldError::forbidden(annotation_field(IN_STEP_ANNOTATION), detail));
+        }
+    }
+}
+
+fn is_suspended(job: &Job) -> bool {
+    job.spec.suspend && job.annotation(STOPPING_ANNOTATION) != Some("true")
+}
+
+fn parallelism(job: &Job) -> i32 {
+    job.spec.parallelism.unwrap_or(1)
+}
+
+fn pod_count(job: &Job) -> i32 {
+    parallelism(job).min(job.spec.completions.unwrap_or(i32::MAX))
+}
+
+fn minimum(job: &Job) -> Option<i32> {
+    job.annotation(MINIMUM_ANNOTATION)?.parse().ok()
+}
+
+fn keeps_in_step(job: &Job) -> bool {
+    job.annotation(IN_STEP_ANNOTATION).and_then(parse_bool) == Some(true)
+}
+
+fn check_minimum(job: &Job) -> Option<FieldError> {
+    let (text, field) = (job.annotation(MINIMUM_ANNOTATION)?, annotation_field(MINIMUM_ANNOTATION));
+    match parse_int("Atoi", text) {
+        Err(problem) => Some(FieldError::invalid(field, text, problem)),
+        Ok(minimum) if (1..pod_count(job)).contains(&minimum) => None,
+        Ok(minimum) => {
+            Some(FieldError::invalid(field, minimum, format!("should be between 0 and {}", pod_count(job) - 1)))
+        }
+    }
+}
+
+fn check_in_step(job: &Job, errors: &mut Vec<FieldError>) {
+    let Some(text) = job.annotation(IN_STEP_ANNOTATION) else { return };
+    let field = annotation_field(IN_STEP_ANNOTATION);
+    if parse_bool(text).is_none() {
+        errors.push(FieldError::invalid(&field, text, format!("strconv.ParseBool: parsing {text:?}: invalid syntax")));
+    }
+    if keeps_in_step(job) && job.spec.completion_mode != "Indexed" {
+        errors.push(FieldError::invalid(&field, text, "should not be enabled for NonIndexed jobs"));
+    }
+    if keeps_in_step(job) && parallelism(job) != job.spec.completions.unwrap_or(1) {
+        let detail = format!("should be equal to parallelism when {IN_STEP_ANNOTATION} is annotation is true");
+        errors.push(FieldError::invalid("spec.completions", job.spec.completions, detail));
+    }
+}
+
+/// A Workload keeps only the first, by which affinities may know the Job.
+pub fn remove_generated_labels(template: &mut Value) {
+    if let Some(labels) = template.pointer_mut("/metadata/labels").and_then(Value::as_object_mut) {
+        labels.retain(|key, _| !GENERATED_LABELS[1..].contains(&key.as_str()));
+    }
+}
+
+pub fn copy_generated_labels(from: &Value, to: &mut Value) {
+    for key in GENERATED_LABELS {
+        if let Some(value) = from["metadata"]["labels"].get(key) {
+            json::object_at(to, &["metadata", "labels"]).insert(key.into(), value.clone());
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn pods_are_reclaimed_once_fewer_are_needed_than_may_run() {
+        let reclaimed = |succeeded: i32| {
+            let job = json!({"spec": {"parallelism": 3, "completions": 5}, "status": {"succeeded": succeeded}});
+            let progress = Job::parse(&json::to_bytes(&job)).unwrap().progress();
+            progress.reclaimable.unwrap().first().map(|pods| pods.count)
+        };
+        assert_eq!([0, 2, 3, 4].map(reclaimed), [None, None, Some(1), Some(2)]);
+    }
+}

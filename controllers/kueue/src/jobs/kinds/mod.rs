@@ -1,0 +1,264 @@
+//! Kinds that Kueue holds back with a `suspend` field.
+
+mod batch;
+mod controller;
+mod foreign;
+mod job_set;
+mod pytorch;
+mod ray;
+
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+use towtank_runtime::{
+    Addressed, ApiError, Context, EventType::Normal, FieldError, Manager, Meta, Object, ObjectRef,
+    hooks::AdmissionHook, if_unchanged, json, objects::PodTemplate,
+};
+
+pub(crate) use self::{
+    foreign::{InferenceService, JobSet, PyTorchJob, RayJob, count, crds},
+    job_set::JOB_INDEX_LABEL,
+    pytorch::REPLICA_INDEX_LABEL,
+};
+use super::{
+    CONTROLLER, Job, Progress, Stop,
+    draft::{Draft, without_repeated_variables},
+    keys::{PREBUILT_LABEL, QUEUE_LABEL},
+    matching::{self, Shape},
+    placement::{self, Misplaced, Placement},
+    policy::Policy,
+    topology::{self, Annotated, Numbering},
+    webhook::{self, ON_CREATE, State},
+};
+use crate::{
+    api::{PodSet, Workload},
+    config::Gate,
+};
+
+pub(super) trait Suspendable: Object {
+    /// Its name in `integrations.frameworks`.
+    const FRAMEWORK: &str;
+    const EVENT_SOURCE: &str;
+    /// The path, in the spec, to the object with the field `suspend`.
+    const SUSPEND_IN: &[&str] = &[];
+
+    /// As much of the spec as starting and stopping change.
+    fn spec_json(&self) -> Value;
+
+    fn roles(&self) -> Vec<Role>;
+
+    fn progress(&self) -> Progress;
+
+    /// Adds the errors that only this kind has. `managed` says whether the label policy covers it.
+    fn check(&self, _old: Option<&Self>, _managed: bool, _errors: &mut Vec<FieldError>) {}
+
+    fn priority_class(&self) -> Option<&str> {
+        None
+    }
+
+    /// Whether Kueue leaves it alone in spite of its labels.
+    fn is_exempt(&self) -> bool {
+        false
+    }
+
+    /// Gives it the number of pods that was admitted, where that can be fewer than it asked for.
+    fn resize(&self, _spec: &mut Value, _count: i32) {}
+
+    /// Says whether it was running. `original` has the pod sets to go back to, if they are known.
+    fn suspend(&self, cx: &Context, original: &[PodSet]) -> impl Future<Output = Result<bool, ApiError>> + Send {
+        async move {
+            if self.progress().suspended {
+                return Ok(false);
+            }
+            let mut spec = restored(self, original);
+            set_suspend::<Self>(&mut spec, true);
+            write_spec(cx, self, &spec).await.map(|()| true)
+        }
+    }
+}
+
+/// One pod set of a job.
+#[derive(Default)]
+pub(crate) struct Role {
+    pub name: String,
+    pub count: i32,
+    pub template: PodTemplate,
+    min_count: Option<i32>,
+    /// A JSON pointer to the template in the spec. Nothing is there if the template is implied.
+    pointer: String,
+    numbering: Numbering,
+}
+
+impl Role {
+    fn annotated(&self) -> Annotated<'_> {
+        let step = |step: &str| if step.parse::<usize>().is_ok() { format!("[{step}]") } else { format!(".{step}") };
+        let path: String = self.pointer.split('/').skip(1).map(step).collect();
+        let path = format!("spec{path}.metadata.annotations");
+        Annotated { path, annotations: self.template.annotations(), count: Some(self.count) }
+    }
+
+    fn pod_set(self) -> PodSet {
+        let mut template = self.template.to_json();
+        batch::remove_generated_labels(&mut template);
+        PodSet {
+            topology_request: topology::request(self.template.annotations(), self.numbering),
+            template: without_repeated_variables(template),
+            name: self.name,
+            count: self.count,
+            min_count: self.min_count,
+        }
+    }
+
+    /// Beyond the fields that a view of a pod has.
+    fn has_containers_of(&self, pod_set: &PodSet) -> bool {
+        let containers = |template: &PodTemplate| {
+            let mut template = template.to_json();
+            ["/spec/containers", "/spec/initContainers"].map(|list| template.pointer_mut(list).map(Value::take)).map(
+                |list| {
+                    let mut containers = json::items(&list.unwrap_or_default()).to_vec();
+                    // Amounts have many spellings, and the views compare them.
+                    containers
+                        .iter_mut()
+                        .for_each(|container| drop(json::object_at(container, &[]).remove("resources")));
+                    containers
+                },
+            )
+        };
+        containers(&without_repeated_variables(self.template.to_json())) == containers(&pod_set.template)
+    }
+}
+
+pub(super) fn install<K: Suspendable>(manager: &Manager, policy: &Arc<Policy>) -> Vec<AdmissionHook> {
+    if !policy.config.integrations.enables(K::FRAMEWORK) {
+        return Vec::new();
+    }
+    let [for_controller, for_mutator, policy] = [(); 3].map(|()| policy.clone());
+    manager.add(CONTROLLER, move |cx| {
+        controller::KindController::<K>::new(cx.with_event_source(K::EVENT_SOURCE), for_controller.clone())
+    });
+    let mutator = webhook::mutator(&K::RESOURCE, ON_CREATE, move |request, object| {
+        if for_mutator.take_in(&mut webhook::metadata(request, object), object) {
+            set_suspend::<K>(json::object_at(object, &[]).entry("spec").or_insert(Value::Null), true);
+        }
+    });
+    let validator = webhook::validator(&K::RESOURCE, move |request, object, errors| {
+        let read = |object| K::parse(&json::to_bytes(object)).ok();
+        if let Some(new) = read(object) {
+            check(&policy, request.old.and_then(read).as_ref(), &new, errors);
+        }
+        Vec::new()
+    });
+    vec![mutator, validator]
+}
+
+fn check<K: Suspendable>(policy: &Policy, old: Option<&K>, new: &K, errors: &mut Vec<FieldError>) {
+    fn state<K: Suspendable>(job: &K) -> State<'_> {
+        State { meta: job.meta(), suspended: job.progress().suspended }
+    }
+    webhook::check_labels(policy, old.map(state), state(new), errors);
+    new.check(old, policy.manages_unlabelled() || new.label(QUEUE_LABEL).is_some(), errors);
+    if policy.config.gate(Gate::TopologyAwareScheduling) {
+        topology::validate(&new.roles().iter().map(Role::annotated).collect::<Vec<_>>(), errors);
+    }
+}
+
+fn set_suspend<K: Suspendable>(spec: &mut Value, suspend: bool) {
+    json::object_at(spec, K::SUSPEND_IN).insert("suspend".into(), suspend.into());
+}
+
+fn restored(job: &impl Suspendable, original: &[PodSet]) -> Value {
+    let (mut spec, roles) = (job.spec_json(), job.roles());
+    for (role, pod_set) in roles.iter().zip(original).filter(|_| roles.len() == original.len()) {
+        job.resize(&mut spec, pod_set.count);
+        if let Some(template) = spec.pointer_mut(&role.pointer) {
+            let mut original = pod_set.template.to_json();
+            batch::copy_generated_labels(template, &mut original);
+            placement::restore(template, &original);
+        }
+    }
+    spec
+}
+
+async fn write_spec(cx: &Context, job: &impl Suspendable, spec: &Value) -> Result<(), ApiError> {
+    let changes = json::merge_diff(&job.spec_json(), spec);
+    cx.patch(job, if_unchanged(job, json!({"spec": changes}))).await.map(drop)
+}
+
+/// A [`Suspendable`] as the reconciler sees it.
+struct AsJob<'a, K> {
+    job: &'a K,
+    partial_admission: bool,
+}
+
+impl<K: Suspendable> Job for AsJob<'_, K> {
+    fn subject(&self) -> (ObjectRef, &Meta) {
+        (self.job.reference(), self.job.meta())
+    }
+
+    fn progress(&self) -> Progress {
+        self.job.progress()
+    }
+
+    fn priority_class(&self) -> Option<&str> {
+        self.job.priority_class()
+    }
+
+    fn matches(&self, workload: &Workload, placements: Option<&[Placement]>) -> bool {
+        let roles = self.job.roles();
+        let shapes = roles.iter().map(|role| Shape {
+            count: role.count,
+            min_count: role.min_count.filter(|_| self.partial_admission),
+            spec: role.template.spec(),
+        });
+        // The API server keeps a Job's containers as they were when its Workload was made from them.
+        let fixed = K::RESOURCE.kind == "Job" && self.job.label(PREBUILT_LABEL).is_none();
+        matching::matches(&shapes.collect::<Vec<_>>(), self.progress().suspended, workload, placements)
+            && (fixed || roles.iter().zip(&workload.spec.pod_sets).all(|(role, set)| role.has_containers_of(set)))
+    }
+
+    async fn draft(&self, _: &Context) -> Result<Result<Draft, String>, ApiError> {
+        let roles = self.job.roles();
+        let defect =
+            |role: &Role| Some(format!("the template of {} cannot be read: {}", role.name, role.template.defect()?));
+        Ok(match roles.iter().find_map(defect) {
+            Some(defect) => Err(defect),
+            None if roles.is_empty() => Err("its spec has no pod template".to_owned()),
+            None => Ok(Draft::controlled_by(&self.job.reference(), roles.into_iter().map(Role::pod_set).collect())),
+        })
+    }
+
+    async fn start(&self, cx: &Context, placements: &[Placement], message: &str) -> Result<(), Misplaced> {
+        let (mut spec, roles) = (self.job.spec_json(), self.job.roles());
+        if roles.len() != placements.len() {
+            let (given, wanted) = (placements.len(), roles.len());
+            return Err(Misplaced::Conflict(format!("invalid podset infos: expecting {given} podset, got {wanted}")));
+        }
+        for (role, placement) in roles.iter().zip(placements) {
+            self.job.resize(&mut spec, placement.count);
+            if let Some(template) = spec.pointer_mut(&role.pointer) {
+                placement.apply(template)?;
+            }
+        }
+        set_suspend::<K>(&mut spec, false);
+        write_spec(cx, self.job, &spec).await?;
+        cx.event(self.job, Normal, "Started", message);
+        cx.note(
+            self.job,
+            match (&roles[..], placements) {
+                ([role], [placed]) if placed.count < role.count => {
+                    format!("resumed with {} of {} pods", placed.count, role.count)
+                }
+                _ => "resumed".to_owned(),
+            },
+        );
+        Ok(())
+    }
+
+    async fn stop(&self, cx: &Context, workload: Option<&Workload>, why: Stop<'_>) -> Result<(), ApiError> {
+        if self.job.suspend(cx, workload.map_or(&[], |workload| &workload.spec.pod_sets)).await? {
+            cx.event(self.job, Normal, "Stopped", why.message());
+            cx.note(self.job, format!("suspended, as {}", why.cause()));
+        }
+        Ok(())
+    }
+}

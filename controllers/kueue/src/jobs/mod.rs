@@ -1,0 +1,144 @@
+//! Turns jobs of every kind into Workloads, and starts and stops them as their Workloads say.
+//!
+//! Each kind is a [`Job`] to the one [`Reconciler`](reconciler::Reconciler).
+
+mod draft;
+mod keys;
+pub(crate) mod kinds;
+mod matching;
+pub(crate) mod placement;
+mod pods;
+mod policy;
+mod reconciler;
+mod step;
+mod topology;
+mod ungater;
+mod webhook;
+
+use std::sync::Arc;
+
+use towtank_runtime::{ApiError, Context, Extensions, Manager, Meta, ObjectRef, objects};
+
+use self::{
+    draft::Draft,
+    placement::{Misplaced, Placement},
+    policy::Policy,
+};
+pub(crate) use self::{
+    draft::short_hash,
+    keys::{MANAGED_LABEL, PROVISIONING_PREFIX},
+};
+use crate::{
+    Config,
+    api::{ReclaimablePods, Workload},
+    config::Gate,
+};
+
+const CONTROLLER: &str = "kueue-jobs";
+
+pub(crate) fn install(manager: &Manager, config: &Config) -> Extensions {
+    let policy = Arc::new(Policy::new(manager, config));
+    let mut admission = webhook::unmodelled_kinds(manager, &policy);
+    admission.extend(kinds::install::<objects::Job>(manager, &policy));
+    admission.extend(kinds::install::<kinds::JobSet>(manager, &policy));
+    admission.extend(kinds::install::<kinds::RayJob>(manager, &policy));
+    admission.extend(kinds::install::<kinds::PyTorchJob>(manager, &policy));
+    admission.extend(pods::install(manager, &policy));
+    if config.gate(Gate::TopologyAwareScheduling) {
+        manager.add(CONTROLLER, ungater::Ungater::new);
+    }
+    Extensions { crds: kinds::crds(), admission, ..Extensions::default() }
+}
+
+/// What Kueue admits as a whole: an object that can be suspended, a pod, or a group of pods.
+trait Job: Sync {
+    /// The object whose labels speak for the job.
+    fn subject(&self) -> (ObjectRef, &Meta);
+
+    fn progress(&self) -> Progress;
+
+    /// Whether the Workload still describes it. `placements` are there while the Workload has quota.
+    fn matches(&self, workload: &Workload, placements: Option<&[Placement]>) -> bool;
+
+    /// The Workload that it needs, or why it cannot have one.
+    fn draft(&self, cx: &Context) -> impl Future<Output = Result<Result<Draft, String>, ApiError>> + Send;
+
+    fn start(
+        &self,
+        cx: &Context,
+        placements: &[Placement],
+        message: &str,
+    ) -> impl Future<Output = Result<(), Misplaced>> + Send;
+
+    /// Does nothing if it has stopped already. With a Workload, it also undoes what `start` changed.
+    fn stop(
+        &self,
+        cx: &Context,
+        workload: Option<&Workload>,
+        why: Stop<'_>,
+    ) -> impl Future<Output = Result<(), ApiError>> + Send;
+
+    /// A pod PriorityClass that goes before those of its pod sets.
+    fn priority_class(&self) -> Option<&str> {
+        None
+    }
+
+    /// Lets go of whatever Kueue holds for a job that has ended.
+    fn finalize(&self, _: &Context) -> impl Future<Output = Result<(), ApiError>> + Send {
+        async { Ok(()) }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+struct Progress {
+    suspended: bool,
+    /// Whether it has pods that still use its quota.
+    active: bool,
+    pods_ready: bool,
+    ending: Option<Ending>,
+    /// Absent for a kind that never gives back part of its quota.
+    reclaimable: Option<Vec<ReclaimablePods>>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+struct Ending {
+    succeeded: bool,
+    message: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Stop<'a> {
+    WorkloadDeleted,
+    Evicted { reason: &'a str, message: &'a str },
+    NoMatchingWorkload(&'static str),
+    NotAdmitted,
+}
+
+impl Stop<'_> {
+    fn reason(&self) -> String {
+        match self {
+            Self::WorkloadDeleted => "WorkloadDeleted".to_owned(),
+            Self::Evicted { reason, .. } => format!("WorkloadEvictedDueTo{reason}"),
+            Self::NoMatchingWorkload(_) => "NoMatchingWorkload".to_owned(),
+            Self::NotAdmitted => "NotAdmitted".to_owned(),
+        }
+    }
+
+    fn message(&self) -> &str {
+        match self {
+            Self::WorkloadDeleted => "Workload is deleted",
+            Self::Evicted { message, .. } | Self::NoMatchingWorkload(message) => message,
+            Self::NotAdmitted => "Not admitted by cluster queue",
+        }
+    }
+
+    /// For the timeline, after "as".
+    fn cause(&self) -> String {
+        match self {
+            Self::WorkloadDeleted => "its Workload is deleted".to_owned(),
+            Self::Evicted { reason, .. } => format!("its Workload is evicted ({reason})"),
+            Self::NoMatchingWorkload(_) => "no Workload matches it".to_owned(),
+            Self::NotAdmitted => "its Workload is not admitted".to_owned(),
+        }
+    }
+}

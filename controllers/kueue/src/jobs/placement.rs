@@ -1,0 +1,213 @@
+//! What admission adds to pods: the flavors' labels and tolerations, and the checks' updates.
+
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+use towtank_runtime::{ApiError, Labels, View, json, names, objects::Toleration};
+
+use super::{
+    keys::{CLUSTER_QUEUE_LABEL, LOCAL_QUEUE_LABEL, POD_SET_LABEL},
+    topology::UNCONSTRAINED_ANNOTATION,
+};
+use crate::{
+    Config,
+    api::{PodSet, PodSetAssignment, PodSetUpdate, ResourceFlavor, TOPOLOGY_GATE, WORKLOAD_ANNOTATION, Workload},
+    config::Gate,
+};
+
+/// For one pod set.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Placement {
+    pub additions: PodSetUpdate,
+    pub count: i32,
+    /// Whether its pods wait to be given a topology domain.
+    pub topology_gate: bool,
+}
+
+#[derive(Debug)]
+pub enum Misplaced {
+    /// No retry can help.
+    Conflict(String),
+    Api(ApiError),
+}
+
+impl From<ApiError> for Misplaced {
+    fn from(error: ApiError) -> Self {
+        Self::Api(error)
+    }
+}
+
+impl From<Misplaced> for ApiError {
+    fn from(error: Misplaced) -> Self {
+        match error {
+            Misplaced::Conflict(message) => Self::local(message),
+            Misplaced::Api(error) => error,
+        }
+    }
+}
+
+pub type FindFlavor<'a> = &'a dyn Fn(&str) -> Option<Arc<ResourceFlavor>>;
+
+/// One for each pod set of a Workload that has quota.
+pub fn of_workload(workload: &Workload, flavor: FindFlavor, config: &Config) -> Result<Vec<Placement>, Misplaced> {
+    let cluster_queue = workload.status.admission.as_ref().map_or("", |admission| &admission.cluster_queue);
+    let place = |(assignment, pod_set): (&PodSetAssignment, &PodSet)| {
+        let mut placement = Placement::of_assignment(assignment, pod_set, flavor)?;
+        let PodSetUpdate { labels, annotations, .. } = &mut placement.additions;
+        if config.gate(Gate::TopologyAwareScheduling) {
+            annotations.insert(WORKLOAD_ANNOTATION.into(), workload.name().into());
+        }
+        labels.insert(POD_SET_LABEL.into(), assignment.name.clone());
+        if config.gate(Gate::AssignQueueLabelsForPods) {
+            labels.insert(LOCAL_QUEUE_LABEL.into(), workload.spec.queue_name.clone());
+            if names::dns_label(cluster_queue).is_empty() {
+                labels.insert(CLUSTER_QUEUE_LABEL.into(), cluster_queue.into());
+            }
+        }
+        for check in &workload.status.admission_checks {
+            if let Some(update) = check.pod_set_updates.iter().find(|update| update.name == assignment.name) {
+                let blame = |conflict| Misplaced::Conflict(format!("in admission check {:?}: {conflict}", check.name));
+                merge(&mut placement.additions, update).map_err(blame)?;
+            }
+        }
+        Ok(placement)
+    };
+    workload.assignments().iter().zip(&workload.spec.pod_sets).map(place).collect()
+}
+
+impl Placement {
+    /// The part that the flavors and the topology decide.
+    pub fn of_assignment(
+        assignment: &PodSetAssignment,
+        pod_set: &PodSet,
+        flavor: FindFlavor,
+    ) -> Result<Self, ApiError> {
+        let mut additions = PodSetUpdate { name: assignment.name.clone(), ..PodSetUpdate::default() };
+        let topology_gate = assignment.topology_assignment.is_some();
+        let has_mode = pod_set.topology_request.as_ref().is_some_and(|request| {
+            request.required.is_some() || request.preferred.is_some() || request.unconstrained.is_some()
+        });
+        if topology_gate && !has_mode {
+            additions.annotations.insert(UNCONSTRAINED_ANNOTATION.into(), "true".into());
+        }
+        for name in assignment.flavors.values() {
+            let flavor = flavor(name).ok_or_else(|| ApiError::local(format!("ResourceFlavor {name:?} not found")))?;
+            additions.node_selector.extend(flavor.spec.node_labels.clone());
+            add_missing(&mut additions.tolerations, &flavor.spec.tolerations);
+        }
+        Ok(Self { additions, count: assignment.count.unwrap_or(pod_set.count), topology_gate })
+    }
+
+    /// `template` is a pod or a pod template.
+    pub fn apply(&self, template: &mut Value) -> Result<(), Misplaced> {
+        let read = |value: &Value| -> Labels {
+            value.as_object().into_iter().flatten().map(|(key, text)| (key.clone(), json::text(text).into())).collect()
+        };
+        let mut merged = PodSetUpdate {
+            name: String::new(),
+            labels: read(&template["metadata"]["labels"]),
+            annotations: read(&template["metadata"]["annotations"]),
+            node_selector: read(&template["spec"]["nodeSelector"]),
+            tolerations: serde_json::from_value(template["spec"]["tolerations"].clone()).unwrap_or_default(),
+        };
+        let tolerated = merged.tolerations.len();
+        merge(&mut merged, &self.additions).map_err(Misplaced::Conflict)?;
+        for (part, field, map) in [
+            ("metadata", "labels", merged.labels),
+            ("metadata", "annotations", merged.annotations),
+            ("spec", "nodeSelector", merged.node_selector),
+        ] {
+            if !map.is_empty() {
+                json::object_at(template, &[part]).insert(field.into(), json!(map));
+            }
+        }
+        for toleration in &merged.tolerations[tolerated..] {
+            json::list_at(template, &["spec"], "tolerations").push(json!(toleration));
+        }
+        if self.topology_gate {
+            add_gate(template, TOPOLOGY_GATE);
+        }
+        Ok(())
+    }
+}
+
+/// Puts back the fields that [`Placement::apply`] changes.
+pub fn restore(template: &mut Value, original: &Value) {
+    for (part, fields) in
+        [("metadata", &["labels", "annotations"][..]), ("spec", &["nodeSelector", "tolerations", "schedulingGates"])]
+    {
+        for field in fields {
+            match &original[part][field] {
+                Value::Null => {
+                    template.get_mut(part).and_then(Value::as_object_mut).and_then(|part| part.remove(*field))
+                }
+                kept => json::object_at(template, &[part]).insert((*field).into(), kept.clone()),
+            };
+        }
+    }
+}
+
+pub fn add_gate(pod: &mut Value, name: &str) {
+    let gates = json::list_at(pod, &["spec"], "schedulingGates");
+    if gates.iter().all(|gate| gate["name"] != name) {
+        gates.push(json!({"name": name}));
+    }
+}
+
+pub fn add_missing(tolerations: &mut Vec<Toleration>, more: &[Toleration]) {
+    for toleration in more {
+        if !tolerations.contains(toleration) {
+            tolerations.push(toleration.clone());
+        }
+    }
+}
+
+fn merge(into: &mut PodSetUpdate, more: &PodSetUpdate) -> Result<(), String> {
+    for (field, into, more) in [
+        ("annotations", &mut into.annotations, &more.annotations),
+        ("labels", &mut into.labels, &more.labels),
+        ("nodeSelector", &mut into.node_selector, &more.node_selector),
+    ] {
+        for (key, value) in more {
+            if let Some(earlier) = into.insert(key.clone(), value.clone()).filter(|earlier| earlier != value) {
+                return Err(format!(
+                    "invalid admission check PodSetUpdate: conflict for {field}: \
+                     conflict for key={key}, value1={earlier}, value2={value}"
+                ));
+            }
+        }
+    }
+    add_missing(&mut into.tolerations, &more.tolerations);
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn on_spot() -> Placement {
+        let additions = json!({"nodeSelector": {"pool": "spot"}, "tolerations": [{"key": "spot"}, {"key": "gpu"}]});
+        Placement { additions: serde_json::from_value(additions).unwrap(), count: 1, topology_gate: true }
+    }
+
+    #[test]
+    fn what_is_added_can_be_taken_back() {
+        let original = json!({"spec": {"containers": [], "tolerations": [{"key": "gpu"}]}});
+        let mut template = original.clone();
+        on_spot().apply(&mut template).unwrap();
+        let placed = json!({
+            "containers": [], "nodeSelector": {"pool": "spot"}, "tolerations": [{"key": "gpu"}, {"key": "spot"}],
+            "schedulingGates": [{"name": TOPOLOGY_GATE}],
+        });
+        assert_eq!(template["spec"], placed);
+        restore(&mut template, &original);
+        assert_eq!(template, original);
+    }
+
+    #[test]
+    fn a_selector_that_disagrees_is_a_conflict() {
+        let outcome = on_spot().apply(&mut json!({"spec": {"nodeSelector": {"pool": "reserved"}}}));
+        let message = ApiError::from(outcome.unwrap_err()).message;
+        assert!(message.ends_with("nodeSelector: conflict for key=pool, value1=reserved, value2=spot"), "{message}");
+    }
+}

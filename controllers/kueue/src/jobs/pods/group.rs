@@ -1,0 +1,201 @@
+//! Pods that share a Workload, which is named after their group.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use towtank_runtime::{
+    Addressed, ApiError, Context, Delete,
+    EventType::{Normal, Warning},
+    Labels, Meta, ObjectRef, OwnerReference, Timestamp, View, later,
+    objects::{Pod, PodPhase},
+};
+
+use super::{
+    ADMISSION_GATE, FAST_ANNOTATION, INDEX_LABEL, IS_GROUP_ANNOTATION, RETRIABLE_ANNOTATION, SERVING_ANNOTATION,
+    TOTAL_ANNOTATION, has_gate, is_suspended,
+    membership::{Membership, counts},
+    pod_set, release, role_of, stop, together, ungate,
+};
+use crate::{
+    Config,
+    api::{ReclaimablePods, Workload},
+    config::Gate,
+    jobs::{
+        Ending, Job, Progress, Stop,
+        draft::Draft,
+        keys::{QUEUE_LABEL, label},
+        placement::{Misplaced, Placement},
+    },
+};
+
+const MOST_ROLES: usize = 8;
+
+pub struct Group<'a> {
+    pub name: &'a str,
+    /// The one that speaks for all.
+    pub first: &'a Pod,
+    pub members: &'a [Arc<Pod>],
+    /// With those that do not count as members.
+    pub all: &'a [Arc<Pod>],
+    pub config: &'a Config,
+    pub now: Timestamp,
+}
+
+impl Group<'_> {
+    fn total(&self) -> i32 {
+        self.first.annotation(TOTAL_ANNOTATION).and_then(|total| total.parse().ok()).unwrap_or(1)
+    }
+
+    /// Whether one pod may stand for those that are yet to come.
+    fn is_fast(&self) -> bool {
+        self.first.annotation(FAST_ANNOTATION).is_some()
+    }
+
+    /// By name: a pod of each role, and how many it has.
+    fn roles<'p>(&self, pods: &'p [Arc<Pod>]) -> BTreeMap<&'p str, (&'p Pod, i32)> {
+        let mut roles = BTreeMap::new();
+        for pod in pods.iter().filter(|pod| counts(pod)) {
+            if self.is_fast() {
+                return [(role_of(pod), (&**pod, self.total()))].into();
+            }
+            roles.entry(role_of(pod)).or_insert((&**pod, 0)).1 += 1;
+        }
+        roles
+    }
+
+    fn still_runs(&self, pod: &Pod) -> bool {
+        let Meta { deletion_timestamp, deletion_grace_period_seconds: grace, .. } = pod.metadata;
+        let grace = std::time::Duration::from_secs(grace.unwrap_or(0).unsigned_abs());
+        let written_off =
+            |since| self.config.gate(Gate::FastQuotaReleaseInPodIntegration) || self.now > later(since, grace);
+        pod.status.phase == PodPhase::Running && !deletion_timestamp.is_some_and(written_off)
+    }
+
+    fn disagreement(&self) -> Option<String> {
+        let index = self.first.label(INDEX_LABEL).map(|index| index.parse().unwrap_or(-1));
+        if index.is_some_and(|index| !(0..self.total()).contains(&index)) {
+            return Some(format!("its label {INDEX_LABEL} is not a number below {}", self.total()));
+        }
+        self.members.iter().filter(|pod| pod.status.phase != PodPhase::Failed).find_map(|pod| {
+            let key = if label(&pod.metadata, QUEUE_LABEL) != label(&self.first.metadata, QUEUE_LABEL) {
+                QUEUE_LABEL
+            } else if pod.annotation(TOTAL_ANNOTATION) != self.first.annotation(TOTAL_ANNOTATION) {
+                TOTAL_ANNOTATION
+            } else {
+                return None;
+            };
+            Some(format!("pods {} and {} of its group differ in {key}", self.first.name(), pod.name()))
+        })
+    }
+
+    fn labels_to_copy(&self) -> Result<Labels, String> {
+        let mut copied = Labels::new();
+        let labels = self.members.iter().flat_map(|pod| &pod.metadata.labels);
+        for (key, value) in labels.filter(|(key, _)| self.config.integrations.label_keys_to_copy.contains(key)) {
+            if copied.insert(key.clone(), value.clone()).is_some_and(|earlier| earlier != *value) {
+                return Err(format!("the pods of its group differ in {key}, which is to be copied to the Workload"));
+            }
+        }
+        Ok(copied)
+    }
+}
+
+impl Job for Group<'_> {
+    fn subject(&self) -> (ObjectRef, &Meta) {
+        (self.first.reference(), &self.first.metadata)
+    }
+
+    fn progress(&self) -> Progress {
+        let serves = self.first.annotation(SERVING_ANNOTATION) == Some("true");
+        let mut succeeded: BTreeMap<&str, i32> = BTreeMap::new();
+        for pod in self.members.iter().filter(|pod| !serves && pod.status.phase == PodPhase::Succeeded) {
+            *succeeded.entry(role_of(pod)).or_default() += 1;
+        }
+        let (done, total) = (succeeded.values().sum::<i32>(), self.total());
+        let given_up = self.members.iter().all(|pod| pod.is_finished())
+            && self.members.iter().any(|pod| pod.annotation(RETRIABLE_ANNOTATION) == Some("false"));
+        // Upstream calls even a group that was given up a success.
+        let ending = || Ending { succeeded: true, message: format!("Pods succeeded: {done}/{total}.") };
+        Progress {
+            suspended: self.members.iter().any(|pod| is_suspended(pod)),
+            active: self.members.iter().any(|pod| self.still_runs(pod)),
+            pods_ready: self.members.iter().all(|pod| pod.is_ready()),
+            ending: (!serves && (done == total || given_up)).then(ending),
+            reclaimable: Some(
+                succeeded.iter().map(|(name, &count)| ReclaimablePods { name: name.to_string(), count }).collect(),
+            ),
+        }
+    }
+
+    fn matches(&self, workload: &Workload, _: Option<&[Placement]>) -> bool {
+        self.roles(self.members).into_iter().all(|(name, (_, count))| {
+            workload.pod_set(name).is_some_and(|pod_set| count <= pod_set.count || workload.is_finished())
+        })
+    }
+
+    async fn draft(&self, cx: &Context) -> Result<Result<Draft, String>, ApiError> {
+        let membership = Membership::of_new_group(self.members, self.total());
+        together(membership.replaced.iter().map(|pod| release(cx, pod))).await?;
+        if membership.kept.is_empty() || (membership.lacks_pods && !self.is_fast()) {
+            let message = format!("'{}' group has fewer runnable pods than expected", self.name);
+            cx.event(self.first, Warning, "ErrWorkloadCompose", message);
+            return Ok(Err(format!("its group {} has {} of {} pods", self.name, membership.kept.len(), self.total())));
+        }
+        let (labels, roles) = match (self.disagreement(), self.labels_to_copy(), self.roles(&membership.kept)) {
+            (Some(why), ..) | (_, Err(why), _) => return Ok(Err(why)),
+            (.., roles) if roles.len() > MOST_ROLES => {
+                return Ok(Err("pod group can't include more than 8 roles".into()));
+            }
+            (None, Ok(labels), roles) => (labels, roles),
+        };
+        remove_excess(cx, &membership.excess).await?;
+        let mut pod_sets = Vec::new();
+        for (name, (pod, count)) in roles {
+            pod_sets.push(pod_set(cx, pod, name, count).await?);
+        }
+        Ok(Ok(Draft {
+            name: Some(self.name.to_owned()),
+            owners: membership.kept.iter().map(as_owner).collect(),
+            annotations: [(IS_GROUP_ANNOTATION.to_owned(), "true".to_owned())].into(),
+            labels,
+            pod_sets,
+        }))
+    }
+
+    async fn start(&self, cx: &Context, placements: &[Placement], message: &str) -> Result<(), Misplaced> {
+        let mut starts = Vec::new();
+        for pod in self.members.iter().filter(|pod| has_gate(pod, ADMISSION_GATE)) {
+            let role = role_of(pod);
+            let missing =
+                || Misplaced::Conflict(format!("invalid podset infos: podSetInfo with the name '{role}' is not found"));
+            let placement = placements.iter().find(|placement| placement.additions.name == role).ok_or_else(missing)?;
+            starts.push(ungate(cx, pod, placement, message));
+        }
+        together(starts).await
+    }
+
+    async fn stop(&self, cx: &Context, _: Option<&Workload>, why: Stop<'_>) -> Result<(), ApiError> {
+        together(self.members.iter().map(|pod| stop(cx, pod, why))).await?;
+        if why == Stop::WorkloadDeleted { self.finalize(cx).await } else { Ok(()) }
+    }
+
+    async fn finalize(&self, cx: &Context) -> Result<(), ApiError> {
+        together(self.all.iter().map(|pod| release(cx, pod))).await
+    }
+}
+
+/// A Workload with several owners has no controller.
+pub fn as_owner(object: &impl Addressed) -> OwnerReference {
+    OwnerReference { controller: false, block_owner_deletion: false, ..object.as_controller() }
+}
+
+pub async fn remove_excess(cx: &Context, pods: &[Arc<Pod>]) -> Result<(), ApiError> {
+    for pod in pods {
+        release(cx, pod).await?;
+        if !pod.is_deleting() {
+            cx.delete(pod, Delete::Gracefully).await?;
+            cx.event(pod, Normal, "ExcessPodDeleted", "Excess pod deleted");
+            cx.note(pod, "deleted, as its group has enough pods");
+        }
+    }
+    Ok(())
+}

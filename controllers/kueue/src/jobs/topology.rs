@@ -1,0 +1,226 @@
+//! The annotations by which a pod template asks for a topology.
+
+use std::collections::BTreeMap;
+
+use towtank_runtime::{FieldError, Labels, names};
+
+use super::keys::{parse_bool, parse_int};
+use crate::api::TopologyRequest;
+
+const REQUIRED: &str = "kueue.x-k8s.io/podset-required-topology";
+const PREFERRED: &str = "kueue.x-k8s.io/podset-preferred-topology";
+pub const UNCONSTRAINED_ANNOTATION: &str = "kueue.x-k8s.io/podset-unconstrained-topology";
+const SLICE_LEVEL: &str = "kueue.x-k8s.io/podset-slice-required-topology";
+const SLICE_SIZE: &str = "kueue.x-k8s.io/podset-slice-size";
+const SLICE_LAYERS: &str = "kueue.x-k8s.io/podset-slice-required-topology-constraints";
+const GROUP: &str = "kueue.x-k8s.io/podset-group-name";
+const MODES: [&str; 3] = [REQUIRED, PREFERRED, UNCONSTRAINED_ANNOTATION];
+
+/// The labels by which a kind numbers its pods, so that neighbours in rank can be neighbours in the topology.
+#[derive(Clone, Copy, Default)]
+pub struct Numbering {
+    pub pod_index: Option<&'static str>,
+    /// The label, and how many there are.
+    pub sub_groups: Option<(&'static str, i32)>,
+}
+
+impl Numbering {
+    pub fn by(pod_index: &'static str) -> Self {
+        Self { pod_index: Some(pod_index), sub_groups: None }
+    }
+}
+
+pub fn is_asked_for(annotations: &Labels) -> bool {
+    MODES.iter().chain(&[SLICE_LEVEL]).any(|key| annotations.contains_key(*key))
+}
+
+pub fn request(annotations: &Labels, numbering: Numbering) -> Option<TopologyRequest> {
+    let get = |key: &str| annotations.get(key).cloned();
+    let mut request = TopologyRequest {
+        pod_index_label: numbering.pod_index.map(String::from),
+        sub_group_index_label: numbering.sub_groups.map(|(label, _)| label.to_owned()),
+        sub_group_count: numbering.sub_groups.map(|(_, count)| count),
+        ..TopologyRequest::default()
+    };
+    match (get(REQUIRED), get(PREFERRED)) {
+        (None, None) => request.unconstrained = get(UNCONSTRAINED_ANNOTATION).and_then(|text| parse_bool(&text)),
+        (required, preferred) => {
+            request.preferred = preferred.filter(|_| required.is_none());
+            request.required = required;
+            request.pod_set_group_name = get(GROUP);
+        }
+    }
+    if let (Some(level), Some(Ok(size))) = (get(SLICE_LEVEL), get(SLICE_SIZE).map(|size| size.parse())) {
+        (request.pod_set_slice_required_topology, request.pod_set_slice_size) = (Some(level), Some(size));
+    }
+    Some(request).filter(|request| *request != TopologyRequest::default())
+}
+
+/// The annotations of one pod set, as a webhook sees them.
+pub struct Annotated<'a> {
+    /// Such as `spec.template.metadata.annotations`.
+    pub path: String,
+    pub annotations: &'a Labels,
+    /// Absent for a single pod, whose group is not known.
+    pub count: Option<i32>,
+}
+
+pub fn validate(pod_sets: &[Annotated], errors: &mut Vec<FieldError>) {
+    let mut groups: BTreeMap<&str, Vec<&Annotated>> = BTreeMap::new();
+    for pod_set in pod_sets {
+        pod_set.check_modes(errors);
+        pod_set.check_slices(errors);
+        if let Some(group) = pod_set.get(GROUP) {
+            pod_set.check_group_name(group, errors);
+            groups.entry(group).or_default().push(pod_set);
+        }
+    }
+    if pod_sets.len() > 1 {
+        groups.iter().for_each(|(name, members)| check_group(name, members, errors));
+    }
+}
+
+impl Annotated<'_> {
+    fn get(&self, key: &str) -> Option<&str> {
+        self.annotations.get(key).map(String::as_str)
+    }
+
+    fn field(&self, key: &str) -> String {
+        format!("{}[{key}]", self.path)
+    }
+
+    fn invalid(&self, detail: String) -> FieldError {
+        FieldError {
+            reason: "FieldValueInvalid",
+            field: self.path.clone(),
+            message: format!("Invalid value: {detail}"),
+        }
+    }
+
+    fn check_modes(&self, errors: &mut Vec<FieldError>) {
+        if MODES.iter().filter_map(|key| self.get(key)).count() > 1 {
+            errors.push(self.invalid(format!("must not contain more than one topology annotation: {MODES:?}")));
+        }
+        for key in [REQUIRED, PREFERRED, SLICE_LEVEL] {
+            if let Some(level) = self.get(key) {
+                names::validate(names::qualified_name, level, self.field(key), errors);
+            }
+        }
+        if let Some(text) = self.get(UNCONSTRAINED_ANNOTATION).filter(|text| parse_bool(text).is_none()) {
+            errors.push(FieldError::invalid(self.field(UNCONSTRAINED_ANNOTATION), text, "must be a boolean value"));
+        }
+    }
+
+    fn check_slices(&self, errors: &mut Vec<FieldError>) {
+        if let Some(text) = self.get(SLICE_SIZE) {
+            let problem = match (parse_int("ParseInt", text), self.count) {
+                (Err(_), _) => Some("must be a numeric value".to_owned()),
+                (Ok(..1), _) => Some("must be greater than or equal to 1".to_owned()),
+                (Ok(size), Some(count)) if size > count => {
+                    Some(format!("must not be greater than pod set count {count}"))
+                }
+                _ => None,
+            };
+            errors.extend(problem.map(|problem| FieldError::invalid(self.field(SLICE_SIZE), text, problem)));
+        }
+        errors.extend(match (self.get(SLICE_LEVEL), self.get(SLICE_SIZE)) {
+            (Some(_), None) => Some(FieldError::required(
+                self.field(SLICE_SIZE),
+                format!("must be set when '{SLICE_LEVEL}' is specified"),
+            )),
+            (None, Some(_)) => {
+                let detail = format!("may not be set when '{SLICE_LEVEL}' is not specified");
+                Some(FieldError::forbidden(self.field(SLICE_SIZE), detail))
+            }
+            _ => None,
+        });
+        if self.get(SLICE_LAYERS).is_some() {
+            let detail = "the TASMultiLayerTopology feature gate must be enabled to use this annotation";
+            errors.push(FieldError::forbidden(self.field(SLICE_LAYERS), detail));
+        }
+    }
+
+    fn check_group_name(&self, name: &str, errors: &mut Vec<FieldError>) {
+        if name.parse::<u64>().is_ok() {
+            errors.push(FieldError::invalid(self.field(GROUP), name, "must not be a number"));
+        }
+        for key in [SLICE_SIZE, SLICE_LEVEL].into_iter().filter(|key| self.get(key).is_some()) {
+            errors.push(FieldError::forbidden(self.field(GROUP), format!("may not be set when '{key}' is specified")));
+        }
+        if self.levels() == [None, None] {
+            let detail = format!("may not be set when neither '{PREFERRED}' nor '{REQUIRED}' is specified");
+            errors.push(FieldError::forbidden(self.field(GROUP), detail));
+        }
+    }
+
+    fn levels(&self) -> [Option<&str>; 2] {
+        [self.get(REQUIRED), self.get(PREFERRED)]
+    }
+}
+
+/// A group is a leader and its workers.
+fn check_group(name: &str, members: &[&Annotated], errors: &mut Vec<FieldError>) {
+    let mut refuse_all = |detail: String| {
+        errors.extend(members.iter().map(|member| FieldError::invalid(member.field(GROUP), name, &detail)));
+    };
+    let [first, second] = members else {
+        return refuse_all(format!("can only define groups of exactly 2 pod sets, got: {} pod set(s)", members.len()));
+    };
+    if let (Some(one), Some(other)) = (first.count, second.count)
+        && one != 1
+        && other != 1
+    {
+        refuse_all(format!(
+            "can only define groups where at least one pod set has only 1 replica, \
+             got: {one} replica(s) and {other} replica(s) in the group"
+        ));
+    }
+    if first.levels() != second.levels() {
+        errors.extend([(first, second), (second, first)].map(|(member, other)| {
+            let other = &other.path;
+            member.invalid(format!(
+                "must specify '{REQUIRED}' or '{PREFERRED}' topology consistent with '{other}' in group '{name}'"
+            ))
+        }));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn labels(pairs: &[(&str, &str)]) -> Labels {
+        pairs.iter().map(|(key, value)| (key.to_string(), value.to_string())).collect()
+    }
+
+    fn complaints(pod_sets: &[(i32, &[(&str, &str)])]) -> String {
+        let annotations: Vec<Labels> = pod_sets.iter().map(|(_, pairs)| labels(pairs)).collect();
+        let annotated = pod_sets.iter().zip(&annotations).map(|((count, _), annotations)| Annotated {
+            path: "at".to_owned(),
+            annotations,
+            count: Some(*count),
+        });
+        let mut errors = Vec::new();
+        validate(&annotated.collect::<Vec<_>>(), &mut errors);
+        errors.iter().map(FieldError::to_string).collect()
+    }
+
+    #[test]
+    fn a_request_exists_for_an_annotation_or_a_numbering() {
+        assert_eq!(request(&Labels::new(), Numbering::default()), None);
+        assert!(!request(&Labels::new(), Numbering::by("index")).unwrap().is_explicit());
+        let sliced = request(&labels(&[(SLICE_LEVEL, "rack"), (SLICE_SIZE, "4")]), Numbering::default()).unwrap();
+        assert_eq!((sliced.pod_set_slice_size, sliced.required), (Some(4), None));
+    }
+
+    #[test]
+    fn annotations_that_cannot_go_together_are_refused() {
+        let grouped = [(REQUIRED, "rack"), (GROUP, "team")];
+        assert_eq!(complaints(&[(1, &grouped), (4, &grouped)]), "");
+        assert!(complaints(&[(2, &grouped), (4, &grouped)]).contains("at least one pod set has only 1 replica"));
+        assert!(complaints(&[(1, &grouped), (4, &[])]).contains("exactly 2 pod sets, got: 1"));
+        assert!(complaints(&[(1, &[(REQUIRED, "a"), (PREFERRED, "a")])]).contains("more than one topology annotation"));
+        assert!(complaints(&[(2, &[(SLICE_LEVEL, "a"), (SLICE_SIZE, "3")])]).contains("greater than pod set count 2"));
+        assert!(complaints(&[(2, &[(SLICE_LEVEL, "a")])]).contains("Required value"));
+    }
+}

@@ -1,0 +1,187 @@
+//! What the webhooks of all kinds share.
+
+use std::sync::Arc;
+
+use serde::Deserialize;
+use serde_json::Value;
+use towtank_runtime::{
+    FieldError, Manager, Meta, Resource, field,
+    hooks::{AdmissionHandler, AdmissionHook, AdmissionRequest, Denial, Operation},
+    json, names,
+};
+
+use super::{
+    keys::{MAX_TIME_LABEL, PREBUILT_LABEL, PRIORITY_LABEL, QUEUE_LABEL, label, parse_int},
+    policy::Policy,
+};
+
+pub const ON_CREATE: &[Operation] = &[Operation::Create];
+pub const ON_WRITE: &[Operation] = &[Operation::Create, Operation::Update];
+
+/// Kueue integrates these too. The name of each framework, then its kind.
+const UNMODELLED: [(&str, Resource); 11] = [
+    ("kubeflow.org/jaxjob", Resource::new("kubeflow.org/v1", "JAXJob", "jaxjobs")),
+    ("kubeflow.org/mpijob", Resource::new("kubeflow.org/v2beta1", "MPIJob", "mpijobs")),
+    ("kubeflow.org/paddlejob", Resource::new("kubeflow.org/v1", "PaddleJob", "paddlejobs")),
+    ("kubeflow.org/tfjob", Resource::new("kubeflow.org/v1", "TFJob", "tfjobs")),
+    ("kubeflow.org/xgboostjob", Resource::new("kubeflow.org/v1", "XGBoostJob", "xgboostjobs")),
+    (
+        "leaderworkerset.x-k8s.io/leaderworkerset",
+        Resource::new("leaderworkerset.x-k8s.io/v1", "LeaderWorkerSet", "leaderworkersets"),
+    ),
+    ("ray.io/raycluster", Resource::new("ray.io/v1", "RayCluster", "rayclusters")),
+    ("ray.io/rayservice", Resource::new("ray.io/v1", "RayService", "rayservices")),
+    (
+        "sparkoperator.k8s.io/sparkapplication",
+        Resource::new("sparkoperator.k8s.io/v1beta2", "SparkApplication", "sparkapplications"),
+    ),
+    ("trainer.kubeflow.org/trainjob", Resource::new("trainer.kubeflow.org/v1alpha1", "TrainJob", "trainjobs")),
+    ("workload.codeflare.dev/appwrapper", Resource::new("workload.codeflare.dev/v1beta2", "AppWrapper", "appwrappers")),
+];
+
+pub fn mutator(
+    resource: &Resource,
+    operations: &[Operation],
+    mutate: impl Fn(&AdmissionRequest, &mut Value) + Send + Sync + 'static,
+) -> AdmissionHook {
+    let handler = AdmissionHandler::Mutate(Arc::new(move |request, object| {
+        mutate(request, object);
+        Ok(())
+    }));
+    hook('m', resource, operations, handler)
+}
+
+/// `validate` adds its errors, and gives any warnings.
+pub fn validator(
+    resource: &Resource,
+    validate: impl Fn(&AdmissionRequest, &Value, &mut Vec<FieldError>) -> Vec<String> + Send + Sync + 'static,
+) -> AdmissionHook {
+    let handler = AdmissionHandler::Validate(Arc::new(move |request, object| {
+        let mut errors = Vec::new();
+        let warnings = validate(request, object, &mut errors);
+        if errors.is_empty() { Ok(warnings) } else { Err(Denial::forbidden(field::aggregate(&errors))) }
+    }));
+    hook('v', resource, ON_WRITE, handler)
+}
+
+fn hook(initial: char, resource: &Resource, operations: &[Operation], handler: AdmissionHandler) -> AdmissionHook {
+    AdmissionHook {
+        name: format!("{initial}{}.kb.io", resource.kind.to_lowercase()),
+        group: resource.group().to_owned(),
+        version: resource.api_version.rsplit('/').next().unwrap_or_default().to_owned(),
+        resources: vec![resource.plural.to_string()],
+        operations: operations.to_vec(),
+        handler,
+    }
+}
+
+/// Hooks that warn of an object that Kueue would manage and we do not.
+pub fn unmodelled_kinds(manager: &Manager, policy: &Arc<Policy>) -> Vec<AdmissionHook> {
+    let enabled = UNMODELLED.into_iter().filter(|(framework, _)| policy.config.integrations.enables(framework));
+    let warn_of = |(_, resource): (&str, Resource)| {
+        let (policy, journal) = (policy.clone(), manager.journal().clone());
+        validator(&resource.clone(), move |request, object, _| {
+            let meta = metadata(request, object);
+            if !policy.holds_back(&meta) && !policy.has_default_queue(&meta.namespace) {
+                return Vec::new();
+            }
+            let warning = format!("Kueue's handling of a {} is not modelled", resource.kind);
+            journal.warn(Some(resource.named(&meta.namespace, &meta.name)), &warning);
+            vec![warning]
+        })
+    };
+    enabled.map(warn_of).collect()
+}
+
+pub fn metadata(request: &AdmissionRequest, object: &Value) -> Meta {
+    Meta { namespace: request.namespace.to_owned(), ..Meta::deserialize(&object["metadata"]).unwrap_or_default() }
+}
+
+pub fn set_label(object: &mut Value, key: &str, value: &str) {
+    json::object_at(object, &["metadata", "labels"]).insert(key.into(), value.into());
+}
+
+pub fn set_annotation(object: &mut Value, key: &str, value: &str) {
+    json::object_at(object, &["metadata", "annotations"]).insert(key.into(), value.into());
+}
+
+pub fn label_field(key: &str) -> String {
+    format!("metadata.labels[{key}]")
+}
+
+pub fn annotation_field(key: &str) -> String {
+    format!("metadata.annotations[{key}]")
+}
+
+/// For a label whose value names an object.
+pub fn check_name_label(meta: &Meta, key: &str, errors: &mut Vec<FieldError>) {
+    let problems = meta.labels.get(key).map(|name| names::subdomain(name)).unwrap_or_default();
+    if !problems.is_empty() {
+        errors.push(FieldError::invalid(label_field(key), label(meta, key), problems.join(",")));
+    }
+}
+
+pub fn check_unchanged(old: &Meta, new: &Meta, key: &str, errors: &mut Vec<FieldError>) {
+    if label(old, key) != label(new, key) {
+        errors.push(FieldError::immutable(label_field(key), label(new, key)));
+    }
+}
+
+pub fn check_queue(policy: &Policy, old: Option<&Meta>, new: &Meta, errors: &mut Vec<FieldError>) {
+    check_name_label(new, QUEUE_LABEL, errors);
+    let queue = label(new, QUEUE_LABEL);
+    if policy.config.reject_unknown_queues
+        && !queue.is_empty()
+        && old.is_none_or(|old| label(old, QUEUE_LABEL) != queue)
+        && !policy.has_queue(&new.namespace, queue)
+    {
+        let detail = format!("no such LocalQueue in namespace {}", new.namespace);
+        errors.push(FieldError::invalid(label_field(QUEUE_LABEL), queue, detail));
+    }
+}
+
+pub fn check_priority_change(old: &Meta, new: &Meta, suspended: bool, errors: &mut Vec<FieldError>) {
+    let problem = match (label(old, PRIORITY_LABEL), label(new, PRIORITY_LABEL)) {
+        ("", "") => return,
+        ("", _) if !suspended => "WorkloadPriorityClass cannot be added to a non-suspended workload",
+        (_, "") => "WorkloadPriorityClass cannot be removed from a workload",
+        _ => return,
+    };
+    errors.push(FieldError::invalid(label_field(PRIORITY_LABEL), label(new, PRIORITY_LABEL), problem));
+}
+
+/// A job before or after a write.
+#[derive(Clone, Copy)]
+pub struct State<'a> {
+    pub meta: &'a Meta,
+    pub suspended: bool,
+}
+
+/// The rules for the labels of anything that controls a Workload.
+pub fn check_labels(policy: &Policy, old: Option<State>, new: State, errors: &mut Vec<FieldError>) {
+    check_queue(policy, old.map(|old| old.meta), new.meta, errors);
+    check_name_label(new.meta, PREBUILT_LABEL, errors);
+    if let Some(text) = new.meta.labels.get(MAX_TIME_LABEL) {
+        errors.extend(match parse_int("Atoi", text) {
+            Err(problem) => Some(FieldError::invalid(label_field(MAX_TIME_LABEL), text, problem)),
+            Ok(seconds @ ..1) => {
+                Some(FieldError::invalid(label_field(MAX_TIME_LABEL), seconds, "should be greater than 0"))
+            }
+            Ok(_) => None,
+        });
+    }
+    let Some(old) = old else { return };
+    if !new.suspended {
+        check_unchanged(old.meta, new.meta, QUEUE_LABEL, errors);
+        check_unchanged(old.meta, new.meta, PREBUILT_LABEL, errors);
+    }
+    let left_queue = label(new.meta, QUEUE_LABEL).is_empty() && !label(old.meta, QUEUE_LABEL).is_empty();
+    if left_queue && policy.has_default_queue(&new.meta.namespace) {
+        let detail = "queue-name must not be empty in namespace with default queue";
+        errors.push(FieldError::invalid(label_field(QUEUE_LABEL), "", detail));
+    }
+    if !(old.suspended && new.suspended) {
+        check_unchanged(old.meta, new.meta, MAX_TIME_LABEL, errors);
+    }
+    check_priority_change(old.meta, new.meta, new.suspended, errors);
+}

@@ -1,0 +1,249 @@
+//! Keeps one request for each provisioning check of a Workload with quota, and reports on it.
+
+use std::sync::Arc;
+
+use serde_json::json;
+use towtank_runtime::{
+    Addressed, ApiError, Cache, Context, Controller, Delete, EventType, Feed, Key, Object, Queue, View, Wake,
+    objects::provisioning::{ProvisioningRequest, StoredTemplate},
+};
+
+use super::{
+    config_of,
+    judgement::Attempt,
+    request::{self, Part},
+};
+use crate::api::{
+    AdmissionCheck, AdmissionCheckState, CheckState, PROVISIONING_CONTROLLER, ProvisioningRequestConfig,
+    ResourceFlavor, Workload,
+};
+
+pub struct Gatekeeper {
+    cx: Context,
+    workloads: Feed<Workload>,
+    requests: Feed<ProvisioningRequest>,
+    checks: Feed<AdmissionCheck>,
+    configs: Feed<ProvisioningRequestConfig>,
+    templates: Cache<StoredTemplate>,
+    flavors: Cache<ResourceFlavor>,
+}
+
+/// One provisioning check of a Workload.
+struct Gate<'a> {
+    shown: &'a AdmissionCheckState,
+    config: Option<Arc<ProvisioningRequestConfig>>,
+    parts: Vec<Part<'a>>,
+    /// The latest that still follows the configuration.
+    attempt: Option<Attempt>,
+}
+
+impl Gate<'_> {
+    fn state(&self, workload: &Workload) -> AdmissionCheckState {
+        let mut check = self.shown.clone();
+        match (&self.config, &self.attempt) {
+            (None, _) => (check.state, check.message) = (CheckState::Pending, "the check is not active".to_owned()),
+            (Some(config), Some(attempt)) => attempt.judge(&mut check, workload, &config.spec),
+            (Some(_), None) if self.parts.is_empty() && check.state != CheckState::Ready => {
+                (check.state, check.message) = (CheckState::Ready, "the provisioning request is not needed".to_owned());
+                check.pod_set_updates.clear();
+            }
+            (Some(_), None) => {}
+        }
+        check
+    }
+
+    /// The number of the attempt to make now, if any.
+    fn due(&self, workload: &Workload) -> Option<i32> {
+        match &self.attempt {
+            _ if self.parts.is_empty() || self.shown.state == CheckState::Ready => None,
+            None => Some(1),
+            Some(last) => {
+                (last.is_spent(workload) && self.shown.state == CheckState::Pending).then_some(last.number + 1)
+            }
+        }
+    }
+
+    fn verdict(&self) -> Option<Vec<String>> {
+        let AdmissionCheckState { name, state, message, .. } = self.shown;
+        let reason = match (state, &self.attempt) {
+            (CheckState::Pending, Some(attempt)) if attempt.request.status.conditions.is_empty() => {
+                format!(
+                    "check {name} waits for an autoscaler to take up ProvisioningRequest {}",
+                    attempt.request.name()
+                )
+            }
+            (CheckState::Pending, Some(attempt)) => {
+                format!("check {name} waits for ProvisioningRequest {}", attempt.request.name())
+            }
+            (CheckState::Pending, None) => format!("check {name} has no ProvisioningRequest"),
+            (CheckState::Retry, _) => format!("check {name} waits to try again"),
+            _ => return None,
+        };
+        Some([reason].into_iter().chain(Some(message.clone()).filter(|message| !message.is_empty())).collect())
+    }
+}
+
+impl Gatekeeper {
+    pub fn new(cx: Context) -> Self {
+        let (workloads, requests, checks, configs) = (cx.feed(), cx.feed(), cx.feed(), cx.feed());
+        Self { workloads, requests, checks, configs, templates: cx.cache(), flavors: cx.cache(), cx }
+    }
+
+    fn gates<'a>(&self, workload: &'a Workload, requests: &[Arc<ProvisioningRequest>]) -> Vec<Gate<'a>> {
+        let gate = |shown: &'a AdmissionCheckState| {
+            let check = self
+                .checks
+                .find("", &shown.name)
+                .filter(|check| check.spec.controller_name == PROVISIONING_CONTROLLER)?;
+            let config = config_of(&check, &self.configs).ok();
+            let parts = config.as_ref().map(|config| request::parts(workload, &config.spec)).unwrap_or_default();
+            let is_current = |made: &&Arc<ProvisioningRequest>| {
+                !parts.is_empty() && config.as_ref().is_some_and(|config| request::follows(made, &config.spec))
+            };
+            let attempts = requests.iter().filter(is_current).filter_map(|made| {
+                Some(Attempt { number: request::attempt_of(made, workload, &shown.name)?, request: made.clone() })
+            });
+            Some(Gate { attempt: attempts.max_by_key(|attempt| attempt.number), shown, config, parts })
+        };
+        workload.status.admission_checks.iter().filter_map(gate).collect()
+    }
+
+    /// Says whether anything changed.
+    async fn report(&self, workload: &Workload, gates: &[Gate<'_>]) -> Result<bool, ApiError> {
+        let mut edit = workload.edit(self.cx.clock().stamp());
+        for gate in gates {
+            let check = gate.state(workload);
+            let AdmissionCheckState { name, state, message, requeue_after_seconds, .. } = &check;
+            if *state != gate.shown.state {
+                let change = format!("Admission check {name} updated state from {:?} to {state:?}", gate.shown.state);
+                let detail = if message.is_empty() { String::new() } else { format!(" with message: {message}") };
+                edit.event(EventType::Normal, "AdmissionCheckUpdated", change + &detail);
+                edit.note(match (state, requeue_after_seconds) {
+                    (CheckState::Retry, Some(seconds)) => format!("check {name} says Retry in {seconds}s: {message}"),
+                    (CheckState::Ready, _) if gate.attempt.is_some() => format!("check {name} is Ready"),
+                    _ => format!("check {name} is {state:?}: {message}"),
+                });
+            }
+            edit.set_check(check);
+        }
+        let changed = edit.is_changed();
+        edit.write(&self.cx).await.map(|()| changed)
+    }
+
+    async fn ask(&self, workload: &Workload, gate: &Gate<'_>) -> Result<(), ApiError> {
+        let (Some(config), Some(number)) = (&gate.config, gate.due(workload)) else { return Ok(()) };
+        let name = request::name(workload, &gate.shown.name, number);
+        for part in &gate.parts {
+            let name = request::template_name(&name, &part.pod_set.name);
+            if self.templates.find(workload.namespace(), &name).is_none() {
+                let template = part.template(&name, workload, &|flavor| self.flavors.find("", flavor));
+                self.create::<StoredTemplate>(workload, gate, &name, template).await?;
+            }
+        }
+        let request = request::build(&name, workload, &config.spec, &gate.parts);
+        self.create::<ProvisioningRequest>(workload, gate, &name, Ok(request)).await?;
+        self.cx.event(
+            workload,
+            EventType::Normal,
+            "ProvisioningRequestCreated",
+            format!("Created ProvisioningRequest: {name:?}"),
+        );
+        let pods: i64 = gate.parts.iter().map(|part| i64::from(part.count)).sum();
+        let (pods, class) =
+            (format!("{pods} pod{}", if pods == 1 { "" } else { "s" }), &config.spec.provisioning_class_name);
+        let class = class.strip_suffix(".autoscaling.x-k8s.io").unwrap_or(class);
+        let again = if number > 1 { format!(", attempt {number}") } else { String::new() };
+        self.cx.note(workload, format!("gets a ProvisioningRequest for {pods} ({class}{again})"));
+        Ok(())
+    }
+
+    /// A failure shows in the check's message.
+    async fn create<T: Object>(
+        &self,
+        workload: &Workload,
+        gate: &Gate<'_>,
+        name: &str,
+        object: Result<serde_json::Value, ApiError>,
+    ) -> Result<(), ApiError> {
+        let Err(error) = (async { self.cx.create(&T::RESOURCE, object?).await }).await else { return Ok(()) };
+        let message = format!("Error creating {} {name:?}: {error}", T::RESOURCE.kind);
+        let mut edit = workload.edit(self.cx.clock().stamp());
+        edit.event(EventType::Warning, "FailedCreate", &message);
+        edit.set_check(AdmissionCheckState { message, ..gate.shown.clone() });
+        edit.write(&self.cx).await.and(Err(error))
+    }
+
+    /// Makes the templates go when their request does.
+    async fn hand_over(&self, request: &ProvisioningRequest) -> Result<(), ApiError> {
+        for pod_set in &request.spec.pod_sets {
+            let template = self.templates.find(request.namespace(), &pod_set.pod_template_ref.name);
+            if let Some(template) =
+                template.filter(|found| found.controller().is_none_or(|owner| owner.uid != request.uid()))
+            {
+                self.cx.patch(&template, json!({"metadata": {"ownerReferences": [request.as_controller()]}})).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Deletes its templates too, lest a request of the same name find them just before the garbage collector does.
+    async fn withdraw(&self, request: &ProvisioningRequest) -> Result<(), ApiError> {
+        self.cx.delete(request, Delete::Gracefully).await?;
+        for template in self.templates.owned_by(request.uid()) {
+            self.cx.delete(&template, Delete::Gracefully).await?;
+        }
+        Ok(())
+    }
+}
+
+impl Controller for Gatekeeper {
+    type Key = Key;
+
+    fn observe(&mut self, queue: &mut Queue<Key>) {
+        let is_checked =
+            |workload: &Arc<Workload>| workload.has_quota() && !workload.status.admission_checks.is_empty();
+        for change in self.workloads.drain().iter().filter(|change| change.states().any(is_checked)) {
+            queue.add(change.latest().key());
+        }
+        for change in self.requests.drain() {
+            if let Some(owner) = change.latest().controller().filter(|owner| owner.kind == "Workload") {
+                queue.add(Key::new(change.latest().namespace(), &owner.name));
+            }
+        }
+        if self.checks.drain().len() + self.configs.drain().len() > 0 {
+            self.workloads.list().into_iter().filter(is_checked).for_each(|workload| queue.add(workload.key()));
+        }
+    }
+
+    async fn reconcile(&mut self, key: &Key) -> Result<Wake, ApiError> {
+        let Some(workload) = self.workloads.get(key) else { return Ok(Wake::OnChange) };
+        if !workload.has_quota() || workload.is_finished() || workload.is_evicted() || workload.is_deleting() {
+            self.cx.clear_verdict(&workload);
+            return Ok(Wake::OnChange);
+        }
+        let requests = self.requests.owned_by(workload.uid());
+        let gates = self.gates(&workload, &requests);
+        if self.report(&workload, &gates).await? {
+            return Ok(Wake::OnChange);
+        }
+        match gates.iter().find_map(Gate::verdict) {
+            Some(lines) => self.cx.set_verdict(&workload, lines),
+            None => self.cx.clear_verdict(&workload),
+        }
+        for request in &requests {
+            if gates
+                .iter()
+                .filter_map(|gate| gate.attempt.as_ref())
+                .any(|attempt| attempt.request.uid() == request.uid())
+            {
+                self.hand_over(request).await?;
+            } else {
+                self.withdraw(request).await?;
+            }
+        }
+        for gate in &gates {
+            self.ask(&workload, gate).await?;
+        }
+        Ok(Wake::OnChange)
+    }
+}
