@@ -15,6 +15,7 @@ impl Systems {
     pub fn install(manager: Manager, cluster: &Cluster) -> Result<(Self, Extensions)> {
         let file = &cluster.file;
         let mut extensions = Extensions::default();
+        towtank_kubernetes::install(&manager);
         let runs = towtank_cloud::PodRuns::new(file.pod_runs.clone());
         let _cloud = towtank_cloud::install(&manager, &file.cloud, &file.node_pools, &runs);
         extensions.extend(towtank_kueue::install(&manager, &file.kueue));

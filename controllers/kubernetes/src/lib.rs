@@ -1,1 +1,37 @@
 //! Internal to towtank, with no stable API: the scheduler and Kubernetes' own controllers.
+
+mod dependants;
+mod deployment;
+mod discovery;
+mod garbage;
+mod job;
+mod pods;
+mod replicaset;
+mod revisions;
+mod scheduler;
+#[cfg(test)]
+mod testing;
+
+use std::time::Duration;
+
+use towtank_runtime::Manager;
+
+/// The names are those of kube-controller-manager's `--controllers`.
+pub fn install(manager: &Manager) {
+    manager.add("scheduler", scheduler::Scheduler::new);
+    manager.add("job", job::Jobs::new);
+    manager.add("ttl-after-finished", job::TimeToLive::new);
+    manager.add("deployment", deployment::Deployments::new);
+    manager.add("replicaset", replicaset::ReplicaSets::new);
+    manager.add("garbagecollector", garbage::GarbageCollector::new);
+}
+
+/// A field that counts seconds. Less than none is none.
+fn seconds(count: impl Into<i64>) -> Duration {
+    Duration::from_secs(count.into().try_into().unwrap_or(0))
+}
+
+/// The wait after some failures: `first` after one, and twice as long after each more.
+fn doubled(first: Duration, failures: u32, longest: Duration) -> Duration {
+    (first * (1 << failures.saturating_sub(1).min(20))).min(longest)
+}

@@ -92,6 +92,11 @@ impl<T: View> Cache<T> {
     pub fn is_synced(&self) -> bool {
         self.0.progress.is_synced()
     }
+
+    /// Waits for the first list, for a cache that was asked for later.
+    pub async fn synced(&self) {
+        self.0.progress.until(|| self.is_synced()).await;
+    }
 }
 
 fn values<K, T>(bucket: Option<&BTreeMap<K, Arc<T>>>) -> Vec<Arc<T>> {

@@ -70,11 +70,6 @@ impl Probe {
         self.neighbours.count(&self.pod, other, node, by);
     }
 
-    /// Whether a pod's coming or going changes the counts of a spread constraint.
-    pub fn spreads_with(&self, other: &Pod) -> bool {
-        self.spread.iter().any(|spread| spread.rule.selects(&self.pod, other))
-    }
-
     pub fn check(&self, node: &NodeState) -> Result<(), Rejection> {
         let (spec, node_spec) = (&self.pod.spec, &node.node().spec);
         let require = |holds: bool, rejection| if holds { Ok(()) } else { Err(rejection) };

@@ -50,10 +50,15 @@ impl SpreadRule {
             && (!self.honours_taints || pod.spec.untolerated(&node.node().spec.taints).is_none())
     }
 
-    /// Whether another pod counts. As upstream, the empty selector counts none.
+    /// Whether another pod counts.
     pub fn selects(&self, pod: &Pod, other: &Pod) -> bool {
+        !other.is_deleting() && self.is_about(pod, other)
+    }
+
+    /// Whether another pod counts, or did until its deletion began. As upstream, the empty selector counts none.
+    pub fn is_about(&self, pod: &Pod, other: &Pod) -> bool {
         let selects = |selector: &LabelSelector| !selector.is_empty() && selector.matches(&other.metadata.labels);
-        other.namespace() == pod.namespace() && !other.is_deleting() && self.selector.as_ref().is_some_and(selects)
+        other.namespace() == pod.namespace() && self.selector.as_ref().is_some_and(selects)
     }
 
     pub fn pods_on(&self, pod: &Pod, node: &NodeState) -> i64 {
@@ -64,7 +69,7 @@ impl SpreadRule {
 /// A hard constraint, with the pods in each of its domains.
 #[derive(Clone)]
 pub(super) struct Spread {
-    pub rule: SpreadRule,
+    rule: SpreadRule,
     /// A node counts only if it has the keys of all hard constraints.
     required_keys: Vec<String>,
     counts_itself: bool,

@@ -1,0 +1,141 @@
+//! Every kind that the API server stores, with the metadata of its objects.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use serde_json::Value;
+use towtank_runtime::{objects::*, *};
+
+pub const DEFINITIONS: Resource =
+    Resource::new("apiextensions.k8s.io/v1", "CustomResourceDefinition", "customresourcedefinitions");
+
+/// An object of any view.
+pub trait Stored: Send + Sync {
+    fn metadata(&self) -> &Meta;
+}
+
+impl<T: View> Stored for T {
+    fn metadata(&self) -> &Meta {
+        self.meta()
+    }
+}
+
+pub type Item = Arc<dyn Stored>;
+
+/// A feed of any view, so that kinds that have a cache already need no second one.
+pub trait Items: Send + Sync {
+    /// Old and new states.
+    fn drain(&self) -> Vec<(Option<Item>, Option<Item>)>;
+    fn find(&self, namespace: &str, name: &str) -> Option<Item>;
+    fn owned_by(&self, uid: &str) -> Vec<Item>;
+    fn in_namespace(&self, namespace: &str) -> Vec<Item>;
+}
+
+fn item<T: View>(object: Arc<T>) -> Item {
+    object
+}
+
+impl<T: View> Items for Feed<T> {
+    fn drain(&self) -> Vec<(Option<Item>, Option<Item>)> {
+        Feed::drain(self).into_iter().map(|change| (change.old.map(item), change.new.map(item))).collect()
+    }
+
+    fn find(&self, namespace: &str, name: &str) -> Option<Item> {
+        Cache::find(self, namespace, name).map(item)
+    }
+
+    fn owned_by(&self, uid: &str) -> Vec<Item> {
+        Cache::owned_by(self, uid).into_iter().map(item).collect()
+    }
+
+    fn in_namespace(&self, namespace: &str) -> Vec<Item> {
+        Cache::in_namespace(self, namespace).into_iter().map(item).collect()
+    }
+}
+
+pub struct Kind {
+    pub resource: Resource,
+    pub namespaced: bool,
+    pub items: Box<dyn Items>,
+}
+
+impl Kind {
+    pub fn reference(&self, metadata: &Meta) -> ObjectRef {
+        ObjectRef { uid: metadata.uid.clone(), ..self.resource.named(&metadata.namespace, &metadata.name) }
+    }
+}
+
+/// By group, then kind. Events are left out: they are many, and own nothing.
+#[derive(Default)]
+pub struct Kinds(BTreeMap<String, BTreeMap<String, Kind>>);
+
+impl Kinds {
+    /// Follows the kinds that are served now and that `wanted` accepts. Their caches are full when it returns.
+    pub async fn discover(&mut self, cx: &Context, wanted: impl Fn(&Resource) -> bool) -> Result<(), ApiError> {
+        let served: Vec<_> = served_kinds(cx).await?.into_iter().filter(|(resource, _)| wanted(resource)).collect();
+        for kinds in self.0.values_mut() {
+            kinds.retain(|_, kind| served.iter().any(|(resource, _)| *resource == kind.resource));
+        }
+        let new = served.into_iter().filter(|(resource, _)| self.find(&resource.api_version, &resource.kind).is_none());
+        let follow =
+            |(resource, namespaced)| async move { Kind { items: follow(cx, &resource).await, resource, namespaced } };
+        for kind in join_all(new.map(follow)).await {
+            self.0.entry(kind.resource.group().to_owned()).or_default().insert(kind.resource.kind.to_string(), kind);
+        }
+        Ok(())
+    }
+
+    /// The version does not matter.
+    pub fn find(&self, api_version: &str, kind: &str) -> Option<&Kind> {
+        self.0.get(api_version.split_once('/').map_or("", |(group, _)| group))?.get(kind)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &Kind> {
+        self.0.values().flat_map(BTreeMap::values)
+    }
+}
+
+async fn follow(cx: &Context, resource: &Resource) -> Box<dyn Items> {
+    async fn filled<T: View>(cx: &Context, resource: &Resource) -> Box<dyn Items> {
+        let feed: Feed<T> = cx.feed_of(resource);
+        feed.synced().await;
+        Box::new(feed)
+    }
+    match resource {
+        pods if *pods == Pod::RESOURCE => filled::<Pod>(cx, resource).await,
+        nodes if *nodes == Node::RESOURCE => filled::<Node>(cx, resource).await,
+        jobs if *jobs == Job::RESOURCE => filled::<Job>(cx, resource).await,
+        _ => filled::<Partial>(cx, resource).await,
+    }
+}
+
+/// Each kind that can be watched and deleted, in the first version that serves it, and whether it has namespaces.
+pub async fn served_kinds(cx: &Context) -> Result<Vec<(Resource, bool)>, ApiError> {
+    let groups = cx.get("/apis").await?;
+    let versions = json::items(&groups["groups"]).iter().flat_map(|group| json::items(&group["versions"]));
+    let paths = versions.map(|version| format!("/apis/{}", json::text(&version["groupVersion"])));
+    let paths: Vec<String> = ["/api/v1".to_owned()].into_iter().chain(paths).collect();
+    let mut served: Vec<(Resource, bool)> = Vec::new();
+    for list in join_all(paths.iter().map(|path| cx.get(path))).await {
+        let list = match list {
+            // A definition has just gone, or an aggregated API is down.
+            Err(error) if matches!(error.code, 404 | 503) => continue,
+            list => list?,
+        };
+        for entry in json::items(&list["resources"]) {
+            let text = |value: &Value| json::text(value).to_owned().into();
+            let resource = Resource {
+                api_version: text(&list["groupVersion"]),
+                kind: text(&entry["kind"]),
+                plural: text(&entry["name"]),
+            };
+            let is_stored =
+                ["list", "watch", "delete"].iter().all(|verb| json::items(&entry["verbs"]).iter().any(|it| it == verb));
+            let is_known =
+                served.iter().any(|(known, _)| known.kind == resource.kind && known.group() == resource.group());
+            if is_stored && !is_known && resource.kind != "Event" {
+                served.push((resource, entry["namespaced"] == true));
+            }
+        }
+    }
+    Ok(served)
+}

@@ -1,0 +1,136 @@
+//! Keeps a ReplicaSet's number of pods.
+
+use std::{cmp::Reverse, collections::BTreeMap, sync::Arc};
+
+use towtank_runtime::{objects::*, *};
+
+use crate::{
+    dependants::{Dependants, queue_owners},
+    pods::{self, Availability},
+};
+
+/// The most pods created in one pass, unless the set is large already.
+const BURST: usize = 500;
+const DELETION_COST: &str = "controller.kubernetes.io/pod-deletion-cost";
+pub const REPLICA_FAILURE: &str = "ReplicaFailure";
+
+pub struct ReplicaSets {
+    cx: Context,
+    sets: Feed<ReplicaSet>,
+    pods: Dependants<Pod>,
+}
+
+impl ReplicaSets {
+    pub fn new(cx: Context) -> Self {
+        Self { sets: cx.feed(), pods: Dependants::new(&cx), cx: cx.with_event_source("replicaset-controller") }
+    }
+
+    /// The error comes with the reason for the `ReplicaFailure` condition.
+    async fn resize(&self, set: &ReplicaSet, active: &[Arc<Pod>]) -> Result<(), (&'static str, ApiError)> {
+        let wanted = usize::try_from(set.spec.replicas).unwrap_or_default();
+        if wanted > active.len() {
+            let pod = pods::from_template(set, &set.spec.template);
+            let missing = (wanted - active.len()).min(BURST.max(active.len() / 4));
+            pods::create(&self.cx, set, std::iter::repeat_n(pod, missing))
+                .await
+                .1
+                .map_err(|error| ("FailedCreate", error))?;
+        } else if wanted < active.len() {
+            let ranked = removal_order(active, &self.related_pods(set), self.cx.now());
+            pods::delete(&self.cx, set, &ranked[..active.len() - wanted])
+                .await
+                .map_err(|error| ("FailedDelete", error))?;
+        }
+        self.cx.clear_verdict(set);
+        Ok(())
+    }
+
+    /// The pods of all ReplicaSets with the same controller; none for a set without one.
+    fn related_pods(&self, set: &ReplicaSet) -> Vec<Arc<Pod>> {
+        let siblings = set.controller().map(|owner| self.sets.owned_by(&owner.uid)).unwrap_or_default();
+        siblings.iter().flat_map(|sibling| self.pods.controlled_by(sibling)).collect()
+    }
+}
+
+impl Controller for ReplicaSets {
+    type Key = Key;
+
+    fn observe(&mut self, queue: &mut Queue<Key>) {
+        queue_owners(&self.sets, queue);
+        self.pods.observe(&self.sets, |key| queue.add_when_calm(key));
+    }
+
+    async fn reconcile(&mut self, key: &Key) -> Result<Wake, ApiError> {
+        let Some(set) = self.sets.get(key) else { return Ok(Wake::OnChange) };
+        let mut active = self.pods.claim(&self.cx, &*set).await?;
+        active.retain(|pod| pod.is_active());
+        let resized = if set.is_deleting() { Ok(()) } else { self.resize(&set, &active).await };
+
+        let availability = Availability::of(&set.spec, self.cx.clock());
+        let mut status = ReplicaSetStatus {
+            observed_generation: set.metadata.generation,
+            replicas: pods::count(&active, |_| true),
+            fully_labeled_replicas: pods::count(&active, |pod| {
+                labels::contains_all(&pod.metadata.labels, set.spec.template.labels())
+            }),
+            ready_replicas: pods::count(&active, Pod::is_ready),
+            available_replicas: pods::count(&active, |pod| availability.holds(pod)),
+            conditions: set.status.conditions.clone(),
+        };
+        match &resized {
+            Ok(()) => status.conditions.unset(REPLICA_FAILURE),
+            Err((reason, error)) if !status.conditions.is_true(REPLICA_FAILURE) => {
+                let now = self.cx.clock().stamp();
+                status.conditions.push(Condition::new(REPLICA_FAILURE, true, reason, &error.message, now));
+                self.cx.note(&set, format!("{reason}: {}", pods::without_pod_name(&error.message)));
+            }
+            Err(_) => {}
+        }
+        self.cx.update_status(&set, &set.status, &status).await?;
+        resized.map_err(|(_, error)| error)?;
+        Ok(availability.next(&active).into())
+    }
+}
+
+/// The pod to remove first is first. As upstream, crowding is judged once, before any pod goes.
+fn removal_order(active: &[Arc<Pod>], related: &[Arc<Pod>], now: Timestamp) -> Vec<Arc<Pod>> {
+    let mut crowding: BTreeMap<&str, usize> = BTreeMap::new();
+    related.iter().filter(|pod| pod.is_active()).for_each(|pod| *crowding.entry(&pod.spec.node_name).or_default() += 1);
+    let age_rank = |since: Timestamp| elapsed(since, now).as_nanos().checked_ilog2();
+    let mut ranked = active.to_vec();
+    ranked.sort_by_cached_key(|pod| {
+        let cost: i32 = pod.annotation(DELETION_COST).and_then(|cost| cost.parse().ok()).unwrap_or(0);
+        let crowding = Reverse(crowding.get(pod.spec.node_name.as_str()).copied());
+        let (ready_for, age) = (pods::ready_since(pod).map(age_rank), age_rank(pod.created()));
+        (pods::progress(pod), cost, crowding, ready_for, pods::stability(pod), age, pod.uid().to_owned())
+    });
+    ranked
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::testing::{at, view};
+
+    #[test]
+    fn unbound_then_cheap_then_crowded_then_young_pods_go_first() {
+        let pod = |name: &str, node: &str, cost: &str, ready_at: i64| {
+            view::<Pod>(json!({
+                "metadata": {"name": name, "annotations": {DELETION_COST: cost}},
+                "spec": {"nodeName": node},
+                "status": {"conditions": [{"type": "Ready", "status": "True", "lastTransitionTime": at(ready_at)}]},
+            }))
+        };
+        let pods = [
+            pod("old", "a", "0", 0),
+            pod("young", "b", "0", 990),
+            pod("crowded", "c", "0", 0),
+            pod("cheap", "c", "-1", 0),
+            pod("unbound", "", "9", 0),
+        ];
+        let ranked = removal_order(&pods, &pods, at(1000));
+        assert_eq!(ranked.iter().map(View::name).collect::<Vec<_>>(), ["unbound", "cheap", "crowded", "young", "old"]);
+    }
+}

@@ -1,0 +1,296 @@
+//! kube-scheduler with its default profile. This file acts on what [`Planner`] decides.
+
+mod hints;
+mod planner;
+mod preempt;
+mod queue;
+mod score;
+mod soft_spread;
+#[cfg(test)]
+mod tests;
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use serde::Deserialize;
+use serde_json::{Value, json};
+use towtank_runtime::{objects::*, *};
+
+use self::{
+    hints::Happening,
+    planner::{Failure, Nomination, Planner},
+    queue::{Attempt, SchedulingQueue},
+};
+use crate::pods::{disrupt, tolerate_absence};
+
+const NAME: &str = "default-scheduler";
+/// Pods decided before their requests are sent together.
+const BATCH: usize = 256;
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Service {
+    metadata: Meta,
+    spec: ServiceSpec,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct ServiceSpec {
+    selector: Labels,
+}
+
+object!(Service, "v1", "Service", "services");
+
+pub struct Scheduler {
+    cx: Context,
+    pods: Feed<Pod>,
+    nodes: Feed<Node>,
+    namespaces: Feed<Namespace>,
+    budgets: Cache<PodDisruptionBudget>,
+    services: Cache<Service>,
+    replica_sets: Cache<ReplicaSet>,
+    stateful_sets: Cache<StatefulSet>,
+    planner: Planner,
+    waiting: SchedulingQueue,
+    /// The nodes of pods that the planner has placed and the feed has yet to show as bound.
+    assumed: BTreeMap<Key, String>,
+}
+
+impl Scheduler {
+    pub fn new(cx: Context) -> Self {
+        Self {
+            pods: cx.feed(),
+            nodes: cx.feed(),
+            namespaces: cx.feed(),
+            budgets: cx.cache(),
+            services: cx.cache(),
+            replica_sets: cx.cache(),
+            stateful_sets: cx.cache(),
+            planner: Planner::new(cx.rng()),
+            waiting: SchedulingQueue::new(cx.clock().clone()),
+            assumed: BTreeMap::new(),
+            cx: cx.with_event_source(NAME),
+        }
+    }
+
+    fn observe_pod(&mut self, change: &Change<Pod>, happenings: &mut Vec<Happening>) {
+        let takes_room = |pod: &&Arc<Pod>| pod.is_bound() && !pod.is_finished();
+        let (old, new) = (change.old.as_ref().filter(takes_room), change.new.as_ref().filter(takes_room));
+        if change.old.as_ref().is_none_or(|old| !old.is_bound()) {
+            self.observe_unbound_pod(change, happenings);
+        }
+        match (old, new) {
+            (Some(old), Some(new))
+                if old.requests() == new.requests() && !change.alters(|pod| &pod.metadata.labels) =>
+            {
+                self.planner.refresh_pod(new);
+            }
+            _ => {
+                if let Some(old) = old {
+                    self.planner.remove_pod(&old.spec.node_name, old);
+                    happenings.push(Happening::PodLeft(old.clone()));
+                }
+                if let Some(new) = new {
+                    self.planner.add_pod(&new.spec.node_name, new);
+                    happenings.push(Happening::PodCame(new.clone()));
+                }
+            }
+        }
+    }
+
+    fn observe_unbound_pod(&mut self, change: &Change<Pod>, happenings: &mut Vec<Happening>) {
+        let (pod, key) = (change.latest(), change.latest().key());
+        if change.new.is_none() || pod.is_bound() || !pod.is_active() {
+            self.waiting.remove(&key);
+            self.cx.clear_verdict(pod);
+            let assumed = self.assumed.remove(&key).inspect(|node| self.planner.remove_pod(node, pod));
+            let held_room = assumed.or(self.planner.nominate(pod, None));
+            if held_room.is_some_and(|node| node != pod.spec.node_name) {
+                happenings.push(Happening::PodLeft(pod.clone()));
+            }
+        } else if !matches!(pod.spec.scheduler_name.as_str(), "" | NAME) {
+            let scheduler = &pod.spec.scheduler_name;
+            self.cx
+                .set_verdict(pod, vec![format!("waits for the scheduler {scheduler:?}, which towtank does not run")]);
+        } else if !pod.spec.scheduling_gates.is_empty() {
+            let gates: Vec<&str> = pod.spec.scheduling_gates.iter().map(|gate| gate.name.as_str()).collect();
+            self.cx.set_verdict(pod, vec![format!("held by the scheduling gate {}", gates.join(" and "))]);
+        } else if !self.assumed.contains_key(&key) {
+            if change.old.is_none() && !pod.status.nominated_node_name.is_empty() {
+                self.planner.nominate(pod, Some(&pod.status.nominated_node_name));
+            }
+            self.waiting.upsert(pod);
+        }
+    }
+
+    fn observe_node(&mut self, change: Change<Node>, happenings: &mut Vec<Happening>) {
+        match (&change.old, &change.new) {
+            (_, None) => self.planner.remove_node(change.latest().name()),
+            (Some(_), Some(_))
+                if !change.alters(|node| (&node.metadata.labels, &node.spec, &node.status.allocatable)) =>
+            {
+                return;
+            }
+            (old, Some(node)) => {
+                self.planner.set_node(node);
+                let residents = if old.is_none() { self.pods.linked_to(node.name()) } else { Vec::new() };
+                residents
+                    .iter()
+                    .filter(|pod| !pod.is_finished())
+                    .for_each(|pod| self.planner.add_pod(node.name(), pod));
+            }
+        }
+        happenings.push(Happening::Node(change));
+    }
+
+    /// The pods that a pod without spread constraints is spread among: those of its Services and its owner.
+    fn siblings(&self, pod: &Pod) -> LabelSelector {
+        let owner = pod.controller().filter(|owner| owner.api_version == "apps/v1");
+        let of_owner = owner.and_then(|owner| match owner.kind.as_str() {
+            "ReplicaSet" => Some(self.replica_sets.find(pod.namespace(), &owner.name)?.spec.selector.clone()),
+            "StatefulSet" => Some(self.stateful_sets.find(pod.namespace(), &owner.name)?.spec.selector.clone()),
+            _ => None,
+        });
+        let mut selector = of_owner.unwrap_or_default();
+        for service in self.services.in_namespace(pod.namespace()) {
+            if labels::contains_all(&pod.metadata.labels, &service.spec.selector) {
+                selector.match_labels.extend(service.spec.selector.clone());
+            }
+        }
+        selector
+    }
+
+    fn warn_of_unmodelled(&self, pod: &Pod) {
+        let has_claims = |volume: &Volume| volume.persistent_volume_claim.is_some() || volume.ephemeral.is_some();
+        if pod.spec.volumes.iter().any(has_claims) {
+            self.cx.not_modelled(pod, "the binding of PersistentVolumeClaims (spec.volumes)");
+        }
+        if !pod.spec.resource_claims.is_empty() {
+            self.cx.not_modelled(pod, "dynamic resource allocation (spec.resourceClaims)");
+        }
+    }
+
+    /// Decides for a batch of pods. A preemption ends it, since the next pod must see the victims go.
+    fn decide(&mut self) -> Vec<(Attempt, Result<String, Arc<Failure>>)> {
+        let (mut decisions, budgets) = (Vec::new(), self.budgets.list());
+        while decisions.len() < BATCH
+            && let Some(attempt) = self.waiting.pop()
+        {
+            let pod = &attempt.pod;
+            self.warn_of_unmodelled(pod);
+            let decision = self.planner.place(pod, self.siblings(pod), &budgets);
+            let preempts = decision.as_ref().is_err_and(|failure| matches!(failure.nomination, Nomination::Set(_)));
+            if let Ok(node) = &decision {
+                self.assumed.insert(pod.key(), node.clone());
+            }
+            decisions.push((attempt, decision));
+            if preempts {
+                break;
+            }
+        }
+        decisions
+    }
+
+    async fn act(&self, pod: &Pod, decision: &Result<String, Arc<Failure>>) -> Result<(), ApiError> {
+        match decision {
+            Ok(node) => {
+                self.cx.bind(pod, node).await?;
+                let message = format!("Successfully assigned {} to {node}", pod.key());
+                self.cx.event(pod, EventType::Normal, "Scheduled", message);
+                self.cx.note(pod, format!("bound to {node}"));
+                Ok(())
+            }
+            Err(failure) => {
+                self.report(pod, failure).await?;
+                self.preempt(pod, &failure.nomination).await
+            }
+        }
+    }
+
+    async fn report(&self, pod: &Pod, failure: &Failure) -> Result<(), ApiError> {
+        let nominated = match &failure.nomination {
+            Nomination::Keep => &pod.status.nominated_node_name,
+            Nomination::Clear => "",
+            Nomination::Set(preemption) => &preemption.node,
+        };
+        let mut conditions = Vec::from_iter(pod.status.conditions.of_type("PodScheduled").cloned());
+        let condition =
+            Condition::new("PodScheduled", false, "Unschedulable", failure.message(), self.cx.clock().stamp());
+        let condition = Condition { observed_generation: Some(pod.metadata.generation), ..condition };
+        self.cx.set_verdict(pod, failure.verdict(pod));
+        if !conditions.set(condition) && nominated == pod.status.nominated_node_name {
+            return Ok(());
+        }
+        let nominated = if nominated.is_empty() { Value::Null } else { nominated.into() };
+        let patch = json!({"status": {"conditions": conditions, "nominatedNodeName": nominated}});
+        self.cx.patch_status(pod, Patch::Strategic(patch)).await?;
+        self.cx.event(pod, EventType::Warning, "FailedScheduling", failure.message());
+        if !pod.is_unschedulable() {
+            self.cx.note(pod, format!("unschedulable: {}", failure.summary));
+        }
+        Ok(())
+    }
+
+    async fn preempt(&self, pod: &Pod, nomination: &Nomination) -> Result<(), ApiError> {
+        let Nomination::Set(preemption) = nomination else { return Ok(()) };
+        let node = &preemption.node;
+        let evictions = preemption.victims.iter().filter(|victim| !victim.is_deleting()).map(|victim| async move {
+            let message = format!("{NAME}: preempting to accommodate a higher priority pod");
+            let (own, other) = (victim.priority(), pod.priority());
+            self.cx.note(victim, format!("preempted on {node} by {} (priority {other} over {own})", pod.key()));
+            disrupt(&self.cx, victim, "PreemptionByScheduler", &message).await?;
+            let message = format!("Preempted by pod {} on node {node}", pod.uid());
+            self.cx.event(victim, EventType::Normal, "Preempted", message);
+            Ok::<(), ApiError>(())
+        });
+        join_all(evictions).await.into_iter().collect::<Result<(), _>>()?;
+        for outranked in &preemption.outranked {
+            tolerate_absence(self.cx.patch_status(outranked, json!({"status": {"nominatedNodeName": null}})).await)?;
+        }
+        Ok(())
+    }
+}
+
+impl Controller for Scheduler {
+    type Key = ();
+
+    fn observe(&mut self, queue: &mut Queue<()>) {
+        let mut happenings = Vec::new();
+        if !self.namespaces.drain().is_empty() {
+            self.planner.set_namespaces(&self.namespaces.list());
+        }
+        // Pods first: a new node takes its pods from the cache, which is then no longer ahead of the planner.
+        self.pods.drain().iter().for_each(|change| self.observe_pod(change, &mut happenings));
+        self.nodes.drain().into_iter().for_each(|change| self.observe_node(change, &mut happenings));
+        self.waiting.wake(&happenings, self.planner.namespaces());
+        if let Some(time) = self.waiting.next_due() {
+            queue.add_at((), time);
+        }
+    }
+
+    async fn reconcile(&mut self, (): &()) -> Result<Wake, ApiError> {
+        let decisions = self.decide();
+        let results = join_all(decisions.iter().map(|(attempt, decision)| self.act(&attempt.pod, decision))).await;
+        let mut freed = Vec::new();
+        for ((attempt, decision), result) in decisions.into_iter().zip(results) {
+            match (decision, result) {
+                (Ok(_), Ok(())) => {}
+                (Ok(node), Err(_)) => {
+                    self.assumed.remove(&attempt.pod.key());
+                    self.planner.remove_pod(&node, &attempt.pod);
+                    freed.push(Happening::PodLeft(attempt.pod.clone()));
+                    self.waiting.retry_later(attempt);
+                }
+                (Err(_), Err(_)) => self.waiting.retry_later(attempt),
+                (Err(failure), Ok(())) => {
+                    if let Nomination::Set(preemption) = &failure.nomination {
+                        preemption.outranked.iter().for_each(|pod| self.waiting.activate(&pod.key()));
+                    }
+                    self.waiting.park(attempt, failure);
+                }
+            }
+        }
+        self.waiting.wake(&freed, self.planner.namespaces());
+        Ok(self.waiting.next_due().into())
+    }
+}

@@ -1,0 +1,319 @@
+//! Where a pod goes, or why it goes nowhere. Nothing here talks to the API server.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use towtank_runtime::{
+    LabelSelector, View,
+    fit::{NamespaceLabels, NodeState, Probe, Rejection, Rejections, Snapshot},
+    objects::{Namespace, Node, Pod, PodDisruptionBudget},
+};
+
+use super::{
+    preempt::{self, Preemption},
+    score::Scorer,
+};
+
+/// How many kinds of pod stay prepared. Replicas arrive together, so a few are enough.
+const PREPARED: usize = 8;
+const FEWEST_SAMPLED: usize = 100;
+
+pub struct Failure {
+    pub rejections: Rejections,
+    /// `0/3 nodes are available: 3 Insufficient cpu`
+    pub summary: String,
+    /// Why no pod is preempted, if that was considered and none is.
+    pub no_preemption: Option<String>,
+    pub nomination: Nomination,
+}
+
+pub enum Nomination {
+    Keep,
+    Clear,
+    Set(Preemption),
+}
+
+impl Failure {
+    pub fn message(&self) -> String {
+        match (&self.no_preemption, &self.nomination) {
+            (Some(why), _) => format!("{}. no new claims to deallocate, preemption: {why}.", self.summary),
+            (None, Nomination::Set(_)) => format!("{}.", self.summary),
+            (None, _) => self.summary.clone(),
+        }
+    }
+
+    pub fn verdict(&self, pod: &Pod) -> Vec<String> {
+        let mut lines = vec![self.summary.clone()];
+        if self.rejections.iter().any(|(rejection, _)| matches!(rejection, Rejection::Resources { .. })) {
+            lines.push(format!("it requests {}", pod.spec.requests()));
+        }
+        match &self.nomination {
+            Nomination::Set(preemption) => {
+                lines.push(format!("it waits for preempted pods to leave {}", preemption.node))
+            }
+            Nomination::Keep => lines.extend(self.no_preemption.iter().map(|why| format!("preemption: {why}"))),
+            Nomination::Clear => {}
+        }
+        lines
+    }
+
+    /// Whether another pod's arrival could help.
+    pub fn depends_on_company(&self) -> bool {
+        self.rejections.iter().any(|(rejection, _)| matches!(rejection, Rejection::Spread | Rejection::PodAffinity))
+    }
+}
+
+/// Pods that wait for victims to leave, by node. They hold their room against equal and lower priorities.
+#[derive(Default)]
+pub struct Nominees(BTreeMap<String, Vec<Arc<Pod>>>);
+
+impl Nominees {
+    pub fn on(&self, node: &str) -> &[Arc<Pod>] {
+        self.0.get(node).map_or(&[], Vec::as_slice)
+    }
+
+    /// The pod must fit both with the nominees, who may come, and without them, as they may not.
+    pub fn check(&self, probe: &mut Probe, pod: &Pod, node: &NodeState) -> Result<(), Rejection> {
+        let outranks = |nominee: &&Arc<Pod>| nominee.priority() >= pod.priority() && nominee.uid() != pod.uid();
+        let ahead = self.on(node.name()).iter().filter(outranks);
+        if ahead.clone().next().is_some() {
+            let mut crowded = node.clone();
+            for nominee in ahead.clone() {
+                crowded.add(nominee.clone());
+                probe.count(nominee, node, 1);
+            }
+            let answer = probe.check(&crowded);
+            ahead.for_each(|nominee| probe.count(nominee, node, -1));
+            answer?;
+        }
+        probe.check(node)
+    }
+}
+
+/// What is kept up to date for one kind of pod, so that the next of its kind costs no pass over all pods.
+struct Prepared {
+    probe: Probe,
+    siblings: LabelSelector,
+    scorer: Option<Scorer>,
+    /// The answer for this priority, while the cluster stays as it is.
+    failure: Option<(i32, Arc<Failure>)>,
+}
+
+pub struct Planner {
+    snapshot: Snapshot,
+    nominees: Nominees,
+    nominated_to: BTreeMap<String, String>,
+    /// How many placed pods have each priority.
+    priorities: BTreeMap<i32, usize>,
+    /// The one used last is last.
+    prepared: Vec<Prepared>,
+    next_slot: usize,
+    rng: fastrand::Rng,
+}
+
+impl Planner {
+    pub fn new(rng: fastrand::Rng) -> Self {
+        let (snapshot, nominees, nominated_to, priorities, prepared) = Default::default();
+        Self { snapshot, nominees, nominated_to, priorities, prepared, next_slot: 0, rng }
+    }
+
+    pub fn namespaces(&self) -> &NamespaceLabels {
+        self.snapshot.namespaces()
+    }
+
+    pub fn set_namespaces(&mut self, namespaces: &[Arc<Namespace>]) {
+        self.snapshot.set_namespaces(namespaces);
+        self.prepared.clear();
+    }
+
+    pub fn set_node(&mut self, node: &Arc<Node>) {
+        self.snapshot.set_node(node.clone());
+        self.prepared.clear();
+    }
+
+    pub fn remove_node(&mut self, name: &str) {
+        self.prepared.clear();
+        if let Some(node) = self.snapshot.remove_node(name) {
+            node.pods().iter().for_each(|pod| self.count(name, pod, -1));
+        }
+    }
+
+    pub fn add_pod(&mut self, node: &str, pod: &Arc<Pod>) {
+        if self.snapshot.add_pod(node, pod.clone()) {
+            self.count(node, pod, 1);
+        }
+    }
+
+    pub fn remove_pod(&mut self, node: &str, pod: &Pod) {
+        if let Some(held) = self.snapshot.remove_pod(node, pod) {
+            self.count(node, &held, -1);
+        }
+    }
+
+    /// Takes a newer copy of a bound pod whose labels and requests are unchanged.
+    pub fn refresh_pod(&mut self, pod: &Arc<Pod>) {
+        let node = &pod.spec.node_name;
+        if let Some(held) = self.snapshot.remove_pod(node, pod) {
+            self.snapshot.add_pod(node, pod.clone());
+            if held.is_deleting() != pod.is_deleting() {
+                self.count(node, &held, -1);
+                self.count(node, pod, 1);
+            }
+        }
+    }
+
+    /// Gives the node that the pod was nominated to before.
+    pub fn nominate(&mut self, pod: &Arc<Pod>, node: Option<&str>) -> Option<String> {
+        let before = self.nominated_to.remove(pod.uid());
+        if let Some(before) = &before {
+            self.nominees.0.entry(before.clone()).or_default().retain(|nominee| nominee.uid() != pod.uid());
+            self.nominees.0.retain(|_, nominees| !nominees.is_empty());
+        }
+        if let Some(node) = node {
+            self.nominated_to.insert(pod.uid().to_owned(), node.to_owned());
+            self.nominees.0.entry(node.to_owned()).or_default().push(pod.clone());
+        }
+        if before.as_deref() != node {
+            self.prepared.iter_mut().for_each(|prepared| prepared.failure = None);
+        }
+        before
+    }
+
+    /// Chooses a node and counts the pod as being there, or else says why not and nominates it where it can preempt.
+    pub fn place(
+        &mut self,
+        pod: &Arc<Pod>,
+        siblings: LabelSelector,
+        budgets: &[Arc<PodDisruptionBudget>],
+    ) -> Result<String, Arc<Failure>> {
+        let mut prepared = self.take_prepared(pod, siblings);
+        let is_ordinary = !self.nominated_to.contains_key(pod.uid()) && preempt::is_allowed(pod);
+        let decision = match prepared.failure.take().filter(|(priority, _)| is_ordinary && *priority == pod.priority())
+        {
+            Some((_, failure)) => Err(failure),
+            None => self
+                .choose(&mut prepared, pod)
+                .map_err(|rejected| Arc::new(self.explain(&mut prepared.probe, pod, &rejected, budgets))),
+        };
+        prepared.failure =
+            decision.as_ref().err().filter(|_| is_ordinary).map(|failure| (pod.priority(), failure.clone()));
+        self.prepared.push(prepared);
+        match decision.as_ref().map_err(|failure| &failure.nomination) {
+            Ok(node) => {
+                self.nominate(pod, None);
+                self.add_pod(node, pod);
+            }
+            Err(Nomination::Keep) => {}
+            Err(Nomination::Clear) => drop(self.nominate(pod, None)),
+            Err(Nomination::Set(preemption)) => {
+                preemption.outranked.iter().for_each(|outranked| drop(self.nominate(outranked, None)));
+                self.nominate(pod, Some(&preemption.node));
+            }
+        }
+        decision
+    }
+
+    fn take_prepared(&mut self, pod: &Arc<Pod>, siblings: LabelSelector) -> Prepared {
+        match self.prepared.iter().rposition(|prepared| prepared.siblings == siblings && prepared.probe.suits(pod)) {
+            Some(index) => self.prepared.remove(index),
+            None => {
+                self.prepared.drain(..self.prepared.len().saturating_sub(PREPARED - 1));
+                Prepared { probe: Probe::new(&self.snapshot, pod), siblings, scorer: None, failure: None }
+            }
+        }
+    }
+
+    /// The error has the slot and answer of each node that was tried.
+    fn choose(&mut self, prepared: &mut Prepared, pod: &Arc<Pod>) -> Result<String, Vec<(usize, Rejection)>> {
+        let (snapshot, nominees) = (&self.snapshot, &self.nominees);
+        let nominated = self.nominated_to.get(pod.uid()).and_then(|node| snapshot.node(node));
+        if let Some(node) = nominated.filter(|node| nominees.check(&mut prepared.probe, pod, node).is_ok()) {
+            return Ok(node.name().to_owned());
+        }
+        let named: Option<Vec<_>> =
+            prepared.probe.named_nodes().map(|names| names.iter().map(|name| snapshot.node(name).cloned()).collect());
+        let slots = named.as_deref().unwrap_or(snapshot.slots());
+        let (before, after) = slots.split_at(self.next_slot % slots.len().max(1));
+        let (wanted, mut feasible, mut rejected) = (sample_size(snapshot.len()), Vec::new(), Vec::new());
+        for node in after.iter().chain(before).flatten() {
+            match nominees.check(&mut prepared.probe, pod, node) {
+                Ok(()) => feasible.push(&**node),
+                Err(rejection) => rejected.push((node.slot(), rejection)),
+            }
+            if feasible.len() == wanted {
+                break;
+            }
+        }
+        self.next_slot = (self.next_slot + feasible.len() + rejected.len()) % snapshot.slots().len().max(1);
+        let chosen = match feasible[..] {
+            [] => return Err(rejected),
+            [only] => only,
+            _ => {
+                let scorer = prepared.scorer.get_or_insert_with(|| Scorer::new(snapshot, pod, &prepared.siblings));
+                let scores = scorer.score(pod, &feasible);
+                let best = scores.iter().max();
+                let tied: Vec<usize> = (0..scores.len()).filter(|index| scores.get(*index) == best).collect();
+                feasible[tied[self.rng.usize(..tied.len())]]
+            }
+        };
+        Ok(chosen.name().to_owned())
+    }
+
+    fn explain(
+        &mut self,
+        probe: &mut Probe,
+        pod: &Pod,
+        rejected: &[(usize, Rejection)],
+        budgets: &[Arc<PodDisruptionBudget>],
+    ) -> Failure {
+        let (total, mut rejections) = (self.snapshot.len(), Rejections::default());
+        if total == 0 {
+            let summary = "no nodes available to schedule pods".to_owned();
+            return Failure { rejections, summary, no_preemption: None, nomination: Nomination::Clear };
+        }
+        rejected.chunk_by(|a, b| a.1 == b.1).for_each(|run| rejections.add(run[0].1, run.len()));
+        rejections.add(Rejection::NotNamed, total - rejected.len());
+        let reasons = match probe.named_nodes() {
+            Some(named) if named.is_empty() => "pod affinity terms conflict".to_owned(),
+            _ => rejections.summary(pod, &[]),
+        };
+        let hopeful = rejected.iter().filter(|(_, rejection)| rejection.preemption_can_help());
+        let search = preempt::Search {
+            pod,
+            hopeful: hopeful.filter_map(|(slot, _)| self.snapshot.slots()[*slot].as_deref()).collect(),
+            total,
+            nominated_to: self.nominated_to.get(pod.uid()).map(String::as_str),
+            any_lower_priority: self.priorities.range(..pod.priority()).next().is_some(),
+            nominees: &self.nominees,
+            budgets,
+        };
+        let (nomination, no_preemption) = match search.obstacle() {
+            Some(obstacle) => (Nomination::Keep, Some(obstacle.to_owned())),
+            None => match search.run(probe, &mut self.rng) {
+                Ok(preemption) => (Nomination::Set(preemption), None),
+                Err(reasons) => (Nomination::Clear, Some(format!("0/{total} nodes are available: {reasons}"))),
+            },
+        };
+        Failure { rejections, summary: format!("0/{total} nodes are available: {reasons}"), no_preemption, nomination }
+    }
+
+    fn count(&mut self, node: &str, pod: &Pod, by: i64) {
+        let peers = self.priorities.entry(pod.priority()).or_default();
+        *peers = peers.saturating_add_signed(by as isize);
+        if *peers == 0 {
+            self.priorities.remove(&pod.priority());
+        }
+        let Some(node) = self.snapshot.node(node) else { return };
+        for prepared in &mut self.prepared {
+            prepared.failure = None;
+            prepared.probe.count(pod, node, by);
+            if let Some(scorer) = &mut prepared.scorer {
+                scorer.count(prepared.probe.pod(), pod, node, by);
+            }
+        }
+    }
+}
+
+/// How many feasible nodes end the search: half of a small cluster, down to 5% of a huge one.
+fn sample_size(nodes: usize) -> usize {
+    (nodes * 50usize.saturating_sub(nodes / 125).max(5) / 100).max(FEWEST_SAMPLED)
+}

@@ -1,0 +1,131 @@
+//! The default scores. Each is from 0 to 100, times its weight.
+
+use towtank_runtime::{
+    LabelSelector,
+    fit::{Domains, NamespaceLabels, NodeState, Snapshot, scoring_requests, term_selects},
+    objects::Pod,
+};
+
+use super::soft_spread::SoftSpread;
+
+const TAINT_WEIGHT: i64 = 3;
+const NODE_AFFINITY_WEIGHT: i64 = 2;
+const SPREAD_WEIGHT: i64 = 2;
+const POD_AFFINITY_WEIGHT: i64 = 2;
+
+/// Like a probe, it stays right while it is told of each pod that comes or goes.
+pub struct Scorer {
+    spread: SoftSpread,
+    /// The summed weights of the affinity terms that draw the pod to each domain, or push it away.
+    attraction: Domains,
+    namespaces: NamespaceLabels,
+}
+
+impl Scorer {
+    pub fn new(snapshot: &Snapshot, pod: &Pod, siblings: &LabelSelector) -> Self {
+        let (spread, namespaces) = (SoftSpread::new(snapshot, pod, siblings), snapshot.namespaces().clone());
+        let mut scorer = Self { spread, attraction: Domains::default(), namespaces };
+        let affinity = &pod.spec.affinity;
+        if affinity.pod_affinity.preferred.is_empty() && affinity.pod_anti_affinity.preferred.is_empty() {
+            snapshot.sociable_pods().for_each(|(other, node)| scorer.attract(pod, other, node, 1));
+        } else {
+            snapshot.pods().for_each(|(other, node)| scorer.attract(pod, other, node, 1));
+        }
+        scorer
+    }
+
+    pub fn count(&mut self, pod: &Pod, other: &Pod, node: &NodeState, by: i64) {
+        self.spread.count(pod, other, node, by);
+        self.attract(pod, other, node, by);
+    }
+
+    pub fn score(&self, pod: &Pod, nodes: &[&NodeState]) -> Vec<i64> {
+        let assumed = scoring_requests(&pod.spec);
+        let mut totals: Vec<i64> =
+            nodes.iter().map(|node| least_allocated(node, assumed) + balance(node, pod)).collect();
+        let mut add = |weight: i64, scores: Vec<i64>| {
+            totals.iter_mut().zip(scores).for_each(|(total, score)| *total += weight * score);
+        };
+        let each = |measure: &dyn Fn(&NodeState) -> i64| nodes.iter().map(|node| measure(node)).collect::<Vec<_>>();
+        // Every node would get 100 more; only the differences matter.
+        add(-TAINT_WEIGHT, share_of_highest(each(&|node| disliked_taints(node, pod))));
+        if !pod.spec.affinity.node_affinity.preferred.is_empty() {
+            add(NODE_AFFINITY_WEIGHT, share_of_highest(each(&|node| preference(node, pod))));
+        }
+        add(SPREAD_WEIGHT, self.spread.score(nodes));
+        if !self.attraction.is_empty() {
+            add(POD_AFFINITY_WEIGHT, from_worst_to_best(each(&|node| self.attraction.around(node))));
+        }
+        totals
+    }
+
+    fn attract(&mut self, pod: &Pod, other: &Pod, node: &NodeState, by: i64) {
+        for (holder, subject) in [(pod, other), (other, pod)] {
+            let affinity = &holder.spec.affinity;
+            for (terms, sign) in [(&affinity.pod_affinity.preferred, by), (&affinity.pod_anti_affinity.preferred, -by)]
+            {
+                for preferred in terms {
+                    let term = &preferred.pod_affinity_term;
+                    if term_selects(term, holder, subject, &self.namespaces) {
+                        self.attraction.add(&term.topology_key, node, sign * i64::from(preferred.weight));
+                    }
+                }
+            }
+        }
+        for term in &other.spec.affinity.pod_affinity.required {
+            if term_selects(term, other, pod, &self.namespaces) {
+                self.attraction.add(&term.topology_key, node, by);
+            }
+        }
+    }
+}
+
+/// The mean free percentage of CPU and memory once the pod is there.
+fn least_allocated(node: &NodeState, assumed: [i64; 2]) -> i64 {
+    let (sizes, taken) = ([node.allocatable().cpu, node.allocatable().memory], node.scoring_requested());
+    let free = |index: usize| {
+        let left = sizes[index].saturating_sub(taken[index].saturating_add(assumed[index]));
+        left.max(0).saturating_mul(100).checked_div(sizes[index])
+    };
+    match (free(0), free(1)) {
+        (Some(cpu), Some(memory)) => (cpu + memory) / 2,
+        (cpu, memory) => cpu.or(memory).unwrap_or(0),
+    }
+}
+
+/// Higher where CPU and memory would be used in equal shares.
+fn balance(node: &NodeState, pod: &Pod) -> i64 {
+    let (size, taken, wanted) = (node.allocatable(), node.requested(), pod.requests());
+    if wanted.cpu == 0 && wanted.memory == 0 {
+        return 0;
+    }
+    if size.cpu == 0 || size.memory == 0 {
+        return 100;
+    }
+    let share = |taken: i64, wanted: i64, size: i64| (taken.saturating_add(wanted) as f64 / size as f64).min(1.0);
+    let gap = share(taken.cpu, wanted.cpu, size.cpu) - share(taken.memory, wanted.memory, size.memory);
+    ((1.0 - (gap / 2.0).abs()) * 100.0) as i64
+}
+
+fn disliked_taints(node: &NodeState, pod: &Pod) -> i64 {
+    let taints = node.node().spec.taints.iter();
+    taints.map(|taint| i64::from(!taint.repels() && !taint.is_tolerated_by(&pod.spec.tolerations))).sum()
+}
+
+fn preference(node: &NodeState, pod: &Pod) -> i64 {
+    let terms = pod.spec.affinity.node_affinity.preferred.iter();
+    terms.filter(|term| term.preference.matches(node.name(), node.labels())).map(|term| i64::from(term.weight)).sum()
+}
+
+fn share_of_highest(mut amounts: Vec<i64>) -> Vec<i64> {
+    if let Some(highest) = amounts.iter().copied().max().filter(|highest| *highest > 0) {
+        amounts.iter_mut().for_each(|amount| *amount = 100 * *amount / highest);
+    }
+    amounts
+}
+
+fn from_worst_to_best(amounts: Vec<i64>) -> Vec<i64> {
+    let worst = amounts.iter().copied().min().unwrap_or_default();
+    let range = amounts.iter().map(|amount| amount - worst).max().unwrap_or_default().max(1);
+    amounts.into_iter().map(|amount| (100.0 * ((amount - worst) as f64 / range as f64)) as i64).collect()
+}
