@@ -7,5 +7,6 @@ pub mod json;
 pub mod labels;
 pub mod names;
 pub mod quantity;
+pub mod selector;
 pub mod suggest;
 pub mod yaml;

@@ -64,7 +64,7 @@ pub use events::EventType;
 pub use futures::future::join_all;
 pub use jiff::Timestamp;
 pub use manager::Manager;
-pub use object::{Addressed, Key, Meta, Object, ObjectRef, OwnerReference, Partial, Raw, Resource, View};
+pub use object::{Addressed, Key, Meta, Object, ObjectRef, OwnerReference, Partial, Raw, Resource, View, path_segment};
 pub use queue::Queue;
 pub use resources::{CPU, EPHEMERAL_STORAGE, GPU, MEMORY, PODS, ResourceList, Resources};
 pub use topic::{Inbox, Topic};
@@ -76,5 +76,5 @@ pub use towtank_machinery::{
     labels::{self, LabelSelector, Labels},
     names,
     quantity::{self, Quantity},
-    suggest, yaml,
+    selector, suggest, yaml,
 };

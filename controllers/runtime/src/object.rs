@@ -44,7 +44,7 @@ impl Resource {
 }
 
 /// Names come from users, so they are escaped.
-fn path_segment(text: &str) -> Cow<'_, str> {
+pub fn path_segment(text: &str) -> Cow<'_, str> {
     let plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-._:".contains(&byte);
     if text.bytes().all(plain) {
         return text.into();

@@ -1,7 +1,6 @@
 //! Which objects a list or a watch is about.
 
 mod fields;
-pub mod labels;
 
 use std::sync::Arc;
 
@@ -38,7 +37,8 @@ enum Field {
 impl Filter {
     /// `stored_as` is the resource whose objects the target shows.
     pub fn new(query: &Query, target: Target<'_>, stored_as: &Resource) -> ApiResult<Self> {
-        let labels = labels::parse(query.text("labelSelector")).map_err(ApiError::bad_request)?;
+        let labels = towtank_machinery::selector::parse_requirements(query.text("labelSelector"))
+            .map_err(ApiError::bad_request)?;
         let mut fields = Vec::new();
         for fields::Term { name, value, equal } in
             fields::parse(query.text("fieldSelector")).map_err(ApiError::bad_request)?

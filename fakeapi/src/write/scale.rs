@@ -12,7 +12,7 @@ use crate::context::Context;
 use crate::error::{ApiError, ApiResult, FieldError};
 use crate::request::Request;
 use crate::resource::ScalePaths;
-use crate::{admission, apply, read, selector};
+use crate::{admission, apply, read};
 
 pub fn scale(cx: &Context<'_>, request: &Request<'_>, target: Target<'_>) -> ApiResult<Value> {
     let paths = target.resource.scale.as_ref().ok_or_else(ApiError::unknown_path)?;
@@ -91,7 +91,9 @@ fn selector_text(selector: &Value) -> String {
         return text.into();
     }
     let plain = serde_json::from_value(selector.clone()).map(LabelSelector::of);
-    selector::labels::format(&plain.or_else(|_| serde_json::from_value(selector.clone())).unwrap_or_default())
+    towtank_machinery::selector::format(
+        &plain.or_else(|_| serde_json::from_value(selector.clone())).unwrap_or_default(),
+    )
 }
 
 fn set(object: &mut Value, pointer: &str, value: Value) {

@@ -2,9 +2,9 @@
 
 use std::iter::Peekable;
 
-use towtank_machinery::labels::{LabelSelector, Operator, Requirement};
+use crate::labels::{LabelSelector, Operator, Requirement};
 
-use crate::error::FieldError;
+use crate::field::FieldError;
 use crate::names;
 
 const SYMBOLS: [&str; 9] = ["!=", "==", "!", "=", "(", ")", ",", "<", ">"];
@@ -42,7 +42,11 @@ impl<'a> Tokens<'a> {
     }
 }
 
-pub fn parse(text: &str) -> Result<Vec<Requirement>, String> {
+pub fn parse(text: &str) -> Result<LabelSelector, String> {
+    Ok(LabelSelector { match_expressions: parse_requirements(text)?, ..LabelSelector::default() })
+}
+
+pub fn parse_requirements(text: &str) -> Result<Vec<Requirement>, String> {
     let (mut tokens, mut requirements) = (Tokens::new(text), Vec::new());
     while !tokens.peek().is_empty() {
         if tokens.peek() != "!" && SYMBOLS.contains(&tokens.peek()) {
@@ -150,18 +154,18 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::testing::seeded())]
+        #![proptest_config(ProptestConfig { rng_seed: prop::test_runner::RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
 
         #[test]
         fn a_printed_selector_reads_back(mut terms in prop::collection::vec(requirements(), 0..4)) {
             terms.sort_by(|a, b| a.key.cmp(&b.key));
             let printed = format(&LabelSelector { match_expressions: terms.clone(), ..LabelSelector::default() });
-            prop_assert_eq!(parse(&printed), Ok(terms));
+            prop_assert_eq!(parse_requirements(&printed), Ok(terms));
         }
 
         #[test]
         fn whatever_parses_has_valid_keys(text in "(in|notin|[ab1é/ !=(),<>]){0,10}") {
-            for requirement in parse(&text).unwrap_or_default() {
+            for requirement in parse_requirements(&text).unwrap_or_default() {
                 prop_assert!(names::qualified_name(&requirement.key).is_empty());
             }
         }
