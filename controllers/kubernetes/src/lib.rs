@@ -4,6 +4,7 @@ mod dependants;
 mod deployment;
 mod discovery;
 mod garbage;
+pub mod hpa;
 mod job;
 mod pods;
 mod replicaset;

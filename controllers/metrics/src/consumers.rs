@@ -1,0 +1,44 @@
+//! Keeps each queue's count of ready consumers.
+
+use std::collections::BTreeMap;
+
+use towtank_runtime::{ApiError, Context, Controller, Feed, Key, Queue, Wake, objects::Pod};
+
+use crate::{
+    Load,
+    load::{is_serving, workload_of},
+};
+
+pub struct Consumers {
+    load: Load,
+    pods: Feed<Pod>,
+    /// Each workload's pods that have become ready since it was last counted.
+    started: BTreeMap<Key, usize>,
+}
+
+impl Consumers {
+    pub fn new(cx: &Context, load: Load) -> Self {
+        Self { load, pods: cx.feed(), started: BTreeMap::new() }
+    }
+}
+
+impl Controller for Consumers {
+    /// A workload.
+    type Key = Key;
+
+    fn observe(&mut self, queue: &mut Queue<Key>) {
+        for change in self.pods.drain() {
+            let [was, is] = [&change.old, &change.new].map(|pod| pod.as_deref().is_some_and(is_serving));
+            if was != is {
+                let workload = workload_of(change.latest());
+                *self.started.entry(workload.clone()).or_default() += usize::from(is);
+                queue.add(workload);
+            }
+        }
+    }
+
+    async fn reconcile(&mut self, workload: &Key) -> Result<Wake, ApiError> {
+        self.load.recount(workload, self.started.remove(workload).unwrap_or_default());
+        Ok(Wake::OnChange)
+    }
+}

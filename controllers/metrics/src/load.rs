@@ -1,0 +1,270 @@
+//! The load on a cluster, as the scenario has set it.
+
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
+
+use parking_lot::Mutex;
+use towtank_runtime::{
+    CPU, Cache, Clock, Key, LabelSelector, Labels, MEMORY, Manager, Timestamp, Topic, View,
+    objects::{Container, Pod, PodPhase},
+};
+
+use crate::{
+    MetricSetting, QueueSetting, UsageSetting,
+    curves::{MessageQueue, Ramp},
+};
+
+/// Clones share the load.
+#[derive(Clone)]
+pub struct Load(Arc<Shared>);
+
+struct Shared {
+    clock: Clock,
+    pods: Cache<Pod>,
+    state: Mutex<State>,
+    changes: Topic<()>,
+    adapter: OnceLock<Box<dyn ExternalMetrics>>,
+}
+
+#[derive(Default)]
+struct State {
+    /// By workload, then by resource or metric and container. An empty container is the first.
+    usage: BTreeMap<Key, BTreeMap<(String, String), Usage>>,
+    metrics: BTreeMap<String, BTreeMap<Labels, Ramp>>,
+    queues: BTreeMap<String, MessageQueue>,
+    errors: BTreeMap<String, String>,
+}
+
+#[derive(Default)]
+struct Usage {
+    amount: Ramp,
+    per_pod: bool,
+}
+
+/// A system that answers for some external metrics itself, as KEDA does for those of its ScaledObjects.
+pub trait ExternalMetrics: Send + Sync {
+    /// `None` if the metric is not its own.
+    fn read(&self, load: &Load, namespace: &str, name: &str, selector: &LabelSelector) -> Option<Result<f64, String>>;
+
+    /// As [`Load::next_change`].
+    fn next_change(&self, load: &Load, namespace: &str, selector: &LabelSelector) -> Option<Timestamp>;
+}
+
+impl Load {
+    pub fn new(manager: &Manager) -> Self {
+        Self(Arc::new(Shared {
+            clock: manager.clock().clone(),
+            pods: manager.cache(),
+            state: Mutex::default(),
+            changes: Topic::default(),
+            adapter: OnceLock::new(),
+        }))
+    }
+
+    /// As in Kubernetes, there is room for one. A second is dropped.
+    pub fn serve_external_metrics(&self, adapter: impl ExternalMetrics + 'static) {
+        self.0.adapter.get_or_init(|| Box::new(adapter));
+    }
+
+    /// Says that some value has jumped or changed course.
+    pub fn changes(&self) -> &Topic<()> {
+        &self.0.changes
+    }
+
+    pub fn now(&self) -> Timestamp {
+        self.0.clock.now()
+    }
+
+    pub fn set_usage(&self, setting: &UsageSetting) {
+        let container = setting.container.as_deref().unwrap_or_default();
+        let resources = [(CPU, setting.cpu), (MEMORY, setting.memory)];
+        let resources = resources.into_iter().filter_map(|(name, amount)| Some((name, container, amount?)));
+        let metrics = setting.metrics.iter().map(|(name, amount)| (name.as_str(), "", *amount));
+        self.change(|state| {
+            let workload = state.usage.entry(key(setting.namespace.as_deref(), &setting.workload)).or_default();
+            for (name, container, amount) in resources.chain(metrics) {
+                let usage = workload.entry((name.into(), container.into())).or_default();
+                usage.amount.head_for(amount.as_f64(), self.now(), self.0.clock.after(setting.over.0));
+                usage.per_pod = setting.per_pod;
+            }
+        });
+    }
+
+    pub fn set_metric(&self, setting: &MetricSetting) {
+        self.change(|state| {
+            state.set_error(&setting.name, setting.error.as_deref());
+            if let Some(value) = setting.value {
+                state.queues.remove(&setting.name);
+                let series = state.metrics.entry(setting.name.clone()).or_default().entry(setting.labels.clone());
+                series.or_default().head_for(value.as_f64(), self.now(), self.0.clock.after(setting.over.0));
+            }
+        });
+    }
+
+    pub fn set_queue(&self, setting: &QueueSetting) {
+        // Where timers are shortened, messages move faster by as much.
+        let pace = 1.0 / self.0.clock.scaled(Duration::from_secs(1)).as_secs_f64();
+        self.change(|state| {
+            state.set_error(&setting.name, setting.error.as_deref());
+            state.metrics.remove(&setting.name);
+            let queue = state.queues.entry(setting.name.clone()).or_default();
+            queue.catch_up(self.now());
+            queue.level = setting.length.map_or(queue.level, |length| length as f64) + setting.add.unwrap_or(0) as f64;
+            queue.fill_rate = setting.fill_rate.map_or(queue.fill_rate, |rate| rate * pace);
+            queue.drain_rate = setting.drain_rate.map_or(queue.drain_rate, |rate| rate * pace);
+            queue.taken_at_start = setting.taken_at_start.map_or(queue.taken_at_start, |count| count as f64);
+            if let Some(consumer) = &setting.consumer {
+                let consumer = key(setting.namespace.as_deref(), consumer);
+                (queue.ready_consumers, queue.consumer) = (self.count_serving(&consumer), Some(consumer));
+            }
+        });
+    }
+
+    fn change(&self, change: impl FnOnce(&mut State)) {
+        change(&mut self.0.state.lock());
+        self.0.changes.publish(());
+    }
+
+    /// A queue's length, or the sum of the matching series of a metric. `None` if the scenario has set neither.
+    pub fn read(&self, name: &str, selector: &LabelSelector) -> Option<Result<f64, String>> {
+        let (state, now) = (self.0.state.lock(), self.now());
+        if let Some(error) = state.errors.get(name) {
+            return Some(Err(error.clone()));
+        }
+        if let Some(queue) = state.queues.get(name) {
+            return Some(Ok(queue.length(now)));
+        }
+        let series = state.metrics.get(name)?.iter();
+        let matching = series.filter(|(labels, _)| labels.is_empty() || selector.matches(labels));
+        matching.map(|(_, ramp)| ramp.at(now)).reduce(|sum, value| sum + value).map(Ok)
+    }
+
+    pub(crate) fn read_external(
+        &self,
+        namespace: &str,
+        name: &str,
+        selector: &LabelSelector,
+    ) -> Option<Result<f64, String>> {
+        let adapted = self.0.adapter.get().and_then(|adapter| adapter.read(self, namespace, name, selector));
+        adapted.or_else(|| self.read(name, selector))
+    }
+
+    pub fn queue_names(&self) -> Vec<String> {
+        self.0.state.lock().queues.keys().cloned().collect()
+    }
+
+    /// When a metric or queue next reads differently with no word on [`Load::changes`]: now, while it moves.
+    pub fn next_change(&self, name: &str) -> Option<Timestamp> {
+        let (state, now) = (self.0.state.lock(), self.now());
+        let moves = state.queues.get(name).is_some_and(|queue| queue.is_moving(now))
+            || state.metrics.get(name).is_some_and(|series| series.values().any(|ramp| ramp.is_moving(now)));
+        (moves && !state.errors.contains_key(name)).then_some(now)
+    }
+
+    pub fn next_external_change(&self, namespace: &str, name: &str, selector: &LabelSelector) -> Option<Timestamp> {
+        let adapted = self.0.adapter.get().and_then(|adapter| adapter.next_change(self, namespace, selector));
+        adapted.into_iter().chain(self.next_change(name)).min()
+    }
+
+    pub fn next_usage_change(&self, pods: &[Arc<Pod>]) -> Option<Timestamp> {
+        let (state, now) = (self.0.state.lock(), self.now());
+        let mut usages = pods.iter().filter_map(|pod| state.usage.get(&workload_of(pod))).flat_map(BTreeMap::values);
+        usages.any(|usage| usage.amount.is_moving(now)).then_some(now)
+    }
+
+    /// The running pods that have a load, in one namespace or, if that is empty, in all.
+    pub(crate) fn samples(&self, namespace: &str) -> Vec<Sample> {
+        let (state, now) = (self.0.state.lock(), self.now());
+        if state.usage.is_empty() {
+            return Vec::new();
+        }
+        let pods = if namespace.is_empty() { self.0.pods.list() } else { self.0.pods.in_namespace(namespace) };
+        let mut serving: BTreeMap<Key, f64> = BTreeMap::new();
+        for pod in pods.iter().filter(|pod| is_serving(pod)) {
+            *serving.entry(workload_of(pod)).or_default() += 1.0;
+        }
+        let sample = |pod: Arc<Pod>| {
+            let workload = workload_of(&pod);
+            let share = |usage: &Usage| match () {
+                () if usage.per_pod => usage.amount.at(now),
+                () if is_serving(&pod) => usage.amount.at(now) / serving[&workload],
+                () => 0.0,
+            };
+            let amounts = state.usage.get(&workload)?.iter().map(|(key, usage)| (key.clone(), share(usage))).collect();
+            Some(Sample { pod, amounts })
+        };
+        pods.into_iter().filter(|pod| pod.status.phase == PodPhase::Running).filter_map(sample).collect()
+    }
+
+    /// Tells the queues that a workload's ready pods have changed, `started` of them being new.
+    pub(crate) fn recount(&self, workload: &Key, started: usize) {
+        let mut state = self.0.state.lock();
+        for queue in state.queues.values_mut().filter(|queue| queue.consumer.as_ref() == Some(workload)) {
+            queue.catch_up(self.now());
+            queue.level = (queue.level - queue.taken_at_start * started as f64).max(0.0);
+            queue.ready_consumers = self.count_serving(workload);
+            self.0.changes.publish(());
+        }
+    }
+
+    fn count_serving(&self, workload: &Key) -> usize {
+        let pods = self.0.pods.in_namespace(&workload.namespace);
+        pods.iter().filter(|pod| is_serving(pod) && workload_of(pod) == *workload).count()
+    }
+}
+
+impl State {
+    fn set_error(&mut self, name: &str, error: Option<&str>) {
+        match error {
+            Some(error) => self.errors.insert(name.into(), error.into()),
+            None => self.errors.remove(name),
+        };
+    }
+}
+
+/// What one pod uses now.
+pub(crate) struct Sample {
+    pub pod: Arc<Pod>,
+    amounts: BTreeMap<(String, String), f64>,
+}
+
+impl Sample {
+    pub fn metric(&self, name: &str) -> Option<f64> {
+        self.amount(name, "")
+    }
+
+    pub fn has_resources(&self) -> bool {
+        self.amounts.keys().any(|(name, _)| name == CPU || name == MEMORY)
+    }
+
+    /// Cores or bytes. A container uses no more than its limit.
+    pub fn resource(&self, name: &str, container: &Container) -> f64 {
+        let is_first = self.pod.spec.containers.first().is_some_and(|first| first.name == container.name);
+        let wanted = self.amount(name, &container.name).or(self.amount(name, "").filter(|_| is_first)).unwrap_or(0.0);
+        let limit = container.resources.limits.get(name).filter(|limit| !limit.is_zero());
+        limit.map_or(wanted, |limit| wanted.min(limit.as_f64()))
+    }
+
+    fn amount(&self, name: &str, container: &str) -> Option<f64> {
+        self.amounts.get(&(name.into(), container.into())).copied()
+    }
+}
+
+fn key(namespace: Option<&str>, name: &str) -> Key {
+    Key::new(namespace.unwrap_or("default"), name)
+}
+
+pub(crate) fn is_serving(pod: &Pod) -> bool {
+    pod.is_active() && pod.is_ready()
+}
+
+/// The name by which a scenario knows a pod: its ScaledJob's, its Deployment's, its controller's or its own.
+pub(crate) fn workload_of(pod: &Pod) -> Key {
+    let owner = pod.controller().map_or(pod.name(), |owner| &owner.name);
+    let hash = pod.label("pod-template-hash").or(pod.label("rollouts-pod-template-hash"));
+    let deployment = hash.and_then(|hash| owner.strip_suffix(hash)?.strip_suffix('-'));
+    Key::new(pod.namespace(), pod.label("scaledjob.keda.sh/name").or(deployment).unwrap_or(owner))
+}

@@ -1,0 +1,108 @@
+//! What a scenario can say about load.
+
+use std::collections::BTreeMap;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+use towtank_runtime::{GoDuration, Labels, Quantity};
+
+/// What the pods of a workload use. What is left out stays as it was.
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct UsageSetting {
+    /// The name of a Deployment, StatefulSet, Job, ScaledJob or other owner of pods, or of a bare pod.
+    pub workload: String,
+    pub namespace: Option<String>,
+    /// The container that uses the CPU and memory: the first, unless named.
+    pub container: Option<String>,
+    pub cpu: Option<Quantity>,
+    pub memory: Option<Quantity>,
+    /// Custom metrics of the pods, by name.
+    #[serde(default)]
+    pub metrics: BTreeMap<String, Quantity>,
+    /// Whether the amounts are each pod's own, and not totals that the ready pods share.
+    #[serde(default)]
+    pub per_pod: bool,
+    /// How long the amounts take to get there, in a straight line.
+    #[serde(default)]
+    pub over: GoDuration,
+}
+
+/// An external or object metric, or the value behind a KEDA trigger.
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct MetricSetting {
+    pub name: String,
+    /// They tell apart the series of one name. A series with none matches every selector.
+    #[serde(default)]
+    pub labels: Labels,
+    pub value: Option<Quantity>,
+    /// How long the value takes to get there, in a straight line.
+    #[serde(default)]
+    pub over: GoDuration,
+    /// Reading fails with this message until the metric is set again.
+    pub error: Option<String>,
+}
+
+/// A message queue. What is left out stays as it was.
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct QueueSetting {
+    pub name: String,
+    pub length: Option<u64>,
+    /// Messages that arrive now.
+    pub add: Option<u64>,
+    /// Messages that arrive each second.
+    pub fill_rate: Option<f64>,
+    /// The workload whose ready pods take messages.
+    pub consumer: Option<String>,
+    /// The consumer's.
+    pub namespace: Option<String>,
+    /// Messages that each ready pod takes each second.
+    pub drain_rate: Option<f64>,
+    /// Messages that each pod takes when it becomes ready.
+    pub taken_at_start: Option<u64>,
+    /// Reading fails with this message until the queue is set again.
+    pub error: Option<String>,
+}
+
+/// The field at fault, and why.
+type Checked = Result<(), (String, String)>;
+
+fn require(holds: bool, field: &str, cause: &str) -> Checked {
+    if holds { Ok(()) } else { Err((field.into(), cause.into())) }
+}
+
+impl UsageSetting {
+    pub fn check(&self) -> Checked {
+        require(!self.workload.is_empty(), "workload", "the workload needs a name")?;
+        require(!self.workload.contains('/'), "workload", "write the name alone, with no kind or namespace")?;
+        for (field, amount) in [("cpu", self.cpu), ("memory", self.memory)] {
+            require(!amount.is_some_and(Quantity::is_negative), field, "usage cannot be negative")?;
+        }
+        let says_something = self.cpu.is_some() || self.memory.is_some() || !self.metrics.is_empty();
+        require(says_something, "workload", "give the workload's cpu, memory or metrics")
+    }
+}
+
+impl MetricSetting {
+    pub fn check(&self) -> Checked {
+        require(!self.name.is_empty(), "name", "the metric needs a name")?;
+        require(self.value.is_some() != self.error.is_some(), "name", "give the metric either a value or an error")
+    }
+}
+
+impl QueueSetting {
+    pub fn check(&self) -> Checked {
+        require(!self.name.is_empty(), "name", "the queue needs a name")?;
+        for (field, rate) in [("fillRate", self.fill_rate), ("drainRate", self.drain_rate)] {
+            let sane = rate.is_none_or(|rate| (0.0..=1e12).contains(&rate));
+            require(sane, field, "a rate is from 0 to 1e12 messages a second")?;
+        }
+        let consumer = self.consumer.as_deref();
+        require(!consumer.is_some_and(|name| name.contains('/')), "consumer", "write the name alone")?;
+        let drains = self.drain_rate.is_some() || self.taken_at_start.is_some();
+        require(consumer.is_some() || !drains, "name", "name the consumer whose pods take the messages")?;
+        require(consumer.is_some() || self.namespace.is_none(), "namespace", "only a consumer has a namespace")
+    }
+}
