@@ -1,1 +1,54 @@
 //! Internal to towtank, with no stable API: KEDA.
+//!
+//! `scalers` turn triggers into readings of the simulated load. `objects` scales workloads by them, to and from zero
+//! itself and otherwise through an HPA, and `jobs` creates Jobs by them.
+
+mod api;
+mod authentications;
+mod formula;
+mod jobs;
+mod objects;
+mod scalers;
+mod webhooks;
+
+use std::sync::Arc;
+
+pub use scalers::live::Http;
+use schemars::JsonSchema;
+use serde::Deserialize;
+use towtank_metrics::Load;
+use towtank_runtime::{Extensions, Manager};
+
+use crate::scalers::live::{Network, Origin};
+
+const EVENT_SOURCE: &str = "keda-operator";
+const VERSION: &str = "2.19.0";
+
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase", deny_unknown_fields)]
+pub struct Config {
+    /// The servers, such as `http://localhost:9090`, that prometheus and metrics-api triggers really query.
+    pub live_servers: Vec<String>,
+}
+
+impl Config {
+    pub fn check(&self) -> Result<(), (String, String)> {
+        for (index, server) in self.live_servers.iter().enumerate() {
+            let has_path = server.trim_end_matches('/').matches('/').count() > 2 || server.contains(['?', '#', '@']);
+            if Origin::of(server).is_none() || has_path {
+                let cause =
+                    format!("{server:?} is not a server: write a scheme, host and port, as in http://localhost:9090");
+                return Err((format!("liveServers[{index}]"), cause));
+            }
+        }
+        Ok(())
+    }
+}
+
+pub fn install(manager: &Manager, config: &Config, load: &Load, http: Arc<dyn Http>) -> Extensions {
+    let network = Network::new(&config.live_servers, http);
+    objects::install(manager, load, network.clone());
+    jobs::install(manager, load, network);
+    manager.add("keda-authentications", authentications::Users::new);
+    Extensions { crds: api::crds(), admission: webhooks::all(manager), ..Extensions::default() }
+}

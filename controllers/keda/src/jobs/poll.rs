@@ -1,0 +1,181 @@
+//! One poll of a ScaledJob: read the triggers, create Jobs, and trim the history.
+
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+use towtank_runtime::{
+    Addressed, ApiError, Delete, EventType, Labels, Object, View, join_all,
+    json::{object_at, text},
+    objects::{Conditions, Job, Pod, PodPhase},
+};
+
+use super::{
+    GENERATION_ANNOTATION, Jobs, NAME_LABEL,
+    decision::{Backlog, Demand, Unfinished, decide},
+};
+use crate::{
+    api::{ScaledJob, TriggerStatus, inherited_labels},
+    scalers::in_thousandths,
+};
+
+const HISTORY_LIMIT: i32 = 100;
+/// A manifest can ask for any number, and memory is finite. The next poll goes on.
+const MOST_JOBS_A_POLL: i64 = 10_000;
+
+#[derive(Default)]
+struct Findings {
+    backlogs: Vec<Backlog>,
+    /// The active triggers' metrics, and what each reads.
+    metrics: Vec<String>,
+    readings: Vec<String>,
+    errors: Vec<String>,
+    unfed: Vec<String>,
+}
+
+impl Jobs {
+    pub(super) async fn poll(&mut self, scaled: &ScaledJob, status: &mut TriggerStatus) {
+        let Some(findings) = self.read_triggers(scaled, status).await else { return };
+        let (jobs, min) = (self.jobs.owned_by(scaled.uid()), scaled.spec.min());
+        let open: Vec<_> = jobs.iter().filter(|job| job.ending().is_none()).collect();
+        let pending =
+            open.iter().filter(|job| !self.has_started(job, &scaled.spec.scaling_strategy.pending_pod_conditions));
+        let unfinished = Unfinished { all: open.len() as i64, pending: pending.count() as i64 };
+        let Demand { needed, create } = decide(&scaled.spec, &findings.backlogs, unfinished);
+
+        let mut verdict: Vec<_> = findings.errors.iter().map(|error| format!("a trigger fails: {error}")).collect();
+        let readings = findings.readings.join(", ");
+        let why = if unfinished.all < min { format!("minReplicaCount is {min}") } else { readings.clone() };
+        let created = self.create_jobs(scaled, create, &why).await;
+        verdict.extend(created.as_ref().err().map(|error| format!("its Jobs are refused: {error}")));
+        if needed > scaled.spec.limit() {
+            verdict.push(format!(
+                "{readings}, which is work for {}, more than maxReplicaCount allows",
+                count_of_jobs(needed)
+            ));
+        }
+        // A Job that the server finds invalid stays so until the spec changes.
+        let failed = created.is_err_and(|error| !matches!(error.code, 400 | 422))
+            | self.trim_history(scaled, &jobs).await.is_err();
+        if let Some(running) = self.loops.get_mut(&scaled.key()).filter(|_| failed) {
+            running.polls.request();
+        }
+        self.report(scaled, status, &findings);
+        verdict.extend(findings.unfed);
+        if verdict.is_empty() { self.cx.clear_verdict(scaled) } else { self.cx.set_verdict(scaled, verdict) }
+    }
+
+    /// `None` unless a poll is due.
+    async fn read_triggers(&mut self, scaled: &ScaledJob, status: &mut TriggerStatus) -> Option<Findings> {
+        let running = self.loops.get_mut(&scaled.key())?;
+        running.polls.begin()?;
+        let scalers = &mut running.scalers;
+        let answers = self.network.ask_all(scalers.queries()).await;
+        scalers.store_answers(answers);
+        scalers.next_change(&self.load).map(|time| running.polls.request_from(time));
+        status.external_metric_names = scalers.metric_names();
+        let mut findings = Findings { unfed: scalers.unfed(&self.load), ..Findings::default() };
+        for scaler in &scalers.external {
+            match scaler.read(&self.load) {
+                Ok(value) if value > scaler.activation => {
+                    findings.backlogs.push(Backlog { length: in_thousandths(value), per_job: scaler.target.amount });
+                    findings.metrics.push(scaler.metric.clone());
+                    findings.readings.push(scaler.describe(value, &self.load));
+                }
+                Ok(_) => {}
+                Err(error) => findings.errors.push(error),
+            }
+        }
+        Some(findings)
+    }
+
+    fn has_started(&self, job: &Job, conditions: &[String]) -> bool {
+        let started = |pod: &Arc<Pod>| match conditions {
+            [] => matches!(pod.status.phase, PodPhase::Running | PodPhase::Succeeded),
+            _ => conditions.iter().all(|kind| pod.status.conditions.is_true(kind)),
+        };
+        self.pods.owned_by(job.uid()).iter().any(started)
+    }
+
+    /// Gives the first refusal.
+    async fn create_jobs(&self, scaled: &ScaledJob, count: i64, why: &str) -> Result<(), ApiError> {
+        let (resource, job) = (Job::RESOURCE, job_for(scaled));
+        let replies = join_all((0..count.min(MOST_JOBS_A_POLL)).map(|_| self.cx.create(&resource, job.clone()))).await;
+        let created = replies.iter().flatten().count() as i64;
+        if created > 0 {
+            self.cx.event(scaled, EventType::Normal, "KEDAJobsCreated", format!("Created {created} jobs"));
+            self.cx.note(scaled, format!("created {}: {why}", count_of_jobs(created)));
+        }
+        let Some(error) = replies.into_iter().find_map(Result::err) else { return Ok(()) };
+        self.cx.event(
+            scaled,
+            EventType::Warning,
+            "KEDAJobCreateFailed",
+            format!("Failed to create job {}-: {error}", scaled.name()),
+        );
+        Err(error)
+    }
+
+    async fn trim_history(&self, scaled: &ScaledJob, jobs: &[Arc<Job>]) -> Result<(), ApiError> {
+        let spec = &scaled.spec;
+        for (kind, limit) in
+            [("Complete", spec.successful_jobs_history_limit), ("Failed", spec.failed_jobs_history_limit)]
+        {
+            let mut ended: Vec<_> =
+                jobs.iter().filter(|job| job.ending().is_some_and(|ending| ending.kind == kind)).collect();
+            ended.sort_by_key(|job| job.status.completion_time);
+            let surplus = ended.len().saturating_sub(limit.unwrap_or(HISTORY_LIMIT).try_into().unwrap_or(0));
+            let deletions = join_all(ended[..surplus].iter().map(|job| self.cx.delete(*job, Delete::Gracefully))).await;
+            deletions.into_iter().collect::<Result<(), _>>()?;
+        }
+        Ok(())
+    }
+
+    fn report(&self, scaled: &ScaledJob, status: &mut TriggerStatus, findings: &Findings) {
+        let is_active = !findings.backlogs.is_empty() || scaled.spec.min() > 0;
+        if is_active {
+            status.set_last_active(self.cx.now());
+        }
+        findings.errors.iter().for_each(|error| self.cx.event(scaled, EventType::Warning, "KEDAScalerFailed", error));
+        if !findings.errors.is_empty() {
+            status.set_trigger_error("ScaledJob", is_active);
+        } else if status.holds("Ready") != Some(true) {
+            status.set(
+                "Ready",
+                Some(true),
+                "ScaledJobReady",
+                "ScaledJob is defined correctly and is ready for scaling",
+            );
+        }
+        if status.holds("Active") != Some(is_active) {
+            status.set_active(is_active);
+            let reason = if is_active { "ScaledJobActive" } else { "ScaledJobInactive" };
+            self.cx.event(scaled, EventType::Normal, reason, status.message("Active"));
+        }
+        status.set_activity(&findings.metrics);
+    }
+}
+
+pub fn count_of_jobs(count: i64) -> String {
+    format!("{count} Job{}", if count == 1 { "" } else { "s" })
+}
+
+fn job_for(scaled: &ScaledJob) -> Value {
+    let (name, mut spec) = (scaled.name(), scaled.spec.job_target_ref.clone());
+    let mut labels = inherited_labels(scaled, name, "scaledjob.keda.sh/job-excluded-labels");
+    labels.insert(NAME_LABEL.into(), name.into());
+    let mut annotations = Labels::from([(GENERATION_ANNOTATION.into(), scaled.metadata.generation.to_string())]);
+    annotations.extend(scaled.metadata.annotations.clone());
+    object_at(&mut spec, &["template", "metadata"]).insert("generateName".into(), format!("{name}-").into());
+    object_at(&mut spec, &["template", "metadata", "labels"]).insert(NAME_LABEL.into(), name.into());
+    if text(&spec["template"]["spec"]["restartPolicy"]).is_empty() {
+        object_at(&mut spec, &["template", "spec"]).insert("restartPolicy".into(), "OnFailure".into());
+    }
+    let metadata = json!({
+        "generateName": format!("{name}-"),
+        "namespace": scaled.namespace(),
+        "labels": labels,
+        "annotations": annotations,
+        "ownerReferences": [scaled.as_controller()],
+    });
+    json!({"metadata": metadata, "spec": spec})
+}

@@ -1,0 +1,59 @@
+//! The HPA that KEDA makes for a ScaledObject.
+
+use serde_json::{Value, json};
+use towtank_runtime::{Addressed, Resource, View, json::text};
+
+use super::gauge::{COMPOSITE_METRIC, Gauge};
+use crate::{
+    api::{OBJECT_LABEL, PAUSED_SCALE_IN, PAUSED_SCALE_OUT, ScaledObject, inherited_labels, is_switched_on},
+    scalers::Target,
+};
+
+pub const HPAS: Resource = Resource::new("autoscaling/v2", "HorizontalPodAutoscaler", "horizontalpodautoscalers");
+
+pub fn hpa_for(object: &ScaledObject, gauge: &Gauge) -> Value {
+    let (spec, name, target) = (&object.spec, object.hpa_name(), &object.spec.scale_target_ref);
+    let short_name: String = name.chars().take(63).collect();
+    let short_name = short_name.trim_end_matches(|last: char| !last.is_alphanumeric());
+    let mut behavior = json!(spec.advanced.horizontal_pod_autoscaler_config.behavior);
+    for (annotation, direction) in [(PAUSED_SCALE_IN, "scaleDown"), (PAUSED_SCALE_OUT, "scaleUp")] {
+        if is_switched_on(object, annotation) {
+            behavior[direction]["selectPolicy"] = "Disabled".into();
+        }
+    }
+    json!({
+        "apiVersion": HPAS.api_version,
+        "kind": HPAS.kind,
+        "metadata": {
+            "name": name,
+            "namespace": object.namespace(),
+            "labels": inherited_labels(object, short_name, "scaledobject.keda.sh/hpa-excluded-labels"),
+            "annotations": object.metadata.annotations,
+            "ownerReferences": [object.as_controller()],
+        },
+        "spec": {
+            "scaleTargetRef": {"apiVersion": target.api_version(), "kind": target.kind(), "name": target.name},
+            "minReplicas": spec.min().max(1),
+            "maxReplicas": spec.max(),
+            "metrics": metrics(object, gauge),
+            "behavior": behavior,
+        },
+    })
+}
+
+fn metrics(object: &ScaledObject, gauge: &Gauge) -> Vec<Value> {
+    let external = |name: &str, target: Target| {
+        let metric = json!({"name": name, "selector": {"matchLabels": {OBJECT_LABEL: object.name()}}});
+        json!({"type": "External", "external": {"metric": metric, "target": target.to_json()}})
+    };
+    let mut metrics = gauge.scalers.resources.clone();
+    if let Some(composite) = &gauge.composite {
+        // As upstream, a formula also drops the metrics of single containers.
+        metrics.retain(|metric| metric["type"] == "Resource");
+        metrics.push(external(COMPOSITE_METRIC, composite.target));
+    } else {
+        metrics.extend(gauge.scalers.external.iter().map(|scaler| external(&scaler.metric, scaler.target)));
+        metrics.sort_by_cached_key(|metric| text(&metric["type"]).to_owned());
+    }
+    metrics
+}

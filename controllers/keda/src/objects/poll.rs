@@ -1,0 +1,228 @@
+//! One poll of a ScaledObject: read the triggers, decide, and wake the target or put it to sleep.
+
+use towtank_metrics::Scale;
+use towtank_runtime::{ApiError, EventType, ObjectRef, View, duration, elapsed, selector};
+
+use super::{
+    Objects,
+    decision::{Situation, Step, decide},
+    gauge::Findings,
+};
+use crate::api::{FORCE_ACTIVATION, ObjectStatus, ScaledObject, is_switched_on};
+
+impl Objects {
+    /// Does nothing but keep the gauge up to date unless a poll is due.
+    pub(super) async fn poll(&mut self, object: &ScaledObject, status: &mut ObjectStatus) -> Result<(), ApiError> {
+        let key = object.key();
+        let Some(running) = self.loops.get_mut(&key) else { return Ok(()) };
+        let is_due = running.polls.is_due();
+        let refreshes = running.refreshes.as_mut().is_some_and(|refreshes| {
+            let is_due = refreshes.begin().is_some();
+            refreshes.request();
+            is_due
+        });
+        if !is_due && !refreshes && object.spec.fallback.is_none() {
+            return Ok(());
+        }
+        let queries =
+            self.gauges.all.lock().get(&key).filter(|_| is_due || refreshes).map(|gauge| gauge.scalers.queries());
+        let answers = self.network.ask_all(queries.unwrap_or_default()).await;
+        let scale = match Scale::of(&self.cx, &running.target).await {
+            // The poll is lost, and the target's return asks for another.
+            Err(error) if error.is_not_found() => {
+                running.polls.begin();
+                running.stays_active = false;
+                self.cx.set_verdict(object, vec![format!("its target is gone: {error}")]);
+                return Ok(());
+            }
+            other => other?,
+        };
+        running.selector = object.spec.fallback.and_then(|_| selector::parse(&scale.selector).ok());
+
+        let (findings, unfed) = {
+            let mut gauges = self.gauges.all.lock();
+            let Some(gauge) = gauges.get_mut(&key) else { return Ok(()) };
+            gauge.scalers.store_answers(answers);
+            gauge.replicas = scale.wanted;
+            gauge.ready_replicas = running.selector.as_ref().map_or(0, |selector| {
+                let pods = self.pods.in_namespace(&key.namespace);
+                pods.iter().filter(|pod| pod.is_ready() && selector.matches(&pod.metadata.labels)).count()
+            });
+            let Some(previous) = running.polls.begin() else { return Ok(()) };
+            if running.stays_active {
+                status.triggers.set_last_active(previous);
+            }
+            let findings = gauge.poll(&self.load);
+            gauge.next_change(&self.load).map(|time| running.polls.request_from(time));
+            (findings, gauge.scalers.unfed(&self.load))
+        };
+        if findings.cache_changed {
+            self.load.changes().publish(());
+        }
+
+        let situation = Situation {
+            replicas: scale.wanted,
+            is_active: findings.is_active || is_switched_on(object, FORCE_ACTIVATION),
+            has_error: !findings.errors.is_empty(),
+            last_active: status.triggers.last_active_time,
+        };
+        let step = decide(object, &situation, self.cx.clock());
+        running.stays_active = matches!(step, Step::Activate(_) | Step::StayActive);
+        match step {
+            Step::CoolDown { until } => drop(running.polls.request_from(until)),
+            Step::Activate(_) | Step::Deactivate(_) | Step::RaiseToMinimum(_) => drop(running.polls.request()),
+            _ => {}
+        }
+        let target = running.target.clone();
+        self.scale(object, &target, step, &situation, &findings).await;
+        self.report_poll(object, status, step, &findings, unfed);
+        Ok(())
+    }
+
+    /// As upstream, a failure waits for the next poll.
+    async fn scale(
+        &self,
+        object: &ScaledObject,
+        target: &ObjectRef,
+        step: Step,
+        situation: &Situation,
+        findings: &Findings,
+    ) {
+        let (Step::Activate(replicas) | Step::Deactivate(replicas) | Step::RaiseToMinimum(replicas)) = step else {
+            return;
+        };
+        let change = format!("from {} to {replicas}", situation.replicas);
+        let subject = format!("{} {} {change}", object.spec.scale_target_ref.full_kind(), target.key);
+        let (metrics, readings): (Vec<_>, Vec<_>) = findings.active.iter().cloned().unzip();
+        let (why, event) = match step {
+            Step::Activate(_) if is_switched_on(object, FORCE_ACTIVATION) => (
+                "activation is forced".into(),
+                Some(format!("Scaled {subject}, caused by forced activation annotation")),
+            ),
+            Step::Activate(_) => {
+                let why = if readings.is_empty() {
+                    "cpu and memory triggers are always active".into()
+                } else {
+                    readings.join(", ")
+                };
+                (why, Some(format!("Scaled {subject}, triggered by {}", metrics.join(";"))))
+            }
+            Step::Deactivate(_) => {
+                let quiet = situation.last_active.map(|time| duration::format(elapsed(time, self.cx.clock().stamp())));
+                let why = format!(
+                    "no trigger has been active{}",
+                    quiet.map_or(" yet".into(), |quiet| format!(" for {quiet}"))
+                );
+                (why, Some(format!("Deactivated {subject}")))
+            }
+            _ => ("it was below minReplicaCount".into(), None),
+        };
+        let (stem, verb) =
+            if matches!(step, Step::Activate(_)) { ("Activat", "scaled") } else { ("Deactivat", "deactivate") };
+        let scaled = self.cx.scale(target, replicas).await.is_ok();
+        if scaled {
+            self.cx.note(target, format!("scaled {change}: {why}"));
+        }
+        match event {
+            Some(message) if scaled => {
+                self.cx.event(object, EventType::Normal, &format!("KEDAScaleTarget{stem}ed"), message)
+            }
+            Some(_) => {
+                let reason = format!("KEDAScaleTarget{stem}ionFailed");
+                self.cx.event(object, EventType::Warning, &reason, format!("Failed to {verb} {subject}"));
+            }
+            None => {}
+        }
+    }
+
+    fn report_poll(
+        &self,
+        object: &ScaledObject,
+        status: &mut ObjectStatus,
+        step: Step,
+        findings: &Findings,
+        unfed: Vec<String>,
+    ) {
+        let was_ready = status.triggers.holds("Ready") == Some(true);
+        if findings.errors.is_empty() {
+            status.set_ready();
+        }
+        let (triggers, forced) = (&mut status.triggers, is_switched_on(object, FORCE_ACTIVATION));
+        let mut verdict: Vec<_> = findings.errors.iter().map(|error| format!("a trigger fails: {error}")).collect();
+        match step {
+            Step::Activate(_) | Step::StayActive => triggers.set_last_active(self.cx.now()),
+            Step::PartialError | Step::Error => {
+                triggers.set_trigger_error("ScaledObject", step == Step::PartialError);
+                verdict.first().filter(|_| was_ready).into_iter().for_each(|line| self.cx.note(object, line));
+            }
+            Step::CoolDown { until } => {
+                triggers.set(
+                    "Active",
+                    Some(false),
+                    "ScalerCooldown",
+                    "Scaler cooling down because triggers are not active",
+                );
+                let end = duration::format(elapsed(self.cx.clock().started(), until));
+                verdict.push(format!("no trigger is active, and the cooldown ends at {end}"));
+            }
+            Step::Deactivate(_) => triggers.set_active(false),
+            Step::RaiseToMinimum(_) | Step::Stay => {}
+        }
+        if triggers.holds("Active") != Some(findings.is_active || forced) {
+            if forced && !findings.is_active {
+                let message = "Scaling is performed because activation is being forced by annotation";
+                triggers.set("Active", Some(true), "ScalerActive", message);
+            } else {
+                triggers.set_active(findings.is_active);
+            }
+        }
+        triggers.set_activity(&findings.active.iter().map(|(metric, _)| metric.clone()).collect::<Vec<_>>());
+
+        let reason = if object.spec.modifiers().is_some() { "KEDAMetricSourceFailed" } else { "KEDAScalerFailed" };
+        findings.errors.iter().for_each(|error| self.cx.event(object, EventType::Warning, reason, error));
+        verdict
+            .extend(findings.falls_back.then(|| "a trigger keeps failing, so the fallback sets the replicas".into()));
+        verdict.extend(unfed);
+        if verdict.is_empty() { self.cx.clear_verdict(object) } else { self.cx.set_verdict(object, verdict) }
+    }
+
+    pub(super) fn report_health(&self, object: &ScaledObject, status: &mut ObjectStatus) {
+        let gauges = self.gauges.all.lock();
+        let gauge = gauges.get(&object.key());
+        if let Some(gauge) = gauge {
+            status.health = gauge.health();
+        }
+        let falls_back = gauge.is_some_and(|gauge| gauge.is_falling_back());
+        if falls_back != (status.triggers.holds("Fallback") == Some(true)) {
+            let (reason, message, note) = match falls_back {
+                true => (
+                    "ScaledObjectFallbackActivated",
+                    "ScaledObject fallback is active",
+                    "falls back, as a trigger keeps failing",
+                ),
+                false => (
+                    "ScaledObjectFallbackDeactivated",
+                    "ScaledObject fallback is no longer active",
+                    "no longer falls back",
+                ),
+            };
+            self.cx.event(object, EventType::Normal, reason, message);
+            self.cx.note(object, note);
+        }
+        if falls_back {
+            status.triggers.set(
+                "Fallback",
+                Some(true),
+                "FallbackExists",
+                "At least one trigger is falling back on this scaled object",
+            );
+        } else {
+            status.triggers.set(
+                "Fallback",
+                Some(false),
+                "NoFallbackFound",
+                "No fallbacks are active on this scaled object",
+            );
+        }
+    }
+}
