@@ -6,6 +6,7 @@ mod discovery;
 mod garbage;
 pub mod hpa;
 mod job;
+mod nodes;
 mod pods;
 mod replicaset;
 mod revisions;
@@ -25,6 +26,9 @@ pub fn install(manager: &Manager) {
     manager.add("deployment", deployment::Deployments::new);
     manager.add("replicaset", replicaset::ReplicaSets::new);
     manager.add("garbagecollector", garbage::GarbageCollector::new);
+    manager.add("nodelifecycle", nodes::NodeLifecycle::new);
+    manager.add("taint-eviction", nodes::TaintEviction::new);
+    manager.add("podgc", nodes::PodCollector::new);
 }
 
 /// A field that counts seconds. Less than none is none.
