@@ -2,13 +2,25 @@
 
 pub mod api;
 pub mod config;
+mod controller;
+mod demand;
 mod jobs;
+mod ledger;
+mod nomination;
+mod preemption;
 mod provisioning;
+mod quota;
+mod scheduler;
+mod topology;
+mod visibility;
+mod webhooks;
 pub mod workload;
 
 use std::sync::Arc;
 
 pub use config::Config;
+use config::Gate;
+use controller::{Core, SharedScheduler, housekeeping::Housekeeping, node_failures::NodeFailures};
 use towtank_runtime::{Extensions, Manager};
 
 /// Adds Kueue's controllers, and gives what the API server must mount for them.
@@ -17,8 +29,24 @@ pub fn install(manager: &Manager, config: &Config) -> Extensions {
     for setting in config.not_modelled() {
         manager.journal().warn(None, format!("kueue.{setting} is not modelled"));
     }
-    let mut extensions = Extensions { crds: api::crds(), conversions: api::conversions(), ..Extensions::default() };
+    let mut extensions = install_core(manager, &config);
     extensions.extend(jobs::install(manager, &config));
     provisioning::install(manager);
     extensions
+}
+
+fn install_core(manager: &Manager, config: &Arc<Config>) -> Extensions {
+    let scheduler = SharedScheduler::default();
+    let (settings, shared) = (config.clone(), scheduler.clone());
+    manager.add("kueue", move |cx| Core::new(cx, &settings, &shared));
+    manager.add("kueue-housekeeping", Housekeeping::new);
+    if config.gate(Gate::TopologyAwareScheduling) && config.gate(Gate::TASFailedNodeReplacement) {
+        let settings = config.clone();
+        manager.add("kueue-nodes", move |cx| NodeFailures::new(cx, &settings));
+    }
+    let visible = config.gate(Gate::VisibilityOnDemand);
+    let apis = if visible { visibility::apis(&scheduler, &manager.cache()) } else { Vec::new() };
+    let workloads = manager.cache();
+    manager.journal().explain_with("kueue", move || scheduler.lock().verdicts(&workloads.list()));
+    Extensions { crds: api::crds(), admission: webhooks::hooks(config), conversions: api::conversions(), apis }
 }

@@ -22,12 +22,15 @@ pub struct Pages {
     pub notes: Vec<Note>,
     /// By the subject's UID, then the controller. They go when the subject does.
     pub verdicts: BTreeMap<String, BTreeMap<&'static str, Verdict>>,
+    explainers: BTreeMap<&'static str, Arc<Explainer>>,
     pub warnings: BTreeSet<Warning>,
     /// A controller crashed or never came to rest, so the run means nothing.
     failure: Option<String>,
     /// Set where nobody will read the notes, so that they do not pile up.
     pub discard_notes: bool,
 }
+
+type Explainer = dyn Fn() -> Vec<Verdict> + Send + Sync;
 
 #[derive(Clone, Debug)]
 pub struct Note {
@@ -56,6 +59,20 @@ pub struct Warning {
 impl Journal {
     pub fn pages(&self) -> MutexGuard<'_, Pages> {
         self.pages.lock()
+    }
+
+    /// Every verdict, with the controller that gave it.
+    pub fn verdicts(&self) -> Vec<(&'static str, Verdict)> {
+        let explainers = self.pages().explainers.clone();
+        let asked = explainers.iter().flat_map(|(actor, explain)| explain().into_iter().map(|verdict| (*actor, verdict)));
+        let mut verdicts: Vec<_> = asked.collect();
+        verdicts.extend(self.pages().verdicts.values().flatten().map(|(actor, verdict)| (*actor, verdict.clone())));
+        verdicts
+    }
+
+    /// For verdicts that change too often to be kept up to date: `explain` is called when they are read.
+    pub fn explain_with(&self, actor: &'static str, explain: impl Fn() -> Vec<Verdict> + Send + Sync + 'static) {
+        self.pages().explainers.insert(actor, Arc::new(explain));
     }
 
     /// A repeated warning is kept once.

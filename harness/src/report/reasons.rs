@@ -38,14 +38,7 @@ pub(super) struct Waiting {
 
 impl Reasons {
     pub async fn gather(tank: &Tank) -> Result<Self> {
-        let verdicts: Vec<(&'static str, Verdict)> = tank
-            .journal()
-            .pages()
-            .verdicts
-            .values()
-            .flatten()
-            .map(|(actor, verdict)| (*actor, verdict.clone()))
-            .collect();
+        let verdicts = tank.journal().verdicts();
         let mut owners = Owners::new(&tank.admin);
         let mut reasons = Self::default();
         for (actor, verdict) in verdicts {

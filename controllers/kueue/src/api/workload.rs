@@ -70,7 +70,7 @@ pub struct PodSet {
     pub topology_request: Option<TopologyRequest>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct TopologyRequest {
     #[serde(skip_serializing_if = "is_default")]

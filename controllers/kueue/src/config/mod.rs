@@ -96,6 +96,10 @@ impl Config {
         self.feature_gates.on(gate)
     }
 
+    pub(crate) fn blocks_admission(&self) -> bool {
+        self.wait_for_pods_ready.as_ref().is_some_and(|waiting| waiting.block_admission)
+    }
+
     /// Whether `managedJobsNamespaceSelector` matches a namespace with these labels.
     pub fn manages_namespace(&self, labels: &Labels) -> bool {
         match &self.managed_jobs_namespace_selector {

@@ -126,6 +126,18 @@ impl Edit<'_> {
         self.set(ADMITTED, reason == ADMITTED, reason, message);
     }
 
+    /// Adds the `Admitted` event, if this edit admits the Workload.
+    pub(crate) fn announce_admission(&mut self, reserved_at: Option<Timestamp>) -> bool {
+        let admits = self.status.conditions.is_true(ADMITTED) && !self.workload.is_admitted();
+        if let Some(Admission { cluster_queue, .. }) = self.status.admission.as_ref().filter(|_| admits) {
+            let waited = elapsed(reserved_at.unwrap_or(self.now), self.now).as_secs();
+            let message =
+                format!("Admitted by ClusterQueue {cluster_queue}, wait time since reservation was {waited}s");
+            self.event(EventType::Normal, ADMITTED, message);
+        }
+        admits
+    }
+
     /// The quota stays held until the Workload's job gives it up.
     pub fn evict(&mut self, Eviction { reason, cause, message }: Eviction) {
         let qualified = reason == DEACTIVATED && !cause.is_empty();
@@ -166,10 +178,11 @@ impl Edit<'_> {
     }
 
     /// Leaves exactly these checks, the new ones Pending.
-    pub(crate) fn require_checks(&mut self, names: &[&str]) {
-        self.status.admission_checks.retain(|check| names.contains(&check.name.as_str()));
+    pub(crate) fn require_checks(&mut self, names: &[impl AsRef<str>]) {
+        let names = names.iter().map(AsRef::as_ref);
+        self.status.admission_checks.retain(|check| names.clone().any(|name| name == check.name));
         let known = self.status.admission_checks.len();
-        for name in names.iter().filter(|name| self.workload.check(name).is_none()) {
+        for name in names.filter(|name| self.workload.check(name).is_none()) {
             self.set_check(AdmissionCheckState { name: name.to_string(), ..AdmissionCheckState::default() });
         }
         if self.status.admission_checks.len() > known {

@@ -10,7 +10,10 @@ use towtank_runtime::{
     objects::{Condition, Conditions},
 };
 
-use crate::api::{AdmissionCheckState, CheckState, PodSet, PodSetAssignment, Workload};
+use crate::{
+    api::{AdmissionCheckState, CheckState, PodSet, PodSetAssignment, Workload},
+    config::{Config, Gate},
+};
 
 // The types of condition.
 pub const QUOTA_RESERVED: &str = "QuotaReserved";
@@ -75,6 +78,20 @@ impl Workload {
 
     pub fn pod_set(&self, name: &str) -> Option<&PodSet> {
         self.spec.pod_sets.iter().find(|pod_set| pod_set.name == name)
+    }
+
+    /// How many of a pod set's pods are no longer needed.
+    pub fn reclaimable(&self, pod_set: &str, config: &Config) -> i32 {
+        let reclaimable = self.status.reclaimable_pods.iter().find(|pods| pods.name == pod_set);
+        reclaimable.filter(|_| config.gate(Gate::ReclaimablePods)).map_or(0, |pods| pods.count)
+    }
+
+    /// How a user knows it: by its job, if it has one.
+    pub fn title(&self) -> String {
+        match self.controller() {
+            Some(owner) => format!("{} {}/{}", owner.kind, self.namespace(), owner.name),
+            None => format!("Workload {}", self.key()),
+        }
     }
 
     /// Empty without a reservation.

@@ -1,0 +1,226 @@
+//! Carries out what the scheduler decides.
+
+use std::sync::Arc;
+
+use towtank_runtime::{ApiError, Context, EventType, Key, Resources, View, elapsed, join_all, objects::Condition};
+
+use super::Core;
+use crate::{
+    api::{Admission, JOB_UID_LABEL, PodSetAssignment, PodSetRequest, Workload},
+    config::Gate,
+    demand::{Demand, spell},
+    preemption::Victim,
+    scheduler::{Decision, Reservation, needs_second_pass},
+    workload::{Edit, Eviction, NODE_FAILURES, PREEMPTED, QUOTA_RESERVED, REQUEUED},
+};
+
+const PENDING: &str = "Pending";
+const HOSTS_NAMED: usize = 4;
+
+impl Core {
+    /// One step: the scheduler sees what was written, and is woken by it, before the next.
+    pub(super) async fn schedule(&mut self) -> Result<(), ApiError> {
+        if self.agenda.is_empty() {
+            self.survey();
+            self.agenda = self.scheduler.lock().decide(&self.lookups).into();
+        }
+        if self.agenda.is_empty() {
+            return self.report_waiting().await;
+        }
+        if self.config.blocks_admission() {
+            return self.carry_out_first().await;
+        }
+        let (decisions, cx) = (std::mem::take(&mut self.agenda), &self.admission_cx);
+        join_all(decisions.iter().map(|decision| carry_out(cx, decision))).await.into_iter().collect()
+    }
+
+    /// With `blockAdmission`, the cycle halts at each reservation until all admitted pods are ready.
+    async fn carry_out_first(&mut self) -> Result<(), ApiError> {
+        let cx = &self.admission_cx;
+        let Some(mut decision) = self.agenda.pop_front() else { return Ok(()) };
+        if let Decision::Reserve(Reservation { workload, admission, .. }) = &mut decision {
+            let (blocked, waits) = {
+                let scheduler = self.scheduler.lock();
+                (scheduler.ledger.is_blocked(), scheduler.is_waiting_in(&workload.key(), &admission.cluster_queue))
+            };
+            let unchanged = |now: &Arc<Workload>| now.uid() == workload.uid() && now.spec == workload.spec;
+            let Some(now) = self.feeds.workloads.get(&workload.key()).filter(|now| waits && unchanged(now)) else {
+                self.scheduler.lock().wake_all();
+                return Ok(());
+            };
+            *workload = now.clone();
+            if blocked {
+                self.agenda.push_front(decision);
+                let mut edit = now.edit(cx.clock().stamp());
+                edit.release("Waiting", "waiting for all admitted workloads to be in PodsReady condition");
+                edit.note("waits for the pods of all admitted Workloads to be ready");
+                return edit.write(cx).await;
+            }
+        }
+        carry_out(cx, &decision).await
+    }
+
+    fn survey(&mut self) {
+        if let Some((nodes, _)) = self.feeds.machines.as_ref().filter(|_| self.needs_survey) {
+            self.scheduler.lock().ledger.topologies.survey(&nodes.list());
+            self.needs_survey = false;
+        }
+    }
+
+    /// Only what is still so when the cycles have come to rest is written.
+    async fn report_waiting(&self) -> Result<(), ApiError> {
+        let reports = self.scheduler.lock().take_unreported();
+        let write = async |(key, (message, demand)): (Key, (Arc<str>, Arc<Demand>))| {
+            let Some(workload) = self.feeds.workloads.get(&key) else { return Ok(()) };
+            let written = waiting(&workload, &message, &demand, &self.cx).write(&self.admission_cx).await;
+            written.inspect_err(|_| self.scheduler.lock().report_later(key, (message, demand)))
+        };
+        join_all(reports.into_iter().map(write)).await.into_iter().collect()
+    }
+
+    pub(super) async fn second_pass(&mut self, key: &Key) -> Result<(), ApiError> {
+        let Some(workload) = self.feeds.workloads.get(key).filter(|workload| needs_second_pass(workload)) else {
+            return Ok(());
+        };
+        self.survey();
+        let placed = self.scheduler.lock().second_pass(&workload, &self.lookups);
+        let mut edit = workload.edit(self.cx.clock().stamp());
+        match (placed, workload.status.unhealthy_nodes.first()) {
+            (Ok(admission), failed) => {
+                let moved = failed.map(|node| format!(", since node {} has failed", node.name)).unwrap_or_default();
+                edit.note(format!("placed: {}{moved}", describe(&workload, &admission)));
+                edit.reserve(admission);
+                edit.sync_admitted();
+                edit.announce_admission(None);
+            }
+            (Err(why), Some(node)) if self.config.gate(Gate::TASFailedNodeReplacementFailFast) => {
+                let message =
+                    format!("Workload was evicted as there was no replacement for unhealthy node(s): {}", node.name);
+                edit.evict(Eviction { reason: NODE_FAILURES, cause: "", message: &message });
+                edit.note(format!("evicted: node {} has failed, and {why}", node.name));
+            }
+            (Err(why), _) => {
+                self.admission_cx.event(&workload, EventType::Warning, "SecondPassFailed", why);
+                self.unplaced.insert(key.clone());
+            }
+        }
+        edit.write(&self.admission_cx).await
+    }
+}
+
+async fn carry_out(cx: &Context, decision: &Decision) -> Result<(), ApiError> {
+    match decision {
+        Decision::Reserve(reservation) => reserve(cx, reservation).write(cx).await,
+        Decision::Preempt { victim, preemptor, preemptor_priority, paths } => {
+            preempt(cx, victim, preemptor, *preemptor_priority, paths).await
+        }
+    }
+}
+
+fn reserve<'a>(
+    cx: &Context,
+    Reservation { workload, admission, checks, borrows, considered }: &'a Reservation,
+) -> Edit<'a> {
+    let mut edit = workload.edit(cx.clock().stamp());
+    edit.reserve(admission.clone());
+    edit.require_checks(checks);
+    edit.sync_admitted();
+
+    let queue = &admission.cluster_queue;
+    let requeued = workload.condition(REQUEUED).and_then(|requeued| requeued.last_transition_time);
+    let waited = elapsed(requeued.unwrap_or(workload.created()), cx.clock().stamp()).as_secs();
+    let considered = if considered.is_empty() { String::new() } else { format!("; Flavors considered: {considered}") };
+    let message = format!("Quota reserved in ClusterQueue {queue}, wait time since queued was {waited}s{considered}");
+    edit.event(EventType::Normal, QUOTA_RESERVED, message);
+
+    let verb = if edit.announce_admission(None) { "admitted by" } else { "quota reserved in" };
+    let borrowing = if *borrows { ", borrowing" } else { "" };
+    edit.note(format!("{verb} ClusterQueue {queue}{borrowing}: {}", describe(workload, admission)));
+    edit
+}
+
+async fn preempt(
+    cx: &Context,
+    Victim { holder, ground }: &Victim,
+    preemptor: &Workload,
+    priority: i64,
+    [preemptor_path, victim_path]: &[String; 2],
+) -> Result<(), ApiError> {
+    let (victim, (reason, why)) = (&holder.workload, ground.spelled());
+    let (uid, job_uid) = (preemptor.uid(), preemptor.label(JOB_UID_LABEL).unwrap_or("UNKNOWN"));
+    let message = format!(
+        "Preempted to accommodate a workload (UID: {uid}, JobUID: {job_uid}) due to {why}; \
+         preemptor path: {preemptor_path}; preemptee path: {victim_path}"
+    );
+    let effective = |workload: &Workload, effective: i64| {
+        let base = i64::from(workload.spec.priority.unwrap_or(0));
+        format!("effective priority: {effective} (base: {base}, boost: {})", effective - base)
+    };
+    let priorities =
+        format!("preemptor {}; preemptee {}", effective(preemptor, priority), effective(victim, holder.rank.priority));
+
+    let mut edit = victim.edit(cx.clock().stamp());
+    edit.set(PREEMPTED, true, reason, &message);
+    edit.evict(Eviction { reason: PREEMPTED, cause: "", message: &message });
+    edit.event(EventType::Normal, PREEMPTED, format!("{message}; {priorities}"));
+    edit.note(format!(
+        "preempted by {} for {why} (priority {priority} against {})",
+        preemptor.title(),
+        holder.rank.priority
+    ));
+    edit.write(cx).await?;
+
+    let queue = victim_path.rsplit('/').next().unwrap_or_default();
+    let message =
+        format!("Preempted workload {} (UID: {}) in ClusterQueue {queue}; {priorities}", victim.key(), victim.uid());
+    cx.event(preemptor, EventType::Normal, "PreemptedWorkload", message);
+    Ok(())
+}
+
+fn waiting<'a>(workload: &'a Workload, message: &str, demand: &Demand, cx: &Context) -> Edit<'a> {
+    let mut edit = workload.edit(cx.clock().stamp());
+    edit.release(PENDING, message);
+    let requests = demand
+        .pod_sets
+        .iter()
+        .map(|pods| PodSetRequest { name: pods.name.clone(), resources: spell(&pods.total(pods.count)) });
+    edit.status.resource_requests = requests.collect();
+    edit.event(EventType::Warning, PENDING, message);
+    // The amount that is lacking changes with every admission, so only the start of a wait is noted.
+    let is_known = |said: &Condition| said.reason == PENDING && !workload.status.resource_requests.is_empty();
+    if !workload.condition(QUOTA_RESERVED).is_some_and(is_known) {
+        edit.note(format!("waits: {message}"));
+    }
+    edit
+}
+
+/// `3 pods with cpu 3, memory 1Gi of flavor spot`
+fn describe(workload: &Workload, admission: &Admission) -> String {
+    let part = |pod_set: &PodSetAssignment| {
+        let (count, asked) =
+            (pod_set.count.unwrap_or(0), workload.pod_set(&pod_set.name).map_or(0, |asked| asked.count));
+        let mut text = if count < asked {
+            format!("{count} of {asked} pods")
+        } else {
+            format!("{count} pod{}", if count == 1 { "" } else { "s" })
+        };
+        let flavors: std::collections::BTreeSet<_> = pod_set.flavors.values().collect();
+        for (index, flavor) in flavors.into_iter().enumerate() {
+            let mut usage = pod_set.resource_usage.clone();
+            usage.retain(|resource, _| pod_set.flavors.get(resource) == Some(flavor));
+            text +=
+                &format!(" {} {} of flavor {flavor}", if index == 0 { "with" } else { "and" }, Resources::from(&usage));
+        }
+        if let Some(placement) = &pod_set.topology_assignment {
+            let mut domains: Vec<_> =
+                placement.domains().map(|domain| format!("{} ({})", domain.values.join("/"), domain.count)).collect();
+            if domains.len() > HOSTS_NAMED {
+                let more = domains.split_off(HOSTS_NAMED - 1).len();
+                domains.push(format!("{more} more"));
+            }
+            text += &format!(" on {}", domains.join(", "));
+        }
+        text
+    };
+    admission.pod_set_assignments.iter().map(part).collect::<Vec<_>>().join("; ")
+}

@@ -1,0 +1,141 @@
+//! The controller that owns the scheduler. It writes all that Kueue's core has to say about Workloads and queues.
+//!
+//! Upstream has a controller for each kind. Taking turns in one spares them conflicts with each other.
+
+mod decisions;
+pub mod housekeeping;
+mod lifecycle;
+pub mod node_failures;
+mod observe;
+mod status;
+
+use std::{
+    collections::{BTreeSet, VecDeque},
+    sync::Arc,
+};
+
+use lifecycle::{Lifecycle, Step};
+use observe::Feeds;
+use parking_lot::Mutex;
+use serde_json::json;
+use towtank_runtime::{ApiError, Context, Controller, Delete, EventType, Key, Queue, Wake, if_unchanged};
+
+use crate::{
+    api::IN_USE_FINALIZER,
+    config::Config,
+    scheduler::{Decision, Lookups, Scheduler},
+};
+
+/// The visibility API and the journal read it too.
+pub type SharedScheduler = Arc<Mutex<Scheduler>>;
+
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Task {
+    Workload(Key),
+    Schedule,
+    /// Unparks the Workloads of the tree with this root.
+    Retry(Root),
+    SecondPass(Key),
+    ClusterQueue(String),
+    LocalQueue(Key),
+    Cohort(String),
+}
+
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Root {
+    Cohort(String),
+    LoneQueue(String),
+}
+
+pub struct Core {
+    cx: Context,
+    /// For the Events that upstream's scheduler signs.
+    admission_cx: Context,
+    config: Arc<Config>,
+    scheduler: SharedScheduler,
+    feeds: Feeds,
+    lookups: Lookups,
+    /// What a cycle decided and `blockAdmission` still holds back.
+    agenda: VecDeque<Decision>,
+    /// The Workloads whose second pass found no room.
+    unplaced: BTreeSet<Key>,
+    /// The layouts are older than the nodes.
+    needs_survey: bool,
+}
+
+impl Core {
+    pub fn new(cx: Context, config: &Arc<Config>, scheduler: &SharedScheduler) -> Self {
+        *scheduler.lock() = Scheduler::new(config.clone());
+        let (local_queues, namespaces, limit_ranges, runtime_classes) =
+            (cx.cache(), cx.cache(), cx.cache(), cx.cache());
+        Self {
+            config: config.clone(),
+            scheduler: scheduler.clone(),
+            feeds: Feeds::new(&cx),
+            lookups: Lookups { local_queues, namespaces, limit_ranges, runtime_classes },
+            agenda: VecDeque::new(),
+            unplaced: BTreeSet::new(),
+            needs_survey: false,
+            admission_cx: cx.clone().with_event_source("kueue-admission"),
+            cx: cx.with_event_source("kueue-workload-controller"),
+        }
+    }
+
+    async fn reconcile_workload(&self, key: &Key) -> Result<Wake, ApiError> {
+        let (cx, config) = (&self.cx, &self.config);
+        let Some(workload) = &self.feeds.workloads.get(key) else { return Ok(Wake::OnChange) };
+        let step = {
+            let scheduler = self.scheduler.lock();
+            let local_queue = self.lookups.local_queues.get(&workload.local_queue());
+            let cluster_queue = scheduler.queue_of(workload, &self.lookups);
+            Lifecycle { workload, local_queue: local_queue.as_deref(), cluster_queue, config, clock: cx.clock() }
+                .next_step()
+        };
+        match step {
+            Step::Rest(until) => return Ok(until.into()),
+            Step::Write(edit) => edit.write(cx).await?,
+            Step::Deactivate => {
+                _ = cx.patch(workload, if_unchanged(workload, json!({"spec": {"active": false}}))).await?
+            }
+            Step::DropFinalizer => cx.set_finalizer(workload, IN_USE_FINALIZER, false).await?,
+            Step::Delete => {
+                cx.delete(workload, Delete::Gracefully).await?;
+                cx.event(workload, EventType::Normal, "Deleted", "Deleted finished workload due to elapsed retention");
+                cx.note(workload, "deleted: its retention has passed");
+            }
+        }
+        Ok(Wake::OnChange)
+    }
+
+    fn retry(&self, root: &Root) {
+        let mut scheduler = self.scheduler.lock();
+        let node = match root {
+            Root::Cohort(name) => scheduler.ledger.tree.cohort(name),
+            Root::LoneQueue(name) => scheduler.ledger.find(name).map(|book| book.id),
+        };
+        if let Some(root) = node.map(|node| scheduler.ledger.tree.root(node)) {
+            scheduler.retry(root, &self.lookups);
+        }
+    }
+}
+
+impl Controller for Core {
+    type Key = Task;
+
+    fn observe(&mut self, queue: &mut Queue<Task>) {
+        self.take_in_changes(queue);
+    }
+
+    async fn reconcile(&mut self, task: &Task) -> Result<Wake, ApiError> {
+        match task {
+            Task::Workload(key) => return self.reconcile_workload(key).await,
+            Task::LocalQueue(key) => return self.reconcile_local_queue(key).await,
+            Task::Schedule => self.schedule().await?,
+            Task::Retry(root) => self.retry(root),
+            Task::SecondPass(key) => self.second_pass(key).await?,
+            Task::ClusterQueue(name) => self.reconcile_cluster_queue(name).await?,
+            Task::Cohort(name) => self.reconcile_cohort(name).await?,
+        }
+        Ok(Wake::OnChange)
+    }
+}

@@ -1,0 +1,381 @@
+//! Tells the scheduler what has changed, and queues the work that follows.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
+
+use towtank_runtime::{
+    Change, Context, Feed, Queue, View,
+    objects::{LimitRange, Namespace, Node, Pod, RuntimeClass},
+};
+
+use super::{Core, Root, Task, status::admitted_usage};
+use crate::{
+    api::*,
+    config::Gate,
+    ledger::{Book, Ledger, Sampler, Setup},
+    quota::NodeId,
+    scheduler::{LOOP_LENGTH, Scheduler, needs_second_pass},
+    workload::{EVICTED, FINISHED, NODE_FAILURES, PREEMPTED},
+};
+
+/// Upstream gathers changes for this long before it retries, places again, or writes a queue's status.
+const BATCH: Duration = Duration::from_secs(1);
+const LONG_BATCH: Duration = Duration::from_secs(10);
+
+pub struct Feeds {
+    pub workloads: Feed<Workload>,
+    pub cluster_queues: Feed<ClusterQueue>,
+    pub cohorts: Feed<Cohort>,
+    local_queues: Feed<LocalQueue>,
+    flavors: Feed<ResourceFlavor>,
+    checks: Feed<AdmissionCheck>,
+    topologies: Feed<Topology>,
+    namespaces: Feed<Namespace>,
+    limit_ranges: Feed<LimitRange>,
+    runtime_classes: Feed<RuntimeClass>,
+    /// Followed only once a flavor has a topology.
+    pub machines: Option<(Feed<Node>, Feed<Pod>)>,
+}
+
+impl Feeds {
+    pub fn new(cx: &Context) -> Self {
+        Self {
+            workloads: cx.feed(),
+            cluster_queues: cx.feed(),
+            cohorts: cx.feed(),
+            local_queues: cx.feed(),
+            flavors: cx.feed(),
+            checks: cx.feed(),
+            topologies: cx.feed(),
+            namespaces: cx.feed(),
+            limit_ranges: cx.feed(),
+            runtime_classes: cx.feed(),
+            machines: None,
+        }
+    }
+
+    fn setup(&self) -> Setup {
+        fn by_name<T: View>(feed: &Feed<T>) -> BTreeMap<String, Arc<T>> {
+            feed.list().into_iter().map(|object| (object.name().to_owned(), object)).collect()
+        }
+        Setup {
+            queues: self.cluster_queues.list(),
+            cohorts: self.cohorts.list(),
+            flavors: by_name(&self.flavors),
+            checks: by_name(&self.checks),
+            topologies: by_name(&self.topologies),
+        }
+    }
+}
+
+struct Observer<'a> {
+    core: &'a mut Core,
+    scheduler: &'a mut Scheduler,
+    queue: &'a mut Queue<Task>,
+}
+
+impl Core {
+    pub(super) fn take_in_changes(&mut self, queue: &mut Queue<Task>) {
+        let shared = self.scheduler.clone();
+        let mut scheduler = shared.lock();
+        let mut observer = Observer { core: self, scheduler: &mut scheduler, queue };
+        let changed_queues = observer.setup();
+        observer.machines();
+        for change in observer.core.feeds.workloads.drain() {
+            observer.workload(&change);
+        }
+        observer.routes(&changed_queues);
+        observer.surroundings();
+        if scheduler.take_stirred() {
+            // By then the jobs that were told to start or stop have done so, unless that takes time.
+            queue.add_when_calm(Task::Schedule);
+            for key in std::mem::take(&mut self.unplaced) {
+                queue.add_at(Task::SecondPass(key), self.cx.clock().after(BATCH));
+            }
+        }
+    }
+}
+
+impl Observer<'_> {
+    fn soon(&mut self, task: Task) {
+        let long = matches!(task, Task::Retry(_)) && self.core.config.gate(Gate::SchedulerLongRequeueInterval);
+        self.queue.add_at(task, self.core.cx.clock().after(if long { LONG_BATCH } else { BATCH }));
+    }
+
+    fn retry_tree_of(&mut self, node: NodeId) {
+        let tree = &self.scheduler.ledger.tree;
+        let root = tree.root(node);
+        let name = tree.node(root).name.clone();
+        self.soon(Task::Retry(if tree.cohort(&name) == Some(root) {
+            Root::Cohort(name)
+        } else {
+            Root::LoneQueue(name)
+        }));
+    }
+
+    fn retry_queues(&mut self, chosen: impl Fn(&Book) -> bool) {
+        let roots: BTreeSet<_> =
+            self.scheduler.ledger.queues().iter().filter(|book| chosen(book)).map(|book| book.root).collect();
+        roots.into_iter().for_each(|root| self.retry_tree_of(root));
+    }
+
+    fn progress(&mut self) {
+        for workload in self.scheduler.note_progress().iter().filter_map(|key| self.core.feeds.workloads.get(key)) {
+            self.scheduler.track(&workload, &self.core.lookups, false);
+        }
+    }
+
+    /// Gives the names of the ClusterQueues whose Workloads need another look.
+    fn setup(&mut self) -> BTreeSet<String> {
+        let feeds = &self.core.feeds;
+        let (queues, cohorts, flavors) = (feeds.cluster_queues.drain(), feeds.cohorts.drain(), feeds.flavors.drain());
+        let respecified: Vec<_> =
+            queues.iter().filter(|change| change.alters(|queue| (&queue.spec, queue.is_deleting()))).collect();
+        let cohorts: Vec<_> = cohorts.iter().filter(|change| change.alters(|cohort| &cohort.spec)).collect();
+        let named_objects_changed = flavors.iter().any(|change| change.alters(|flavor| &flavor.spec))
+            | feeds.checks.drain().iter().any(|change| change.alters(AdmissionCheck::is_active))
+            | feeds.topologies.drain().iter().any(|change| change.alters(|topology| &topology.spec));
+        if named_objects_changed || !respecified.is_empty() || !cohorts.is_empty() {
+            self.rebuild();
+        }
+        let has_topology =
+            |flavor: &Option<Arc<ResourceFlavor>>| flavor.iter().any(|flavor| flavor.spec.topology_name.is_some());
+        if flavors.iter().any(|change| has_topology(&change.new) && !has_topology(&change.old)) {
+            self.retry_queues(Book::is_active);
+        }
+        for cohort in cohorts.iter().filter_map(|change| change.new.as_ref()) {
+            self.cohort_changed(cohort.name());
+        }
+        queues.iter().for_each(|change| self.cluster_queue_changed(change));
+        let rerouted = respecified
+            .iter()
+            .filter(|change| change.alters(|queue| (queue.spec.checks(), queue.spec.stop_policy, queue.is_deleting())));
+        rerouted.map(|change| change.latest().name().to_owned()).collect()
+    }
+
+    fn rebuild(&mut self) {
+        let states = |ledger: &Ledger| -> BTreeMap<_, _> {
+            ledger.queues().iter().map(|book| (book.name().to_owned(), book.inactive.clone())).collect()
+        };
+        let before = states(&self.scheduler.ledger);
+        self.scheduler.rebuild(&self.core.feeds.setup());
+        self.core.needs_survey = true;
+        self.progress();
+        for (name, state) in states(&self.scheduler.ledger) {
+            if before.get(&name).is_some_and(|earlier| *earlier != state) {
+                self.soon(Task::ClusterQueue(name));
+            }
+        }
+        self.retry_queues(|book| book.is_active() && before.get(book.name()).is_some_and(Option::is_some));
+    }
+
+    /// Upstream retries a tree whenever it looks at one of its Cohorts.
+    fn cohort_changed(&mut self, name: &str) {
+        if let Some(node) =
+            self.scheduler.ledger.tree.cohort(name).filter(|_| self.core.feeds.cohorts.find("", name).is_some())
+        {
+            self.queue.add(Task::Cohort(name.to_owned()));
+            self.retry_tree_of(node);
+        }
+    }
+
+    fn cluster_queue_changed(&mut self, change: &Change<ClusterQueue>) {
+        let queue = change.latest();
+        if change.alters(|queue| (&queue.spec, queue.is_deleting(), &queue.metadata.finalizers)) {
+            self.queue.add(Task::ClusterQueue(queue.name().to_owned()));
+        }
+        if change.alters(|queue| &queue.spec) {
+            self.retry_queues(|book| book.name() == queue.name());
+        }
+        if change.alters(|queue| queue.status.as_ref().map(|status| &status.conditions)) {
+            for local_queue in self.core.lookups.local_queues.linked_to(queue.name()) {
+                self.queue.add(Task::LocalQueue(local_queue.key()));
+            }
+        }
+        let tree = &self.scheduler.ledger.tree;
+        let ancestors = tree.cohort(&queue.spec.cohort_name).into_iter().flat_map(|cohort| tree.path(cohort));
+        let below_root = ancestors.map(|id| tree.node(id)).filter(|node| node.parent.is_some());
+        for name in below_root.map(|node| node.name.clone()).collect::<Vec<_>>() {
+            self.cohort_changed(&name);
+        }
+    }
+
+    fn machines(&mut self) {
+        if self.core.feeds.machines.is_none() && self.scheduler.ledger.topologies.is_empty() {
+            return;
+        }
+        let cx = &self.core.cx;
+        let (nodes, pods) = self.core.feeds.machines.get_or_insert_with(|| (cx.feed(), cx.feed()));
+        let topologies = &mut self.scheduler.ledger.topologies;
+        let mut room_moved = false;
+        for change in pods.drain().iter().filter(|change| change.alters(|pod| (pod.is_bound(), pod.is_finished()))) {
+            room_moved |= change.old.as_ref().is_some_and(|pod| topologies.count_pod(pod, false));
+            room_moved |= change.new.as_ref().is_some_and(|pod| topologies.count_pod(pod, true));
+        }
+        let nodes_changed = nodes.drain().iter().any(|change| {
+            change.states().any(|node| topologies.concerns(node))
+                && change.alters(|node| (&node.metadata.labels, &node.spec, &node.status.allocatable, node.is_ready()))
+        });
+        if nodes_changed {
+            self.core.needs_survey = true;
+            self.retry_queues(Book::is_active);
+            self.progress();
+        }
+        if nodes_changed || room_moved {
+            self.scheduler.wake_all();
+        }
+    }
+
+    fn workload(&mut self, change: &Change<Workload>) {
+        let (workload, key) = (change.latest(), change.latest().key());
+        if change.alters(|workload| {
+            (workload.metadata.generation, workload.is_finished(), &workload.status.reclaimable_pods)
+        }) {
+            self.progress();
+        }
+        let gave_up_quota = change.old.as_ref().is_some_and(|old| old.has_quota()) && !workload.has_quota();
+        if gave_up_quota {
+            self.watch_for_loop(workload);
+        }
+        match &change.new {
+            Some(workload) => self.scheduler.track(workload, &self.core.lookups, false),
+            None => self.scheduler.forget(&key),
+        }
+        self.account(change);
+        self.narrate(change);
+        let holds_otherwise = workload.has_quota()
+            && change.old.is_some()
+            && change.alters(|workload| (workload.spec.priority, &workload.status.reclaimable_pods));
+        let frees_quota = change.new.is_none() || !workload.is_live() || gave_up_quota || holds_otherwise;
+        if let Some(book) = self.scheduler.queue_of(workload, &self.core.lookups).filter(|_| frees_quota) {
+            self.retry_tree_of(book.id);
+        }
+        if change.alters(|workload| {
+            (workload.is_live(), workload.has_quota(), workload.is_admitted(), &workload.spec.queue_name)
+        }) || change.alters(|workload| (&workload.status.reclaimable_pods, workload.status.requeue_state))
+        {
+            change.states().for_each(|workload| self.refresh_statuses(workload));
+        }
+        if needs_second_pass(workload) {
+            self.soon(Task::SecondPass(key.clone()));
+        }
+        self.queue.add(Task::Workload(key));
+    }
+
+    fn refresh_statuses(&mut self, workload: &Workload) {
+        let local_queue = self.core.lookups.local_queues.get(&workload.local_queue());
+        let granted = workload.status.admission.as_ref().map(|admission| &admission.cluster_queue);
+        if let Some(name) = granted.or(local_queue.as_ref().map(|queue| &queue.spec.cluster_queue)) {
+            self.soon(Task::ClusterQueue(name.clone()));
+        }
+        self.soon(Task::LocalQueue(workload.local_queue()));
+    }
+
+    fn watch_for_loop(&mut self, workload: &Workload) {
+        let requeued_at_once = |reason: &str| matches!(reason, PREEMPTED | NODE_FAILURES);
+        if let Some(evicted) = workload.true_condition(EVICTED).filter(|evicted| requeued_at_once(&evicted.reason))
+            && self.scheduler.count_setback(workload.key())
+        {
+            let warning = format!(
+                "is in an eviction loop: it was evicted ({}) {LOOP_LENGTH} times while nothing else changed. \
+                 Kueue would go on; here it is kept waiting until something does change",
+                evicted.reason
+            );
+            self.core.cx.warn(workload, warning);
+        }
+    }
+
+    /// Keeps the averages of admission fair sharing.
+    fn account(&mut self, change: &Change<Workload>) {
+        let Some(sharing) = &self.core.config.admission_fair_sharing else { return };
+        let (workload, sampler) = (change.latest(), Sampler { sharing, clock: self.core.cx.clock() });
+        let (ledger, local_queue) = (&mut self.scheduler.ledger, workload.local_queue());
+        ledger.consumption.disturb(&local_queue, &sampler);
+        let is_new = change.old.as_ref().is_some_and(|old| !old.has_quota()) && workload.has_quota();
+        let Some(admission) = workload.status.admission.as_ref().filter(|_| is_new) else { return };
+        let mut request = towtank_runtime::ResourceList::new();
+        for (name, amount) in admission.pod_set_assignments.iter().flat_map(|pod_set| &pod_set.resource_usage) {
+            *request.entry(name.clone()).or_default() += *amount;
+        }
+        let usage = workload.is_admitted().then(|| admitted_usage(ledger, &admission.cluster_queue, &local_queue));
+        ledger.consumption.enter(&local_queue, &request, usage.as_ref(), &sampler);
+    }
+
+    fn narrate(&self, change: &Change<Workload>) {
+        let (cx, workload) = (&self.core.cx, change.latest());
+        if change.old.is_none() && workload.is_live() {
+            for template in workload.spec.pod_sets.iter().map(|pod_set| &pod_set.template) {
+                if !template.spec().resource_claims.is_empty() {
+                    cx.not_modelled(workload, "quota for resourceClaims (dynamic resource allocation)");
+                }
+                if let Some(defect) = template.defect() {
+                    cx.warn(
+                        workload,
+                        format!("has a pod template that cannot be read, and so asks for nothing: {defect}"),
+                    );
+                }
+            }
+        }
+        let was_unfinished = change.old.as_ref().is_some_and(|old| !old.is_finished());
+        if let Some(finished) = workload.true_condition(FINISHED).filter(|_| was_unfinished) {
+            let freed = if workload.has_quota() { ", and its quota is free" } else { "" };
+            cx.note(workload, format!("finished ({}){freed}", finished.reason));
+        }
+    }
+
+    /// Looks again at the Workloads whose way to a ClusterQueue has changed.
+    fn routes(&mut self, cluster_queues: &BTreeSet<String>) {
+        let mut local_queues = BTreeSet::new();
+        for change in self.core.feeds.local_queues.drain() {
+            let key = change.latest().key();
+            if change.new.is_none() {
+                self.scheduler.ledger.consumption.close(&key);
+            }
+            if change.alters(|queue| (&queue.spec, queue.is_deleting())) {
+                self.queue.add(Task::LocalQueue(key.clone()));
+                local_queues.insert(key);
+            }
+        }
+        if local_queues.is_empty() && cluster_queues.is_empty() {
+            return;
+        }
+        self.progress();
+        let linked = cluster_queues.iter().flat_map(|name| self.core.lookups.local_queues.linked_to(name));
+        local_queues.extend(linked.map(|queue| queue.key()));
+        for workload in self.core.feeds.workloads.list().iter().filter(|workload| !workload.is_finished()) {
+            let granted = workload.status.admission.as_ref().map(|admission| &admission.cluster_queue);
+            if local_queues.contains(&workload.local_queue())
+                || granted.is_some_and(|name| cluster_queues.contains(name))
+            {
+                self.scheduler.track(workload, &self.core.lookups, false);
+                self.refresh_statuses(workload);
+                self.queue.add(Task::Workload(workload.key()));
+            }
+        }
+    }
+
+    fn surroundings(&mut self) {
+        for Change { old, new } in self.core.feeds.namespaces.drain() {
+            let (Some(old), Some(new)) = (old, new) else { continue };
+            self.retry_queues(|book| {
+                let selector = book.spec().namespace_selector.as_ref();
+                selector.is_some_and(|selector| {
+                    selector.matches(&new.metadata.labels) && !selector.matches(&old.metadata.labels)
+                })
+            });
+        }
+        let feeds = &self.core.feeds;
+        let namespaces: BTreeSet<_> =
+            feeds.limit_ranges.drain().iter().map(|change| change.latest().namespace().to_owned()).collect();
+        let affected = match feeds.runtime_classes.drain().is_empty() {
+            true => namespaces.iter().flat_map(|namespace| feeds.workloads.in_namespace(namespace)).collect(),
+            false => feeds.workloads.list(),
+        };
+        for workload in affected.iter().filter(|workload| !workload.has_quota()) {
+            self.scheduler.track(workload, &self.core.lookups, true);
+        }
+    }
+}

@@ -1,0 +1,182 @@
+//! The statuses of ClusterQueues, LocalQueues and Cohorts.
+
+use std::sync::Arc;
+
+use towtank_runtime::{
+    ApiError, Key, Meta, ResourceList, Timestamp, View, Wake,
+    objects::{Condition, Conditions},
+};
+
+use super::Core;
+use crate::{
+    api::*,
+    ledger::{Book, Holder, Ledger, Sampler},
+    quota::{Charges, NodeId, amount_of, quantity_of},
+    scheduler::Scheduler,
+};
+
+impl Core {
+    pub(super) async fn reconcile_cluster_queue(&self, name: &str) -> Result<(), ApiError> {
+        let Some(queue) = self.feeds.cluster_queues.find("", name) else { return Ok(()) };
+        let Some(status) = cluster_queue_status(&self.scheduler.lock(), &queue, self.cx.clock().stamp()) else {
+            return Ok(());
+        };
+        if queue.is_deleting() == queue.has_finalizer(IN_USE_FINALIZER) {
+            let needed = !queue.is_deleting() || status.reserving_workloads > 0;
+            return self.cx.set_finalizer(&queue, IN_USE_FINALIZER, needed).await;
+        }
+        let was = queue.status.as_ref().and_then(|status| status.conditions.of_type(ACTIVE));
+        let note = status.conditions.of_type(ACTIVE).and_then(|active| match active.is_true() {
+            true => was.is_some_and(Condition::is_false).then(|| "is active".to_owned()),
+            false => {
+                was.is_none_or(|was| was.message != active.message).then(|| format!("is inactive: {}", active.message))
+            }
+        });
+        self.cx.update_status(&queue, &queue.status, &Some(status)).await?;
+        note.into_iter().for_each(|note| self.cx.note(&queue, note));
+        Ok(())
+    }
+
+    pub(super) async fn reconcile_local_queue(&self, key: &Key) -> Result<Wake, ApiError> {
+        let Some(queue) = self.lookups.local_queues.get(key) else { return Ok(Wake::OnChange) };
+        let mut status = self.local_queue_status(&queue);
+        let next_sample = self.sample_consumption(&queue, &mut status);
+        self.cx.update_status(&queue, &queue.status, &Some(status)).await?;
+        Ok(next_sample.into())
+    }
+
+    pub(super) async fn reconcile_cohort(&self, name: &str) -> Result<(), ApiError> {
+        let Some(cohort) = self.feeds.cohorts.find("", name) else { return Ok(()) };
+        let fair_sharing = {
+            let ledger = &self.scheduler.lock().ledger;
+            ledger.tree.cohort(name).and_then(|node| weighted_share(ledger, node))
+        };
+        self.cx.update_status(&cohort, &cohort.status, &CohortStatus { fair_sharing }).await
+    }
+
+    fn local_queue_status(&self, queue: &LocalQueue) -> QueueStatus {
+        let (scheduler, key) = (self.scheduler.lock(), queue.key());
+        let book = scheduler.ledger.find(&queue.spec.cluster_queue);
+        let mut status = book.map(|book| usage_status(&scheduler, book, Some(&key))).unwrap_or_default();
+        let stopped = queue.spec.stop_policy != StopPolicy::None;
+        if book.is_none() && !stopped {
+            let waits = |workload: &&Arc<Workload>| {
+                workload.spec.queue_name == key.name && workload.is_live() && !workload.has_quota()
+            };
+            status.pending_workloads =
+                self.feeds.workloads.in_namespace(&key.namespace).iter().filter(waits).count() as i32;
+        }
+        let cluster_queue = self.feeds.cluster_queues.find("", &queue.spec.cluster_queue);
+        let (reason, message) =
+            match cluster_queue.map(|queue| queue.status.iter().any(|status| status.conditions.is_true(ACTIVE))) {
+                _ if stopped => ("Stopped", "LocalQueue is stopped"),
+                None => ("ClusterQueueDoesNotExist", "Can't submit new workloads to clusterQueue"),
+                Some(false) => ("ClusterQueueIsInactive", "Can't submit new workloads to clusterQueue"),
+                Some(true) => ("Ready", "Can submit new workloads to localQueue"),
+            };
+        status.conditions = conditions(&queue.metadata, &queue.status, (reason, message), self.cx.clock().stamp());
+        status.fair_sharing = queue.status.as_ref().and_then(|status| status.fair_sharing.clone());
+        status
+    }
+
+    /// Says when the next sample is due.
+    fn sample_consumption(&self, queue: &LocalQueue, status: &mut QueueStatus) -> Option<Timestamp> {
+        let sharing = self.config.admission_fair_sharing.as_ref().filter(|_| status.conditions.is_true(ACTIVE))?;
+        let (mut scheduler, key) = (self.scheduler.lock(), queue.key());
+        let usage = admitted_usage(&scheduler.ledger, &queue.spec.cluster_queue, &key);
+        let consumption = &mut scheduler.ledger.consumption;
+        consumption.open(&key, queue.spec.fair_sharing.value(), &usage, self.cx.now());
+        let next = consumption.sample(&key, &usage, &Sampler { sharing, clock: self.cx.clock() });
+        let (consumed, sampled) = consumption.reading(&key)?;
+        let last_update = Timestamp::from_second(sampled.as_second()).ok()?;
+        let reading = ConsumptionStatus { consumed_resources: consumed.clone(), last_update };
+        status.fair_sharing =
+            Some(FairSharingStatus { weighted_share: 0, admission_fair_sharing_status: Some(reading) });
+        // Another LocalQueue's Workload may be the head now.
+        let cluster_queue = scheduler.ledger.find(&queue.spec.cluster_queue)?.id;
+        scheduler.wake(cluster_queue);
+        next
+    }
+}
+
+fn cluster_queue_status(scheduler: &Scheduler, queue: &ClusterQueue, now: Timestamp) -> Option<QueueStatus> {
+    let book = scheduler.ledger.find(queue.name())?;
+    let state =
+        book.inactive.as_ref().map_or(("Ready", "Can admit new workloads"), |(reason, message)| (*reason, message));
+    Some(QueueStatus {
+        conditions: conditions(&queue.metadata, &queue.status, state, now),
+        fair_sharing: weighted_share(&scheduler.ledger, book.id),
+        ..usage_status(scheduler, book, None)
+    })
+}
+
+fn weighted_share(ledger: &Ledger, node: NodeId) -> Option<FairSharingStatus> {
+    let weighted_share = ledger.config.fair_sharing.as_ref().map(|_| ledger.tree.share(node).rounded())?;
+    Some(FairSharingStatus { weighted_share, admission_fair_sharing_status: None })
+}
+
+fn conditions(
+    meta: &Meta,
+    status: &Option<QueueStatus>,
+    (reason, message): (&str, &str),
+    now: Timestamp,
+) -> Vec<Condition> {
+    let mut conditions = status.as_ref().map(|status| status.conditions.clone()).unwrap_or_default();
+    let active = Condition::new(ACTIVE, reason == "Ready", reason, message, now);
+    conditions.set(Condition { observed_generation: Some(meta.generation), ..active });
+    conditions
+}
+
+fn holders<'a>(book: &'a Book, local_queue: Option<&'a Key>) -> impl Iterator<Item = &'a Arc<Holder>> + Clone {
+    book.holders.values().filter(move |holder| local_queue.is_none_or(|key| *key == holder.local_queue))
+}
+
+fn total<'a>(holders: impl Iterator<Item = &'a Arc<Holder>>) -> Charges {
+    let mut total = Charges::new();
+    holders
+        .flat_map(|holder| &holder.usage.quota)
+        .for_each(|(cell, amount)| *total.entry(*cell).or_default() += amount);
+    total
+}
+
+/// The counts and amounts of a ClusterQueue, or of the part of it that one LocalQueue feeds.
+fn usage_status(scheduler: &Scheduler, book: &Book, local_queue: Option<&Key>) -> QueueStatus {
+    let reserving = holders(book, local_queue);
+    let admitted = reserving.clone().filter(|holder| holder.workload.is_admitted());
+    let by_flavor = |charges: Charges| flavor_usage(&scheduler.ledger, book, &charges, local_queue.is_none());
+    QueueStatus {
+        pending_workloads: scheduler.waiting_count(book.id, local_queue) as i32,
+        reserving_workloads: reserving.clone().count() as i32,
+        admitted_workloads: admitted.clone().count() as i32,
+        flavors_reservation: by_flavor(total(reserving)),
+        flavors_usage: by_flavor(total(admitted)),
+        ..QueueStatus::default()
+    }
+}
+
+fn flavor_usage(ledger: &Ledger, book: &Book, charges: &Charges, show_borrowed: bool) -> Vec<FlavorUsage> {
+    let usage = |flavor: &FlavorQuotas| {
+        let resource = |quota: &ResourceQuota| {
+            let name = &quota.name;
+            let used =
+                ledger.tree.cells.find(&flavor.name, name).and_then(|cell| charges.get(&cell).copied()).unwrap_or(0);
+            let borrowed = if book.root == book.id { 0 } else { (used - amount_of(name, quota.nominal_quota)).max(0) };
+            let borrowed = show_borrowed.then(|| quantity_of(name, borrowed));
+            ResourceUsage { name: name.clone(), total: quantity_of(name, used), borrowed }
+        };
+        let mut resources: Vec<_> = flavor.resources.iter().map(resource).collect();
+        resources.sort_by(|a, b| a.name.cmp(&b.name));
+        FlavorUsage { name: flavor.name.clone(), resources }
+    };
+    book.spec().resource_groups.iter().flat_map(|group| &group.flavors).map(usage).collect()
+}
+
+/// What the admitted Workloads of a LocalQueue use, over all flavors.
+pub(super) fn admitted_usage(ledger: &Ledger, cluster_queue: &str, local_queue: &Key) -> ResourceList {
+    let reserving = ledger.find(cluster_queue).into_iter().flat_map(|book| holders(book, Some(local_queue)));
+    let (cells, mut usage) = (&ledger.tree.cells, ResourceList::new());
+    for (cell, amount) in total(reserving.filter(|holder| holder.workload.is_admitted())) {
+        *usage.entry(cells.resource(cell).to_owned()).or_default() += cells.quantity(cell, amount);
+    }
+    usage
+}

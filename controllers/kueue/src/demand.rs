@@ -1,0 +1,243 @@
+//! What a waiting Workload asks for, once defaults, exclusions and transformations are applied.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use towtank_runtime::{
+    CPU, FieldError, Labels, MEMORY, Quantity, ResourceList, Resources, field,
+    objects::{
+        Container, LimitRange, LimitRangeItem, NodeSelectorTerm, PodSpec, ResourceRequirements, Taint, Toleration,
+    },
+};
+
+use crate::{
+    api::{PodSet, ResourceFlavor, TopologyRequest, Workload},
+    config::{Config, ResourceRules, TransformationStrategy},
+    quota::{Amount, amount_of, quantity_of},
+};
+
+/// By resource. Unlike in [`Resources`], a request for 0 is kept, since it is given a flavor.
+pub type Amounts = BTreeMap<String, Amount>;
+
+pub fn spell(amounts: &Amounts) -> ResourceList {
+    amounts.iter().map(|(name, amount)| (name.clone(), quantity_of(name, *amount))).collect()
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub struct Demand {
+    pub pod_sets: Vec<PodSetDemand>,
+    /// Why no quota may be given for it.
+    pub defect: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct PodSetDemand {
+    pub name: String,
+    /// Less the pods that are no longer needed.
+    pub count: i32,
+    pub full_count: i32,
+    pub min_count: i32,
+    /// What each pod is charged.
+    pub per_pod: Amounts,
+    /// What each pod takes of a node.
+    pub on_node: Resources,
+    pub node_selector: Labels,
+    /// The alternatives of its required node affinity.
+    pub node_terms: Vec<NodeSelectorTerm>,
+    pub tolerations: Vec<Toleration>,
+    pub topology: Option<TopologyRequest>,
+}
+
+/// What the cluster adds to a pod template.
+pub struct Surroundings<'a> {
+    pub limit_ranges: &'a [Arc<LimitRange>],
+    pub overhead_of: &'a dyn Fn(&str) -> Option<ResourceList>,
+}
+
+impl Demand {
+    pub fn of(workload: &Workload, config: &Config, surroundings: &Surroundings) -> Self {
+        let ranges: Vec<_> = surroundings.limit_ranges.iter().flat_map(|range| &range.spec.limits).collect();
+        let (mut above_limits, mut out_of_range) = (Vec::new(), Vec::new());
+        let mut pod_sets = Vec::new();
+        for (index, pod_set) in workload.spec.pod_sets.iter().enumerate() {
+            let spec = completed(pod_set.template.spec(), &ranges, surroundings);
+            let (path, requests) = (format!("spec.podSets[{index}].template.spec"), pod_requests(&spec));
+            for (list, containers) in [("initContainers", &spec.init_containers), ("containers", &spec.containers)] {
+                for (index, Container { resources, .. }) in containers.iter().enumerate() {
+                    let path = || format!("{path}.{list}[{index}]");
+                    let excess = above(&resources.requests, &resources.limits);
+                    above_limits.extend(invalid(path, excess, "requests must not exceed its limits"));
+                    out_of_range.extend(outside(&ranges, "Container", &[&resources.requests, &resources.limits], path));
+                }
+            }
+            out_of_range.extend(outside(&ranges, "Pod", &[&requests], || path.clone()));
+            let reclaimable = workload.reclaimable(&pod_set.name, config);
+            pod_sets.push(PodSetDemand::new(pod_set, reclaimable, &requests, &config.resources));
+        }
+        let faults = [
+            ("resources validation failed", above_limits),
+            ("resources didn't satisfy LimitRange constraints", out_of_range),
+        ];
+        let fault = faults.iter().find(|(_, errors)| !errors.is_empty());
+        Self { pod_sets, defect: fault.map(|(what, errors)| format!("{what}: {}", field::aggregate(errors))) }
+    }
+}
+
+impl PodSetDemand {
+    fn new(pod_set: &PodSet, reclaimable: i32, requests: &ResourceList, rules: &ResourceRules) -> Self {
+        let spec = pod_set.template.spec();
+        let mut on_node = Resources::from(requests);
+        on_node.pods = 1;
+        Self {
+            name: pod_set.name.clone(),
+            count: pod_set.count.saturating_sub(reclaimable).max(0),
+            full_count: pod_set.count,
+            min_count: pod_set.min_count.unwrap_or(pod_set.count).min(pod_set.count),
+            per_pod: charged(requests, rules),
+            on_node,
+            node_selector: spec.node_selector.clone(),
+            node_terms: spec.affinity.node_affinity.required.clone().unwrap_or_default().node_selector_terms,
+            tolerations: spec.tolerations.clone(),
+            topology: pod_set.topology_request.clone(),
+        }
+    }
+
+    pub fn total(&self, count: i32) -> Amounts {
+        self.per_pod.iter().map(|(name, amount)| (name.clone(), amount * Amount::from(count))).collect()
+    }
+
+    /// Pod sets of one group get their flavors, and their places, together.
+    pub fn group(&self) -> Option<&str> {
+        self.topology.as_ref()?.pod_set_group_name.as_deref()
+    }
+
+    pub fn explicit_topology(&self) -> Option<&TopologyRequest> {
+        self.topology.as_ref().filter(|request| request.is_explicit())
+    }
+
+    /// The first taint that keeps the pods off, though they are given the flavor's tolerations.
+    pub fn untolerated<'a>(&self, taints: &'a [Taint], flavor: &ResourceFlavor) -> Option<&'a Taint> {
+        let tolerated =
+            |taint: &Taint| taint.is_tolerated_by(&self.tolerations) || taint.is_tolerated_by(&flavor.spec.tolerations);
+        taints.iter().find(|taint| taint.repels() && !tolerated(taint))
+    }
+}
+
+/// The parts of a pod's spec that ask for resources, as they will be once the API server has admitted the pod.
+fn completed(template: &PodSpec, ranges: &[&LimitRangeItem], surroundings: &Surroundings) -> PodSpec {
+    let fill = |list: &mut ResourceList, from: &ResourceList| {
+        from.iter().for_each(|(name, amount)| _ = list.entry(name.clone()).or_insert(*amount));
+    };
+    let complete = |container: &Container| {
+        let ResourceRequirements { mut requests, mut limits } = container.resources.clone();
+        for range in ranges.iter().filter(|range| range.kind == "Container") {
+            fill(&mut limits, &range.default);
+            fill(&mut requests, &range.default_request);
+        }
+        fill(&mut requests, &limits);
+        let (resources, restart_policy) = (ResourceRequirements { requests, limits }, container.restart_policy.clone());
+        Container { resources, restart_policy, ..Container::default() }
+    };
+    let class = template.runtime_class_name.as_deref().filter(|_| template.overhead.is_empty());
+    PodSpec {
+        init_containers: template.init_containers.iter().map(complete).collect(),
+        containers: template.containers.iter().map(complete).collect(),
+        resources: template.resources.clone(),
+        overhead: class.and_then(surroundings.overhead_of).unwrap_or_else(|| template.overhead.clone()),
+        ..PodSpec::default()
+    }
+}
+
+/// [`PodSpec::requests`], with the zero and negative requests that a Workload can hold and a pod cannot.
+fn pod_requests(spec: &PodSpec) -> ResourceList {
+    let mut requests = spec.requests().to_list();
+    let pod_level = spec.resources.requests.iter().filter(|(name, _)| matches!(name.as_str(), CPU | MEMORY));
+    let containers = spec.init_containers.iter().chain(&spec.containers);
+    for (name, amount) in containers.flat_map(|container| &container.resources.requests).chain(pod_level) {
+        requests.entry(name.clone()).or_insert(*amount);
+    }
+    requests
+}
+
+fn charged(requests: &ResourceList, rules: &ResourceRules) -> Amounts {
+    let counts = |name: &str| !rules.exclude_resource_prefixes.iter().any(|prefix| name.starts_with(prefix));
+    let mut charged = ResourceList::new();
+    let mut charge = |name: &String, amount: Quantity| *charged.entry(name.clone()).or_default() += amount;
+    for (name, amount) in requests.iter().filter(|(name, _)| counts(name)) {
+        let Some(rule) = rules.transformations.iter().find(|rule| rule.input == *name) else {
+            charge(name, *amount);
+            continue;
+        };
+        let factor = rule.multiply_by.as_ref().filter(|name| counts(name)).and_then(|name| requests.get(name));
+        let amount = factor.map_or(*amount, |factor| amount.times(factor.value()));
+        rule.outputs.iter().for_each(|(output, each)| charge(output, each.times(amount.value())));
+        if rule.strategy == TransformationStrategy::Retain {
+            charge(name, amount);
+        }
+    }
+    charged.iter().map(|(name, amount)| (name.clone(), amount_of(name, *amount))).collect()
+}
+
+fn above<'a>(amounts: &'a ResourceList, bounds: &ResourceList) -> Vec<&'a String> {
+    let exceeds = |(name, amount): &(&String, &Quantity)| bounds.get(*name).is_some_and(|bound| *amount > bound);
+    amounts.iter().filter(exceeds).map(|(name, _)| name).collect()
+}
+
+fn outside(
+    ranges: &[&LimitRangeItem],
+    kind: &str,
+    lists: &[&ResourceList],
+    path: impl Fn() -> String + Copy,
+) -> impl Iterator<Item = FieldError> {
+    let (mut too_high, mut too_low) = (Vec::new(), Vec::new());
+    for range in ranges.iter().filter(|range| range.kind == kind) {
+        too_high.extend(lists.iter().flat_map(|list| above(list, &range.max)));
+        too_low.extend(lists.iter().flat_map(|list| above(&range.min, list)));
+    }
+    let too_high = invalid(path, too_high, "requests must not be above the limitRange max");
+    too_high.into_iter().chain(invalid(path, too_low, "requests must not be below the limitRange min"))
+}
+
+fn invalid(path: impl Fn() -> String, mut resources: Vec<&String>, rule: &str) -> Option<FieldError> {
+    resources.sort();
+    resources.dedup();
+    (!resources.is_empty()).then(|| FieldError::invalid(path(), resources, rule))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+    use towtank_runtime::View;
+
+    use super::*;
+
+    fn demand(resources: Value, config: Value, range: Value) -> Demand {
+        let pod_set = json!({"count": 2, "template": {"spec": {"containers": [{"resources": resources}]}}});
+        let workload = Workload::parse(json!({"spec": {"podSets": [pod_set]}}).to_string().as_bytes()).unwrap();
+        let limit_ranges = [Arc::new(serde_json::from_value(json!({"spec": {"limits": [range]}})).unwrap())];
+        let surroundings = Surroundings { limit_ranges: &limit_ranges, overhead_of: &|_| None };
+        Demand::of(&workload, &serde_json::from_value(config).unwrap(), &surroundings)
+    }
+
+    #[test]
+    fn defaults_come_before_exclusions_and_transformations() {
+        let rule = json!({"input": "slice", "strategy": "Replace", "multiplyBy": "gpu", "outputs": {"credits": 10}});
+        let demand = demand(
+            json!({"requests": {"net/link": 1, "memory": 0}, "limits": {"slice": 3, "gpu": 2}}),
+            json!({"resources": {"excludeResourcePrefixes": ["net/"], "transformations": [rule]}}),
+            json!({"type": "Container", "defaultRequest": {"cpu": "250m"}}),
+        );
+        let expected = json!({"cpu": "500m", "credits": "120", "gpu": "4", "memory": "0"});
+        assert_eq!(json!(spell(&demand.pod_sets[0].total(2))), expected);
+    }
+
+    #[test]
+    fn a_request_above_the_limit_range_is_a_defect() {
+        let demand =
+            demand(json!({"requests": {"cpu": 3}}), json!({}), json!({"type": "Container", "max": {"cpu": 2}}));
+        assert_eq!(
+            demand.defect.unwrap(),
+            "resources didn't satisfy LimitRange constraints: spec.podSets[0].template.spec.containers[0]: \
+             Invalid value: [\"cpu\"]: requests must not be above the limitRange max"
+        );
+    }
+}

@@ -1,0 +1,152 @@
+//! One ClusterQueue: its rules, resolved against the objects that they name, and its holders.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use towtank_runtime::{Key, View};
+
+use super::{Holder, Setup};
+use crate::{
+    api::{
+        Admission, AdmissionMode, CheckRule, ClusterQueue, ClusterQueueSpec, PROVISIONING_CONTROLLER, ResourceFlavor,
+        ResourceGroup, StopPolicy,
+    },
+    config::{Config, Gate},
+    quota::{Cell, Cells, NodeId, Tree},
+};
+
+pub struct Book {
+    pub id: NodeId,
+    pub root: NodeId,
+    pub object: Arc<ClusterQueue>,
+    pub groups: Vec<Group>,
+    /// The reason and message of a false `Active`.
+    pub inactive: Option<(&'static str, String)>,
+    pub holders: BTreeMap<Key, Arc<Holder>>,
+    /// Counts the times that a holder left, each of which makes every flavor worth trying again.
+    pub releases: u64,
+    /// Every flavor has a topology, so even a pod set that asks for no placement gets one.
+    pub topology_only: bool,
+    pub orders_by_consumption: bool,
+    /// The checks that make nodes, so that placing has to wait for them.
+    provisioning_checks: Vec<CheckRule>,
+}
+
+/// Resources that get their flavor together.
+pub struct Group {
+    pub resources: Vec<String>,
+    pub flavors: Vec<Offer>,
+    /// The node labels that any of the flavors sets.
+    pub label_keys: BTreeSet<String>,
+}
+
+pub struct Offer {
+    pub flavor: Arc<ResourceFlavor>,
+    /// In the order of the group's resources.
+    pub cells: Vec<Cell>,
+}
+
+impl Book {
+    pub(super) fn new(id: NodeId, object: &Arc<ClusterQueue>, setup: &Setup, config: &Config, tree: &mut Tree) -> Self {
+        let spec = &object.spec;
+        let topologies_on = config.gate(Gate::TopologyAwareScheduling);
+        let has_topology =
+            |name: &str| setup.flavors.get(name).is_some_and(|flavor| flavor.spec.topology_name.is_some());
+        let provisions = |rule: &&CheckRule| {
+            setup.checks.get(&rule.name).is_some_and(|check| check.spec.controller_name == PROVISIONING_CONTROLLER)
+        };
+        let mode = spec.admission_scope.as_ref().map(|scope| scope.admission_mode);
+        Self {
+            id,
+            root: tree.root(id),
+            object: object.clone(),
+            groups: spec.resource_groups.iter().map(|group| Group::new(group, setup, &mut tree.cells)).collect(),
+            inactive: why_inactive(object, setup, topologies_on),
+            holders: BTreeMap::new(),
+            releases: 0,
+            topology_only: topologies_on && spec.flavors().all(has_topology),
+            orders_by_consumption: mode == Some(AdmissionMode::UsageBasedAdmissionFairSharing),
+            provisioning_checks: spec.checks().iter().filter(provisions).cloned().collect(),
+        }
+    }
+
+    pub fn name(&self) -> &str {
+        self.object.name()
+    }
+
+    pub fn spec(&self) -> &ClusterQueueSpec {
+        &self.object.spec
+    }
+
+    pub fn is_active(&self) -> bool {
+        self.inactive.is_none()
+    }
+
+    pub fn group_of(&self, resource: &str) -> Option<usize> {
+        self.groups.iter().position(|group| group.resources.iter().any(|covered| covered == resource))
+    }
+
+    pub fn provisions(&self, flavor: &str) -> bool {
+        self.provisioning_checks.iter().any(|rule| rule.applies_to(flavor))
+    }
+
+    /// Before a Workload has flavors, it gets only the checks that it needs whichever those turn out to be.
+    pub fn checks_for(&self, admission: Option<&Admission>) -> Vec<&str> {
+        let applies = |rule: &&CheckRule| match admission {
+            Some(admission) => {
+                admission.flavors().next().is_none() || admission.flavors().any(|flavor| rule.applies_to(flavor))
+            }
+            None => self.spec().flavors().all(|flavor| rule.applies_to(flavor)),
+        };
+        self.spec().checks().iter().filter(applies).map(|rule| rule.name.as_str()).collect()
+    }
+}
+
+impl Group {
+    fn new(group: &ResourceGroup, setup: &Setup, cells: &mut Cells) -> Self {
+        let offer = |flavor: &Arc<ResourceFlavor>| Offer {
+            flavor: flavor.clone(),
+            cells: group.covered_resources.iter().map(|resource| cells.intern(flavor.name(), resource)).collect(),
+        };
+        let flavors: Vec<_> =
+            group.flavors.iter().filter_map(|quotas| setup.flavors.get(&quotas.name)).map(offer).collect();
+        let label_keys = flavors.iter().flat_map(|offer| offer.flavor.spec.node_labels.keys()).cloned().collect();
+        Self { resources: group.covered_resources.clone(), flavors, label_keys }
+    }
+}
+
+fn why_inactive(queue: &ClusterQueue, setup: &Setup, topologies_on: bool) -> Option<(&'static str, String)> {
+    if queue.is_deleting() {
+        return Some(("Terminating", "Can't admit new workloads; clusterQueue is terminating".to_owned()));
+    }
+    let mut faults = Vec::new();
+    if queue.spec.stop_policy != StopPolicy::None {
+        faults.push(("Stopped", "is stopped".to_owned()));
+    }
+    let checks: BTreeSet<&str> = queue.spec.checks().iter().map(|rule| rule.name.as_str()).collect();
+    let checks_that_are = |active: Option<bool>| {
+        checks.iter().copied().filter(|name| setup.checks.get(*name).map(|check| check.is_active()) == active).collect()
+    };
+    let missing_flavors = queue.spec.flavors().filter(|name| !setup.flavors.contains_key(*name)).collect();
+    let references: [(_, _, Vec<&str>); 3] = [
+        ("FlavorNotFound", "missing ResourceFlavor(s)", missing_flavors),
+        ("AdmissionCheckNotFound", "missing AdmissionCheck(s)", checks_that_are(None)),
+        ("AdmissionCheckInactive", "inactive AdmissionCheck(s)", checks_that_are(Some(false))),
+    ];
+    for (reason, what, names) in references.into_iter().filter(|(_, _, names)| !names.is_empty()) {
+        faults.push((reason, format!("references {what}: {}", names.join(","))));
+    }
+    for flavor in queue.spec.flavors().filter_map(|name| setup.flavors.get(name)).filter(|_| topologies_on) {
+        if let Some(topology) = flavor.spec.topology_name.as_ref().filter(|name| !setup.topologies.contains_key(*name))
+        {
+            faults.push((
+                "TopologyNotFound",
+                format!("there is no Topology {topology:?} for TAS flavor {:?}", flavor.name()),
+            ));
+        }
+    }
+    let (reasons, parts): (Vec<_>, Vec<_>) = faults.into_iter().unzip();
+    Some((reasons.first()?, format!("Can't admit new workloads: {}.", parts.join(", "))))
+}

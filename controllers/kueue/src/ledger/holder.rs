@@ -1,0 +1,99 @@
+//! A Workload as the ledger counts it.
+
+use std::{sync::Arc, time::Duration};
+
+use towtank_runtime::{Key, Timestamp, View, later};
+
+use crate::{
+    api::{PodSetAssignment, Workload},
+    config::{Config, Gate, RequeuingTimestamp},
+    quota::{Amount, Cells, Charges, NodeId, amount_of},
+    topology::Placed,
+    workload::{ADMISSION_CHECK, EVICTED, PODS_READY, PODS_READY_TIMEOUT, PREEMPTED, QUOTA_RESERVED},
+};
+
+const BOOST_ANNOTATION: &str = "kueue.x-k8s.io/priority-boost";
+
+pub struct Holder {
+    pub workload: Arc<Workload>,
+    pub queue: NodeId,
+    pub local_queue: Key,
+    pub rank: Rank,
+    pub reserved_at: Option<Timestamp>,
+    pub evicted: bool,
+    pub pods_ready: bool,
+    pub usage: Usage,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Usage {
+    pub quota: Charges,
+    pub placed: Vec<Placed>,
+}
+
+/// What decides a Workload's turn.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Rank {
+    pub priority: i64,
+    pub since: Timestamp,
+}
+
+impl Holder {
+    pub(super) fn new(queue: NodeId, workload: &Arc<Workload>, config: &Config, cells: &mut Cells) -> Self {
+        let mut usage = Usage::default();
+        for assignment in workload.assignments() {
+            let declared = workload.pod_set(&assignment.name).map_or(0, |pod_set| pod_set.count);
+            let granted = assignment.count.unwrap_or(declared);
+            let needed = declared.saturating_sub(workload.reclaimable(&assignment.name, config)).max(0);
+            usage.add(assignment, granted, needed, cells);
+        }
+        Self {
+            workload: workload.clone(),
+            queue,
+            local_queue: workload.local_queue(),
+            rank: Rank::of(workload, config),
+            reserved_at: workload.condition(QUOTA_RESERVED).and_then(|condition| condition.last_transition_time),
+            evicted: workload.is_evicted(),
+            pods_ready: workload.true_condition(PODS_READY).is_some(),
+            usage,
+        }
+    }
+}
+
+impl Usage {
+    /// Quota is returned for pods that are no longer `needed`; room on nodes is not.
+    fn add(&mut self, assignment: &PodSetAssignment, granted: i32, needed: i32, cells: &mut Cells) {
+        for (resource, quantity) in &assignment.resource_usage {
+            let total = amount_of(resource, *quantity);
+            let amount = if needed < granted { total / Amount::from(granted) * Amount::from(needed) } else { total };
+            let flavor = assignment.flavors.get(resource).map_or("", String::as_str);
+            *self.quota.entry(cells.intern(flavor, resource)).or_default() += amount;
+        }
+        self.placed.extend(Placed::of(assignment, granted));
+    }
+}
+
+impl Rank {
+    pub fn of(workload: &Workload, config: &Config) -> Self {
+        let boost = workload.annotation(BOOST_ANNOTATION).filter(|_| config.gate(Gate::PriorityBoost));
+        let boost = boost.and_then(|text| text.parse::<i32>().ok()).unwrap_or(0);
+        let priority = i64::from(workload.spec.priority.unwrap_or(0)) + i64::from(boost);
+        Self { priority, since: sent_back_at(workload, config).unwrap_or(workload.created()) }
+    }
+}
+
+/// When the Workload lost its place in the queue, if it has. Most preemptions leave it its place.
+fn sent_back_at(workload: &Workload, config: &Config) -> Option<Timestamp> {
+    let evicted = workload.true_condition(EVICTED)?;
+    let timestamp = config.wait_for_pods_ready.as_ref().map(|waiting| waiting.requeuing_strategy.timestamp);
+    match evicted.reason.as_str() {
+        PODS_READY_TIMEOUT if timestamp != Some(RequeuingTimestamp::Creation) => evicted.last_transition_time,
+        ADMISSION_CHECK => evicted.last_transition_time,
+        _ if config.gate(Gate::PrioritySortingWithinCohort) => None,
+        _ => {
+            let preempted = workload.true_condition(PREEMPTED)?;
+            let at = preempted.last_transition_time.filter(|_| preempted.reason == "InCohortReclaimWhileBorrowing")?;
+            Some(later(at, Duration::from_millis(1)))
+        }
+    }
+}

@@ -1,0 +1,236 @@
+//! Flavors, and places on nodes, for all the pod sets of a Workload at given sizes.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use towtank_runtime::PODS;
+
+use super::{
+    Applicant, FlavorMemory,
+    flavors::{self, Ask, Attempt, Grade},
+};
+use crate::{
+    api::{DelayedTopology, PodSetAssignment},
+    demand::{Amounts, Demand, spell},
+    ledger::Ledger,
+    quota::{Cell, Charges},
+    topology::{Placements, PodSetOrder},
+};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Mode {
+    NoFit,
+    /// It fits only if others leave, whether or not any may be made to.
+    Preempt,
+    Fit,
+}
+
+#[derive(Debug)]
+pub struct Assignment {
+    pub mode: Mode,
+    /// How far up the tree it borrows.
+    pub level: usize,
+    pub charges: Charges,
+    /// The cells that it cannot have without preemption.
+    pub contested: Vec<Cell>,
+    pub memory: FlavorMemory,
+    pub placements: Placements,
+    /// By index. After a pod set that fits nowhere, the rest are left out.
+    pod_sets: BTreeMap<usize, Assigned>,
+}
+
+#[derive(Debug, Default)]
+struct Assigned {
+    count: i32,
+    requests: Amounts,
+    cells: BTreeMap<String, Cell>,
+    reasons: Vec<String>,
+    attempts: Vec<Attempt>,
+    /// The flavor among whose nodes it is placed now.
+    site: Option<String>,
+    /// It is placed once its nodes have been made.
+    delayed: bool,
+}
+
+impl Assignment {
+    pub fn new(ledger: &mut Ledger, applicant: &Applicant, counts: &[i32]) -> Self {
+        let pod_sets = &applicant.demand.pod_sets;
+        let mut assignment = Self {
+            mode: if pod_sets.is_empty() { Mode::NoFit } else { Mode::Fit },
+            level: 0,
+            charges: Charges::new(),
+            contested: Vec::new(),
+            memory: FlavorMemory::new(),
+            placements: Placements::new(),
+            pod_sets: BTreeMap::new(),
+        };
+        for (first, pod_set) in pod_sets.iter().enumerate() {
+            if assignment.mode != Mode::NoFit && !assignment.pod_sets.contains_key(&first) {
+                let together = |index: &usize| pod_set.group().is_some() && pod_sets[*index].group() == pod_set.group();
+                let members: Vec<_> =
+                    (first..pod_sets.len()).filter(|index| *index == first || together(index)).collect();
+                assignment.add(ledger, applicant, &members, counts);
+            }
+        }
+        if assignment.mode != Mode::NoFit && !ledger.topologies.is_empty() {
+            assignment.place(ledger, applicant);
+        }
+        assignment
+    }
+
+    /// Gives flavors to pod sets that get them together.
+    fn add(&mut self, ledger: &mut Ledger, applicant: &Applicant, members: &[usize], counts: &[i32]) {
+        let mut requests = Amounts::new();
+        for &index in members {
+            let mut own = applicant.demand.pod_sets[index].total(counts[index]);
+            if ledger.queue(applicant.queue).group_of(PODS).is_some() {
+                own.insert(PODS.to_owned(), counts[index].into());
+            }
+            own.iter().for_each(|(name, amount)| *requests.entry(name.clone()).or_default() += amount);
+            self.pod_sets.insert(index, Assigned { count: counts[index], requests: own, ..Assigned::default() });
+        }
+        let shared = self.choose(ledger, applicant, members, &requests).unwrap_or_else(|reasons| {
+            self.mode = Mode::NoFit;
+            Assigned { reasons, ..Assigned::default() }
+        });
+        for (_, assigned) in self.pod_sets.iter_mut().filter(|(index, _)| members.contains(index)) {
+            for (resource, amount) in &assigned.requests {
+                if let Some(cell) = shared.cells.get(resource) {
+                    assigned.cells.insert(resource.clone(), *cell);
+                    *self.charges.entry(*cell).or_default() += amount;
+                }
+            }
+            (assigned.reasons, assigned.attempts) = (shared.reasons.clone(), shared.attempts.clone());
+        }
+    }
+
+    /// A flavor for each resource group, or the reasons why one of them has none.
+    fn choose(
+        &mut self,
+        ledger: &mut Ledger,
+        applicant: &Applicant,
+        members: &[usize],
+        requests: &Amounts,
+    ) -> Result<Assigned, Vec<String>> {
+        let pod_sets: Vec<_> = members.iter().map(|index| &applicant.demand.pod_sets[*index]).collect();
+        let (mut assigned, mut scores, mut memory) = (Assigned::default(), Vec::new(), FlavorMemory::new());
+        for (resource, amount) in requests {
+            let group = match ledger.queue(applicant.queue).group_of(resource) {
+                Some(group) if !assigned.cells.contains_key(resource) => group,
+                None if *amount != 0 => return Err(vec![format!("resource {resource} unavailable in ClusterQueue")]),
+                _ => continue,
+            };
+            let first_flavor = applicant.memory.get(&(members[0], group)).copied().unwrap_or(0);
+            let ask = Ask { group, pod_sets: &pod_sets, requests, earlier: &self.charges, first_flavor };
+            let search = flavors::search(ledger, applicant, &ask);
+            let reasons = search.attempts.iter().flat_map(|attempt| &attempt.reasons).cloned();
+            let Some(chosen) = search.chosen.map(|index| &search.attempts[index]) else {
+                return Err(reasons.collect());
+            };
+            if chosen.score.grade != Grade::Fit {
+                assigned.reasons.extend(reasons);
+            }
+            let names = &ledger.tree.cells;
+            assigned.cells.extend(chosen.cells.iter().map(|(cell, _)| (names.resource(*cell).to_owned(), *cell)));
+            scores.extend(&chosen.cells);
+            memory.extend(search.next.map(|next| ((members[0], group), next)));
+            assigned.attempts.extend(search.attempts);
+        }
+        if !assigned.reasons.is_empty() {
+            self.mode = Mode::Preempt;
+        }
+        self.memory.extend(memory);
+        self.level = scores.iter().map(|(_, score)| score.level).fold(self.level, usize::max);
+        self.contested.extend(scores.iter().filter(|(_, score)| score.grade != Grade::Fit).map(|(cell, _)| cell));
+        Ok(assigned)
+    }
+
+    fn place(&mut self, ledger: &Ledger, applicant: &Applicant) {
+        let book = ledger.queue(applicant.queue);
+        for (index, assigned) in self.pod_sets.iter_mut().filter(|(_, assigned)| assigned.count > 0) {
+            let flavors = assigned.cells.values().map(|cell| ledger.tree.cells.flavor(*cell));
+            let sites: BTreeSet<_> = flavors.filter(|flavor| ledger.topologies.covers(flavor)).collect();
+            let asks = book.topology_only || applicant.demand.pod_sets[*index].explicit_topology().is_some();
+            if let Some(site) = sites.first().filter(|_| asks && sites.len() == 1) {
+                assigned.delayed = book.provisions(site);
+                assigned.site = (!assigned.delayed).then(|| site.to_string());
+            }
+        }
+        if self.mode == Mode::Fit {
+            match ledger.topologies.place(&self.orders(applicant.demand)) {
+                Ok(placements) => return self.placements = placements,
+                Err(misfit) => self.pod_sets.entry(misfit.index).or_default().reasons.push(misfit.reason),
+            }
+        }
+        match ledger.topologies.place_in_vacuum(&self.orders(applicant.demand)) {
+            Ok(placements) => {
+                let placed = self.pod_sets.values().filter(|assigned| assigned.site.is_some());
+                self.contested.extend(placed.flat_map(|assigned| assigned.cells.values()));
+                (self.mode, self.placements) = (Mode::Preempt, placements);
+            }
+            Err(_) => self.mode = Mode::NoFit,
+        }
+    }
+
+    pub fn orders<'a>(&'a self, demand: &'a Demand) -> Vec<PodSetOrder<'a>> {
+        let order = |(index, assigned): (&usize, &'a Assigned)| {
+            let (flavor, demand) = (assigned.site.as_deref()?, &demand.pod_sets[*index]);
+            Some(PodSetOrder { index: *index, flavor, demand, count: assigned.count })
+        };
+        self.pod_sets.iter().filter_map(order).collect()
+    }
+
+    pub fn to_api(&self, ledger: &Ledger, demand: &Demand) -> Vec<PodSetAssignment> {
+        let spelled = |(index, assigned): (&usize, &Assigned)| {
+            let mut resource_usage = spell(&assigned.requests);
+            resource_usage.retain(|resource, _| assigned.cells.contains_key(resource));
+            let flavor =
+                |(resource, cell): (&String, &Cell)| (resource.clone(), ledger.tree.cells.flavor(*cell).to_owned());
+            PodSetAssignment {
+                name: demand.pod_sets[*index].name.clone(),
+                flavors: assigned.cells.iter().map(flavor).collect(),
+                resource_usage,
+                count: Some(assigned.count),
+                topology_assignment: self.placements.get(index).cloned(),
+                delayed_topology_request: assigned.delayed.then_some(DelayedTopology::Pending),
+            }
+        };
+        self.pod_sets.iter().map(spelled).collect()
+    }
+
+    /// Why it does not fit now.
+    pub fn message(&self, demand: &Demand) -> String {
+        let part = |(index, assigned): (&usize, &Assigned)| {
+            let mut reasons = assigned.reasons.clone();
+            reasons.sort();
+            format!("couldn't assign flavors to pod set {}: {}", demand.pod_sets[*index].name, reasons.join(", "))
+        };
+        self.pod_sets
+            .iter()
+            .filter(|(_, assigned)| !assigned.reasons.is_empty())
+            .map(part)
+            .collect::<Vec<_>>()
+            .join("; ")
+    }
+
+    /// The flavors that were passed over or that borrow, as the `QuotaReserved` event lists them.
+    pub fn considered(&self, demand: &Demand) -> String {
+        let part = |(index, assigned): (&usize, &Assigned)| {
+            let attempts: BTreeSet<_> = assigned.attempts.iter().filter_map(describe).collect();
+            let name = &demand.pod_sets[*index].name;
+            (!attempts.is_empty()).then(|| format!("{name}: {}", Vec::from_iter(attempts).join(", ")))
+        };
+        self.pod_sets.iter().filter_map(part).collect::<Vec<_>>().join(" | ")
+    }
+}
+
+fn describe(attempt: &Attempt) -> Option<String> {
+    let level = attempt.cells.iter().map(|(_, score)| score.level).max().unwrap_or(0);
+    let mut parts = vec![match attempt.score.grade {
+        Grade::Fit if level == 0 => return None,
+        grade @ (Grade::Fit | Grade::NoFit) => format!("{grade:?}"),
+        grade => format!("preemptionMode={grade:?}"),
+    }];
+    parts.extend((level > 0).then(|| format!("borrow={level}")));
+    parts.extend(attempt.reasons.iter().cloned());
+    Some(format!("{}({})", attempt.flavor, parts.join(";")))
+}

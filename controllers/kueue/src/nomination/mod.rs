@@ -1,0 +1,95 @@
+//! What one Workload could be given if it were the only one asking: flavors, places, and whom it would evict.
+
+mod assignment;
+mod flavors;
+
+use std::{collections::BTreeMap, sync::Arc};
+
+pub use assignment::{Assignment, Mode};
+
+use crate::{
+    config::Gate,
+    demand::Demand,
+    ledger::{Ledger, Rank, Usage},
+    preemption::{self, Claim, Victim},
+    quota::NodeId,
+    topology::Placed,
+};
+
+/// For a pod set and a resource group, the flavor to go on with. It is empty once all have been tried.
+pub type FlavorMemory = BTreeMap<(usize, usize), usize>;
+
+pub struct Applicant<'a> {
+    pub queue: NodeId,
+    pub rank: Rank,
+    pub demand: &'a Demand,
+    pub memory: &'a FlavorMemory,
+}
+
+pub struct Nomination {
+    pub assignment: Assignment,
+    pub victims: Vec<Victim>,
+    pub usage: Usage,
+    /// Why it does not fit now.
+    pub message: Arc<str>,
+}
+
+impl Nomination {
+    /// Whether it fits, or will once its victims have gone.
+    pub fn is_viable(&self) -> bool {
+        self.assignment.mode == Mode::Fit || !self.victims.is_empty()
+    }
+}
+
+pub fn nominate(ledger: &mut Ledger, applicant: &Applicant) -> Nomination {
+    let counts: Vec<_> = applicant.demand.pod_sets.iter().map(|pod_set| pod_set.count).collect();
+    let whole = nominate_at(ledger, applicant, &counts);
+    if whole.is_viable() || !ledger.gate(Gate::PartialAdmission) {
+        return whole;
+    }
+    largest_part(ledger, applicant).unwrap_or(whole)
+}
+
+/// A binary search for the fewest pods to leave out.
+fn largest_part(ledger: &mut Ledger, applicant: &Applicant) -> Option<Nomination> {
+    let pod_sets = &applicant.demand.pod_sets;
+    let spare: Vec<_> = pod_sets.iter().map(|pod_set| i64::from(pod_set.full_count - pod_set.min_count)).collect();
+    let all_spare: i64 = spare.iter().sum();
+    let (mut low, mut high, mut found) = (0, if all_spare > 0 { all_spare + 1 } else { 0 }, None);
+    while low < high {
+        let left_out = low.midpoint(high);
+        let shrunk = pod_sets
+            .iter()
+            .zip(&spare)
+            .map(|(pod_set, spare)| pod_set.full_count - (spare * left_out / all_spare) as i32);
+        let nomination = nominate_at(ledger, applicant, &shrunk.collect::<Vec<_>>());
+        if nomination.is_viable() {
+            (high, found) = (left_out, Some(nomination));
+        } else {
+            low = left_out + 1;
+        }
+    }
+    found
+}
+
+fn nominate_at(ledger: &mut Ledger, applicant: &Applicant, counts: &[i32]) -> Nomination {
+    let mut assignment = Assignment::new(ledger, applicant, counts);
+    let mut victims = Vec::new();
+    if assignment.mode == Mode::Preempt {
+        let (orders, mut charges) = (assignment.orders(applicant.demand), assignment.charges.clone());
+        charges.retain(|_, amount| *amount != 0);
+        let Applicant { queue, rank, .. } = *applicant;
+        let claim = Claim { queue, rank, charges: &charges, contested: &assignment.contested, placements: &orders };
+        victims = preemption::victims(ledger, &claim);
+        if !victims.is_empty() && !orders.is_empty() {
+            let placements = preemption::without(ledger, &victims, |ledger| ledger.topologies.place(&orders));
+            assignment.placements = placements.unwrap_or_default();
+        }
+    }
+    let mut usage = Usage { quota: assignment.charges.clone(), placed: Vec::new() };
+    if !assignment.placements.is_empty() {
+        let pod_sets = assignment.to_api(ledger, applicant.demand);
+        usage.placed = pod_sets.iter().zip(counts).flat_map(|(pod_set, count)| Placed::of(pod_set, *count)).collect();
+    }
+    Nomination { message: assignment.message(applicant.demand).into(), assignment, victims, usage }
+}

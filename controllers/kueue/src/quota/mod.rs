@@ -1,0 +1,258 @@
+//! The quota tree: ClusterQueues are its leaves and Cohorts its branches. It knows amounts, and nothing of Workloads.
+
+mod cell;
+mod share;
+
+use std::collections::BTreeMap;
+
+pub use cell::{Amount, Cell, Cells, Charges, amount_of, quantity_of};
+pub use share::Share;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct NodeId(usize);
+
+/// What a ClusterQueue or Cohort declares for one cell.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Limits {
+    pub nominal: Amount,
+    pub borrowing: Option<Amount>,
+    pub lending: Option<Amount>,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Account {
+    pub limits: Limits,
+    /// The nominal quota, and what the children lend.
+    pub quota: Amount,
+    /// For a Cohort, what the children use beyond what they keep.
+    pub usage: Amount,
+}
+
+impl Account {
+    /// The part of the quota that is not lent to the parent.
+    fn kept(&self) -> Amount {
+        self.limits.lending.map_or(0, |lent| (self.quota - lent).max(0))
+    }
+
+    fn unused_kept(&self) -> Amount {
+        (self.kept() - self.usage).max(0)
+    }
+
+    fn charged_to_parent(&self) -> Amount {
+        (self.usage - self.kept()).max(0)
+    }
+}
+
+/// A node as its object describes it.
+#[derive(Clone, Debug)]
+pub struct Outline {
+    pub name: String,
+    pub parent: Option<String>,
+    pub weight: f64,
+    pub limits: BTreeMap<Cell, Limits>,
+}
+
+#[derive(Debug)]
+pub struct Node {
+    pub name: String,
+    pub parent: Option<NodeId>,
+    pub queues: Vec<NodeId>,
+    pub cohorts: Vec<NodeId>,
+    /// Its chain of parents never ends. Such a node is left without a parent, and admits nothing.
+    pub in_cycle: bool,
+    weight: f64,
+    height: usize,
+    accounts: BTreeMap<Cell, Account>,
+}
+
+#[derive(Debug, Default)]
+pub struct Tree {
+    pub cells: Cells,
+    nodes: Vec<Node>,
+    cohorts: BTreeMap<String, NodeId>,
+}
+
+impl Tree {
+    /// Replaces every node with an unused one, and gives the ids of `queues`, which index a list of them.
+    pub fn rebuild(&mut self, queues: Vec<Outline>, cohorts: Vec<Outline>) -> Vec<NodeId> {
+        self.nodes.clear();
+        self.cohorts.clear();
+        let queue_count = queues.len();
+        let mut edges = Vec::new();
+        for (index, outline) in queues.into_iter().chain(cohorts).enumerate() {
+            if index >= queue_count {
+                self.cohorts.insert(outline.name.clone(), NodeId(index));
+            }
+            edges.extend(outline.parent.clone().map(|parent| (NodeId(index), parent)));
+            self.push(outline);
+        }
+        for (child, parent) in edges {
+            self.nodes[child.0].parent = Some(self.cohort_or_implied(parent));
+        }
+        self.cut_cycles();
+        for index in 0..self.nodes.len() {
+            if let Some(parent) = self.nodes[index].parent {
+                let parent = &mut self.nodes[parent.0];
+                if index < queue_count { &mut parent.queues } else { &mut parent.cohorts }.push(NodeId(index));
+            }
+        }
+        self.sum_quotas();
+        (0..queue_count).map(NodeId).collect()
+    }
+
+    fn push(&mut self, outline: Outline) -> NodeId {
+        let account = |(cell, limits): (Cell, Limits)| (cell, Account { limits, quota: limits.nominal, usage: 0 });
+        self.nodes.push(Node {
+            name: outline.name,
+            parent: None,
+            queues: Vec::new(),
+            cohorts: Vec::new(),
+            in_cycle: false,
+            weight: outline.weight,
+            height: 0,
+            accounts: outline.limits.into_iter().map(account).collect(),
+        });
+        NodeId(self.nodes.len() - 1)
+    }
+
+    fn cohort_or_implied(&mut self, name: String) -> NodeId {
+        if let Some(known) = self.cohort(&name) {
+            return known;
+        }
+        let id = self.push(Outline { name: name.clone(), parent: None, weight: 1.0, limits: BTreeMap::new() });
+        self.cohorts.insert(name, id);
+        id
+    }
+
+    fn cut_cycles(&mut self) {
+        let endless = |index: &usize| self.path(NodeId(*index)).nth(self.nodes.len()).is_some();
+        let cyclic: Vec<usize> = (0..self.nodes.len()).filter(endless).collect();
+        for index in cyclic {
+            self.nodes[index].in_cycle = true;
+            self.nodes[index].parent = None;
+        }
+    }
+
+    fn sum_quotas(&mut self) {
+        let mut deepest_first: Vec<NodeId> = (0..self.nodes.len()).map(NodeId).collect();
+        deepest_first.sort_by_cached_key(|id| std::cmp::Reverse(self.path(*id).count()));
+        for id in deepest_first {
+            let Node { parent: Some(parent), height, accounts, .. } = &self.nodes[id.0] else { continue };
+            let lent: Vec<_> = accounts.iter().map(|(cell, account)| (*cell, account.quota - account.kept())).collect();
+            let (parent, height) = (*parent, *height);
+            let parent = &mut self.nodes[parent.0];
+            parent.height = parent.height.max(height + 1);
+            for (cell, amount) in lent {
+                parent.accounts.entry(cell).or_default().quota += amount;
+            }
+        }
+    }
+
+    pub fn node(&self, id: NodeId) -> &Node {
+        &self.nodes[id.0]
+    }
+
+    pub fn cohort(&self, name: &str) -> Option<NodeId> {
+        self.cohorts.get(name).copied()
+    }
+
+    pub fn account(&self, id: NodeId, cell: Cell) -> Account {
+        self.node(id).accounts.get(&cell).copied().unwrap_or_default()
+    }
+
+    /// The node, then its ancestors up to the root.
+    pub fn path(&self, id: NodeId) -> impl Iterator<Item = NodeId> {
+        std::iter::successors(Some(id), |id| self.node(*id).parent)
+    }
+
+    pub fn root(&self, id: NodeId) -> NodeId {
+        self.path(id).last().unwrap_or(id)
+    }
+
+    /// As in `/cohort/queue`.
+    pub fn path_name(&self, id: NodeId) -> String {
+        self.path(id).fold(String::new(), |below, id| format!("/{}{below}", self.node(id).name))
+    }
+
+    /// Adds to a queue's usage, or with a `sign` of -1 takes from it.
+    pub fn charge(&mut self, queue: NodeId, charges: &Charges, sign: Amount) {
+        for (cell, amount) in charges {
+            let (mut next, mut change) = (Some(queue), sign * amount);
+            while let Some(id) = next.filter(|_| change != 0) {
+                let node = &mut self.nodes[id.0];
+                let account = node.accounts.entry(*cell).or_default();
+                let before = account.charged_to_parent();
+                account.usage += change;
+                (next, change) = (node.parent, account.charged_to_parent() - before);
+            }
+        }
+    }
+
+    /// How much more the node can use now.
+    pub fn free(&self, id: NodeId, cell: Cell) -> Amount {
+        self.balance(id, cell).max(0)
+    }
+
+    /// Like `free`, but negative where a quota was lowered below its usage.
+    fn balance(&self, id: NodeId, cell: Cell) -> Amount {
+        let account = self.account(id, cell);
+        let Some(parent) = self.node(id).parent else { return account.quota - account.usage };
+        let lent_and_unused = account.quota - account.kept() - account.charged_to_parent();
+        let allowed = account.limits.borrowing.map_or(Amount::MAX, |limit| lent_and_unused + limit);
+        account.unused_kept() + self.balance(parent, cell).min(allowed)
+    }
+
+    /// How much the node could use if nothing else used any.
+    pub fn ceiling(&self, id: NodeId, cell: Cell) -> Amount {
+        let account = self.account(id, cell);
+        let Some(parent) = self.node(id).parent else { return account.quota };
+        let allowed = account.limits.borrowing.map_or(Amount::MAX, |limit| account.quota + limit);
+        (account.kept() + self.ceiling(parent, cell)).min(allowed)
+    }
+
+    pub fn borrows_with(&self, id: NodeId, cell: Cell, more: Amount) -> bool {
+        let account = self.account(id, cell);
+        account.usage + more > account.quota
+    }
+
+    pub fn borrows_any(&self, id: NodeId, cells: &[Cell]) -> bool {
+        cells.iter().any(|cell| self.borrows_with(id, *cell, 0))
+    }
+
+    /// What of a request goes on to the node's parent.
+    pub fn passed_up(&self, id: NodeId, cell: Cell, request: Amount) -> Amount {
+        (request - self.account(id, cell).unused_kept()).max(0)
+    }
+
+    /// How far up a request has to go to be within a node's quota.
+    pub fn reach(&self, queue: NodeId, cell: Cell, mut request: Amount) -> Reach {
+        let mut height = 0;
+        for id in self.path(queue) {
+            let node = self.node(id);
+            height = node.height;
+            if !self.borrows_with(id, cell, request) {
+                return Reach { level: height, below_root: node.parent.is_some() };
+            }
+            request -= self.account(id, cell).unused_kept();
+        }
+        Reach { level: height, below_root: false }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Reach {
+    /// The height of the lowest node whose quota holds the request: 0 where nothing is borrowed.
+    pub level: usize,
+    /// A node below the root holds it, so that others may be borrowing what is due to it.
+    pub below_root: bool,
+}
+
+impl NodeId {
+    /// For a queue, its place in the list given to [`Tree::rebuild`].
+    pub fn index(self) -> usize {
+        self.0
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,297 @@
+//! Keeps every live Workload in its place, waiting in a line or holding quota, and decides what is to happen next.
+//!
+//! It changes only when it is told what the API server holds. A decision leaves no trace here until it has been written.
+
+mod cycle;
+mod explain;
+mod line;
+mod order;
+mod second_pass;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use cycle::Memo;
+pub use cycle::{Decision, Reservation};
+use line::{Line, Standing, Ticket, Waiter};
+pub use second_pass::needs_second_pass;
+use towtank_runtime::{
+    Cache, Key, View,
+    objects::{LimitRange, Namespace, RuntimeClass},
+};
+
+use crate::{
+    api::{LocalQueue, StopPolicy, Workload},
+    config::Config,
+    demand::{Demand, Surroundings},
+    ledger::{Book, Ledger, Rank, Setup},
+    nomination::FlavorMemory,
+    quota::NodeId,
+    workload::{EVICTED, REQUEUED},
+};
+
+/// How often a Workload may lose its quota, with nothing else happening, before that counts as a loop.
+pub const LOOP_LENGTH: u32 = 10;
+
+/// The objects that decisions look things up in.
+#[derive(Clone)]
+pub struct Lookups {
+    pub local_queues: Cache<LocalQueue>,
+    pub namespaces: Cache<Namespace>,
+    pub limit_ranges: Cache<LimitRange>,
+    pub runtime_classes: Cache<RuntimeClass>,
+}
+
+impl Lookups {
+    /// The Workload's LocalQueue, unless that is missing or stopped.
+    pub fn open_queue(&self, workload: &Workload) -> Option<Arc<LocalQueue>> {
+        let queue = self.local_queues.find(workload.namespace(), &workload.spec.queue_name);
+        queue.filter(|queue| queue.spec.stop_policy == StopPolicy::None)
+    }
+
+    fn demand(&self, workload: &Workload, config: &Config) -> Demand {
+        let overhead_of =
+            |name: &str| self.runtime_classes.find("", name).map(|class| class.overhead.pod_fixed.clone());
+        let limit_ranges = &self.limit_ranges.in_namespace(workload.namespace());
+        Demand::of(workload, config, &Surroundings { limit_ranges, overhead_of: &overhead_of })
+    }
+
+    fn selects(&self, book: &Book, workload: &Workload) -> bool {
+        book.spec().namespace_selector.as_ref().is_some_and(|selector| {
+            let namespace = || self.namespaces.find("", workload.namespace());
+            selector.is_empty() || namespace().is_some_and(|namespace| selector.matches(&namespace.metadata.labels))
+        })
+    }
+}
+
+enum Seat {
+    Waiting(NodeId, Arc<Ticket>),
+    Holding(NodeId),
+}
+
+#[derive(Default)]
+pub struct Scheduler {
+    pub ledger: Ledger,
+    /// By [`NodeId::index`], as are the memos.
+    lines: Vec<Line>,
+    memos: Vec<Option<Memo>>,
+    seats: BTreeMap<Key, Seat>,
+    /// The roots of the trees in which a cycle could come out differently from the last.
+    awake: BTreeSet<NodeId>,
+    /// Whether a tree has woken since this was last asked.
+    stirred: bool,
+    /// The reasons for waiting that differ from what the Workloads say.
+    unreported: BTreeMap<Key, (Arc<str>, Arc<Demand>)>,
+    /// How often each Workload has been sent back since anything else happened.
+    setbacks: BTreeMap<Key, u32>,
+}
+
+impl Scheduler {
+    pub fn new(config: Arc<Config>) -> Self {
+        Self { ledger: Ledger::new(config), ..Self::default() }
+    }
+
+    /// Each Workload keeps its place in the ClusterQueues that remain.
+    pub fn rebuild(&mut self, setup: &Setup) {
+        let holders = |book: &Book| book.holders.values().map(|holder| holder.workload.clone()).collect::<Vec<_>>();
+        let books = self.ledger.queues().iter().map(|book| (book.name().to_owned(), holders(book)));
+        let earlier: Vec<_> = books.zip(std::mem::take(&mut self.lines)).collect();
+        self.ledger.rebuild(setup);
+        self.lines.resize_with(self.ledger.queues().len(), Line::default);
+        self.seats.clear();
+        for ((name, holders), line) in earlier {
+            let Some(queue) = self.ledger.find(&name).map(|book| book.id) else { continue };
+            for workload in holders {
+                self.ledger.hold(queue, &workload);
+                self.seats.insert(workload.key(), Seat::Holding(queue));
+            }
+            let seat = |(workload, ticket): (&Arc<Workload>, &Arc<Ticket>)| {
+                (workload.key(), Seat::Waiting(queue, ticket.clone()))
+            };
+            self.seats.extend(line.tickets().map(seat));
+            self.lines[queue.index()] = line;
+        }
+        self.memos.clear();
+        self.memos.resize_with(self.lines.len(), || None);
+        self.awake.clear();
+        self.wake_all();
+    }
+
+    /// The ClusterQueue that the Workload's LocalQueue leads to.
+    pub fn queue_of(&self, workload: &Workload, lookups: &Lookups) -> Option<&Book> {
+        self.ledger.find(&lookups.open_queue(workload)?.spec.cluster_queue)
+    }
+
+    /// Puts a Workload where it now belongs. `recount` is for when its surroundings have changed, and not it.
+    pub fn track(&mut self, workload: &Arc<Workload>, lookups: &Lookups, recount: bool) {
+        let key = workload.key();
+        let in_backoff = workload.status.requeue_state.requeue_at.is_some();
+        if workload.is_live() && workload.has_quota() {
+            self.forget(&key);
+            let granted =
+                workload.status.admission.as_ref().and_then(|admission| self.ledger.find(&admission.cluster_queue));
+            if let Some(queue) = granted.map(|book| book.id) {
+                self.ledger.hold(queue, workload);
+                self.seats.insert(key, Seat::Holding(queue));
+                self.usage_moved(queue);
+            }
+        } else if let Some(book) = self.queue_of(workload, lookups).filter(|_| workload.is_live() && !in_backoff) {
+            self.enqueue(book.id, key, workload, lookups, recount);
+        } else {
+            self.forget(&key);
+        }
+    }
+
+    pub fn forget(&mut self, key: &Key) {
+        self.unreported.remove(key);
+        match self.seats.remove(key) {
+            Some(Seat::Holding(queue)) => {
+                self.ledger.release(queue, key);
+                self.usage_moved(queue);
+            }
+            Some(Seat::Waiting(queue, ticket)) => {
+                let line = &mut self.lines[queue.index()];
+                line.take(&ticket);
+                line.sticky.take_if(|sticky| *sticky == ticket);
+                self.wake(queue);
+            }
+            None => {}
+        }
+    }
+
+    fn enqueue(&mut self, queue: NodeId, key: Key, workload: &Arc<Workload>, lookups: &Lookups, recount: bool) {
+        let earlier = match self.seats.get(&key) {
+            Some(Seat::Waiting(seated, ticket)) if *seated == queue => self.lines[queue.index()].take(ticket),
+            _ => None,
+        };
+        if earlier.is_none() {
+            self.forget(&key);
+        }
+        let config = &self.ledger.config;
+        let held_back = workload.condition(REQUEUED).is_some_and(|requeued| requeued.is_false());
+        let mut waiter = Box::new(Waiter {
+            workload: workload.clone(),
+            ticket: Ticket::new(workload, Rank::of(workload, config)),
+            demand: match &earlier {
+                Some((earlier, _)) if !recount && asks_the_same(&earlier.workload, workload) => earlier.demand.clone(),
+                _ => Arc::new(lookups.demand(workload, config)),
+            },
+            memory: FlavorMemory::new(),
+            memory_age: 0,
+            barred: held_back || self.is_looping(&key),
+        });
+        let line = &mut self.lines[queue.index()];
+        let mut standing = if waiter.barred { Standing::Parked } else { Standing::Ready };
+        let mut is_news = true;
+        if let Some((earlier, earlier_standing)) = earlier {
+            if line.sticky.as_ref() == Some(&earlier.ticket) {
+                line.sticky = Some(waiter.ticket.clone());
+            }
+            is_news = differs(&earlier, &waiter);
+            if !is_news {
+                (waiter.memory, waiter.memory_age, standing) = (earlier.memory, earlier.memory_age, earlier_standing);
+            }
+        }
+        self.seats.insert(key, Seat::Waiting(queue, waiter.ticket.clone()));
+        line.put(waiter, standing);
+        if is_news {
+            self.wake(queue);
+        }
+    }
+
+    /// Gives the parked Workloads of a tree another try.
+    pub fn retry(&mut self, root: NodeId, lookups: &Lookups) {
+        for queue in self.ledger.members(root).to_vec() {
+            let book = self.ledger.queue(queue);
+            if self.lines[queue.index()].unpark(|waiter| lookups.selects(book, &waiter.workload)) {
+                self.wake(queue);
+            }
+        }
+    }
+
+    /// Counts that the Workload was sent back, and says whether that has now become a loop.
+    pub fn count_setback(&mut self, key: Key) -> bool {
+        let setbacks = self.setbacks.entry(key).or_default();
+        *setbacks += 1;
+        *setbacks == LOOP_LENGTH
+    }
+
+    /// Something has happened that a loop of evictions would not bring about. Gives those that were kept out of one.
+    pub fn note_progress(&mut self) -> Vec<Key> {
+        let setbacks = std::mem::take(&mut self.setbacks).into_iter();
+        setbacks.filter(|(_, count)| *count >= LOOP_LENGTH).map(|(key, _)| key).collect()
+    }
+
+    fn is_looping(&self, key: &Key) -> bool {
+        self.setbacks.get(key).is_some_and(|count| *count >= LOOP_LENGTH)
+    }
+
+    fn usage_moved(&mut self, queue: NodeId) {
+        for member in self.ledger.members(self.ledger.queue(queue).root) {
+            self.memos[member.index()] = None;
+        }
+        self.wake(queue);
+    }
+
+    pub fn wake(&mut self, queue: NodeId) {
+        self.stirred = true;
+        self.awake.insert(self.ledger.queue(queue).root);
+        // Trees that share no quota may share nodes.
+        if !self.ledger.topologies.is_empty() {
+            self.wake_all();
+        }
+    }
+
+    pub fn wake_all(&mut self) {
+        self.stirred = true;
+        self.awake.extend(self.ledger.queues().iter().map(|book| book.root));
+    }
+
+    pub fn take_stirred(&mut self) -> bool {
+        std::mem::take(&mut self.stirred)
+    }
+
+    pub fn take_unreported(&mut self) -> BTreeMap<Key, (Arc<str>, Arc<Demand>)> {
+        std::mem::take(&mut self.unreported)
+    }
+
+    /// For a reason that could not be written.
+    pub fn report_later(&mut self, key: Key, report: (Arc<str>, Arc<Demand>)) {
+        self.unreported.insert(key, report);
+    }
+
+    pub fn is_waiting_in(&self, key: &Key, queue_name: &str) -> bool {
+        matches!(self.seats.get(key), Some(Seat::Waiting(queue, _)) if self.ledger.queue(*queue).name() == queue_name)
+    }
+
+    pub fn waiting_count(&self, queue: NodeId, local_queue: Option<&Key>) -> usize {
+        let line = &self.lines[queue.index()];
+        local_queue.map_or_else(|| line.len(), |local_queue| line.len_of(local_queue))
+    }
+
+    /// The Workloads that wait in a ClusterQueue, in turn.
+    pub fn waiting(&self, queue: NodeId) -> Vec<&Workload> {
+        self.in_order(queue).into_iter().map(|(waiter, _)| &*waiter.workload).collect()
+    }
+
+    fn in_order(&self, queue: NodeId) -> Vec<(&Waiter, Standing)> {
+        self.lines[queue.index()].in_order(|local_queue| self.ledger.consumption_of(queue, local_queue))
+    }
+}
+
+fn asks_the_same(earlier: &Workload, now: &Workload) -> bool {
+    earlier.metadata.generation == now.metadata.generation
+        && earlier.status.reclaimable_pods == now.status.reclaimable_pods
+}
+
+/// Whether a parked Workload has changed in a way that earns it another try.
+fn differs(earlier: &Waiter, now: &Waiter) -> bool {
+    let (before, after) = (&earlier.workload, &now.workload);
+    !asks_the_same(before, after)
+        || earlier.ticket != now.ticket
+        || earlier.barred != now.barred
+        || earlier.demand.pod_sets != now.demand.pod_sets
+        || [EVICTED, REQUEUED].iter().any(|kind| before.condition(kind) != after.condition(kind))
+}

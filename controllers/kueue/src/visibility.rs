@@ -1,0 +1,109 @@
+//! The visibility API: the Workloads that wait in a ClusterQueue or LocalQueue, in turn.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use serde_json::{Value, json};
+use towtank_runtime::{
+    Cache, View,
+    hooks::{AggregatedApi, AggregatedResource, ApiRead, Denial},
+};
+
+use crate::{
+    api::{LocalQueue, StopPolicy, Workload},
+    controller::SharedScheduler,
+    scheduler::Scheduler,
+};
+
+const GROUP: &str = "visibility.kueue.x-k8s.io";
+const LISTING: &str = "pendingworkloads";
+const SUMMARY: &str = "PendingWorkloadsSummary";
+const DEFAULT_LIMIT: i64 = 1000;
+
+pub fn apis(scheduler: &SharedScheduler, local_queues: &Cache<LocalQueue>) -> Vec<AggregatedApi> {
+    let resource = |name: String, kind: &str, namespaced, verbs: &[&str]| AggregatedResource {
+        name,
+        kind: kind.to_owned(),
+        namespaced,
+        verbs: verbs.iter().map(|verb| verb.to_string()).collect(),
+    };
+    let resources = |(plural, kind, namespaced): (&str, _, _)| {
+        [
+            resource(plural.to_owned(), kind, namespaced, &[]),
+            resource(format!("{plural}/{LISTING}"), SUMMARY, namespaced, &["get"]),
+        ]
+    };
+    let api = |version: &'static str| {
+        let (scheduler, local_queues) = (scheduler.clone(), local_queues.clone());
+        let read = move |request: &ApiRead| {
+            let items = list(&scheduler.lock(), &local_queues, request)?;
+            Ok(json!({"apiVersion": format!("{GROUP}/{version}"), "kind": SUMMARY, "metadata": {}, "items": items}))
+        };
+        AggregatedApi {
+            group: GROUP.to_owned(),
+            version: version.to_owned(),
+            resources: [("clusterqueues", "ClusterQueue", false), ("localqueues", "LocalQueue", true)]
+                .map(resources)
+                .concat(),
+            read: Arc::new(read),
+        }
+    };
+    vec![api("v1beta2"), api("v1beta1")]
+}
+
+fn list(scheduler: &Scheduler, local_queues: &Cache<LocalQueue>, request: &ApiRead) -> Result<Vec<Value>, Denial> {
+    if request.subresource != LISTING {
+        return Err(Denial { code: 404, message: "the server could not find the requested resource".to_owned() });
+    }
+    let (offset, limit) = (number(request, "offset")?, number(request, "limit")?);
+    let limit =
+        usize::try_from(if limit == 0 { DEFAULT_LIMIT } else { limit }).map_err(|_| crash("a negative limit"))?;
+    let skipped = usize::try_from(offset).unwrap_or(0);
+    let missing = |kind| Denial { code: 404, message: format!("{kind}.{GROUP} {:?} not found", request.name) };
+    if request.resource == "clusterqueues" {
+        let book = scheduler.ledger.find(request.name).ok_or_else(|| missing("clusterqueue"))?;
+        let end = usize::try_from(offset.saturating_add(limit as i64)).unwrap_or(0);
+        let mut seen: BTreeMap<&str, i64> = BTreeMap::new();
+        let counted = scheduler.waiting(book.id).into_iter().enumerate().map(|(position, workload)| {
+            let in_local_queue = *seen.entry(&workload.spec.queue_name).and_modify(|count| *count += 1).or_default();
+            (workload, position, in_local_queue)
+        });
+        return counted.take(end).skip(skipped).map(item).collect();
+    }
+    let open =
+        local_queues.find(request.namespace, request.name).filter(|queue| queue.spec.stop_policy == StopPolicy::None);
+    let book = scheduler.ledger.find(&open.ok_or_else(|| missing("localqueue"))?.spec.cluster_queue);
+    let waiting = book.map(|book| scheduler.waiting(book.id)).unwrap_or_default().into_iter().enumerate();
+    // Upstream goes by the name alone, so LocalQueues of one name in several namespaces share a listing.
+    let own = waiting.filter(|(_, workload)| workload.spec.queue_name == request.name).skip(skipped).take(limit);
+    own.zip(0..).map(|((position, workload), row)| item((workload, position, offset + row))).collect()
+}
+
+fn number(request: &ApiRead, name: &str) -> Result<i64, Denial> {
+    let Some(text) = request.parameter(name) else { return Ok(0) };
+    text.parse()
+        .map_err(|_| Denial { code: 400, message: format!("strconv.ParseInt: parsing {text:?}: invalid syntax") })
+}
+
+fn crash(cause: &str) -> Denial {
+    Denial { code: 503, message: format!("Kueue's visibility server crashes on {cause}") }
+}
+
+fn item((workload, in_cluster_queue, in_local_queue): (&Workload, usize, i64)) -> Result<Value, Denial> {
+    let without_priority = || crash(&format!("a pending Workload without spec.priority, such as {}", workload.key()));
+    let mut metadata =
+        json!({"name": workload.name(), "namespace": workload.namespace(), "creationTimestamp": workload.created()});
+    let owners = &workload.metadata.owner_references;
+    if !owners.is_empty() {
+        let owners = owners.iter().map(
+            |owner| json!({"apiVersion": owner.api_version, "kind": owner.kind, "name": owner.name, "uid": owner.uid}),
+        );
+        metadata["ownerReferences"] = owners.collect();
+    }
+    Ok(json!({
+        "metadata": metadata,
+        "priority": workload.spec.priority.ok_or_else(without_priority)?,
+        "localQueueName": workload.spec.queue_name,
+        "positionInClusterQueue": in_cluster_queue,
+        "positionInLocalQueue": in_local_queue,
+    }))
+}

@@ -1,0 +1,112 @@
+//! The defaults and refusals of Kueue's webhooks for its own kinds.
+
+mod queues;
+mod workload;
+
+use std::sync::Arc;
+
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use towtank_runtime::{
+    FieldError, Quantity, field,
+    hooks::{AdmissionHandler, AdmissionHook, Denial, Operation},
+    json::list_at,
+};
+
+use crate::{
+    api::{GROUP, IN_USE_FINALIZER, VERSION},
+    config::{Config, Gate},
+};
+
+pub fn hooks(config: &Arc<Config>) -> Vec<AdmissionHook> {
+    let rechecks_flavors = config.gate(Gate::RejectUpdatesToCQWithInvalidOnFlavors);
+    let mut hooks = vec![
+        mutator("resourceflavor", add_finalizer),
+        mutator("clusterqueue", |queue| {
+            add_finalizer(queue);
+            queue.get_mut("spec").into_iter().for_each(respell_quantities);
+        }),
+        validator("resourceflavor", |flavor, _| refuse(403, queues::flavor(&flavor["spec"]))),
+        validator("cohort", |cohort, _| refuse(403, queues::cohort(&spec(cohort)?))),
+        validator("clusterqueue", move |queue, old| {
+            let old = old.filter(|_| !rechecks_flavors).map(spec).transpose()?;
+            refuse(403, queues::cluster_queue(&spec(queue)?, old.as_ref(), &queue["spec"]["namespaceSelector"]))
+        }),
+    ];
+    let mut workloads = validator("workload", |new, old| {
+        refuse(422, workload::schema_rules(new, old))?;
+        refuse(403, workload::webhook_rules(new, old))
+    });
+    workloads.resources.push("workloads/status".to_owned());
+    hooks.push(workloads);
+    if !config.gate(Gate::PartialAdmission) {
+        hooks.push(mutator("workload", |workload| {
+            let pod_sets = workload.pointer_mut("/spec/podSets").and_then(Value::as_array_mut).into_iter().flatten();
+            pod_sets.filter_map(Value::as_object_mut).for_each(|pod_set| _ = pod_set.remove("minCount"));
+        }));
+    }
+    hooks
+}
+
+fn hook(prefix: char, kind: &str, operations: &[Operation], handler: AdmissionHandler) -> AdmissionHook {
+    AdmissionHook {
+        name: format!("{prefix}{kind}.kb.io"),
+        group: GROUP.to_owned(),
+        version: VERSION.to_owned(),
+        resources: vec![format!("{kind}s")],
+        operations: operations.to_vec(),
+        handler,
+    }
+}
+
+fn mutator(kind: &str, mutate: fn(&mut Value)) -> AdmissionHook {
+    let handler = AdmissionHandler::Mutate(Arc::new(move |_, object| {
+        mutate(object);
+        Ok(())
+    }));
+    hook('m', kind, &[Operation::Create], handler)
+}
+
+/// `validate` is given the object, and the stored one for an update.
+fn validator(
+    kind: &str,
+    validate: impl Fn(&Value, Option<&Value>) -> Result<(), Denial> + Send + Sync + 'static,
+) -> AdmissionHook {
+    let handler =
+        AdmissionHandler::Validate(Arc::new(move |request, object| validate(object, request.old).map(|()| Vec::new())));
+    hook('v', kind, &[Operation::Create, Operation::Update], handler)
+}
+
+fn refuse(code: u16, errors: Vec<FieldError>) -> Result<(), Denial> {
+    if errors.is_empty() { Ok(()) } else { Err(Denial { code, message: field::aggregate(&errors) }) }
+}
+
+fn spec<T: DeserializeOwned + Default>(object: &Value) -> Result<T, Denial> {
+    let read = object.get("spec").map_or_else(|| Ok(T::default()), T::deserialize);
+    read.map_err(|error| Denial { code: 400, message: error.to_string() })
+}
+
+fn add_finalizer(object: &mut Value) {
+    let finalizers = list_at(object, &["metadata"], "finalizers");
+    if !finalizers.iter().any(|held| held == IN_USE_FINALIZER) {
+        finalizers.push(IN_USE_FINALIZER.into());
+    }
+}
+
+/// Upstream's defaulting passes the object through its Go type, so `9` is stored as `"9"` and `1000m` as `"1"`.
+fn respell_quantities(value: &mut Value) {
+    match value {
+        Value::Array(items) => items.iter_mut().for_each(respell_quantities),
+        Value::Object(fields) => {
+            for (name, value) in fields.iter_mut().filter(|(name, _)| *name != "namespaceSelector") {
+                let is_quantity =
+                    matches!(name.as_str(), "nominalQuota" | "borrowingLimit" | "lendingLimit" | "weight");
+                match is_quantity.then(|| serde_json::from_value::<Quantity>(value.clone())) {
+                    Some(Ok(quantity)) => *value = quantity.to_string().into(),
+                    _ => respell_quantities(value),
+                }
+            }
+        }
+        _ => {}
+    }
+}
