@@ -9,7 +9,11 @@ use serde::Deserialize;
 use crate::{
     Result,
     input::{Document, Source},
+    target::{Target, Upstream},
 };
+
+/// Midnight UTC at the start of 2026.
+const DEFAULT_START: Timestamp = Timestamp::constant(1_767_225_600, 0);
 
 /// What to start: node pools, and the settings of each system. The default has every controller and no node.
 #[derive(Clone, Default)]
@@ -17,6 +21,12 @@ pub struct Cluster {
     pub(crate) file: ClusterFile,
     pub(crate) seed: u64,
     pub(crate) controllers: Controllers,
+    /// The file as it was written.
+    pub(crate) written: serde_json::Value,
+    pub(crate) target: Option<Target>,
+    pub(crate) upstream: Option<Upstream>,
+    /// Why no real target can run it.
+    pub(crate) fake_only: Option<String>,
 }
 
 #[derive(Clone, Default, Deserialize, JsonSchema)]
@@ -72,13 +82,27 @@ impl Cluster {
     pub(crate) fn from_document(document: &Document) -> Result<Self> {
         let file: ClusterFile = document.read()?;
         file.check().map_err(|(path, cause)| document.error(&path, format!("{path}: {cause}")))?;
-        Ok(Self { file, ..Self::default() })
+        Ok(Self { file, written: document.node.to_json(), ..Self::default() })
     }
 
     /// Sets what generated names, UIDs and tie-breaks come from. It is 0 otherwise.
     #[must_use]
     pub fn seed(self, seed: u64) -> Self {
         Self { seed, ..self }
+    }
+
+    /// Chooses where it runs, such as `fake`, `local` or `kind:keep`, whatever `TOWTANK_TARGET` says.
+    pub fn target(self, target: &str) -> Result<Self> {
+        Ok(Self { target: Some(Target::parse(target)?), ..self })
+    }
+
+    /// Tests the real Kueue in place of ours, as in `kueue:manifest=FILE`, whatever `TOWTANK_UPSTREAM` says.
+    pub fn upstream(self, upstream: &str) -> Result<Self> {
+        Ok(Self { upstream: Some(Upstream::parse(upstream)?), ..self })
+    }
+
+    pub(crate) fn start_time(&self) -> Timestamp {
+        self.file.start_time.unwrap_or(DEFAULT_START)
     }
 
     /// Makes it a bare API server: no controllers, none of their CRDs, and no ServiceAccount admission.

@@ -31,6 +31,8 @@ pub enum ErrorKind {
     Expectation,
     /// The cluster could not be run: a controller crashed or never came to rest, or its server cannot be reached.
     Cluster,
+    /// The chosen target cannot run this. The message says why.
+    Skipped,
 }
 
 impl Error {

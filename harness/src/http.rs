@@ -75,7 +75,7 @@ impl WebhookTransport for HttpClient {
 }
 
 /// Timeouts need real timers, which the cluster's own runtime does not have.
-fn io_runtime() -> Result<&'static Runtime, String> {
+pub(crate) fn io_runtime() -> Result<&'static Runtime, String> {
     static RUNTIME: OnceLock<std::io::Result<Runtime>> = OnceLock::new();
     let start = || tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build();
     RUNTIME.get_or_init(start).as_ref().map_err(ToString::to_string)
@@ -127,4 +127,24 @@ async fn converse(
     tokio::spawn(connection);
     let (head, body) = sender.send_request(request.map(Full::new)).await?.into_parts();
     Ok(Response::from_parts(head, Limited::new(body, MAX_REPLY_BYTES).collect().await?.to_bytes()))
+}
+
+/// Listens from now on, so that a signal right after the start is not missed.
+#[cfg(unix)]
+pub(crate) fn interruption() -> std::io::Result<impl Future<Output = ()>> {
+    use tokio::signal::unix::{SignalKind, signal};
+    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    Ok(async move {
+        tokio::select! {
+            biased;
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+        }
+    })
+}
+
+#[cfg(not(unix))]
+pub(crate) fn interruption() -> std::io::Result<impl Future<Output = ()>> {
+    let mut interrupt = tokio::signal::windows::ctrl_c()?;
+    Ok(async move { interrupt.recv().await.unwrap_or_default() })
 }

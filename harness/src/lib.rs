@@ -36,13 +36,18 @@ mod error;
 #[cfg(feature = "net")]
 mod http;
 mod input;
+#[cfg(feature = "net")]
+mod kubeconfig;
 mod report;
+#[cfg(feature = "net")]
+mod responses;
 mod scenario;
 #[cfg(feature = "cli")]
 mod serve;
 mod systems;
 mod tank;
-#[cfg(feature = "cli")]
+mod target;
+#[cfg(feature = "net")]
 mod tls;
 
 use std::time::Duration;
@@ -65,7 +70,7 @@ pub use tank::{Expectation, Objects, Tank};
 ///
 /// The body's own error, or one that names a controller which crashed or never came to rest.
 pub fn run<T>(cluster: Cluster, body: impl AsyncFnOnce(&Tank) -> Result<T>) -> Result<T> {
-    embedded::run(&cluster, embedded::Purpose::Test, body)
+    embedded::run(&cluster, &embedded::Purpose::Test, body)
 }
 
 /// That many seconds.

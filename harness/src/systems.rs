@@ -10,16 +10,38 @@ pub(crate) struct Systems {
     chosen: Vec<&'static str>,
 }
 
+/// What a real target has of its own, so that ours must not run.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Supplied {
+    pub kubernetes: bool,
+    pub hpa: bool,
+    pub kueue: bool,
+}
+
+const HPA: &str = "hpa";
+
 impl Systems {
     /// Nothing runs yet: the API server must get the extensions first.
-    pub fn install(manager: Manager, cluster: &Cluster) -> Result<(Self, Extensions)> {
+    pub fn install(manager: Manager, cluster: &Cluster, supplied: Supplied) -> Result<(Self, Extensions)> {
         let file = &cluster.file;
         let mut extensions = Extensions::default();
         towtank_kubernetes::install(&manager);
+        let kubernetes = manager.names();
         let runs = towtank_cloud::PodRuns::new(file.pod_runs.clone());
         let _cloud = towtank_cloud::install(&manager, &file.cloud, &file.node_pools, &runs);
-        extensions.extend(towtank_kueue::install(&manager, &file.kueue));
-        let chosen = choose(&cluster.controllers, &manager.names())?;
+        let mut kueue = towtank_kueue::install(&manager, &file.kueue);
+        if supplied.kueue {
+            // The job kinds that Kueue manages still need their CRDs.
+            kueue.crds.retain(|crd| crd["spec"]["group"] != "kueue.x-k8s.io");
+            kueue = Extensions { crds: kueue.crds, ..Extensions::default() };
+        }
+        extensions.extend(kueue);
+        let mut chosen = choose(&cluster.controllers, &manager.names())?;
+        chosen.retain(|name| match *name {
+            HPA => !supplied.hpa,
+            _ if kubernetes.contains(name) => !supplied.kubernetes,
+            _ => !(supplied.kueue && name.starts_with("kueue")),
+        });
         Ok((Self { manager, chosen }, extensions))
     }
 

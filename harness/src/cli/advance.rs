@@ -11,7 +11,8 @@ use towtank_runtime::{duration, json};
 use crate::{
     Error, Result,
     http::HttpClient,
-    serve::{ADVANCE_PATH, DEFAULT_KUBECONFIG, Kubeconfig},
+    kubeconfig::Kubeconfig,
+    serve::{ADVANCE_PATH, DEFAULT_KUBECONFIG},
 };
 
 /// A long advance of a large cluster takes real time.

@@ -2,7 +2,9 @@
 
 mod advance;
 mod output;
+mod parallel;
 mod run;
+mod snapshots;
 
 use std::{
     io::{self, Write},
@@ -60,7 +62,8 @@ impl ClusterArgs {
     /// What the flags say replaces what a scenario does.
     fn over(&self, cluster: Cluster) -> Result<Cluster> {
         let seed = self.seed.unwrap_or(cluster.seed);
-        Ok(self.cluster.as_ref().map_or(Ok(cluster), Cluster::from_file)?.seed(seed))
+        let Some(path) = &self.cluster else { return Ok(cluster.seed(seed)) };
+        Ok(Cluster { fake_only: cluster.fake_only, ..Cluster::from_file(path)?.seed(seed) })
     }
 }
 
@@ -111,10 +114,11 @@ fn start_serving(ServeArgs { cluster, kubeconfig, speed, controllers }: ServeArg
 /// Prints an error, and gives its exit code.
 fn complain(error: &Error) -> u8 {
     // With standard error gone there is nobody left to tell.
-    let _ = writeln!(io::stderr(), "error: {error}");
+    let _ = writeln!(io::stderr(), "{}: {error}", if error.kind() == ErrorKind::Skipped { "skipped" } else { "error" });
     match error.kind() {
         ErrorKind::Input | ErrorKind::Refused => 2,
         ErrorKind::Expectation | ErrorKind::Cluster => 1,
+        ErrorKind::Skipped => 0,
     }
 }
 

@@ -29,6 +29,7 @@ impl Run {
         match self.outcome.as_ref().map_err(Error::kind) {
             Ok(_) => "passed",
             Err(ErrorKind::Expectation) => "failed",
+            Err(ErrorKind::Skipped) => "skipped",
             Err(_) => "error",
         }
     }
@@ -44,17 +45,18 @@ impl Format {
     }
 }
 
-/// After bad input the run so far would only bury the error.
+/// One run is shown whole, unless bad input ended it, and several get a line each.
 fn text(runs: &[Run]) -> String {
-    let shown =
-        |run: &Run| run.report().filter(|_| run.result() != "error").map(ToString::to_string).unwrap_or_default();
     if let [only] = runs {
-        return shown(only);
+        return only.report().filter(|_| only.result() != "error").map(ToString::to_string).unwrap_or_default();
     }
-    let each: String =
-        runs.iter().map(|run| format!("=== {}: {}\n\n{}\n", run.name, run.result(), shown(run))).collect();
-    let passed = runs.iter().filter(|run| run.outcome.is_ok()).count();
-    format!("{each}{passed} passed, {} failed\n", runs.len() - passed)
+    let each: String = runs.iter().map(|run| format!("{:8} {}\n", run.result(), run.name)).collect();
+    let (passed, skipped) = (count(runs, "passed"), count(runs, "skipped"));
+    format!("{each}{passed} passed, {} failed, {skipped} skipped\n", runs.len() - passed - skipped)
+}
+
+fn count(runs: &[Run], result: &str) -> usize {
+    runs.iter().filter(|run| run.result() == result).count()
 }
 
 fn json(runs: &[Run]) -> String {
@@ -86,14 +88,14 @@ fn json(runs: &[Run]) -> String {
 }
 
 fn junit(runs: &[Run]) -> String {
-    let count = |result| runs.iter().filter(|run| run.result() == result).count();
+    let [failures, errors, skipped] = ["failed", "error", "skipped"].map(|result| count(runs, result));
     let counts =
-        format!(r#"name="towtank" tests="{}" failures="{}" errors="{}""#, runs.len(), count("failed"), count("error"));
+        format!(r#"name="towtank" tests="{}" failures="{failures}" errors="{errors}" skipped="{skipped}""#, runs.len());
     let mut xml = format!("<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<testsuites {counts}>\n<testsuite {counts}>\n");
     for run in runs {
         xml += &format!("<testcase classname=\"towtank\" name=\"{}\">\n", escape(&run.name));
         if let Err(error) = &run.outcome {
-            let tag = if run.result() == "failed" { "failure" } else { "error" };
+            let tag = if run.result() == "failed" { "failure" } else { run.result() };
             xml += &format!("<{tag} message=\"{}\">{}</{tag}>\n", escape(error.message()), escape(&error.to_string()));
         }
         if let Some(report) = run.report() {

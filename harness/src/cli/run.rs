@@ -1,6 +1,7 @@
 //! `towtank run`.
 
 use std::{
+    num::NonZeroUsize,
     path::{Path, PathBuf},
     time::Duration,
 };
@@ -11,12 +12,15 @@ use towtank_runtime::duration;
 use super::{
     ClusterArgs, complain,
     output::{Format, Run},
+    parallel::in_parallel,
     print,
+    snapshots::{self, Mode},
 };
 use crate::{
     Error, Result, Scenario,
     input::{Document, Manifest, Source, yaml_files},
     scenario::Ending,
+    target::{Target, setting},
 };
 
 #[derive(Args)]
@@ -29,24 +33,99 @@ pub(super) struct RunArgs {
     /// How long to run after the last step [default: for manifests, until nothing more is due, at most 24h]
     #[arg(long = "for", value_name = "DURATION", value_parser = duration::parse)]
     duration: Option<Duration>,
+    /// How to print the results
     #[arg(long, short, value_enum, default_value = "text")]
     output: Format,
+    /// Where to run: fake, local, container, kind or kubeconfig, with options after a colon [env: TOWTANK_TARGET]
+    #[arg(long)]
+    target: Option<String>,
+    /// Test the real Kueue in place of ours: kueue, or kueue:manifest=, chart= or program= [env: TOWTANK_UPSTREAM]
+    #[arg(long)]
+    upstream: Option<String>,
+    /// Store each scenario's timeline and outcome in snapshots/ beside it, to be compared in later runs
+    #[arg(long, conflicts_with_all = ["cluster", "seed", "duration", "target", "upstream"])]
+    update_snapshots: bool,
+    /// Run only this part of the scenarios, such as 2/4
+    #[arg(long, value_name = "I/N", value_parser = parse_shard, default_value = "1/1", hide_default_value = true)]
+    shard: (usize, usize),
+    /// How many scenarios run at once [default: one for each core on the fake, else 1]
+    #[arg(long, short, value_name = "N")]
+    jobs: Option<NonZeroUsize>,
+}
+
+fn parse_shard(text: &str) -> Result<(usize, usize), &'static str> {
+    let numbers = text.split_once('/').and_then(|(index, count)| Some((index.parse().ok()?, count.parse().ok()?)));
+    numbers.filter(|(index, count)| (1..=*count).contains(index)).ok_or("write I/N, with I from 1 to N")
+}
+
+impl RunArgs {
+    fn is_on_the_fake(&self) -> Result<bool> {
+        let given = self.target.as_deref().map(Target::parse).transpose()?;
+        Ok(setting(given.as_ref(), "TOWTANK_TARGET", Target::parse)?.is_none_or(|target| target.is_fake()))
+    }
+
+    fn snapshot_mode(&self) -> Result<Mode> {
+        let is_another_run = self.cluster.cluster.is_some() || self.cluster.seed.is_some() || self.duration.is_some();
+        let is_ci = std::env::var("CI").is_ok_and(|value| !matches!(&*value, "" | "0" | "false"));
+        match self.update_snapshots {
+            true if is_ci => {
+                Err(Error::input("snapshots are never written under CI").help("update them locally, and commit them"))
+            }
+            true if !self.is_on_the_fake()? => {
+                Err(Error::input("snapshots are written from the fake only").help("unset TOWTANK_TARGET"))
+            }
+            true => Ok(Mode::Update),
+            false => Ok(if is_another_run { Mode::Ignore } else { Mode::Compare }),
+        }
+    }
+
+    fn adjust(&self, scenario: &mut Scenario) -> Result {
+        let cluster = self.cluster.over(scenario.cluster())?;
+        let cluster = self.target.iter().try_fold(cluster, |cluster, target| cluster.target(target))?;
+        scenario.cluster = self.upstream.iter().try_fold(cluster, |cluster, upstream| cluster.upstream(upstream))?;
+        scenario.ending = self.duration.map_or(scenario.ending, Ending::After);
+        Ok(())
+    }
 }
 
 /// Gives the exit code of the worst run.
 pub(super) fn run(arguments: &RunArgs) -> Result<u8> {
-    let mut scenarios = load(&arguments.paths, arguments.cluster.cluster.as_deref())?;
-    for (_, scenario) in &mut scenarios {
-        scenario.cluster = arguments.cluster.over(scenario.cluster())?;
-        scenario.ending = arguments.duration.map_or(scenario.ending, Ending::After);
+    let (mode, (shard, shards)) = (arguments.snapshot_mode()?, arguments.shard);
+    let all = load(&arguments.paths, arguments.cluster.cluster.as_deref())?;
+    let mut inputs: Vec<Input> = all.into_iter().skip(shard - 1).step_by(shards).collect();
+    for input in &mut inputs {
+        arguments.adjust(&mut input.scenario)?;
+        if mode == Mode::Update && input.file.is_none() {
+            return Err(Error::input(format!("only a scenario file has snapshots, and {} is none", input.name)));
+        }
     }
-    let runs: Vec<Run> = scenarios.into_iter().map(|(name, scenario)| Run { name, outcome: scenario.run() }).collect();
+    let cores = std::thread::available_parallelism().ok().filter(|_| arguments.is_on_the_fake().unwrap_or_default());
+    let runs = in_parallel(&inputs, arguments.jobs.or(cores).map_or(1, usize::from), |input| input.run(mode));
     print(&arguments.output.render(&runs))?;
     Ok(runs.iter().filter_map(|run| run.outcome.as_ref().err()).map(complain).max().unwrap_or(0))
 }
 
+pub(super) struct Input {
+    pub name: String,
+    /// Absent for plain manifests and standard input.
+    file: Option<PathBuf>,
+    pub scenario: Scenario,
+}
+
+impl Input {
+    fn run(&self, mode: Mode) -> Run {
+        let outcome = self.scenario.run().and_then(|report| {
+            match self.file.iter().try_for_each(|file| snapshots::check(file, &report, mode)) {
+                Ok(()) => Ok(report),
+                Err(error) => Err(error.with_report(report)),
+            }
+        });
+        Run { name: self.name.clone(), outcome }
+    }
+}
+
 /// Each scenario under its path or, if there is none, all manifests as one.
-fn load(paths: &[PathBuf], cluster_file: Option<&Path>) -> Result<Vec<(String, Scenario)>> {
+pub(super) fn load(paths: &[PathBuf], cluster_file: Option<&Path>) -> Result<Vec<Input>> {
     let cluster_file = cluster_file.and_then(|file| file.canonicalize().ok());
     let (mut scenarios, mut documents) = (Vec::new(), Vec::new());
     for path in paths {
@@ -58,7 +137,8 @@ fn load(paths: &[PathBuf], cluster_file: Option<&Path>) -> Result<Vec<(String, S
             let source = Source::read(&file)?;
             let found = Document::all_of(&source)?;
             if found.first().is_some_and(is_scenario) {
-                scenarios.push((source.name.clone(), Scenario::from_document(&Document::only_one(&source, found)?)?));
+                let scenario = Scenario::from_document(&Document::only_one(&source, found)?)?;
+                scenarios.push(Input { name: source.name.clone(), file: file.is_file().then_some(file), scenario });
             } else {
                 others.extend(found);
             }
@@ -77,9 +157,9 @@ fn load(paths: &[PathBuf], cluster_file: Option<&Path>) -> Result<Vec<(String, S
     let names = || paths.iter().map(|path| path.display().to_string()).collect::<Vec<_>>().join(" ");
     match (scenarios.first(), manifests.first()) {
         (Some(_), None) => Ok(scenarios),
-        (None, Some(_)) => Ok(vec![(names(), Scenario::of_manifests(manifests))]),
+        (None, Some(_)) => Ok(vec![Input { name: names(), file: None, scenario: Scenario::of_manifests(manifests) }]),
         (None, None) => Err(Error::input(format!("there is no scenario and no object in {}", names()))),
-        (Some((name, _)), Some(manifest)) => {
+        (Some(Input { name, .. }), Some(manifest)) => {
             let error = manifest.document.error("", format!("this manifest is given beside the scenario {name}"));
             Err(error.help("add an `apply` step to the scenario, or run the two apart"))
         }

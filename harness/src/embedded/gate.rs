@@ -11,14 +11,14 @@ use http::{Method, Request, Response};
 use http_body_util::BodyExt;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot};
-use towtank_fakeapi::{ApiServer, Body, Trusted};
+use towtank_fakeapi::Trusted;
 use towtank_runtime::{
     Clock, Resource,
     journal::{Journal, Note},
     json,
 };
 
-use super::{ApiService, runaway::Allowance};
+use super::{ApiBody, ApiService, Server, runaway::Allowance};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Caller {
@@ -43,7 +43,7 @@ pub(crate) struct Gate {
 struct Waiting {
     caller: Caller,
     request: Request<Bytes>,
-    reply: oneshot::Sender<Response<Body>>,
+    reply: oneshot::Sender<Response<ApiBody>>,
 }
 
 impl Waiting {
@@ -84,7 +84,7 @@ impl Gate {
     }
 
     /// Gives nothing if the cluster has stopped.
-    pub async fn pass(&self, caller: Caller, is_admin: bool, mut request: Request<Bytes>) -> Option<Response<Body>> {
+    pub async fn pass(&self, caller: Caller, is_admin: bool, mut request: Request<Bytes>) -> Option<Response<ApiBody>> {
         if is_admin && !request.headers().contains_key(http::header::AUTHORIZATION) {
             request.extensions_mut().insert(Trusted);
         }
@@ -111,7 +111,7 @@ impl Gate {
         self.allowance.lock().renew();
     }
 
-    pub async fn serve(self: Arc<Self>, api: ApiServer, clock: Clock) {
+    pub async fn serve(self: Arc<Self>, api: Server, clock: Clock) {
         loop {
             tokio::select! {
                 biased;
@@ -121,7 +121,7 @@ impl Gate {
         }
     }
 
-    fn serve_round(&self, api: &ApiServer, clock: &Clock) {
+    fn serve_round(&self, api: &Server, clock: &Clock) {
         let mut round = std::mem::take(&mut *self.waiting.lock());
         round.sort_by(|one, other| one.rank().cmp(&other.rank()));
         if round.iter().any(|waiting| waiting.request.method() != Method::GET) {
@@ -142,7 +142,7 @@ impl Gate {
     }
 }
 
-async fn answer(api: ApiServer, journal: Journal, clock: Clock, Waiting { caller, request, reply }: Waiting) {
+async fn answer(api: Server, journal: Journal, clock: Clock, Waiting { caller, request, reply }: Waiting) {
     let noted = match caller {
         Caller::User(actor) => write_of(&request).map(|text| (actor, text)),
         _ => None,

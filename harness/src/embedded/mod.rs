@@ -1,23 +1,21 @@
-//! The fake cluster: an API server and its controllers on one thread, on a paused clock.
+//! Runs a cluster: our controllers on one thread, on a paused clock, over the fake API server or a real one.
 
 mod gate;
 mod pace;
 mod runaway;
+mod server;
 mod service;
 
 use std::{pin::pin, sync::Arc};
 
 pub(crate) use gate::{Caller, Gate};
-use jiff::Timestamp;
 pub(crate) use pace::Pace;
+use server::Ground;
+pub(crate) use server::Server;
 pub use service::{ApiBody, ApiService};
-use towtank_fakeapi::{ApiServer, Options};
 use towtank_runtime::{Clock, Manager, journal::Journal};
 
-use crate::{Cluster, Error, Result, Tank, cluster::Controllers, systems::Systems};
-
-/// Midnight UTC at the start of 2026.
-const DEFAULT_START: Timestamp = Timestamp::constant(1_767_225_600, 0);
+use crate::{Cluster, Error, Result, Tank, systems::Systems};
 
 #[derive(Clone, PartialEq)]
 pub(crate) enum Purpose {
@@ -30,26 +28,27 @@ pub(crate) enum Purpose {
     Serve { token: String },
 }
 
-/// What a [`Tank`] needs of the fake.
+/// What a [`Tank`] needs of the runner.
 pub(crate) struct Embedded {
-    pub api: ApiServer,
+    pub server: Server,
     pub gate: Arc<Gate>,
     pub pace: Arc<Pace>,
     pub token: String,
 }
 
-pub(crate) fn run<T>(cluster: &Cluster, purpose: Purpose, body: impl AsyncFnOnce(&Tank) -> Result<T>) -> Result<T> {
+pub(crate) fn run<T>(cluster: &Cluster, purpose: &Purpose, body: impl AsyncFnOnce(&Tank) -> Result<T>) -> Result<T> {
     if tokio::runtime::Handle::try_current().is_ok() {
         let error = Error::input("towtank::run was called inside a tokio runtime, and needs one of its own");
         return Err(error.help("use #[test] in place of #[tokio::test]"));
     }
-    let journal = Journal::default();
-    let (token, serves) = match &purpose {
+    let ground = Ground::lay(cluster)?;
+    let (token, serves) = match purpose {
         #[cfg(feature = "cli")]
         Purpose::Serve { token } => (token.clone(), true),
-        // No socket is open, so it guards nothing but tests of authentication.
+        // It never reaches a socket, so it guards nothing but tests of authentication.
         _ => ("towtank-admin".to_owned(), false),
     };
+    let journal = Journal::default();
     journal.pages().discard_notes = serves;
     let gate = Arc::new(Gate::new(journal.clone()));
     let pace = Arc::new(Pace::new(gate.clone(), (!serves).then(|| journal.clone())));
@@ -61,19 +60,16 @@ pub(crate) fn run<T>(cluster: &Cluster, purpose: Purpose, body: impl AsyncFnOnce
 
     let whole_run = async {
         pace.hold();
-        let clock = Clock::new(cluster.file.start_time.unwrap_or(DEFAULT_START), 1);
-        let api = ApiServer::new(server_options(cluster, &purpose, &clock, &token, &pace));
-        tokio::spawn(gate.clone().serve(api.clone(), clock.clone()));
+        let clock = Clock::new(cluster.start_time(), 1);
+        let server = ground.server(cluster, purpose, &clock, &token, &pace);
+        tokio::spawn(gate.clone().serve(server.clone(), clock.clone()));
 
         let manager = Manager::new(gate.client(Caller::Ours), clock, journal.clone(), cluster.seed);
-        let (systems, extensions) = Systems::install(manager, cluster)?;
-        if cluster.controllers != Controllers::None {
-            api.install(extensions).map_err(Error::cluster)?;
-            systems.start();
-        }
-        pace.settle().await;
+        let (systems, extensions) = Systems::install(manager, cluster, ground.supplied())?;
+        let tank = Tank::new(systems, Embedded { server, gate: gate.clone(), pace: pace.clone(), token });
+        ground.start(&tank, cluster, extensions).await?;
+        tank.settle().await;
 
-        let tank = Tank::new(systems, Embedded { api, gate: gate.clone(), pace: pace.clone(), token });
         let mut body = pin!(body(&tank));
         std::future::poll_fn(|context| {
             gate.forgive();
@@ -85,26 +81,8 @@ pub(crate) fn run<T>(cluster: &Cluster, purpose: Purpose, body: impl AsyncFnOnce
         tokio::select! {
             biased;
             failure = journal.failure() => Err(Error::cluster(failure)),
+            interruption = ground.interrupted() => Err(interruption),
             outcome = whole_run => outcome,
         }
     })
-}
-
-#[cfg_attr(not(feature = "net"), expect(unused_variables))]
-fn server_options(cluster: &Cluster, purpose: &Purpose, clock: &Clock, token: &str, pace: &Arc<Pace>) -> Options {
-    let clock = clock.clone();
-    Options {
-        seed: cluster.seed,
-        clock: Arc::new(move || clock.now()),
-        service_account_admission: cluster.controllers != Controllers::None,
-        admin_token: token.to_owned(),
-        managed_fields: *purpose != Purpose::Scenario,
-        shuffle_uids: false,
-        // A webhook's address in a manifest is never called by a scenario: nothing leaves the process.
-        #[cfg(feature = "net")]
-        webhook_transport: (*purpose != Purpose::Scenario)
-            .then(|| Arc::new(crate::http::HttpClient::holding(pace.clone())) as _),
-        #[cfg(not(feature = "net"))]
-        webhook_transport: None,
-    }
 }

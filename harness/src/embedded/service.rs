@@ -1,4 +1,4 @@
-//! The fake API server as a tower service.
+//! The API server as a tower service.
 
 use std::{
     convert::Infallible,
@@ -10,7 +10,7 @@ use std::{
 use bytes::Bytes;
 use http::{Request, Response};
 use http_body::{Body, Frame};
-use http_body_util::BodyExt;
+use http_body_util::{BodyExt, Full, combinators::UnsyncBoxBody};
 use tower::{BoxError, Service};
 
 use super::{Caller, Gate};
@@ -26,7 +26,19 @@ pub struct ApiService {
 }
 
 /// The body of a reply of the [`ApiService`].
-pub struct ApiBody(towtank_fakeapi::Body);
+pub struct ApiBody(UnsyncBoxBody<Bytes, Infallible>);
+
+impl ApiBody {
+    pub(crate) fn new(body: impl Body<Data = Bytes, Error = Infallible> + Send + 'static) -> Self {
+        Self(body.boxed_unsync())
+    }
+}
+
+impl From<Bytes> for ApiBody {
+    fn from(bytes: Bytes) -> Self {
+        Self::new(Full::new(bytes))
+    }
+}
 
 impl ApiService {
     pub(crate) fn new(gate: Arc<Gate>, caller: Caller) -> Self {
@@ -58,7 +70,7 @@ where
             let (head, body) = request.into_parts();
             let body = body.collect().await.map_err(Into::into)?.to_bytes();
             let response = gate.pass(caller, is_admin, Request::from_parts(head, body)).await;
-            Ok(response.ok_or("the cluster has stopped")?.map(ApiBody))
+            Ok(response.ok_or("the cluster has stopped")?)
         })
     }
 }

@@ -46,6 +46,9 @@ pub struct Report {
     /// Why the clock stopped where it did.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) stopped: Option<String>,
+    /// Whether the run was on the fake.
+    #[serde(skip)]
+    pub(crate) is_exact: bool,
     timeline: Timeline,
     end_state: Vec<Table>,
     waiting: Vec<reasons::Waiting>,
@@ -160,6 +163,7 @@ impl Tank {
         Ok(Report {
             elapsed: self.elapsed(),
             stopped: None,
+            is_exact: self.is_fake(),
             timeline: Timeline::of(self),
             end_state,
             waiting: Reasons::gather(self).await?.waiting(),

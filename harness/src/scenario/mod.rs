@@ -35,7 +35,7 @@ pub(crate) enum Ending {
 
 /// The keys of a scenario file. The cluster and the steps are read from the document, which knows their lines.
 #[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
 #[expect(dead_code, reason = "some keys are only checked here")]
 struct Keys {
     description: Option<String>,
@@ -43,6 +43,8 @@ struct Keys {
     #[serde(default)]
     seed: u64,
     steps: Vec<IgnoredAny>,
+    /// Why no real target can run it.
+    fake_only: Option<String>,
 }
 
 impl Scenario {
@@ -67,7 +69,11 @@ impl Scenario {
         };
         let steps =
             document.get("steps").iter().flat_map(Document::one_or_many).map(Step::read).collect::<Result<_>>()?;
-        Ok(Self { cluster: cluster.seed(keys.seed), steps, ending: Ending::AtOnce })
+        Ok(Self {
+            cluster: Cluster { fake_only: keys.fake_only, ..cluster.seed(keys.seed) },
+            steps,
+            ending: Ending::AtOnce,
+        })
     }
 
     /// Applies the manifests, and runs until nothing more is due.
@@ -90,7 +96,7 @@ impl Scenario {
     ///
     /// That of the first step that fails, with [the run up to then](crate::Error::report).
     pub fn run(&self) -> Result<Report> {
-        embedded::run(&self.cluster, Purpose::Scenario, async |tank| {
+        embedded::run(&self.cluster, &Purpose::Scenario, async |tank| {
             if let Err(error) = tank.play(self).await {
                 return Err(error.with_report(tank.report().await?));
             }

@@ -64,8 +64,10 @@ pub(super) fn read_claim(document: &Document) -> Result<(Expectation, Duration)>
             Expectation::reply(path, code.unwrap_or(200))
         }
         _ => {
-            return Err(document
-                .error("", "give either `kind`, with any of `name`, `namespace` and `selector`, or `path` and `code`"));
+            return Err(document.error(
+                "",
+                "give either `kind`, with any of `name`, `namespace` and `selector`, or `path` and `code`",
+            ));
         }
     };
     expectation = count.into_iter().fold(expectation, Expectation::count);

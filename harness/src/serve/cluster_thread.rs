@@ -16,7 +16,7 @@ use towtank_fakeapi::Body;
 
 use crate::{
     Cluster, Error, Tank,
-    embedded::{self, Purpose},
+    embedded::{self, Purpose, Server},
 };
 
 /// How often a running clock moves.
@@ -44,7 +44,7 @@ impl Link {
         let (advances, mut asked) = mpsc::unbounded_channel();
         let (end, ended) = oneshot::channel();
         std::thread::Builder::new().name("cluster".into()).stack_size(STACK_BYTES).spawn(move || {
-            let outcome = embedded::run(&cluster, Purpose::Serve { token }, async |tank| {
+            let outcome = embedded::run(&cluster, &Purpose::Serve { token }, async |tank| {
                 // Apart, so that a webhook which calls back is answered while an advance waits for it.
                 tokio::join!(answer_calls(tank, &mut called), move_clock(tank, &mut asked));
                 Ok(())
@@ -94,7 +94,7 @@ impl Link {
 async fn answer_calls(tank: &Tank, calls: &mut mpsc::UnboundedReceiver<Call>) {
     // A caller that has hung up needs no reply.
     while let Some(call) = calls.recv().await {
-        let api = tank.embedded.api.clone();
+        let Server::Fake(api) = tank.embedded.server.clone() else { return };
         match call {
             Call::Authorize(headers, path, reply) => {
                 drop(reply.send(api.authorize_path(&headers, "post", path).err().map(|refusal| *refusal)))

@@ -4,15 +4,13 @@
 //! on an ordinary runtime and pass their requests across.
 
 mod cluster_thread;
-mod kubeconfig;
 mod sockets;
 
-use std::{io, path::Path, sync::Arc};
+use std::{io, path::Path};
 
 use cluster_thread::Link;
-pub(crate) use kubeconfig::Kubeconfig;
 
-use crate::{Cluster, Error, Result, tls::Identity};
+use crate::{Cluster, Error, Result, http::interruption, kubeconfig::Kubeconfig, tls::Identity};
 
 pub(crate) const DEFAULT_KUBECONFIG: &str = "towtank.kubeconfig";
 pub(crate) const ADVANCE_PATH: &str = "/towtank/v1/advance";
@@ -20,6 +18,7 @@ pub(crate) const ADVANCE_PATH: &str = "/towtank/v1/advance";
 /// Runs until Ctrl-C.
 pub(crate) fn serve(mut cluster: Cluster, kubeconfig: &Path, speed: f64) -> Result {
     Kubeconfig::check_writable(kubeconfig)?;
+    cluster = cluster.target("fake")?;
     if speed > 0.0 {
         // Clients compare times, such as those of leases, with their own clocks.
         #[expect(clippy::disallowed_methods, reason = "a running clock starts from the wall's")]
@@ -46,34 +45,15 @@ pub(crate) fn serve(mut cluster: Cluster, kubeconfig: &Path, speed: f64) -> Resu
         let quoted = path.display().to_string().replace('\'', r"'\''");
         crate::cli::print(&format!("serving at {server} until Ctrl-C\nexport KUBECONFIG='{quoted}'\n"))?;
 
+        let sockets_link = link.clone();
         let outcome = tokio::select! {
             biased;
             () = interrupted => Ok(()),
             error = &mut ended => Err(error),
             never = link.keep_time(speed) => match never {},
-            never = sockets::accept(listener, Arc::new(identity.server_config), link.clone()) => match never {},
+            never = crate::tls::accept(listener, identity.server_config, move |request| sockets::respond(sockets_link.clone(), request)) => match never {},
         };
         written.remove(kubeconfig);
         outcome
     })
-}
-
-/// Listens from now on, so that a signal right after the start is not missed.
-#[cfg(unix)]
-fn interruption() -> io::Result<impl Future<Output = ()>> {
-    use tokio::signal::unix::{SignalKind, signal};
-    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
-    Ok(async move {
-        tokio::select! {
-            biased;
-            _ = interrupt.recv() => {}
-            _ = terminate.recv() => {}
-        }
-    })
-}
-
-#[cfg(not(unix))]
-fn interruption() -> io::Result<impl Future<Output = ()>> {
-    let mut interrupt = tokio::signal::windows::ctrl_c()?;
-    Ok(async move { interrupt.recv().await.unwrap_or_default() })
 }

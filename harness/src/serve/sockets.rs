@@ -1,56 +1,31 @@
-//! HTTPS connections, and the one route that is not the API server's.
+//! Requests from outside, and the one route that is not the API server's.
 
 use std::{
     convert::Infallible,
     pin::Pin,
-    sync::Arc,
     task::{Context, Poll},
     time::Duration,
 };
 
 use bytes::Bytes;
-use http::{Method, Request, Response, StatusCode, header};
+use http::{Method, Request, Response, StatusCode};
 use http_body::Frame;
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
-use hyper_util::rt::{TokioIo, TokioTimer};
-use serde_json::{Value, json};
-use tokio::{
-    net::TcpListener,
-    time::{Sleep, timeout},
-};
+use serde_json::json;
+use tokio::time::{Sleep, timeout};
 use towtank_fakeapi::{Body, MAX_BODY_BYTES};
 use towtank_runtime::duration;
 
 use super::{ADVANCE_PATH, Link};
+use crate::responses::{json_response, status_response};
 
-/// How long a client may take over its handshake or its request.
+/// How long a client may take over its request's body.
 const PATIENCE: Duration = Duration::from_secs(60);
 /// How much of an oversized body is read and dropped, so that its sender sees the refusal and not a reset.
 const MOST_BYTES_DRAINED: usize = 64 << 20;
 
-pub(super) async fn accept(listener: TcpListener, tls: Arc<rustls::ServerConfig>, link: Link) -> Infallible {
-    let acceptor = tokio_rustls::TlsAcceptor::from(tls);
-    loop {
-        let Ok((socket, _)) = listener.accept().await else {
-            // Out of file descriptors, until some connection ends.
-            tokio::time::sleep(Duration::from_millis(50)).await;
-            continue;
-        };
-        let (acceptor, link) = (acceptor.clone(), link.clone());
-        tokio::spawn(async move {
-            socket.set_nodelay(true).ok()?;
-            let stream = timeout(PATIENCE, acceptor.accept(socket)).await.ok()?.ok()?;
-            let service = hyper::service::service_fn(|request| respond(&link, request));
-            let mut http = hyper::server::conn::http1::Builder::new();
-            // This also bounds an idle connection, which clients keep for 90 s.
-            http.timer(TokioTimer::new()).header_read_timeout(PATIENCE * 5);
-            http.serve_connection(TokioIo::new(stream), service).await.ok()
-        });
-    }
-}
-
-async fn respond(link: &Link, request: Request<Incoming>) -> Result<Response<TimedBody>, Infallible> {
+pub(super) async fn respond(link: Link, request: Request<Incoming>) -> Response<TimedBody> {
     let is_watch = parameter(&request, "watch").is_some() || request.uri().path().contains("/watch/");
     let seconds = parameter(&request, "timeoutSeconds").and_then(|seconds| seconds.parse::<u32>().ok());
     let deadline = seconds
@@ -59,11 +34,12 @@ async fn respond(link: &Link, request: Request<Incoming>) -> Result<Response<Tim
 
     let (head, body) = request.into_parts();
     let response = match timeout(PATIENCE, read_body(body)).await {
-        Ok(Some(body)) => route(link, Request::from_parts(head, body), deadline.is_some()).await,
-        _ => Some(failure(StatusCode::BAD_REQUEST, "the request's body did not arrive whole")),
+        Ok(Some(body)) => route(&link, Request::from_parts(head, body), deadline.is_some()).await,
+        _ => Some(status_response(StatusCode::BAD_REQUEST, "the request's body did not arrive whole")),
     };
-    let response = response.unwrap_or_else(|| failure(StatusCode::SERVICE_UNAVAILABLE, "the cluster has stopped"));
-    Ok(response.map(|body| TimedBody { body, deadline }))
+    let response =
+        response.unwrap_or_else(|| status_response(StatusCode::SERVICE_UNAVAILABLE, "the cluster has stopped"));
+    response.map(|body| TimedBody { body, deadline })
 }
 
 async fn route(link: &Link, mut request: Request<Bytes>, has_deadline: bool) -> Option<Response<Body>> {
@@ -80,11 +56,11 @@ async fn route(link: &Link, mut request: Request<Bytes>, has_deadline: bool) -> 
         return Some(refusal);
     }
     if request.method() != Method::POST {
-        return Some(failure(StatusCode::METHOD_NOT_ALLOWED, "the clock is moved with POST"));
+        return Some(status_response(StatusCode::METHOD_NOT_ALLOWED, "the clock is moved with POST"));
     }
     Some(match duration::parse(&parameter(&request, "by").unwrap_or_default()) {
         Ok(by) => json_response(StatusCode::OK, &json!({"now": link.advance(by).await?})),
-        Err(error) => failure(StatusCode::BAD_REQUEST, &format!("by: {error}")),
+        Err(error) => status_response(StatusCode::BAD_REQUEST, &format!("by: {error}")),
     })
 }
 
@@ -106,21 +82,8 @@ async fn read_body(mut body: Incoming) -> Option<Bytes> {
     Some(kept.into())
 }
 
-fn failure(code: StatusCode, message: &str) -> Response<Body> {
-    let reason = code.canonical_reason().unwrap_or_default().replace(' ', "");
-    let status = json!({"apiVersion": "v1", "kind": "Status", "status": "Failure", "code": code.as_u16(), "reason": reason, "message": message});
-    json_response(code, &status)
-}
-
-fn json_response(code: StatusCode, body: &Value) -> Response<Body> {
-    let mut response = Response::new(Bytes::from(body.to_string()).into());
-    *response.status_mut() = code;
-    response.headers_mut().insert(header::CONTENT_TYPE, header::HeaderValue::from_static("application/json"));
-    response
-}
-
 /// Ends a watch at its `timeoutSeconds`.
-struct TimedBody {
+pub(super) struct TimedBody {
     body: Body,
     deadline: Option<Pin<Box<Sleep>>>,
 }

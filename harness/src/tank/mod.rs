@@ -21,12 +21,13 @@ use towtank_runtime::{
 
 use crate::{
     ApiService, Result,
-    embedded::{Caller, Embedded},
+    embedded::{Caller, Embedded, Server},
     systems::Systems,
 };
 
 /// The actor of what a test or scenario does itself.
 const USER: &str = "user";
+const LAG_SECONDS: u32 = 15;
 
 /// A running cluster. Each verb returns once the controllers have done all that is due, and only
 /// [`advance`](Self::advance) and [`wait_until`](Self::wait_until) move the clock.
@@ -100,7 +101,7 @@ impl Tank {
         while self.elapsed() < deadline && !expectation.holds(self).await? {
             self.embedded.pace.advance_to_next_write(deadline - self.elapsed()).await;
         }
-        expectation.check(self).await
+        self.expect(expectation).await
     }
 
     /// Lets time pass until none of our controllers waits for a time within `limit` of the start.
@@ -118,7 +119,25 @@ impl Tank {
     /// Says what is true instead, and why.
     pub async fn expect(&self, expectation: &Expectation) -> Result {
         self.settle().await;
+        self.allow_for_lag(expectation).await?;
         expectation.check(self).await
+    }
+
+    /// Whether this is the fake, where timelines are exact. On a real target only outcomes are.
+    pub fn is_fake(&self) -> bool {
+        matches!(self.embedded.server, Server::Fake(_))
+    }
+
+    /// On a busy machine real programs can react later than a settle waits. Virtual time does not pass meanwhile.
+    async fn allow_for_lag(&self, expectation: &Expectation) -> Result {
+        for _ in 0..LAG_SECONDS {
+            if self.is_fake() || expectation.holds(self).await? {
+                break;
+            }
+            self.embedded.server.sleep(crate::seconds(1)).await;
+            self.settle().await;
+        }
+        Ok(())
     }
 
     /// The objects, as JSON, in order of namespace and name.

@@ -2,29 +2,41 @@
 
 use std::path::{Path, PathBuf};
 
-use towtank::{Result, Scenario, Tank};
+use towtank::{ErrorKind, Result, Scenario, Tank};
 
 pub fn fixture(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../fixtures").join(path)
 }
 
 /// Plays `fixtures/<name>.yaml`, lets `check` assert more on the cluster that it leaves, and compares the timeline and
-/// the outcome with those in `snapshots/` beside the file.
+/// the outcome with those in `snapshots/` beside the file. On a real target the file's own expectations and the
+/// outcome are what counts.
 pub fn play(name: &str, check: impl AsyncFnOnce(&Tank) -> Result) -> Result {
     let file = fixture(&format!("{name}.yaml"));
     let scenario = Scenario::from_file(&file)?;
-    let (timeline, outcome) = towtank::run(scenario.cluster(), async |tank| {
+    let run = towtank::run(scenario.cluster(), async |tank| {
         tank.play(&scenario).await.inspect_err(|_| eprintln!("{}", tank.timeline()))?;
-        let texts = (tank.timeline(), tank.outcome().await?);
-        check(tank).await?;
+        let texts = (tank.is_fake().then(|| tank.timeline()), tank.outcome().await?);
+        if tank.is_fake() {
+            check(tank).await?;
+        }
         Ok(texts)
-    })?;
+    });
+    let (timeline, outcome) = match run {
+        Err(error) if error.kind() == ErrorKind::Skipped => {
+            eprintln!("SKIPPED {name}: {error}");
+            return Ok(());
+        }
+        run => run?,
+    };
 
     let stem = file.file_stem().unwrap().to_str().unwrap();
     let folder = file.with_file_name("snapshots");
     insta::with_settings!({snapshot_path => folder, prepend_module_to_snapshot => false, omit_expression => true}, {
         insta::assert_snapshot!(format!("{stem}.outcome"), outcome);
-        insta::assert_snapshot!(format!("{stem}.timeline"), timeline);
+        if let Some(timeline) = timeline {
+            insta::assert_snapshot!(format!("{stem}.timeline"), timeline);
+        }
     });
     Ok(())
 }

@@ -1,4 +1,4 @@
-//! The kubeconfig of a served cluster.
+//! The kubeconfig of a cluster that towtank has started.
 
 use std::{fs, io::Write, path::Path};
 
@@ -9,7 +9,7 @@ use towtank_runtime::{json::items, yaml};
 use crate::{Error, Result};
 
 /// The name of the cluster, the user and the context, and of the extension that marks the file as ours.
-const NAME: &str = "towtank";
+pub(crate) const NAME: &str = "towtank";
 const MARK: &str = "written by towtank serve";
 
 #[derive(PartialEq)]
@@ -83,6 +83,7 @@ impl Kubeconfig {
         write().map_err(|error| Error::input(format!("cannot write {}: {}", path.display(), error.kind())))
     }
 
+    #[cfg(feature = "cli")]
     /// Unless another server has taken the file over.
     pub fn remove(&self, path: &Path) {
         if Self::read(path).is_ok_and(|found| found == *self) {

@@ -1,0 +1,128 @@
+//! All that differs between the fake API server and a real one.
+
+use std::{sync::Arc, time::Duration};
+
+use bytes::Bytes;
+use http::{Request, Response};
+use towtank_fakeapi::{ApiServer, Options};
+use towtank_runtime::{Clock, Extensions};
+
+use super::{ApiBody, Pace, Purpose};
+#[cfg(feature = "net")]
+use crate::target::real::{self, Real, Remote};
+use crate::{
+    Cluster, Error, Result, Tank,
+    cluster::Controllers,
+    systems::Supplied,
+    target::{Target, Upstream, setting},
+};
+
+/// What exists before our runtime starts, and until after it has stopped.
+pub(super) enum Ground {
+    Fake,
+    #[cfg(feature = "net")]
+    Real(Box<Real>),
+}
+
+#[derive(Clone)]
+pub(crate) enum Server {
+    Fake(ApiServer),
+    #[cfg(feature = "net")]
+    Real(Arc<Remote>),
+}
+
+impl Ground {
+    pub fn lay(cluster: &Cluster) -> Result<Self> {
+        let upstream = setting(cluster.upstream.as_ref(), "TOWTANK_UPSTREAM", Upstream::parse)?;
+        match setting(cluster.target.as_ref(), "TOWTANK_TARGET", Target::parse)?.filter(|target| !target.is_fake()) {
+            // Code that insists on the fake is not meant by the environment's upstream.
+            None if cluster.upstream.is_some() || (upstream.is_some() && cluster.target.is_none()) => {
+                Err(Error::input("upstream's Kueue needs a real target").help("add --target, or set TOWTANK_TARGET"))
+            }
+            None => Ok(Self::Fake),
+            #[cfg(feature = "net")]
+            Some(target) => Real::start(target, upstream, cluster).map(|real| Self::Real(real.into())),
+            #[cfg(not(feature = "net"))]
+            Some(target) => Err(Error::input(format!("the target `{}` needs towtank's feature `net`", target.name))),
+        }
+    }
+
+    pub fn supplied(&self) -> Supplied {
+        match self {
+            Self::Fake => Supplied::default(),
+            #[cfg(feature = "net")]
+            Self::Real(real) => real.supplied(),
+        }
+    }
+
+    pub fn server(&self, cluster: &Cluster, purpose: &Purpose, clock: &Clock, token: &str, pace: &Arc<Pace>) -> Server {
+        match self {
+            Self::Fake => Server::Fake(ApiServer::new(fake_options(cluster, purpose, clock.clone(), token, pace))),
+            #[cfg(feature = "net")]
+            Self::Real(real) => Server::Real(real.connect(clock, pace, token)),
+        }
+    }
+
+    /// Gives the server what the systems add to it, and then starts them.
+    pub async fn start(&self, tank: &Tank, cluster: &Cluster, extensions: Extensions) -> Result {
+        let is_bare = cluster.controllers == Controllers::None;
+        let extensions = if is_bare { Extensions::default() } else { extensions };
+        match (self, &tank.embedded.server) {
+            (_, Server::Fake(api)) => api.install(extensions).map_err(Error::cluster)?,
+            #[cfg(feature = "net")]
+            (Self::Real(real), Server::Real(remote)) => real.prepare(remote, &tank.admin, cluster, extensions).await?,
+            #[cfg(feature = "net")]
+            (Self::Fake, Server::Real(_)) => unreachable!("the ground made the server"),
+        }
+        if !is_bare {
+            tank.systems.start();
+        }
+        Ok(())
+    }
+
+    /// The fake has nothing to clean up, so there Ctrl-C simply ends the process.
+    pub async fn interrupted(&self) -> Error {
+        match self {
+            Self::Fake => std::future::pending().await,
+            #[cfg(feature = "net")]
+            Self::Real(_) => real::interrupted().await,
+        }
+    }
+}
+
+impl Server {
+    pub async fn handle(self, request: Request<Bytes>) -> Response<ApiBody> {
+        match self {
+            Self::Fake(api) => api.handle(request).await.map(ApiBody::new),
+            #[cfg(feature = "net")]
+            Self::Real(remote) => remote.handle(request).await,
+        }
+    }
+
+    /// Gives a real server time on the wall's clock. The fake never needs any.
+    #[cfg_attr(not(feature = "net"), expect(unused_variables))]
+    pub async fn sleep(&self, duration: Duration) {
+        #[cfg(feature = "net")]
+        if let Self::Real(remote) = self {
+            remote.sleep(duration).await;
+        }
+    }
+}
+
+#[cfg_attr(not(feature = "net"), expect(unused_variables))]
+fn fake_options(cluster: &Cluster, purpose: &Purpose, clock: Clock, token: &str, pace: &Arc<Pace>) -> Options {
+    Options {
+        seed: cluster.seed,
+        clock: Arc::new(move || clock.now()),
+        service_account_admission: cluster.controllers != Controllers::None,
+        admin_token: token.to_owned(),
+        managed_fields: *purpose != Purpose::Scenario,
+        shuffle_uids: false,
+        // A webhook's address in a manifest is never called by a scenario: nothing leaves the process.
+        #[cfg(feature = "net")]
+        webhook_transport: (*purpose != Purpose::Scenario)
+            .then(|| Arc::new(crate::http::HttpClient::holding(pace.clone())) as _),
+        #[cfg(not(feature = "net"))]
+        webhook_transport: None,
+    }
+}

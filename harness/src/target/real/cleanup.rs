@@ -1,0 +1,83 @@
+//! Takes what a run made out of a cluster that outlives it, and nothing else.
+
+use std::time::{Duration, Instant};
+
+use http::Method;
+use serde_json::{Value, json};
+use towtank_runtime::{
+    journal::Journal,
+    json::{items, text},
+};
+
+use super::Remote;
+use crate::{Error, Result, tank::Admin};
+
+const PATIENCE: Duration = Duration::from_secs(120);
+
+/// Our controllers have stopped, so nobody would lift their finalizers or end pods gracefully.
+pub(super) async fn remove_ours(client: &kube::Client, remote: &Remote) -> Result {
+    let admin = Admin::new(client.clone(), Journal::default());
+    let created = std::mem::take(&mut *remote.created.lock());
+    let stage_of = |path: &str| match path {
+        _ if path.contains("/admissionregistration.k8s.io/") => 0,
+        // A namespace cannot go while an API that it would search does not answer.
+        _ if path.contains("/apiregistration.k8s.io/") || path.contains("/apiextensions.k8s.io/") => 2,
+        _ => 1,
+    };
+    let began = Instant::now();
+    for stage in 0..=2 {
+        let mut left: Vec<&(String, String)> =
+            created.iter().rev().filter(|(path, _)| stage_of(path) == stage).collect();
+        while let Some((waited_for, _)) = left.first() {
+            if began.elapsed() > PATIENCE {
+                return Err(Error::cluster(format!("{waited_for} and {} more are still there", left.len() - 1)));
+            }
+            let mut still_there = Vec::new();
+            for entry in left {
+                if !remove(&admin, &entry.0, &entry.1).await? {
+                    still_there.push(entry);
+                }
+            }
+            remove_pods(&admin, &created).await?;
+            tokio::time::sleep(Duration::from_millis(300)).await;
+            left = still_there;
+        }
+    }
+    remote.foreign.set_taint(&admin, false).await
+}
+
+/// The pods that Kubernetes' controllers made for our objects: those on our nodes, or held by our Kueue.
+async fn remove_pods(admin: &Admin, created: &[(String, String)]) -> Result {
+    let pods = admin.get("/api/v1/pods").await?.success()?;
+    let is_ours = |pod: &&Value| {
+        let node = format!("/api/v1/nodes/{}", text(&pod["spec"]["nodeName"]));
+        let is_held = items(&pod["metadata"]["finalizers"]).contains(&"kueue.x-k8s.io/managed".into());
+        let runs_our_kueue = || created.iter().any(|(path, _)| path.ends_with("/workloads.kueue.x-k8s.io"));
+        created.iter().any(|(path, _)| *path == node) || (is_held && runs_our_kueue())
+    };
+    for pod in items(&pods["items"]).iter().filter(is_ours) {
+        let metadata = &pod["metadata"];
+        remove(
+            admin,
+            &format!("/api/v1/namespaces/{}/pods/{}", text(&metadata["namespace"]), text(&metadata["name"])),
+            text(&metadata["uid"]),
+        )
+        .await?;
+    }
+    Ok(())
+}
+
+/// Says whether it is gone. Another object of the same name is left alone.
+async fn remove(admin: &Admin, path: &str, uid: &str) -> Result<bool> {
+    let options = json!({"gracePeriodSeconds": 0, "propagationPolicy": "Background", "preconditions": {"uid": uid}});
+    let reply = admin.write(Method::DELETE, path, &options).await?;
+    let now = admin.get(path).await?.body;
+    if matches!(reply.code, 404 | 405) || now["metadata"]["uid"] != uid {
+        return Ok(true);
+    }
+    // A CRD's own finalizer removes its objects.
+    if !items(&now["metadata"]["finalizers"]).is_empty() && !path.contains("/apiextensions.k8s.io/") {
+        admin.write(Method::PATCH, path, &json!({"metadata": {"uid": uid, "finalizers": null}})).await?;
+    }
+    Ok(false)
+}

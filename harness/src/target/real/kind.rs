@@ -1,0 +1,75 @@
+//! A kind cluster, made and deleted by the `kind` program.
+
+use std::{ffi::OsStr, net::IpAddr};
+
+use super::{
+    Access, Provider, Target,
+    process::{self, Reaper},
+    temporary_folder, write_file,
+};
+use crate::{Error, Result};
+
+/// As in `control-plane.sh`: our HPA stands in, and node conditions are noticed at once.
+const CONFIGURATION: &str = r#"kind: Cluster
+apiVersion: kind.x-k8s.io/v1alpha4
+kubeadmConfigPatches:
+  - |
+    kind: ClusterConfiguration
+    controllerManager:
+      extraArgs:
+        controllers: "*,bootstrapsigner,tokencleaner,-horizontalpodautoscaling"
+        node-monitor-period: 200ms
+        kube-api-qps: "500"
+        kube-api-burst: "1000"
+"#;
+
+/// kind is always given a kubeconfig of its own, so the user's is never touched.
+pub(super) fn start(target: &Target) -> Result<(Provider, Access)> {
+    let kind = process::find("kind")?;
+    process::run("docker", &[&"version"]).map_err(|error| match error.kind() {
+        crate::ErrorKind::Cluster => error.help("is Docker running?"),
+        _ => error,
+    })?;
+    let folder = temporary_folder()?;
+    let generated = folder.path().file_name().unwrap_or_default().to_string_lossy().to_lowercase();
+    let name = target.option("name").unwrap_or(&generated);
+    let access = Access { kubeconfig: folder.path().join("kubeconfig"), context: format!("kind-{name}") };
+
+    if process::run("kind", &[&"get", &"clusters"])?.lines().any(|existing| existing == name) {
+        if target.option("reuse").is_none() {
+            return Err(Error::input(format!("a kind cluster named {name} exists"))
+                .help("add the option `reuse`, or choose another name"));
+        }
+        write_file(&access.kubeconfig, &process::run("kind", &[&"get", &"kubeconfig", &"--name", &name])?)?;
+        return Ok((Provider::Kind { reaper: None, is_new: false, _folder: folder }, access));
+    }
+
+    let is_kept = target.option("keep").or(target.option("reuse")).is_some();
+    let delete = r#""$1" delete cluster --name "$2" --kubeconfig kubeconfig; rm -rf "$3""#;
+    let reaper =
+        (!is_kept).then(|| Reaper::new("", delete, folder.path(), &[&kind, &name, &folder.path()])).transpose()?;
+    let configuration = folder.path().join("kind.yaml");
+    write_file(&configuration, CONFIGURATION)?;
+    let mut arguments: Vec<&dyn AsRef<OsStr>> = vec![&"create", &"cluster", &"--name", &name, &"--wait", &"5m"];
+    arguments.extend([&"--config" as &dyn AsRef<OsStr>, &configuration, &"--kubeconfig", &access.kubeconfig]);
+    let image = target.option("image");
+    if let Some(image) = &image {
+        arguments.extend([&"--image" as &dyn AsRef<OsStr>, image]);
+    }
+    process::run("kind", &arguments)?;
+    if is_kept {
+        eprintln!("the kind cluster {name} is kept; `kind delete cluster --name {name}` removes it");
+    }
+    Ok((Provider::Kind { reaper, is_new: true, _folder: folder }, access))
+}
+
+/// This machine's address on the network of kind's nodes.
+pub(super) fn gateway() -> Result<IpAddr> {
+    let gateways = process::run(
+        "docker",
+        &[&"network", &"inspect", &"kind", &"--format", &"{{range .IPAM.Config}}{{.Gateway}} {{end}}"],
+    )?;
+    let gateway = gateways.split_whitespace().filter_map(|gateway| gateway.parse().ok()).find(IpAddr::is_ipv4);
+    gateway
+        .ok_or_else(|| Error::cluster("Docker's network `kind` has no IPv4 gateway").help("add the option callback=IP"))
+}
