@@ -1,1 +1,35 @@
 //! Internal to towtank, with no stable API: the cluster autoscaler.
+//!
+//! `controller` runs upstream's loop and acts. The other modules decide, from a snapshot and a [`now::Now`].
+
+mod cluster;
+mod config;
+mod controller;
+mod limits;
+mod now;
+mod placement;
+mod pools;
+mod requests;
+mod scale_down;
+mod scale_up;
+mod status;
+mod template;
+#[cfg(test)]
+mod testing;
+
+use std::sync::Arc;
+
+pub use config::Config;
+use towtank_cloud::Cloud;
+use towtank_runtime::{Extensions, Manager, objects::provisioning};
+
+pub fn install(manager: &Manager, config: &Config, cloud: &Cloud) -> Extensions {
+    for flag in config.unmodelled() {
+        manager.journal().warn(None, format!("the autoscaler's flag {flag} is not modelled"));
+    }
+    let (config, cloud) = (Arc::new(config.clone()), cloud.clone());
+    manager.add("autoscaler", move |cx| {
+        controller::Autoscaler::new(cx.with_event_source("cluster-autoscaler"), config.clone(), cloud.clone())
+    });
+    Extensions { crds: vec![provisioning::crd()], ..Extensions::default() }
+}

@@ -226,9 +226,17 @@ impl Context {
 
     /// Fails with 429 while a PodDisruptionBudget forbids it. A pod that is gone already counts as evicted.
     pub async fn evict(&self, pod: &Pod) -> Result<(), ApiError> {
-        let eviction = json!({
+        self.evict_with_grace(pod, None).await
+    }
+
+    /// Without a grace period, the pod's own holds.
+    pub async fn evict_with_grace(&self, pod: &Pod, seconds: Option<i64>) -> Result<(), ApiError> {
+        let mut eviction = json!({
             "apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod.name(), "namespace": pod.namespace()},
         });
+        if let Some(seconds) = seconds {
+            eviction["deleteOptions"] = json!({"gracePeriodSeconds": seconds});
+        }
         let target = pod.reference();
         match self.api.send(Method::POST, &(target.path() + "/eviction"), JSON, &eviction).await {
             Err(error) if !error.is_not_found() => return Err(error),

@@ -71,8 +71,8 @@ pub(crate) fn provider_id(node: &str) -> String {
     format!("{PROVIDER_PREFIX}{node}")
 }
 
-/// Empty for a machine of another cloud.
-pub(crate) fn node_of(provider_id: &str) -> &str {
+/// The name of a machine's Node; empty for a machine of another cloud.
+pub fn node_of(provider_id: &str) -> &str {
     provider_id.strip_prefix(PROVIDER_PREFIX).unwrap_or_default()
 }
 
@@ -159,9 +159,10 @@ impl Cloud {
         deal(&self.fleet(), pool, prototype, 1).first().map(node::imagined)
     }
 
-    /// What a machine of the node pool costs by the hour.
-    pub fn hourly_price(&self, pool: &str) -> f64 {
-        self.pool(pool).map_or(0.0, |(_, prototype)| prototype.hourly_price())
+    /// The node pool that a machine is in, or was in.
+    pub fn pool_of(&self, provider_id: &str) -> Option<&str> {
+        let (name, number) = node_of(provider_id).rsplit_once('-')?;
+        self.pool(name).filter(|_| number.parse::<u64>().is_ok()).map(|(pool, _)| pool.name.as_str())
     }
 
     /// Its `at` counts from now.

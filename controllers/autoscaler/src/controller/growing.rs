@@ -1,0 +1,248 @@
+//! The scale-up of one loop.
+
+use std::{cmp::Reverse, sync::Arc};
+
+use towtank_cloud::pool_reference;
+use towtank_runtime::{
+    EventType, GPU, GoDuration, View, duration,
+    fit::{NodeState, Snapshot},
+    objects::Pod,
+};
+
+use super::Autoscaler;
+use crate::{
+    cluster::{is_daemon, is_expendable, is_mirror},
+    limits::Leeway,
+    now::Now,
+    pools::Increase,
+    requests::consumed_by,
+    scale_up::{Decision, Expander, Growth, PRIORITIES_CONFIG_MAP, Priorities, Refused, Situation, Step},
+};
+
+/// How long the first pending pod waits for company.
+const BATCHING_TIME: GoDuration = GoDuration::from_secs(2);
+const GPU_BATCHING_TIME: GoDuration = GoDuration::from_secs(30);
+
+/// A verdict, shared by like pods.
+pub(super) type Told = Arc<Vec<String>>;
+
+fn told(reason: &str) -> Told {
+    Arc::new(vec![reason.to_owned()])
+}
+
+pub(super) fn anywhere(_: &NodeState) -> bool {
+    true
+}
+
+impl Autoscaler {
+    /// Leaves pending pods and bookings in the snapshot. Says whether it is too early to judge.
+    pub(super) async fn grow(&mut self, snapshot: &mut Snapshot, now: &Now) -> bool {
+        let mut pods = self.pods_without_room(snapshot);
+        let taken = self.take_request(now).await;
+        self.book(snapshot, now).await;
+        pods.retain(|pod| self.is_old_enough(pod, now));
+        let request = taken.as_ref().filter(|taken| taken.pods.first().is_some_and(|pod| self.is_old_enough(pod, now)));
+
+        let all = || pods.iter().chain(request.iter().flat_map(|request| request.pods.iter()));
+        let is_new = |oldest: Option<_>, wait| oldest.is_some_and(|created| !now.is_after(created, wait));
+        let oldest_with_gpu = all().filter(|pod| pod.requests().get(GPU) > 0).map(View::created).min();
+        let most = self.config.max_nodes_total as usize;
+        let is_full = most > 0 && all().next().is_some() && self.cluster.usable().count() >= most;
+        let are_new = !is_full
+            && (is_new(all().map(View::created).min(), BATCHING_TIME) || is_new(oldest_with_gpu, GPU_BATCHING_TIME));
+
+        let mut answer = None;
+        if request.is_some() || !(pods.is_empty() || is_full || are_new) {
+            let request = request.filter(|_| pods.is_empty() || self.is_turn_of_request);
+            self.is_turn_of_request = request.is_none();
+            match request {
+                Some(request) => answer = Some(self.provision(request, snapshot, now)),
+                None => self.grow_for(&pods, snapshot, now),
+            }
+        } else if is_full {
+            self.refuse_for_total(&pods);
+        }
+        if let Some(taken) = taken {
+            self.reply(taken, answer, now).await;
+        }
+        are_new
+    }
+
+    /// Places the pending pods that fit, and gives those that a new node is to be sought for.
+    fn pods_without_room(&mut self, snapshot: &mut Snapshot) -> Vec<Arc<Pod>> {
+        let (mut pods, mut expendable) = (Vec::new(), Vec::new());
+        for pod in self.cluster.pending.values() {
+            let nominated = &pod.status.nominated_node_name;
+            if is_expendable(pod, &self.config) {
+                expendable.push(pod.clone());
+            } else if nominated.is_empty() || !snapshot.add_pod(nominated, pod.clone()) {
+                pods.push(pod.clone());
+            }
+        }
+        self.tell(&expendable, &told("no node is added for it: its priority is below expendable-pods-priority-cutoff"));
+        let draining =
+            self.removals.iter().filter(|(_, removal)| removal.drains).filter_map(|(node, _)| snapshot.node(node));
+        let displaced = draining.flat_map(|node| node.pods());
+        pods.extend(displaced.filter(|pod| !(pod.is_deleting() || is_daemon(pod) || is_mirror(pod))).cloned());
+        pods.sort_by_key(|pod| Reverse(pod.priority()));
+
+        self.pending_placer.start_loop();
+        let mut left = self.pending_placer.place_each(snapshot, &pods, &anywhere);
+        let mut unplaced = left.iter().peekable();
+        pods.retain(|pod| unplaced.next_if(|left| Arc::ptr_eq(left, pod)).is_none());
+        self.tell(&pods, &told("it fits on a node that is there or on its way"));
+
+        left.retain(|pod| !is_daemon(pod));
+        let config = self.config.clone();
+        for pod in left.extract_if(.., |pod| config.enable_provisioning_requests && consumed_by(pod).is_some()) {
+            let request = format!("ProvisioningRequest {}/{}", pod.namespace(), consumed_by(&pod).unwrap_or_default());
+            let verdict = told(&format!("no node is added for it: it consumes {request}"));
+            for pod in self.tell(&[pod], &verdict) {
+                let message = format!("Unschedulable pod didn't trigger scale-up, because it's consuming {request}");
+                self.cx.event(&pod, EventType::Normal, "", message);
+            }
+        }
+        left
+    }
+
+    fn is_old_enough(&self, pod: &Pod, now: &Now) -> bool {
+        let own = pod
+            .annotation("cluster-autoscaler.kubernetes.io/pod-scale-up-delay")
+            .and_then(|text| duration::parse(text).ok());
+        now.is_after(pod.created(), GoDuration(own.unwrap_or_default()).max(self.config.new_pod_scale_up_delay))
+    }
+
+    /// Gives the pods to which this is news. Without an autoscaled pool it has nothing to tell.
+    fn tell(&mut self, pods: &[Arc<Pod>], verdict: &Told) -> Vec<Arc<Pod>> {
+        let is_news = |pod: &&Arc<Pod>| !pod.is_bound() && self.told.get(pod.uid()) != Some(verdict);
+        let news: Vec<Arc<Pod>> = pods.iter().filter(|_| !self.pools.is_empty()).filter(is_news).cloned().collect();
+        for pod in &news {
+            self.cx.set_verdict(pod, verdict.to_vec());
+            self.told.insert(pod.uid().to_owned(), verdict.clone());
+        }
+        news
+    }
+
+    fn grow_for(&mut self, pods: &[Arc<Pod>], snapshot: &Snapshot, now: &Now) {
+        match self.decide(pods, false, snapshot, now) {
+            Decision::Grow(growth) => {
+                let count = growth.helped.len();
+                let purpose = format!("{count} pending pod{}", if count == 1 { "" } else { "s" });
+                if self.carry_out(&growth, &purpose, now).is_ok() {
+                    self.tell(&growth.helped, &told("it fits on a node that is there or on its way"));
+                }
+            }
+            Decision::Refuse(refusals) => refusals.iter().for_each(|refused| self.refuse(refused)),
+        }
+    }
+
+    fn refuse(&mut self, refused: &Refused) {
+        let verdict = [vec!["no pool can grow for it".to_owned()], refused.details(&self.pools)].concat();
+        let summary = refused.summary();
+        for pod in self.tell(&refused.pods, &Arc::new(verdict)) {
+            summary.iter().for_each(|summary| self.report_refusal(&pod, summary));
+        }
+    }
+
+    fn refuse_for_total(&mut self, pods: &[Arc<Pod>]) {
+        let (reason, most) = ("max total nodes in cluster reached", self.config.max_nodes_total);
+        let news = self.tell(pods, &told(&format!("no pool can grow for it: {reason} ({most})")));
+        news.iter().for_each(|pod| self.report_refusal(pod, reason));
+        if !news.is_empty() {
+            self.log(EventType::Warning, "MaxNodesTotalReached", format!("Max total nodes in cluster reached: {most}"));
+        }
+    }
+
+    fn report_refusal(&self, pod: &Pod, summary: &str) {
+        self.cx.event(pod, EventType::Normal, "NotTriggerScaleUp", format!("pod didn't trigger scale-up: {summary}"));
+        self.cx.note(pod, format!("gets no new node: {summary}"));
+    }
+
+    pub(super) fn decide(
+        &mut self,
+        pods: &[Arc<Pod>],
+        all_or_nothing: bool,
+        snapshot: &Snapshot,
+        now: &Now,
+    ) -> Decision {
+        let mut rng = self.rng.fork();
+        self.situation(snapshot, now).decide(pods, all_or_nothing, &mut rng)
+    }
+
+    fn situation<'a>(&'a self, snapshot: &'a Snapshot, now: &'a Now) -> Situation<'a> {
+        let pooled = self.pools.iter().map(|pool| (&**pool.template.state.node(), pool.target()));
+        let others =
+            self.cluster.usable().filter(|(_, facts)| facts.pool.is_none()).map(|(node, _)| (&**node.node(), 1));
+        Situation {
+            config: &self.config,
+            now,
+            snapshot,
+            pools: &self.pools,
+            node_count: self.cluster.usable().count() as u32 + self.pools.iter().map(|pool| pool.upcoming).sum::<u32>(),
+            leeway: Leeway::below_maximum(&self.limits, &pooled.chain(others).collect::<Vec<_>>()),
+            priorities: self.priorities().unwrap_or_default(),
+        }
+    }
+
+    fn priorities(&self) -> Option<Priorities> {
+        self.config.expanders().ok().filter(|chain| chain.contains(&Expander::Priority))?;
+        let config_map = self.api.config_maps.find(&self.config.namespace, PRIORITIES_CONFIG_MAP)?;
+        let written = config_map.data.get("priorities").ok_or("it has no key priorities".to_owned());
+        let priorities = written.and_then(|text| Priorities::parse(text)).inspect_err(|cause| {
+            let message = format!("Wrong configuration for priority expander: {cause}. Ignoring update.");
+            self.cx.event(&config_map, EventType::Warning, "PriorityConfigMapInvalid", message);
+            self.cx.warn(&config_map, format!("the priority expander ignores it: {cause}"));
+        });
+        priorities.ok()
+    }
+
+    pub(super) fn grow_to_minimum(&mut self, now: &Now) {
+        if self.pools.iter().any(|pool| pool.target() < pool.min) {
+            let steps = self.situation(&self.cluster.snapshot, now).steps_to_minimum();
+            // A refusal has put the pool in backoff, which is all there is to do about it.
+            let _ = self.carry_out(&Growth { steps, helped: Vec::new(), picked_by: None }, "its minimum", now);
+        }
+    }
+
+    /// The error is the cloud's refusal.
+    pub(super) fn carry_out(&mut self, growth: &Growth, purpose: &str, now: &Now) -> Result<(), String> {
+        let picked = growth.picked_by.map(|expander| format!(" (expander {expander})")).unwrap_or_default();
+        for step in &growth.steps {
+            self.increase(*step, &format!("{purpose}{picked}"), now)?;
+        }
+        if !growth.steps.is_empty() {
+            self.history.added = Some(now.at);
+        }
+        let describe = |Step { pool, from, to }: &Step| {
+            format!("{{{} {from}->{to} (max: {})}}", self.pools[*pool].name, self.pools[*pool].max)
+        };
+        let message =
+            format!("pod triggered scale-up: [{}]", growth.steps.iter().map(describe).collect::<Vec<_>>().join(" "));
+        for same in growth.helped.chunk_by(Arc::ptr_eq) {
+            self.cx.event(&same[0], EventType::Normal, "TriggeredScaleUp", &message);
+        }
+        Ok(())
+    }
+
+    fn increase(&mut self, Step { pool, from, to }: Step, purpose: &str, now: &Now) -> Result<(), String> {
+        let (name, max) = (self.pools[pool].name.clone(), self.pools[pool].max);
+        let sizes = format!("to {to} instead of {from} (max: {max})");
+        self.log(EventType::Normal, "ScaledUpGroup", format!("Scale-up: setting group {name} size {sizes}"));
+        now.again();
+        if let Err(refusal) = self.cloud.grow(&name, to - from) {
+            let cause = refusal.message;
+            self.log(EventType::Warning, "FailedToScaleUpGroup", format!("Scale-up failed for group {name}: {cause}"));
+            let message = format!("failed to increase node group size: {cause}");
+            let length = self.pools[pool].back_off("cloudProviderError", message, &self.config, now);
+            self.cx.note(&pool_reference(&name), format!("backs off for {length}: {from} → {to} was refused, {cause}"));
+            return Err(format!("pool {name}: {cause}"));
+        }
+        self.log(EventType::Normal, "ScaledUpGroup", format!("Scale-up: group {name} size set {sizes}"));
+        self.cx.note(&pool_reference(&name), format!("{from} → {to} for {purpose}"));
+        let pool = &mut self.pools[pool];
+        pool.machines = self.cloud.members(&name).into_iter().collect();
+        pool.increase = Some(Increase { nodes: pool.increase.map_or(0, |it| it.nodes) + to - from, at: now.at });
+        pool.history.added = Some(now.at);
+        Ok(())
+    }
+}

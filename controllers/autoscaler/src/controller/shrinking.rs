@@ -1,0 +1,174 @@
+//! The scale-down of one loop.
+
+use std::sync::Arc;
+
+use serde_json::json;
+use towtank_runtime::{
+    ApiError, EventType, View,
+    fit::Snapshot,
+    if_unchanged, join_all,
+    objects::{NO_SCHEDULE, Node, PREFER_NO_SCHEDULE, Pod, Taint},
+};
+
+use super::{Autoscaler, Sources, removal::Removal};
+use crate::{
+    cluster::{CANDIDATE_TAINT, TO_BE_DELETED_TAINT},
+    limits::Leeway,
+    now::Now,
+    scale_down::{Blocker, Keep, Owner, Rules, Survey, Unneeded, Why},
+};
+
+const MOST_CONFLICTS: u32 = 5;
+
+impl Sources {
+    pub(super) fn owner_of(&self, pod: &Pod) -> Owner {
+        let Some(owner) = pod.controller() else { return Owner::Fine };
+        let (namespace, name, is_built_in) = (pod.namespace(), &owner.name, owner.api_version.starts_with("apps/"));
+        let found = match owner.kind.as_str() {
+            "ReplicaSet" => self.replica_sets.find(namespace, name).map(|set| Owner::Replicas(set.spec.replicas)),
+            "Job" => self.jobs.find(namespace, name).map(|_| Owner::Fine),
+            "StatefulSet" if is_built_in => self.stateful_sets.find(namespace, name).map(|_| Owner::Fine),
+            "DaemonSet" if is_built_in => self.daemon_sets.find(namespace, name).map(|_| Owner::Fine),
+            _ => Some(Owner::Fine),
+        };
+        found.unwrap_or(Owner::Missing)
+    }
+}
+
+impl Autoscaler {
+    pub(super) async fn shrink(&mut self, snapshot: Snapshot, pods_are_new: bool, now: &Now) {
+        let is_leaving = |node: &towtank_runtime::fit::NodeState| self.removals.contains_key(node.name());
+        let survey = Survey { cluster: &self.cluster, pools: &self.pools, is_leaving: &is_leaving };
+        let owner_of = |pod: &Pod| self.api.owner_of(pod);
+        let kept =
+            self.planner.plan(snapshot, &survey, Rules::new(&self.config, now, &owner_of, self.api.budgets.list()));
+
+        let cooldown =
+            if self.config.scale_down_delay_type_local { None } else { self.history.cooldown(&self.config, now) };
+        for (node, keep) in kept {
+            let held = cooldown.filter(|_| matches!(keep, Keep::Unneeded(_)));
+            self.explain(&node, held.map_or(keep, Keep::Cooldown));
+        }
+        if cooldown.is_none() && !pods_are_new {
+            for unneeded in self.within_parallelism(self.ripe(now)) {
+                self.start_removal(unneeded, now).await;
+            }
+        }
+        self.update_soft_taints(now).await;
+    }
+
+    fn explain(&mut self, node: &Node, keep: Keep) {
+        let earlier = self.kept.get(node.name());
+        if earlier == Some(&keep) {
+            return;
+        }
+        // A booking comes with every gated Job, so it is no news.
+        if let Keep::Blocked(Blocker { why, .. }) = &keep
+            && !matches!(why, Why::Booked(_))
+            && !matches!(earlier, Some(Keep::Blocked(earlier)) if earlier.why == *why)
+        {
+            self.cx.note(node, keep.to_string());
+        }
+        self.cx.set_verdict(node, vec![keep.to_string()]);
+        self.kept.insert(node.name().to_owned(), keep);
+    }
+
+    fn ripe(&self, now: &Now) -> Vec<Unneeded> {
+        if self.planner.unneeded.is_empty() {
+            return Vec::new();
+        }
+        let mut spare: Vec<u32> = self.pools.iter().map(|pool| pool.target().saturating_sub(pool.min)).collect();
+        self.removals.values().for_each(|removal| spare[removal.pool] = spare[removal.pool].saturating_sub(1));
+        let staying = self
+            .cluster
+            .nodes()
+            .filter(|(node, _)| !self.limits.is_empty() && !self.removals.contains_key(node.name()));
+        let staying: Vec<(&Node, u32)> = staying.map(|(node, _)| (&**node.node(), 1)).collect();
+        self.planner.ripe(spare, Leeway::above_minimum(&self.limits, &staying), &self.config, now)
+    }
+
+    fn within_parallelism(&self, mut ripe: Vec<Unneeded>) -> Vec<Unneeded> {
+        let mut drains = self.removals.values().filter(|removal| removal.drains).count();
+        ripe.retain(|unneeded| {
+            drains += usize::from(!unneeded.moving.is_empty());
+            unneeded.moving.is_empty() || drains <= self.config.max_drain_parallelism
+        });
+        ripe.truncate(self.config.max_scale_down_parallelism.saturating_sub(self.removals.len()));
+        ripe
+    }
+
+    async fn start_removal(&mut self, unneeded: Unneeded, now: &Now) {
+        let Unneeded { node, pool, moving, utilization, .. } = &unneeded;
+        let name = node.name();
+        if let Err(error) = self.mark_to_be_deleted(name, true).await {
+            let message = format!("failed to mark the node as toBeDeleted/unschedulable: {error}");
+            self.cx.event(node, EventType::Warning, "ScaleDownFailed", message);
+            (self.history.failed, self.pools[*pool].history.failed) = (Some(now.at), Some(now.at));
+            return now.again();
+        }
+        self.cx.event(node, EventType::Normal, "ScaleDown", "marked the node as toBeDeleted/unschedulable");
+        if moving.is_empty() {
+            self.log(EventType::Normal, "ScaleDownEmpty", format!("Scale-down: removing empty node {name:?}"));
+        } else {
+            let pods = moving.iter().map(|pod| pod.name()).collect::<Vec<_>>().join(",");
+            let used = utilization.as_upstream_prints_it();
+            let message = format!("Scale-down: removing node {name}, utilization: {used}, pods to reschedule: {pods}");
+            self.log(EventType::Normal, "ScaleDown", message);
+        }
+        self.cx.note(node, format!("to be removed: {}", unneeded.story(now.at)));
+        self.cx.set_verdict(node, vec!["it is being removed".to_owned()]);
+        self.kept.remove(name);
+        self.history.deleted = Some(now.at);
+        let starts = self.cx.clock().after(self.config.node_delete_delay_after_taint.0);
+        self.removals.insert(name.to_owned(), Removal::new(node.clone(), *pool, !moving.is_empty(), starts));
+        self.new_removals.push(name.to_owned());
+    }
+
+    async fn update_soft_taints(&self, now: &Now) {
+        let is_wanted = |node: &Node| self.planner.unneeded.contains_key(node.name());
+        let pooled = self.cluster.nodes().filter(|(_, facts)| facts.pool.is_some()).map(|(node, _)| node.node());
+        let tainted = pooled.filter(|node| node.has_taint(CANDIDATE_TAINT) && !is_wanted(node));
+        let untainted =
+            self.planner.unneeded.values().map(|it| &it.node).filter(|node| !node.has_taint(CANDIDATE_TAINT));
+        let wrong = tainted.chain(untainted).filter(|node| !self.removals.contains_key(node.name()));
+        let wrong: Vec<&Arc<Node>> = wrong.take(self.config.max_bulk_soft_taint_count).collect();
+        let writes = wrong.into_iter().map(|node| self.set_taint(node.name(), CANDIDATE_TAINT, is_wanted(node), false));
+        if join_all(writes).await.iter().any(Result::is_err) {
+            now.again();
+        }
+    }
+
+    /// An autoscaler that has restarted knows of no removal under way.
+    pub(super) async fn clear_leftover_taints(&self) {
+        for (node, _) in self
+            .cluster
+            .nodes()
+            .filter(|(node, facts)| facts.pool.is_some() && node.node().has_taint(TO_BE_DELETED_TAINT))
+        {
+            // As upstream, it tries once; such a node is unneeded again in time.
+            let _ = self.mark_to_be_deleted(node.name(), false).await;
+        }
+    }
+
+    pub(super) async fn mark_to_be_deleted(&self, node: &str, marked: bool) -> Result<(), ApiError> {
+        self.set_taint(node, TO_BE_DELETED_TAINT, marked, self.config.cordon_node_before_terminating).await
+    }
+
+    async fn set_taint(&self, name: &str, key: &str, present: bool, with_cordon: bool) -> Result<(), ApiError> {
+        let effect = if key == CANDIDATE_TAINT { PREFER_NO_SCHEDULE } else { NO_SCHEDULE };
+        let added = present.then(|| Taint::new(key, &self.cx.now().as_second().to_string(), effect));
+        let mut conflicts = 0;
+        while let Some(node) = self.api.nodes.find("", name).filter(|node| node.has_taint(key) != present) {
+            let taints: Vec<&Taint> = node.spec.taints.iter().filter(|taint| taint.key != key).chain(&added).collect();
+            let mut patch = json!({"spec": {"taints": taints}});
+            if with_cordon {
+                patch["spec"]["unschedulable"] = present.into();
+            }
+            match self.cx.patch(&node, if_unchanged(&node, patch)).await {
+                Err(error) if error.is_conflict() && conflicts < MOST_CONFLICTS => conflicts += 1,
+                other => return other.map(drop),
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,79 @@
+//! Putting pods on the nodes of a simulation.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use towtank_runtime::{
+    View,
+    fit::{NodeState, Probe, Snapshot},
+    objects::Pod,
+};
+
+/// As upstream, it tries a pod's last place first, and otherwise goes round the nodes from where it last stopped.
+#[derive(Default)]
+pub(crate) struct Placer {
+    next_slot: usize,
+    /// By UID, the slots where a pod went. The pods of a ProvisioningRequest's pod set share one UID.
+    hints: BTreeMap<String, Vec<usize>>,
+    earlier_hints: BTreeMap<String, Vec<usize>>,
+}
+
+impl Placer {
+    /// Every loop starts at the first node, so that one which finds nothing changed decides nothing new.
+    pub fn start_loop(&mut self) {
+        self.earlier_hints = std::mem::take(&mut self.hints);
+        self.next_slot = 0;
+    }
+
+    /// Gives the pods that found no place.
+    pub fn place_each(
+        &mut self,
+        snapshot: &mut Snapshot,
+        pods: &[Arc<Pod>],
+        allowed: &dyn Fn(&NodeState) -> bool,
+    ) -> Vec<Arc<Pod>> {
+        let (mut left, mut rest) = (Vec::new(), pods);
+        while let Some(first) = rest.first() {
+            let mut probe = Probe::new(snapshot, first);
+            let alike = rest.iter().take_while(|pod| Arc::ptr_eq(pod, first) || probe.suits(pod)).count().max(1);
+            let placed =
+                rest[..alike].iter().take_while(|pod| self.place(snapshot, &mut probe, pod, allowed).is_some()).count();
+            left.extend_from_slice(&rest[placed..alike]);
+            rest = &rest[alike..];
+        }
+        left
+    }
+
+    /// Gives the slot of the node that took the pod. The probe must suit it.
+    pub fn place(
+        &mut self,
+        snapshot: &mut Snapshot,
+        probe: &mut Probe,
+        pod: &Arc<Pod>,
+        allowed: &dyn Fn(&NodeState) -> bool,
+    ) -> Option<usize> {
+        let slots = snapshot.slots();
+        let takes_it = |slot: &usize| {
+            let node = slots.get(*slot).and_then(Option::as_deref);
+            node.is_some_and(|node| allowed(node) && !node.node().spec.unschedulable && probe.check(node).is_ok())
+        };
+        let nth = self.hints.get(pod.uid()).map_or(0, Vec::len);
+        let hinted = self.earlier_hints.get(pod.uid()).and_then(|slots| slots.get(nth)).copied().filter(takes_it);
+        let start = self.next_slot.min(slots.len());
+        let slot = hinted.or_else(|| (start..slots.len()).chain(0..start).find(takes_it))?;
+        if hinted.is_none() {
+            self.next_slot = slot + 1;
+        }
+        self.hints.entry(pod.uid().to_owned()).or_default().push(slot);
+        put(snapshot, probe, pod, slot);
+        Some(slot)
+    }
+}
+
+/// Checks nothing, and keeps the probe right.
+pub(crate) fn put(snapshot: &mut Snapshot, probe: &mut Probe, pod: &Arc<Pod>, slot: usize) {
+    if let Some(state) = &snapshot.slots()[slot] {
+        probe.count(pod, state, 1);
+        let node = state.node().clone();
+        snapshot.add_pod(node.name(), pod.clone());
+    }
+}

@@ -1,0 +1,192 @@
+//! The state of each autoscaled pool: its size, health and backoff.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use towtank_runtime::{GoDuration, Timestamp, View, fit::NodeState};
+
+use crate::{
+    Config,
+    cluster::{Facts, Readiness},
+    now::Now,
+    template::Template,
+};
+
+/// Until this age an unready node counts as starting.
+const STARTUP_TIME: GoDuration = GoDuration::from_secs(15 * 60);
+
+pub(crate) struct Pool {
+    pub name: String,
+    pub min: u32,
+    pub max: u32,
+    /// Provider IDs.
+    pub machines: BTreeSet<String>,
+    /// The machines without a Node, and when each was first missed.
+    pub unregistered: BTreeMap<String, Timestamp>,
+    /// As at the start of the loop, like `upcoming`.
+    pub counts: Counts,
+    pub upcoming: u32,
+    pub template: Template,
+    pub increase: Option<Increase>,
+    pub backoff: Option<Backoff>,
+    pub history: History,
+}
+
+/// Nodes that were asked for and have not all come.
+#[derive(Clone, Copy)]
+pub(crate) struct Increase {
+    pub nodes: u32,
+    pub at: Timestamp,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Backoff {
+    pub length: GoDuration,
+    pub since: Timestamp,
+    pub code: &'static str,
+    pub message: String,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) struct Counts {
+    pub ready: u32,
+    pub not_started: u32,
+    pub unready: u32,
+    /// Among the unready.
+    pub lacking_gpu: u32,
+    pub deleted: u32,
+    pub unregistered: u32,
+    pub long_unregistered: u32,
+}
+
+/// The times from which scale-down is held back.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct History {
+    pub added: Option<Timestamp>,
+    pub deleted: Option<Timestamp>,
+    pub failed: Option<Timestamp>,
+}
+
+impl History {
+    /// The flag that holds scale-down back, if one does.
+    pub fn cooldown(&self, config: &Config, now: &Now) -> Option<&'static str> {
+        let delays = [
+            (self.added, config.scale_down_delay_after_add, "scale-down-delay-after-add"),
+            (self.failed, config.scale_down_delay_after_failure, "scale-down-delay-after-failure"),
+            (self.deleted, config.delay_after_delete(), "scale-down-delay-after-delete"),
+        ];
+        let running = delays.into_iter().find(|(from, delay, _)| from.is_some_and(|from| !now.is_after(from, *delay)));
+        running.map(|(_, _, flag)| flag)
+    }
+}
+
+pub(crate) fn is_starting(node: &NodeState, facts: &Facts, now: &Now) -> bool {
+    !facts.deleted && facts.readiness != Readiness::Ready && !now.is_after(node.node().created(), STARTUP_TIME)
+}
+
+impl Counts {
+    pub fn add(&mut self, node: &NodeState, facts: &Facts, now: &Now) {
+        if facts.deleted {
+            self.deleted += 1;
+        } else if facts.readiness == Readiness::Ready {
+            self.ready += 1;
+        } else if is_starting(node, facts, now) {
+            self.not_started += 1;
+        } else {
+            self.unready += 1;
+            self.lacking_gpu += u32::from(facts.readiness == Readiness::LacksGpu);
+        }
+    }
+
+    pub fn registered(&self) -> u32 {
+        self.ready + self.not_started + self.unready + self.deleted
+    }
+}
+
+impl Pool {
+    pub fn new(name: &str, min: u32, max: u32, template: Template) -> Self {
+        let (machines, unregistered, counts, history) = Default::default();
+        let name = name.to_owned();
+        Self {
+            name,
+            min,
+            max,
+            machines,
+            unregistered,
+            counts,
+            upcoming: 0,
+            template,
+            increase: None,
+            backoff: None,
+            history,
+        }
+    }
+
+    /// The size asked of the cloud.
+    pub fn target(&self) -> u32 {
+        self.machines.len() as u32
+    }
+
+    pub fn headroom(&self) -> u32 {
+        self.max.saturating_sub(self.target())
+    }
+
+    pub fn long_unregistered(&self, config: &Config, now: &Now) -> Vec<String> {
+        let overdue =
+            self.unregistered.iter().filter(|(_, since)| now.is_after(**since, config.max_node_provision_time));
+        overdue.map(|(machine, _)| machine.clone()).collect()
+    }
+
+    /// Takes the counts of its registered nodes. Gives the increase that has just timed out, if any.
+    pub fn survey(&mut self, registered: Counts, config: &Config, now: &Now) -> Option<Increase> {
+        let long_unregistered = self.long_unregistered(config, now).len() as u32;
+        let unregistered = self.unregistered.len() as u32 - long_unregistered;
+        self.counts = Counts { unregistered, long_unregistered, ..registered };
+        self.upcoming = self.target().saturating_sub(registered.ready + registered.unready + long_unregistered);
+        if !self.is_growing() {
+            self.increase = None;
+        }
+        self.increase.take_if(|increase| now.is_after(increase.at, config.max_node_provision_time))
+    }
+
+    pub fn is_growing(&self) -> bool {
+        self.increase.is_some() && self.target() > self.counts.registered() - self.counts.not_started
+    }
+
+    pub fn is_healthy(&self, config: &Config) -> bool {
+        let Counts { ready, not_started, unready, long_unregistered, .. } = self.counts;
+        let excused = long_unregistered + self.increase.map_or(0, |increase| increase.nodes);
+        !config.is_too_unready(self.target().saturating_sub(excused + ready), ready + not_started + unready)
+    }
+
+    pub fn active_backoff(&self, now: &Now) -> Option<&Backoff> {
+        self.backoff.as_ref().filter(|backoff| !now.is_after(backoff.since, backoff.length))
+    }
+
+    /// Gives how long the pool is now left alone.
+    pub fn back_off(&mut self, code: &'static str, message: String, config: &Config, now: &Now) -> GoDuration {
+        let is_remembered =
+            |backoff: &&Backoff| now.at < now.clock.deadline(backoff.since, config.node_group_backoff_reset_timeout.0);
+        let length = match self.backoff.as_ref().filter(is_remembered) {
+            None => config.initial_node_group_backoff_duration,
+            Some(earlier) if self.active_backoff(now).is_some() => earlier.length,
+            Some(earlier) => GoDuration(earlier.length.0 * 2).min(config.max_node_group_backoff_duration),
+        };
+        self.backoff = Some(Backoff { length, since: now.at, code, message });
+        length
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use crate::testing::{at, config, pool};
+
+    #[test]
+    fn backoff_doubles_to_half_an_hour_and_is_forgotten_after_three() {
+        let (config, mut pool) = (config(json!({})), pool("main", "4", 0, 5));
+        let mut minutes =
+            |minute: i64| pool.back_off("timeout", String::new(), &config, &at(minute * 60)).0.as_secs() / 60;
+        assert_eq!([0, 1, 6, 16, 36, 66, 246].map(&mut minutes), [5, 5, 10, 20, 30, 30, 5]);
+    }
+}

@@ -1,0 +1,271 @@
+//! Which nodes the cluster can do without, and what keeps each of the others.
+
+mod blockers;
+mod utilization;
+
+use std::{collections::BTreeMap, fmt, sync::Arc, time::Duration};
+
+use towtank_runtime::{
+    GoDuration, Timestamp, View, elapsed,
+    fit::{NodeState, Snapshot},
+    objects::{Affinity, Node, Pod},
+};
+
+pub(crate) use self::{
+    blockers::{Blocker, Owner, Rules, Why},
+    utilization::Utilization,
+};
+use crate::{
+    Config,
+    cluster::{Cluster, Facts, Readiness},
+    limits::Leeway,
+    now::Now,
+    placement::Placer,
+    pools::Pool,
+};
+
+#[derive(Default)]
+pub(crate) struct Planner {
+    pub unneeded: BTreeMap<String, Unneeded>,
+    blocked: BTreeMap<String, Blocked>,
+    placer: Placer,
+}
+
+#[derive(Clone)]
+pub(crate) struct Unneeded {
+    pub node: Arc<Node>,
+    pub pool: usize,
+    pub since: Timestamp,
+    pub utilization: Utilization,
+    pub moving: Vec<Arc<Pod>>,
+    is_ready: bool,
+    /// Its pods cannot all go at once within their budgets.
+    is_risky: bool,
+}
+
+/// A node that could not be drained is left alone for a while.
+struct Blocked {
+    blocker: Blocker,
+    /// The loop that looks at it again.
+    due: Timestamp,
+    /// Whether anything has changed since it was looked at. If not, that loop and its successors can be slept through.
+    is_stale: bool,
+}
+
+/// Why a node of an autoscaled pool is still there.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Keep {
+    AtMinimum,
+    Cooldown(&'static str),
+    Disabled,
+    UnreadyDisabled,
+    Busy(Utilization),
+    Blocked(Blocker),
+    Unneeded(GoDuration),
+}
+
+pub(crate) struct Survey<'a> {
+    pub cluster: &'a Cluster,
+    pub pools: &'a [Pool],
+    /// Whether a node is on its way out already.
+    pub is_leaving: &'a (dyn Fn(&NodeState) -> bool + Sync),
+}
+
+impl Planner {
+    /// Tells it that the cluster has changed, or that a timer has run out.
+    pub fn invalidate(&mut self) {
+        self.blocked.values_mut().for_each(|blocked| blocked.is_stale = true);
+    }
+
+    pub fn next_recheck(&self) -> Option<Timestamp> {
+        self.blocked.values().filter(|blocked| blocked.is_stale).map(|blocked| blocked.due).min()
+    }
+
+    /// Works out the unneeded nodes afresh, and gives what keeps the others.
+    pub fn plan(&mut self, mut snapshot: Snapshot, survey: &Survey, mut rules: Rules) -> Vec<(Arc<Node>, Keep)> {
+        let (config, now) = (rules.config, rules.now);
+        self.placer.start_loop();
+        self.expire_blocks(&snapshot, config, now);
+        let (mut kept, mut candidates) = (Vec::new(), Vec::new());
+        let mut is_destination = vec![false; snapshot.slots().len()];
+        for node in snapshot.nodes() {
+            let Some(facts) = survey.cluster.facts(node).filter(|_| !(survey.is_leaving)(node)) else { continue };
+            is_destination[node.slot()] = true;
+            let Some(pool) = facts.pool.filter(|_| !facts.deleted) else { continue };
+            match self.screen(node, facts, &survey.pools[pool], config, now) {
+                Ok(utilization) => candidates.push((node.clone(), *facts, pool, utilization)),
+                Err(keep) => kept.push((node.node().clone(), keep)),
+            }
+        }
+        candidates
+            .sort_by_cached_key(|(node, ..)| (!rules.is_empty(node.pods()), !self.unneeded.contains_key(node.name())));
+
+        let (limit, mut unneeded) = (self.most_unneeded(config), BTreeMap::new());
+        for (state, facts, pool, utilization) in candidates {
+            if unneeded.len() >= limit {
+                break;
+            }
+            let (node, name) = (state.node().clone(), state.name().to_owned());
+            is_destination[state.slot()] = false;
+            match self.drain(&mut snapshot, &name, &is_destination, &unneeded, &rules) {
+                Ok(moving) => {
+                    let since = self.unneeded.get(&name).map_or(now.at, |earlier| earlier.since);
+                    let (is_ready, is_risky) = (facts.readiness == Readiness::Ready, rules.disrupt(&moving));
+                    let found = Unneeded { node: node.clone(), pool, since, utilization, moving, is_ready, is_risky };
+                    kept.push((node, Keep::Unneeded(found.grace(config))));
+                    unneeded.insert(name, found);
+                }
+                Err(blocker) => {
+                    is_destination[state.slot()] = true;
+                    let due = now.clock.next_tick(now.at, recheck_period(config), now.at);
+                    self.blocked.insert(name, Blocked { blocker: blocker.clone(), due, is_stale: false });
+                    kept.push((node, Keep::Blocked(blocker)));
+                }
+            }
+        }
+        if !unneeded.keys().eq(self.unneeded.keys()) {
+            now.again();
+        }
+        self.unneeded = unneeded;
+        kept
+    }
+
+    fn expire_blocks(&mut self, snapshot: &Snapshot, config: &Config, now: &Now) {
+        self.blocked.retain(|name, blocked| {
+            // The rechecks that were slept through would each have started the wait again.
+            if blocked.due < now.at {
+                blocked.due = now.clock.next_tick(blocked.due, recheck_period(config), now.at);
+            }
+            now.at < blocked.due && snapshot.node(name).is_some()
+        });
+    }
+
+    fn screen(
+        &self,
+        node: &NodeState,
+        facts: &Facts,
+        pool: &Pool,
+        config: &Config,
+        now: &Now,
+    ) -> Result<Utilization, Keep> {
+        if pool.target() <= pool.min {
+            return Err(Keep::AtMinimum);
+        }
+        if let Some(flag) = config.scale_down_delay_type_local.then(|| pool.history.cooldown(config, now)).flatten() {
+            return Err(Keep::Cooldown(flag));
+        }
+        if let Some(blocked) = self.blocked.get(node.name()) {
+            return Err(Keep::Blocked(blocked.blocker.clone()));
+        }
+        if facts.scale_down_disabled {
+            return Err(Keep::Disabled);
+        }
+        if !config.scale_down_unready_enabled && facts.readiness != Readiness::Ready {
+            return Err(Keep::UnreadyDisabled);
+        }
+        let utilization = Utilization::of(node, facts.has_gpu, config, now);
+        if utilization.is_low(config) { Ok(utilization) } else { Err(Keep::Busy(utilization)) }
+    }
+
+    /// Upstream looks for little more than it could remove before their time is up.
+    fn most_unneeded(&self, config: &Config) -> usize {
+        let parallelism = config.max_scale_down_parallelism;
+        let loops = (config.scale_down_unneeded_time.0.as_nanos() / config.scan_interval.0.as_nanos().max(1)).max(1);
+        let at_most = parallelism.saturating_mul(usize::try_from(loops + 1).unwrap_or(usize::MAX));
+        at_most.min(self.unneeded.len().saturating_add(parallelism.saturating_mul(2)))
+    }
+
+    /// Moves the node's pods elsewhere in the snapshot, which stays as it is if that fails.
+    fn drain(
+        &mut self,
+        snapshot: &mut Snapshot,
+        name: &str,
+        is_destination: &[bool],
+        drained: &BTreeMap<String, Unneeded>,
+        rules: &Rules,
+    ) -> Result<Vec<Arc<Pod>>, Blocker> {
+        let moving = rules.pods_to_move(snapshot.node(name).map_or(&[], |node| node.pods()))?;
+        if moving.is_empty() {
+            return Ok(moving);
+        }
+        let mut trial = snapshot.clone();
+        for pod in &moving {
+            trial.remove_pod(name, pod);
+        }
+        // Only such pods can tell a node that is gone from one that takes no pods, and removing nodes is dear.
+        let minds_neighbours = |pod: &Arc<Pod>| {
+            let Affinity { pod_affinity, pod_anti_affinity, .. } = &pod.spec.affinity;
+            !(pod.spec.topology_spread_constraints.is_empty()
+                && pod_affinity.required.is_empty()
+                && pod_anti_affinity.required.is_empty())
+        };
+        if moving.iter().any(minds_neighbours) {
+            drained.keys().map(String::as_str).chain([name]).for_each(|gone| drop(trial.remove_node(gone)));
+        }
+        match self.placer.place_each(&mut trial, &moving, &|node| is_destination[node.slot()]).first() {
+            Some(homeless) => Err(Blocker { pod: homeless.key(), why: Why::NoPlace }),
+            None => {
+                *snapshot = trial;
+                Ok(moving)
+            }
+        }
+    }
+
+    /// The unneeded nodes that may go now: empty ones first, and those that strain a budget last.
+    ///
+    /// `spare` is how far each pool is above its minimum.
+    pub fn ripe(&self, mut spare: Vec<u32>, mut leeway: Leeway, config: &Config, now: &Now) -> Vec<Unneeded> {
+        let is_due = |it: &&Unneeded| now.is_after(it.since, it.grace(config)) && it.since < now.at;
+        let mut due: Vec<&Unneeded> = self.unneeded.values().filter(is_due).collect();
+        due.sort_by_key(|it| (!it.moving.is_empty(), it.is_risky, it.since));
+        due.retain(|it| {
+            let may_go = spare[it.pool] > 0 && leeway.broken_by(&it.node).is_empty();
+            if may_go {
+                spare[it.pool] -= 1;
+                leeway.spend(&it.node);
+            }
+            may_go
+        });
+        due.into_iter().cloned().collect()
+    }
+}
+
+/// The timeout, rounded up to whole loops.
+fn recheck_period(config: &Config) -> Duration {
+    let interval = config.scan_interval.0;
+    let loops = config.unremovable_node_recheck_timeout.0.as_nanos().div_ceil(interval.as_nanos().max(1));
+    interval.saturating_mul(u32::try_from(loops.max(1)).unwrap_or(u32::MAX))
+}
+
+impl Unneeded {
+    fn grace(&self, config: &Config) -> GoDuration {
+        if self.is_ready { config.scale_down_unneeded_time } else { config.scale_down_unready_time }
+    }
+
+    /// `empty for 10m0s`
+    pub fn story(&self, now: Timestamp) -> String {
+        let time = GoDuration(elapsed(self.since, now));
+        match (self.is_ready, self.moving.is_empty()) {
+            (false, _) => format!("not Ready, and unneeded for {time}"),
+            (true, true) => format!("empty, and unneeded for {time}"),
+            (true, false) => format!("at {}, and unneeded for {time}", self.utilization),
+        }
+    }
+}
+
+impl fmt::Display for Keep {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::AtMinimum => write!(f, "kept: its pool is at its minimum"),
+            Self::Cooldown(flag) => write!(f, "kept until {flag} has passed"),
+            Self::Disabled => write!(f, "kept: it is annotated scale-down-disabled"),
+            Self::UnreadyDisabled => write!(f, "kept: it is not Ready, and scale-down-unready-enabled is off"),
+            Self::Busy(utilization) => write!(f, "kept: pods request {utilization}"),
+            Self::Blocked(blocker) => write!(f, "kept: {blocker}"),
+            Self::Unneeded(grace) => write!(f, "unneeded: it may go after {grace} of that"),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,64 @@
+//! Sharing an increase among pools that are alike.
+
+use std::collections::BTreeSet;
+
+use towtank_runtime::{MEMORY, Resources, fit::NodeState};
+
+use super::Step;
+use crate::{Config, pools::Pool};
+
+/// Those of every cloud, and Azure's.
+const IGNORED_LABELS: [&str; 16] = [
+    "kubernetes.io/hostname",
+    "topology.kubernetes.io/zone",
+    "topology.kubernetes.io/region",
+    "failure-domain.beta.kubernetes.io/zone",
+    "failure-domain.beta.kubernetes.io/region",
+    "beta.kubernetes.io/fluentd-ds-ready",
+    "kops.k8s.io/instancegroup",
+    "agentpool",
+    "kubernetes.azure.com/agentpool",
+    "kubernetes.azure.com/node-image-version",
+    "kubernetes.azure.com/consolidated-additional-properties",
+    "topology.disk.csi.azure.com/zone",
+    "aksEngineVersion",
+    "creationSource",
+    "poolName",
+    "resourceNameSuffix",
+];
+
+pub(super) fn are_similar(a: &NodeState, b: &NodeState, config: &Config) -> bool {
+    let (ours, theirs) = (a.labels(), b.labels());
+    if let chosen @ [_, ..] = config.balancing_label.values() {
+        return chosen.iter().all(|key| ours.contains_key(key) && ours.get(key) == theirs.get(key));
+    }
+    let is_ignored = |key: &str| IGNORED_LABELS.contains(&key) || config.balancing_ignore_label.has(key);
+    let capacity = |node: &NodeState| Resources::from(&node.node().status.capacity);
+    let memory_only = |name: &str| if name == MEMORY { config.memory_difference_ratio } else { 0.0 };
+    ours.keys().chain(theirs.keys()).all(|key| is_ignored(key) || ours.get(key) == theirs.get(key))
+        && are_close(&capacity(a), &capacity(b), memory_only)
+        && are_close(a.allocatable(), b.allocatable(), |_| config.max_allocatable_difference_ratio)
+        && are_close(&a.free(), &b.free(), |_| config.max_free_difference_ratio)
+}
+
+fn are_close(a: &Resources, b: &Resources, tolerance: impl Fn(&str) -> f64) -> bool {
+    let names: BTreeSet<&str> = a.iter().chain(b.iter()).map(|(name, _)| name).collect();
+    names.into_iter().all(|name| {
+        let (a, b) = (a.get(name), b.get(name));
+        a.abs_diff(b) as f64 <= a.max(b) as f64 * tolerance(name)
+    })
+}
+
+/// Hands out nodes one at a time, each to the smallest of these pools that has room.
+pub(super) fn share_out(nodes: u32, among: &[usize], pools: &[Pool]) -> Vec<Step> {
+    let unchanged = |&pool: &usize| Step { pool, from: pools[pool].target(), to: pools[pool].target() };
+    let mut steps: Vec<Step> = among.iter().map(unchanged).collect();
+    steps.sort_by_key(|step| step.from);
+    for _ in 0..nodes {
+        let with_room = steps.iter_mut().filter(|step| step.to < pools[step.pool].max);
+        let Some(smallest) = with_room.min_by_key(|step| step.to) else { break };
+        smallest.to += 1;
+    }
+    steps.retain(|step| step.to > step.from);
+    steps
+}

@@ -1,0 +1,125 @@
+//! Choosing among the pools that could help.
+
+use regex::Regex;
+use towtank_runtime::{Resources, suggest, yaml};
+
+use super::Choice;
+use crate::pools::Pool;
+
+pub(crate) const PRIORITIES_CONFIG_MAP: &str = "cluster-autoscaler-priority-expander";
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Expander {
+    LeastWaste,
+    LeastNodes,
+    MostPods,
+    Priority,
+    Random,
+}
+
+const NAMES: [(&str, Expander); 5] = [
+    ("least-waste", Expander::LeastWaste),
+    ("least-nodes", Expander::LeastNodes),
+    ("most-pods", Expander::MostPods),
+    ("priority", Expander::Priority),
+    ("random", Expander::Random),
+];
+
+impl Expander {
+    pub fn chain(written: &str) -> Result<Vec<Self>, String> {
+        let mut chain = Vec::new();
+        for name in written.split(',').map(str::trim) {
+            let Some((_, expander)) = NAMES.iter().find(|(known, _)| *known == name) else {
+                let names = NAMES.map(|(name, _)| name);
+                return Err(match (name, suggest::closest(name, names)) {
+                    ("price" | "grpc", _) => {
+                        format!("the expander {name} is not modelled; there are {}", names.join(", "))
+                    }
+                    (_, Some(meant)) => format!("there is no expander {name:?}; did you mean {meant:?}?"),
+                    (_, None) => format!("there is no expander {name:?}; there are {}", names.join(", ")),
+                });
+            };
+            if chain.contains(expander) || chain.contains(&Self::Random) {
+                return Err(format!("{name} would have nothing left to choose"));
+            }
+            chain.push(*expander);
+        }
+        Ok(chain)
+    }
+
+    fn name(self) -> &'static str {
+        NAMES.iter().find(|(_, expander)| *expander == self).map_or("", |(name, _)| name)
+    }
+
+    /// Lower is better; equal scores stay in the running together.
+    fn score(self, choice: &Choice, pool: &Pool, priorities: &Priorities) -> f64 {
+        match self {
+            Self::LeastWaste => waste(choice, pool),
+            Self::LeastNodes => choice.nodes.into(),
+            Self::MostPods => -(choice.pods.len() as f64),
+            Self::Priority => priorities.of(&pool.name).map_or(f64::INFINITY, |priority| -f64::from(priority)),
+            Self::Random => 0.0,
+        }
+    }
+}
+
+/// Gives the best choice, and the name of the expander that decided if there were several.
+pub(super) fn choose(
+    mut choices: Vec<Choice>,
+    chain: &[Expander],
+    pools: &[Pool],
+    priorities: &Priorities,
+    rng: &mut fastrand::Rng,
+) -> Option<(Choice, Option<&'static str>)> {
+    let mut decider = None;
+    for expander in chain {
+        if choices.len() > 1 {
+            let score = |choice: &Choice| expander.score(choice, &pools[choice.pool], priorities);
+            let best = choices.iter().map(score).min_by(f64::total_cmp)?;
+            choices.retain(|choice| score(choice).total_cmp(&best).is_eq());
+            decider = Some(expander.name());
+        }
+    }
+    if choices.len() > 1 {
+        return Some((choices.swap_remove(rng.usize(..choices.len())), Some("random")));
+    }
+    Some((choices.pop()?, decider))
+}
+
+/// The idle fractions of CPU and memory, added up.
+fn waste(choice: &Choice, pool: &Pool) -> f64 {
+    let offered = Resources::from(&pool.template.state.node().status.capacity).times(choice.nodes.into());
+    let mut idle = offered.clone();
+    choice.pods.iter().for_each(|pod| idle -= pod.requests());
+    idle.cpu as f64 / offered.cpu as f64 + idle.memory as f64 / offered.memory as f64
+}
+
+/// Patterns of pool names, each with its priority.
+#[derive(Default)]
+pub(crate) struct Priorities(Vec<(i32, Regex)>);
+
+impl Priorities {
+    pub fn parse(text: &str) -> Result<Self, String> {
+        let documents = yaml::parse_documents(text).map_err(|error| error.message)?;
+        let entries = documents.first().map(yaml::Node::entries).unwrap_or_default();
+        let mut patterns = Vec::new();
+        for entry in entries {
+            let priority = entry.key.parse().map_err(|_| format!("the priority {:?} is no integer", entry.key))?;
+            if !entry.value.to_json().is_array() {
+                return Err(format!("the priority {priority} needs a list of patterns"));
+            }
+            for item in entry.value.items() {
+                let pattern = item.as_str().map_or_else(|| item.to_json().to_string(), str::to_owned);
+                let invalid = |_| format!("Can't compile regexp rule for priority {priority} and rule {pattern}");
+                patterns.push((priority, Regex::new(&pattern).map_err(invalid)?));
+            }
+        }
+        if entries.is_empty() { Err("it maps no priority to patterns".to_owned()) } else { Ok(Self(patterns)) }
+    }
+
+    /// As upstream, a priority below -1 counts as no match.
+    fn of(&self, pool: &str) -> Option<i32> {
+        let matching = self.0.iter().filter(|(priority, pattern)| *priority >= -1 && pattern.is_match(pool));
+        matching.map(|(priority, _)| *priority).max()
+    }
+}

@@ -1,0 +1,141 @@
+//! The text of the status ConfigMap.
+
+use std::collections::BTreeMap;
+
+use towtank_runtime::Timestamp;
+
+use crate::{
+    Config,
+    now::Now,
+    pools::{Counts, Pool},
+};
+
+/// All that the ConfigMap says, apart from times.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Status {
+    Initializing(&'static str),
+    /// The cluster first, then each pool.
+    Running(Vec<Part>),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Part {
+    /// Empty for the cluster.
+    name: String,
+    health: Entry,
+    scale_up: Entry,
+    scale_down: Entry,
+}
+
+/// A status, and the lines that follow it.
+type Entry = (&'static str, Vec<String>);
+
+impl Status {
+    /// `candidates` counts the unneeded nodes of each pool.
+    pub fn running(total: Counts, pools: &[Pool], candidates: &[u32], config: &Config, now: &Now) -> Self {
+        let is_healthy = !config.is_too_unready(total.unready, total.registered());
+        let cluster = Part {
+            name: String::new(),
+            health: health(is_healthy, total),
+            scale_up: (if pools.iter().any(Pool::is_growing) { "InProgress" } else { "NoActivity" }, Vec::new()),
+            scale_down: scale_down(candidates.iter().sum()),
+        };
+        let pools = pools.iter().zip(candidates).map(|(pool, candidates)| {
+            let mut health = health(pool.is_healthy(config), pool.counts);
+            let sizes = [("cloudProviderTarget", pool.target()), ("minSize", pool.min), ("maxSize", pool.max)];
+            health.1.extend(sizes.map(|(key, size)| format!("{key}: {size}")));
+            Part {
+                name: pool.name.clone(),
+                health,
+                scale_up: scale_up(pool, config, now),
+                scale_down: scale_down(*candidates),
+            }
+        });
+        Self::Running(std::iter::once(cluster).chain(pools).collect())
+    }
+}
+
+fn health(is_healthy: bool, counts: Counts) -> Entry {
+    let mut lines = Vec::new();
+    if counts != Counts::default() {
+        let Counts { ready, not_started, unready, lacking_gpu, deleted, unregistered, long_unregistered } = counts;
+        let total = counts.registered();
+        lines.push(format!(
+            "nodeCounts:\n  registered:\n    total: {total}\n    ready: {ready}\n    notStarted: {not_started}"
+        ));
+        lines.extend((deleted > 0).then(|| format!("    beingDeleted: {deleted}")));
+        lines.extend(
+            (unready > 0)
+                .then(|| format!("    unready:\n      total: {unready}\n      resourceUnready: {lacking_gpu}")),
+        );
+        lines.push(format!("  longUnregistered: {long_unregistered}\n  unregistered: {unregistered}"));
+    }
+    (if is_healthy { "Healthy" } else { "Unhealthy" }, lines)
+}
+
+fn scale_up(pool: &Pool, config: &Config, now: &Now) -> Entry {
+    match pool.active_backoff(now) {
+        _ if pool.is_growing() => ("InProgress", Vec::new()),
+        _ if !pool.is_healthy(config) => ("Unhealthy", Vec::new()),
+        Some(backoff) => {
+            let (code, message) = (backoff.code, scalar(&backoff.message));
+            ("Backoff", vec![format!("backoffInfo:\n  errorCode: {code}\n  errorMessage: {message}")])
+        }
+        None => ("NoActivity", Vec::new()),
+    }
+}
+
+fn scale_down(candidates: u32) -> Entry {
+    match candidates {
+        0 => ("NoCandidates", Vec::new()),
+        _ => ("CandidatesPresent", vec![format!("candidates: {candidates}")]),
+    }
+}
+
+/// Quoted where YAML would read it as something else.
+fn scalar(text: &str) -> String {
+    let is_word = ["true", "false", "null", "yes", "no", "on", "off", "y", "n"].contains(&text);
+    let is_plain = text.starts_with(|c: char| c.is_ascii_alphabetic()) && !text.contains([':', '#', '\n']) && !is_word;
+    if is_plain { text.to_owned() } else { serde_json::Value::from(text).to_string() }
+}
+
+/// Remembers since when each entry has had its status.
+#[derive(Default)]
+pub(crate) struct Writer(BTreeMap<(String, &'static str), (&'static str, Timestamp)>);
+
+impl Writer {
+    pub fn text(&mut self, status: &Status, now: Timestamp) -> String {
+        let mut text = format!("time: {}\n", go_time(now));
+        let parts = match status {
+            Status::Initializing(message) => {
+                return text + &format!("autoscalerStatus: Initializing\nmessage: {message}\n");
+            }
+            Status::Running(parts) => parts,
+        };
+        text += "autoscalerStatus: Running\n";
+        for (index, part) in parts.iter().enumerate() {
+            text += &match index {
+                0 => "clusterWide:\n".to_owned(),
+                1 => format!("nodeGroups:\n- name: {}\n", scalar(&part.name)),
+                _ => format!("- name: {}\n", scalar(&part.name)),
+            };
+            for (key, (status, details)) in
+                [("health", &part.health), ("scaleUp", &part.scale_up), ("scaleDown", &part.scale_down)]
+            {
+                let known = self.0.entry((part.name.clone(), key)).or_insert((status, now));
+                if known.0 != *status {
+                    *known = (status, now);
+                }
+                text += &format!("  {key}:\n    status: {status}\n");
+                details.iter().flat_map(|lines| lines.lines()).for_each(|line| text += &format!("    {line}\n"));
+                text += &format!("    lastProbeTime: \"{now}\"\n    lastTransitionTime: \"{}\"\n", known.1);
+            }
+        }
+        text
+    }
+}
+
+/// As Go prints a time.
+pub(crate) fn go_time(time: Timestamp) -> String {
+    time.to_string().replace('T', " ").replace('Z', " +0000 UTC")
+}
