@@ -38,6 +38,7 @@ pub(crate) struct ClusterFile {
     pub node_pools: Vec<towtank_cloud::NodePool>,
     pub cloud: towtank_cloud::Config,
     pub pod_runs: Vec<towtank_cloud::PodRun>,
+    pub autoscaler: towtank_autoscaler::Config,
     pub kueue: towtank_kueue::Config,
 }
 
@@ -48,6 +49,7 @@ impl ClusterFile {
         self.cloud.check().map_err(under("cloud"))?;
         towtank_cloud::check_pools(&self.node_pools, &self.cloud)
             .map_err(|(path, cause)| (format!("nodePools{path}"), cause))?;
+        self.autoscaler.check().map_err(under("autoscaler"))?;
         self.kueue.check().map_err(under("kueue"))?;
         Ok(())
     }

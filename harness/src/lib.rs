@@ -62,7 +62,7 @@ pub use k8s_openapi;
 pub use kube;
 pub use report::Report;
 pub use scenario::Scenario;
-pub use tank::{Expectation, Objects, Tank};
+pub use tank::{Bill, Expectation, Objects, Tank};
 
 /// Starts a fresh cluster, runs `body` on it, and stops it.
 ///

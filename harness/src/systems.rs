@@ -7,6 +7,8 @@ use crate::{Cluster, Error, Result, cluster::Controllers};
 /// The systems of one cluster, with the handles through which a scenario reaches those that have one.
 pub(crate) struct Systems {
     pub manager: Manager,
+    pub cloud: towtank_cloud::Cloud,
+    pub pod_runs: towtank_cloud::PodRuns,
     chosen: Vec<&'static str>,
 }
 
@@ -28,7 +30,8 @@ impl Systems {
         towtank_kubernetes::install(&manager);
         let kubernetes = manager.names();
         let runs = towtank_cloud::PodRuns::new(file.pod_runs.clone());
-        let _cloud = towtank_cloud::install(&manager, &file.cloud, &file.node_pools, &runs);
+        let cloud = towtank_cloud::install(&manager, &file.cloud, &file.node_pools, &runs);
+        extensions.extend(towtank_autoscaler::install(&manager, &file.autoscaler, &cloud));
         let mut kueue = towtank_kueue::install(&manager, &file.kueue);
         if supplied.kueue {
             // The job kinds that Kueue manages still need their CRDs.
@@ -42,7 +45,7 @@ impl Systems {
             _ if kubernetes.contains(name) => !supplied.kubernetes,
             _ => !(supplied.kueue && name.starts_with("kueue")),
         });
-        Ok((Self { manager, chosen }, extensions))
+        Ok((Self { manager, cloud, pod_runs: runs, chosen }, extensions))
     }
 
     pub fn start(&self) {

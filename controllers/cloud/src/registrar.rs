@@ -46,11 +46,8 @@ impl Registrar {
         let mut fleet = self.cloud.fleet();
         for turn in fleet.turn_faults() {
             match turn {
-                Turn::Began(fault, Some(0)) if fault.kind != FaultKind::ZoneLoss => {
-                    self.cx.warn(&subject, format!("the {fault} found no machine to strike"));
-                }
-                Turn::Began(fault, _) if fault.kind == FaultKind::SpotEviction => {}
-                Turn::Began(fault, _) => self.cx.note(&subject, format!("begins: {fault}")),
+                Turn::Began(fault) if fault.kind == FaultKind::SpotEviction => {}
+                Turn::Began(fault) => self.cx.note(&subject, format!("begins: {fault}")),
                 Turn::Ended(fault) => self.cx.note(&subject, format!("ends: {fault}")),
             }
         }

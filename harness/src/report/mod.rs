@@ -51,6 +51,7 @@ pub struct Report {
     pub(crate) is_exact: bool,
     timeline: Timeline,
     end_state: Vec<Table>,
+    bill: crate::Bill,
     waiting: Vec<reasons::Waiting>,
     warnings: Vec<String>,
     outcome: String,
@@ -89,6 +90,9 @@ impl fmt::Display for Report {
         writeln!(f, "\nState at {}{why}", duration::format(self.elapsed))?;
         for table in &self.end_state {
             write!(f, "\n{}:\n{}", table.resource, table.abridged())?;
+        }
+        if self.bill.total() > 0.0 {
+            write!(f, "\nCost\n\n{}", self.bill)?;
         }
         if !self.waiting.is_empty() {
             f.write_str("\nStill waiting\n\n")?;
@@ -145,6 +149,8 @@ impl Tank {
             });
             warnings.push(subject.unwrap_or_default() + &warning.text);
         }
+        let unmatched = self.systems.cloud.unmatched_faults();
+        warnings.extend(unmatched.iter().map(|fault| format!("the {fault} has concerned no machine")));
         warnings.sort();
         warnings.dedup();
         warnings
@@ -166,6 +172,7 @@ impl Tank {
             is_exact: self.is_fake(),
             timeline: Timeline::of(self),
             end_state,
+            bill: self.bill(),
             waiting: Reasons::gather(self).await?.waiting(),
             warnings: self.warnings(),
             outcome,

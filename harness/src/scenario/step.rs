@@ -22,6 +22,9 @@ const VERBS: &[(&str, Reader)] = &[
     ("waitUntil", |argument| read_claim(argument).map(|(expectation, within)| Action::WaitUntil(expectation, within))),
     ("expect", read_expect),
     ("get", |argument| argument.read::<Choice>().map(|choice| Action::Get(choice.into()))),
+    ("fault", |argument| crate::tank::read_faults(argument).map(Action::Fault)),
+    ("podRuns", |argument| crate::tank::read_pod_runs(argument).map(Action::PodRuns)),
+    ("bill", |argument| argument.read().map(Action::Bill)),
     ("snapshot", |argument| argument.read().map(Action::Snapshot)),
 ];
 /// Beside a verb: the step must be refused, with a message that holds this text.
@@ -45,6 +48,9 @@ enum Action {
     WaitUntil(Expectation, Duration),
     Expect(Vec<(Expectation, Place)>),
     Get(Objects),
+    Fault(Vec<towtank_cloud::Fault>),
+    PodRuns(Vec<towtank_cloud::PodRun>),
+    Bill(String),
     Snapshot(String),
 }
 
@@ -110,6 +116,9 @@ impl Action {
                 }
             }
             Self::Get(objects) => tank.remark(format!("get {objects}\n{}", tank.table(objects).await?)),
+            Self::Fault(faults) => tank.inject_faults(faults).await,
+            Self::PodRuns(rules) => tank.add_pod_runs(rules),
+            Self::Bill(title) => tank.remark(format!("bill: {title}\n{}", tank.bill())),
             Self::Snapshot(name) => tank.snapshot(name).await?,
         }
         Ok(())

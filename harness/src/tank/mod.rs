@@ -2,6 +2,7 @@
 
 mod admin;
 mod apply;
+mod cloud;
 mod expectation;
 mod objects;
 mod pattern;
@@ -11,6 +12,8 @@ pub(crate) mod state;
 use std::{cell::RefCell, collections::BTreeMap, time::Duration};
 
 pub(crate) use admin::{Admin, Kind};
+pub use cloud::Bill;
+pub(crate) use cloud::{read_faults, read_pod_runs};
 pub use expectation::Expectation;
 pub use objects::Objects;
 use serde_json::Value;

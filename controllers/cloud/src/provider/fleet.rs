@@ -1,6 +1,6 @@
 //! The machines that exist, the faults that befall them, and their bill.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{cell::Cell, collections::BTreeMap, sync::Arc, time::Duration};
 
 use towtank_runtime::{Clock, Timestamp, Topic};
 
@@ -36,17 +36,24 @@ struct Scheduled {
     ended: bool,
     /// How many more machines it may strike.
     strikes_left: usize,
+    /// Whether any machine or launch has been within its scope.
+    has_matched: Cell<bool>,
 }
 
 impl Scheduled {
+    fn concerns(&self, launch: &Launch) -> bool {
+        let concerns = self.fault.concerns(launch);
+        self.has_matched.set(self.has_matched.get() || concerns);
+        concerns
+    }
+
     fn is_active(&self, now: Timestamp) -> bool {
         self.from <= now && self.until.is_none_or(|until| now < until)
     }
 }
 
 pub(crate) enum Turn {
-    /// With the number of running machines that it struck, if it is a kind that does.
-    Began(Fault, Option<usize>),
+    Began(Fault),
     Ended(Fault),
 }
 
@@ -104,8 +111,9 @@ impl Fleet {
     }
 
     pub fn stock_out(&self, launch: &Launch) -> Option<Refusal> {
-        self.active()
-            .find(|fault| matches!(fault.kind, FaultKind::StockOut | FaultKind::ZoneLoss) && fault.concerns(launch))?;
+        self.active().find(|fault| {
+            matches!(fault.fault.kind, FaultKind::StockOut | FaultKind::ZoneLoss) && fault.concerns(launch)
+        })?;
         let offering = [&launch.instance_type.name, launch.capacity_type.as_str(), &launch.zone];
         let offering: Vec<&str> = offering.into_iter().filter(|part| !part.is_empty()).collect();
         Some(Refusal { kind: RefusalKind::OutOfStock, message: format!("out of stock: {}", offering.join(", ")) })
@@ -116,15 +124,15 @@ impl Fleet {
         if let Some(refusal) = launches.iter().find_map(|launch| self.stock_out(launch)) {
             return Err(refusal);
         }
-        for quota in self.active().filter(|fault| fault.kind == FaultKind::Quota) {
+        for quota in self.active().filter(|scheduled| scheduled.fault.kind == FaultKind::Quota) {
             let millicores =
                 |launch: &Launch| if quota.concerns(launch) { launch.instance_type.millicores() } else { 0 };
             let wanted = launches.iter().map(millicores).fold(0, i64::saturating_add);
             let used =
                 self.instances.values().map(|instance| millicores(&instance.launch)).fold(0, i64::saturating_add);
-            if wanted > 0 && used.saturating_add(wanted) > i64::from(quota.cpus.unwrap_or_default()) * 1_000 {
+            if wanted > 0 && used.saturating_add(wanted) > i64::from(quota.fault.cpus.unwrap_or_default()) * 1_000 {
                 let (used, wanted) = (used as f64 / 1e3, wanted as f64 / 1e3);
-                let message = format!("{quota} exceeded: {used} in use, {wanted} more requested");
+                let message = format!("{} exceeded: {used} in use, {wanted} more requested", quota.fault);
                 return Err(Refusal { kind: RefusalKind::Quota, message });
             }
         }
@@ -196,19 +204,32 @@ impl Fleet {
 
     pub fn schedule(&mut self, fault: Fault, from: Timestamp, until: Option<Timestamp>) {
         let strikes_left = fault.count.map_or(usize::MAX, |count| count as usize);
-        self.faults.push(Scheduled { fault, from, until, begun: false, ended: false, strikes_left });
+        self.faults.push(Scheduled {
+            fault,
+            from,
+            until,
+            begun: false,
+            ended: false,
+            strikes_left,
+            has_matched: Cell::new(false),
+        });
     }
 
-    fn active(&self) -> impl Iterator<Item = &Fault> {
+    fn active(&self) -> impl Iterator<Item = &Scheduled> {
         let now = self.clock.now();
-        self.faults.iter().filter(move |scheduled| scheduled.is_active(now)).map(|scheduled| &scheduled.fault)
+        self.faults.iter().filter(move |scheduled| scheduled.is_active(now))
+    }
+
+    pub fn unmatched_faults(&self) -> Vec<Fault> {
+        let unmatched = self.faults.iter().filter(|scheduled| scheduled.begun && !scheduled.has_matched.get());
+        unmatched.map(|scheduled| scheduled.fault.clone()).collect()
     }
 
     /// Whether a fault of this kind befalls a new machine, which then counts against it.
     fn strikes(&mut self, kind: FaultKind, launch: &Launch) -> bool {
         let now = self.clock.now();
         let armed = self.faults.iter_mut().filter(|scheduled| scheduled.strikes_left > 0 && scheduled.is_active(now));
-        let mut striking = armed.filter(|scheduled| scheduled.fault.kind == kind && scheduled.fault.concerns(launch));
+        let mut striking = armed.filter(|scheduled| scheduled.fault.kind == kind && scheduled.concerns(launch));
         striking.next().map(|scheduled| scheduled.strikes_left -= 1).is_some()
     }
 
@@ -220,7 +241,8 @@ impl Fleet {
             let fault = fault.clone();
             if !begun && from <= now {
                 self.faults[index].begun = true;
-                turns.push(Turn::Began(fault.clone(), self.strike_running(index)));
+                turns.push(Turn::Began(fault.clone()));
+                self.strike_running(index);
             }
             if !ended && until.is_some_and(|until| until <= now) {
                 self.faults[index].ended = true;
@@ -237,14 +259,14 @@ impl Fleet {
         self.faults.iter().filter_map(next).min()
     }
 
-    fn strike_running(&mut self, index: usize) -> Option<usize> {
-        let Scheduled { fault, strikes_left, .. } = &self.faults[index];
+    fn strike_running(&mut self, index: usize) {
+        let scheduled @ Scheduled { fault, strikes_left, .. } = &self.faults[index];
         let evicts = match fault.kind {
             FaultKind::SpotEviction => true,
             FaultKind::NodeLoss | FaultKind::ZoneLoss => false,
-            _ => return None,
+            _ => return,
         };
-        let mut struck: Vec<&Instance> = self.instances.values().filter(|it| fault.concerns(&it.launch)).collect();
+        let mut struck: Vec<&Instance> = self.instances.values().filter(|it| scheduled.concerns(&it.launch)).collect();
         struck.sort_by_key(|instance| (!instance.lost_to.is_empty(), instance.charge));
         let struck: Vec<String> = struck.iter().take(*strikes_left).map(|it| it.launch.node.clone()).collect();
         let noticed = self.clock.after(SILENCE_TOLERATED);
@@ -257,7 +279,6 @@ impl Fleet {
                 self.announce(node, What::Lost);
             }
         }
-        Some(struck.len())
     }
 
     fn recover_from(&mut self, index: usize) {

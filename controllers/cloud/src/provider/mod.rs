@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use parking_lot::{Mutex, MutexGuard};
 use towtank_runtime::{
-    Clock, Context, Inbox, Labels, Timestamp, Topic,
+    Clock, Context, Inbox, Labels, Topic,
     objects::{Node, Taint, ZONE_LABEL},
 };
 
@@ -173,13 +173,14 @@ impl Cloud {
         self.0.injections.publish(());
     }
 
+    /// The faults that have begun and have yet to concern any machine or launch, as one with a misspelt name would.
+    pub fn unmatched_faults(&self) -> Vec<Fault> {
+        self.fleet().unmatched_faults()
+    }
+
     /// Every machine that has ever run, in the order of launch.
     pub fn bill(&self) -> Vec<Charge> {
         self.fleet().bill().to_vec()
-    }
-
-    pub fn now(&self) -> Timestamp {
-        self.0.clock.now()
     }
 
     pub(crate) fn injections(&self, cx: &Context) -> Inbox<()> {
@@ -228,7 +229,7 @@ mod tests {
 
     use serde::Deserialize;
     use serde_json::{Value, json};
-    use towtank_runtime::later;
+    use towtank_runtime::{Timestamp, later};
 
     use super::*;
 
