@@ -40,6 +40,8 @@ pub(crate) struct ClusterFile {
     pub pod_runs: Vec<towtank_cloud::PodRun>,
     pub autoscaler: towtank_autoscaler::Config,
     pub kueue: towtank_kueue::Config,
+    /// The kinds whose pods a stand-in for their operator makes.
+    pub operators: Vec<towtank_kueue::operators::Operator>,
 }
 
 impl ClusterFile {

@@ -39,6 +39,7 @@ impl Systems {
             kueue = Extensions { crds: kueue.crds, ..Extensions::default() };
         }
         extensions.extend(kueue);
+        towtank_kueue::operators::install(&manager, &file.operators);
         let mut chosen = choose(&cluster.controllers, &manager.names())?;
         chosen.retain(|name| match *name {
             HPA => !supplied.hpa,

@@ -7,6 +7,7 @@ mod demand;
 mod jobs;
 mod ledger;
 mod nomination;
+pub mod operators;
 mod preemption;
 mod provisioning;
 mod quota;

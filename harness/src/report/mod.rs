@@ -17,7 +17,7 @@ use towtank_runtime::duration;
 use crate::{Objects, Result, Tank};
 
 /// The kinds of the end state, from the machines up to the work.
-const END_STATE_KINDS: [&str; 17] = [
+const END_STATE_KINDS: [&str; 21] = [
     "nodes",
     "nodepools.karpenter.sh",
     "nodeclaims.karpenter.sh",
@@ -32,6 +32,10 @@ const END_STATE_KINDS: [&str; 17] = [
     "daemonsets.apps",
     "deployments.apps",
     "statefulsets.apps",
+    "inferenceservices.serving.kserve.io",
+    "jobsets.jobset.x-k8s.io",
+    "pytorchjobs.kubeflow.org",
+    "rayjobs.ray.io",
     "cronjobs.batch",
     "jobs.batch",
     "pods",

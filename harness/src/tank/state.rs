@@ -12,7 +12,7 @@ const OTHER: &[&str] = &["Ready", "NotReady", "Active", "Inactive", "Present", "
 /// The states that an object of this kind can be in.
 pub(crate) fn possible(kind: &str) -> &'static [&'static str] {
     match kind {
-        "Job" => JOB,
+        "Job" | "JobSet" | "RayJob" | "PyTorchJob" => JOB,
         "Pod" => POD,
         "Workload" => WORKLOAD,
         "ProvisioningRequest" => REQUEST,
@@ -29,6 +29,12 @@ pub(crate) fn of(kind: &str, object: &Value) -> &'static str {
         "Job" => {
             first_true(&["Complete", "Failed"]).unwrap_or(if spec["suspend"] == true { "Suspended" } else { "Running" })
         }
+        "JobSet" | "RayJob" | "PyTorchJob" => match text(&status["jobDeploymentStatus"]) {
+            ray if ray == "Complete" || first_true(&["Completed", "Succeeded"]).is_some() => "Complete",
+            ray if ray == "Failed" || first_true(&["Failed"]).is_some() => "Failed",
+            _ if spec["suspend"] == true || spec["runPolicy"]["suspend"] == true => "Suspended",
+            _ => "Running",
+        },
         "Pod" if !items(&spec["schedulingGates"]).is_empty() => "Gated",
         "Pod" => POD.iter().find(|phase| status["phase"] == **phase).unwrap_or(&"Pending"),
         "Workload" if spec["active"] == false && first_true(&["Finished"]).is_none() => "Deactivated",
