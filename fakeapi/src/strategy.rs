@@ -99,6 +99,8 @@ pub struct Write<'a> {
     pub subresource: &'a str,
     /// The stored object, unless this is a create.
     pub old: Option<&'a Value>,
+    /// Whether a Job's labels are still those that it took from its template for want of its own.
+    pub inherits_labels: std::cell::Cell<bool>,
 }
 
 pub struct Call<'a> {

@@ -14,6 +14,7 @@ use crate::strategy::Write;
 pub fn mutate(write: &Write<'_>, object: &mut Value) -> ApiResult<()> {
     kinds::admit(write, object)?;
     if hooks::mutate(write, object)? {
+        write.inherits_labels.set(false);
         renormalise(write, object)?;
     }
     // When a webhook changes the object, the built-in plugins and the webhooks that ask for it get a second look.

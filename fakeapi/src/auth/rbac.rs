@@ -142,7 +142,7 @@ pub fn check_grant(write: &Write<'_>, object: &Value) -> Result<(), String> {
     let grants = grants(cx, &cx.user, namespace);
     let lacking =
         rules.iter().filter(|rule| !requests_of(rule).all(|request| grants.iter().any(|grant| grant.allows(&request))));
-    match lacking.map(|rule| format!("\n{rule}")).collect::<String>().as_str() {
+    match lacking.map(|rule| format!("\n{}", compact(rule))).collect::<String>().as_str() {
         "" => Ok(()),
         lacking => Err(format!(
             "user {:?} (groups={}) is attempting to grant RBAC permissions not currently held:{lacking}",
@@ -166,4 +166,19 @@ fn requests_of(rule: &Value) -> impl Iterator<Item = Attributes<'_>> {
         });
         resources.chain(listed("nonResourceURLs").map(move |path| Attributes { path, ..base }))
     })
+}
+
+/// `{APIGroups:[""], Resources:["pods"], Verbs:["get" "list"]}`.
+fn compact(rule: &Value) -> String {
+    let fields = [
+        ("apiGroups", "APIGroups"),
+        ("resources", "Resources"),
+        ("nonResourceURLs", "NonResourceURLs"),
+        ("resourceNames", "ResourceNames"),
+        ("verbs", "Verbs"),
+    ];
+    let parts = fields
+        .iter()
+        .filter_map(|(field, label)| Some(format!("{label}:{}", rule.get(field)?.to_string().replace(',', " "))));
+    format!("{{{}}}", parts.collect::<Vec<_>>().join(", "))
 }

@@ -14,6 +14,9 @@ pub fn answer(cx: &Context<'_>, call: Call<'_>) -> ApiResult<Reply> {
     if kind == "LocalSubjectAccessReview" {
         fill(&mut review["spec"]["resourceAttributes"], "namespace", call.namespace);
     }
+    if kind == "SelfSubjectReview" {
+        review["metadata"]["creationTimestamp"] = cx.timestamp().into();
+    }
     let spec = &review["spec"];
     let invalid = |error| ApiError::invalid(&call.resource.group, kind, "", vec![error]);
     review["status"] = match kind {

@@ -31,7 +31,11 @@ pub fn request(cx: &Context<'_>, call: Call<'_>) -> ApiResult<Reply> {
             FieldError::invalid("spec.expirationSeconds", seconds, format_args!("may not specify a duration {bound}"));
         return Err(ApiError::invalid("authentication.k8s.io", "TokenRequest", "", vec![error]));
     }
-    if request["spec"].get("boundObjectRef").is_some() {
+    if let Some(other) = request["metadata"].get("name").filter(|given| *given != name) {
+        let error = FieldError::invalid("metadata.name", other, "must match the service account name if specified");
+        return Err(ApiError::invalid("authentication.k8s.io", "TokenRequest", name, vec![error]));
+    }
+    if request["spec"]["boundObjectRef"].is_object() {
         cx.warn("towtank does not bind a token to spec.boundObjectRef");
     }
     let expiry = cx.now.saturating_add(SignedDuration::from_secs(seconds)).unwrap_or(cx.now);
@@ -45,7 +49,8 @@ pub fn request(cx: &Context<'_>, call: Call<'_>) -> ApiResult<Reply> {
     });
     let content = format!("{}.{}", BASE64.encode(HEADER), BASE64.encode(claims.to_string()));
     let token = format!("{content}.{}", signature(&cx.options.admin_token, &content));
-    request["metadata"] = json!({"name": name, "namespace": namespace, "creationTimestamp": cx.timestamp()});
+    request["metadata"] =
+        json!({"name": name, "namespace": namespace, "uid": cx.new_uid(), "creationTimestamp": cx.timestamp()});
     request["status"] = json!({"token": token, "expirationTimestamp": format_time(expiry)});
     Ok(Reply::Json(201, request))
 }

@@ -19,6 +19,7 @@ pub const BUDGET: Rules = Rules {
             "desiredHealthy",
             "expectedPods",
         ]);
+        budget.at("status.conditions").conditions();
     },
     cells: Some(|budget, now| {
         let [least, most] = ["minAvailable", "maxUnavailable"].map(|field| or(plain(&budget["spec"][field]), "N/A"));

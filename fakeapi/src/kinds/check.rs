@@ -281,6 +281,18 @@ impl<'a> At<'a> {
         }
     }
 
+    /// A list of the standard `Condition` type.
+    pub fn conditions(&self) {
+        let mut kinds = BTreeSet::new();
+        for condition in self.items() {
+            condition.at("type").unique(&mut kinds);
+            condition.at("type").check(names::qualified_name);
+            condition.at("status").one_of(&["False", "True", "Unknown"]);
+            condition.at("lastTransitionTime").require();
+            condition.at("reason").require();
+        }
+    }
+
     /// A count or a percentage, which is not negative. Gives the number in it.
     pub fn int_or_percent(&self) -> i64 {
         let Some(text) = self.value.as_str() else {

@@ -48,20 +48,20 @@ pub const CORE: Rules = Rules {
 pub const VIEW: Rules = Rules {
     view: Some(View {
         storage: "events",
-        field_aliases: &[
-            ("regarding.kind", "involvedObject.kind"),
-            ("regarding.namespace", "involvedObject.namespace"),
-            ("regarding.name", "involvedObject.name"),
-            ("regarding.uid", "involvedObject.uid"),
-            ("regarding.apiVersion", "involvedObject.apiVersion"),
-            ("regarding.resourceVersion", "involvedObject.resourceVersion"),
-            ("regarding.fieldPath", "involvedObject.fieldPath"),
-            ("reportingController", "reportingComponent"),
-        ],
         to_stored: |event| convert(event, "v1", RENAMED.map(|(core, new)| (new, core))),
         to_served: |event| convert(event, "events.k8s.io/v1", RENAMED),
     }),
     fields: &["reason", "type"],
+    field_aliases: &[
+        ("regarding.kind", "involvedObject.kind"),
+        ("regarding.namespace", "involvedObject.namespace"),
+        ("regarding.name", "involvedObject.name"),
+        ("regarding.uid", "involvedObject.uid"),
+        ("regarding.apiVersion", "involvedObject.apiVersion"),
+        ("regarding.resourceVersion", "involvedObject.resourceVersion"),
+        ("regarding.fieldPath", "involvedObject.fieldPath"),
+        ("reportingController", "reportingComponent"),
+    ],
     ..CORE
 };
 
@@ -93,8 +93,9 @@ fn validate(write: &Write<'_>, event: At<'_>) {
         about.invalid("does not match event.namespace");
     }
     if has_time {
-        event.at("reportingComponent").require();
-        event.at("reportingComponent").check(names::qualified_name);
+        let reporter = reporter(write, &event);
+        reporter.require();
+        reporter.check(names::qualified_name);
         for (field, limit) in [("reportingInstance", 128), ("action", 128), ("reason", 128), ("message", 1024)] {
             if (field == "message" || event.at(field).require()) && event.text_at(field).len() > limit {
                 event.at(field).invalid_as("", format_args!("can have at most {limit} characters"));
@@ -104,6 +105,12 @@ fn validate(write: &Write<'_>, event: At<'_>) {
     if write.requested.view {
         validate_strictly(write, event);
     }
+}
+
+/// The one field that errors call by the name that the request used.
+fn reporter<'a>(write: &Write<'_>, event: &'a At<'_>) -> At<'a> {
+    let name = if write.requested.view { "reportingController" } else { "reportingComponent" };
+    event.shown_as(name, &event.value["reportingComponent"])
 }
 
 /// What only `events.k8s.io` asks.
@@ -116,7 +123,10 @@ fn validate_strictly(write: &Write<'_>, event: At<'_>) {
     }
     if let Some(old) = write.old {
         let fixed = "involvedObject reason message source firstTimestamp lastTimestamp count type eventTime action related \
-                     reportingComponent reportingInstance";
+                     reportingInstance";
+        if event.value["reportingComponent"] != old["reportingComponent"] {
+            reporter(write, &event).invalid("field is immutable");
+        }
         return fixed.split_whitespace().for_each(|field| event.immutable(field, old));
     }
     event.at("metadata.name").check(names::subdomain);

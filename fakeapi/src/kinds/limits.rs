@@ -62,7 +62,7 @@ fn validate_limit(limit: At<'_>) {
                 .required("either minimum or maximum storage value is required, but neither was provided");
         }
         "Container" | "PersistentVolumeClaim" => {}
-        other if other.contains('/') => {}
+        other if other.contains('/') || !names::qualified_name(other).is_empty() => {}
         _ => kind.invalid("must be a standard limit type or fully qualified"),
     }
     let mut names = BTreeSet::new();
@@ -95,16 +95,27 @@ fn validate_bounds(limit: At<'_>, name: &str) {
     for (lower, upper, blamed) in orders {
         if let Some((low, high)) = amount(lower).zip(amount(upper)).filter(|(low, high)| low > high) {
             let upper = if (lower, upper) == ("defaultRequest", "default") { "default limit" } else { noun(upper) };
+            // For a default, upstream shows the bound that it breaks.
+            let shown = if (blamed == lower) == (blamed == "default") { high } else { low };
             limit
                 .at(blamed)
                 .key(name)
-                .invalid(format_args!("{} value {low} is greater than {upper} value {high}", noun(lower)));
+                .invalid_as(shown, format_args!("{} value {low} is greater than {upper} value {high}", noun(lower)));
         }
     }
     if let Some(ratio) =
         amount("maxLimitRequestRatio").filter(|ratio| *ratio < Quantity::from_value(1, Format::Decimal))
     {
         limit.at("maxLimitRequestRatio").key(name).invalid(format_args!("ratio {ratio} is less than 1"));
+    }
+    if let (Some(ratio), Some(least), Some(most)) = (amount("maxLimitRequestRatio"), amount("min"), amount("max")) {
+        let widest = most.as_f64() / least.as_f64();
+        if ratio.as_f64() > widest {
+            limit
+                .at("maxLimitRequestRatio")
+                .key(name)
+                .invalid(format_args!("ratio {ratio} is greater than max/min = {widest:.6}"));
+        }
     }
     if let Some((default, request)) = amount("default").zip(amount("defaultRequest"))
         && default != request
@@ -142,6 +153,20 @@ fn validate_quota(write: &Write<'_>, quota: At<'_>) {
         }
         if scope.strip_prefix("Not").is_some_and(|opposite| listed.contains(&opposite)) {
             scopes.invalid("conflicting scopes");
+        }
+    }
+    for requirement in spec.at("scopeSelector.matchExpressions").items() {
+        let field = |name| format!("scopeSelector.matchExpressions.{name}");
+        if !SCOPES.contains(&requirement.text_at("scopeName")) {
+            spec.at(&field("scopeName")).invalid_as(requirement.text_at("scopeName"), "unsupported scope");
+        }
+        match requirement.text_at("operator") {
+            "In" | "NotIn" if !requirement.has("values") => {
+                spec.at(&field("values"))
+                    .required("must be at least one value when `operator` is 'In' or 'NotIn' for scope selector");
+            }
+            "In" | "NotIn" | "Exists" | "DoesNotExist" => {}
+            other => spec.at(&field("operator")).invalid_as(other, "not a valid selector operator"),
         }
     }
     if let Some(old) = write.old {

@@ -142,7 +142,7 @@ impl Row {
             returns_deleted: rules.returns_deleted,
             orphans_by_default: rules.orphans_by_default,
             selectable_fields: rules.fields.iter().map(|field| (*field).to_owned()).collect(),
-            field_aliases: rules.view.map_or_else(Vec::new, |view| view.field_aliases.to_vec()),
+            field_aliases: rules.field_aliases.to_vec(),
             strategy: Arc::new(BuiltIn { rules, columns: self.columns }),
             ..plain
         }

@@ -44,7 +44,7 @@ fn prepare(write: &Write<'_>, namespace: &mut Value) -> ApiResult<()> {
                 finalizers.push("kubernetes".into());
             }
         }
-        Some(_) if write.subresource == "finalize" => {}
+        Some(old) if write.subresource == "finalize" => namespace["status"] = old["status"].clone(),
         Some(old) => namespace["spec"] = old["spec"].clone(),
     }
     Ok(())

@@ -13,6 +13,10 @@ use super::values::{fill, items, items_at, items_mut, name, text, text_at};
 pub const ENDPOINTS: Rules = Rules {
     create_on_update: true,
     defaults: |endpoints| items_mut(endpoints, "subsets").iter_mut().for_each(default_protocols),
+    prepare: |write, _| {
+        write.cx.warn("v1 Endpoints is deprecated in v1.33+; use discovery.k8s.io/v1 EndpointSlice");
+        Ok(())
+    },
     cells: Some(endpoints_cells),
     ..PLAIN
 };

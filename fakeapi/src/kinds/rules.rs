@@ -10,7 +10,7 @@ use crate::error::{ApiError, ApiResult, FieldError};
 use crate::resource::NameRule;
 use crate::strategy::{Call, Reply, Strategy, Write};
 
-/// The fields up to `fields` are those of `Resource`, and the rest the methods of `Strategy`.
+/// The fields up to `field_aliases` are those of `Resource`, and the rest the methods of `Strategy`.
 #[derive(Clone, Copy)]
 pub struct Rules {
     pub name_rule: NameRule,
@@ -21,6 +21,7 @@ pub struct Rules {
     pub orphans_by_default: bool,
     pub view: Option<View>,
     pub fields: &'static [&'static str],
+    pub field_aliases: &'static [(&'static str, &'static str)],
 
     pub defaults: fn(&mut Value),
     pub prepare: fn(&Write<'_>, &mut Value) -> ApiResult<()>,
@@ -41,7 +42,7 @@ pub struct Rules {
 #[derive(Clone, Copy)]
 pub struct View {
     pub storage: &'static str,
-    pub field_aliases: &'static [(&'static str, &'static str)],
+
     pub to_stored: fn(Value) -> Value,
     pub to_served: fn(Value) -> Value,
 }
@@ -55,6 +56,7 @@ pub const PLAIN: Rules = Rules {
     orphans_by_default: false,
     view: None,
     fields: &[],
+    field_aliases: &[],
     defaults: |_| {},
     prepare: |_, _| Ok(()),
     keeps_status_on_create: false,
@@ -102,7 +104,12 @@ impl Strategy for BuiltIn {
 
     fn validate(&self, write: &Write<'_>, object: &Value, errors: &mut Vec<FieldError>) {
         let validate = if write.subresource == "status" { self.rules.validate_status } else { self.rules.validate };
-        errors.extend(errors_of(object, |root| validate(write, root)));
+        errors.extend(errors_of(object, |root| {
+            validate(write, root);
+            if write.old.is_none() && root.error_count() == 0 {
+                super::pod::warn(write.cx, &write.resource.kind, root);
+            }
+        }));
     }
 
     fn grace_period(&self, object: &Value, requested: Option<i64>) -> Option<i64> {
@@ -131,7 +138,8 @@ impl Strategy for BuiltIn {
     }
 
     fn cells(&self, object: &Value, now: Timestamp) -> Vec<Value> {
-        self.rules.cells.map_or_else(Vec::new, |cells| cells(object, now))
+        let stored = self.rules.view.map(|view| (view.to_stored)(object.clone()));
+        self.rules.cells.map_or_else(Vec::new, |cells| cells(stored.as_ref().unwrap_or(object), now))
     }
 
     fn to_stored(&self, object: Value) -> Value {

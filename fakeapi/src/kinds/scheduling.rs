@@ -35,7 +35,7 @@ pub const RUNTIME_CLASS: Rules = Rules {
         class.at("handler").check(names::dns_label);
         resources::validate_overhead(class, "overhead", &class.value["overhead"]["podFixed"]);
         class.at("scheduling.nodeSelector").labels();
-        tolerations(class.at("scheduling.tolerations"));
+        tolerations(class.shown_as("scheduling.tolerations.tolerations", &class.value["scheduling"]["tolerations"]));
         if let Some(old) = write.old {
             class.immutable("handler", old);
         }

@@ -18,7 +18,6 @@ use crate::names;
 use crate::resource::NameRule;
 use crate::strategy::Write;
 
-const RANGE: &str = "10.96.0.0/16";
 const ADDRESSES: RangeInclusive<u32> =
     Ipv4Addr::new(10, 96, 0, 1).to_bits()..=Ipv4Addr::new(10, 96, 255, 254).to_bits();
 const NODE_PORTS: RangeInclusive<u32> = 30000..=32767;
@@ -38,6 +37,10 @@ pub const SERVICE: Rules = Rules {
 
 fn has_node_ports(spec: &Value) -> bool {
     matches!(text(&spec["type"]), "NodePort" | "LoadBalancer")
+}
+
+fn checks_health(spec: &Value) -> bool {
+    spec["type"] == "LoadBalancer" && spec["externalTrafficPolicy"] == "Local"
 }
 
 fn defaults(service: &mut Value) {
@@ -93,6 +96,7 @@ fn carry_over(spec: &mut Value, old: &Value) {
         ),
         (has_node_ports(spec) || spec.get("externalIPs").is_some(), &["externalTrafficPolicy"]),
         (spec["type"] == "LoadBalancer", &["allocateLoadBalancerNodePorts", "loadBalancerClass"]),
+        (checks_health(spec), &["healthCheckNodePort"]),
     ];
     for (_, fields) in uses.iter().filter(|(used, _)| !used) {
         for field in fields.iter().filter(|field| old.get(field).is_some()) {
@@ -103,6 +107,9 @@ fn carry_over(spec: &mut Value, old: &Value) {
     }
     if spec["type"] != "ExternalName" && spec.get("clusterIP").is_none() && old.get("clusterIP").is_some() {
         spec["clusterIP"] = old["clusterIP"].clone();
+    }
+    if let Some(port) = old.get("healthCheckNodePort").filter(|_| checks_health(spec)) {
+        fill(spec, "healthCheckNodePort", port.clone());
     }
     let keeps_ports = has_node_ports(spec);
     for port in items_mut(spec, "ports") {
@@ -134,7 +141,7 @@ fn assign_address(cx: &Context<'_>, spec: &mut Value, others: &[&Value]) -> Resu
     match parse(spec) {
         Some(address) if taken.contains(&address) => return Err(refusal("provided IP is already allocated")),
         Some(address) if !ADDRESSES.contains(&address) => {
-            return Err(refusal(&format!("the provided network does not match the current range {RANGE}")));
+            return Err(refusal("the provided network does not match the current range"));
         }
         None if spec.get("clusterIP").is_none() && spec.get("clusterIPs").is_none() => {
             let address = free(cx, ADDRESSES, &taken).ok_or_else(|| refusal("range is full"))?;
@@ -145,7 +152,22 @@ fn assign_address(cx: &Context<'_>, spec: &mut Value, others: &[&Value]) -> Resu
     if let Some(address) = spec.get("clusterIP").cloned() {
         fill(spec, "clusterIPs", [address]);
     }
-    if spec["clusterIP"] == "None" && spec.get("selector").is_none() {
+    let spans_families = spec["clusterIP"] == "None" && spec.get("selector").is_none();
+    if !spans_families && spec.get("ipFamilyPolicy").is_some_and(|policy| policy == "RequireDualStack") {
+        return Err(FieldError::invalid(
+            "spec.ipFamilyPolicy",
+            "RequireDualStack",
+            "this cluster is not configured for dual-stack services",
+        ));
+    }
+    if let Some(index) = items_at(spec, "ipFamilies").iter().position(|family| family == "IPv6" && !spans_families) {
+        return Err(FieldError::invalid(
+            format_args!("spec.ipFamilies[{index}]"),
+            "IPv6",
+            "not configured on this cluster",
+        ));
+    }
+    if spans_families {
         fill(spec, "ipFamilyPolicy", "RequireDualStack");
         fill(
             spec,
@@ -184,6 +206,11 @@ fn assign_node_ports(cx: &Context<'_>, spec: &mut Value, others: &[&Value]) -> R
             _ => {}
         }
     }
+    if checks_health(spec)
+        && let Some(chosen) = free(cx, NODE_PORTS, &taken)
+    {
+        fill(spec, "healthCheckNodePort", chosen);
+    }
     Ok(())
 }
 
@@ -214,6 +241,8 @@ fn validate(write: &Write<'_>, service: At<'_>) {
     ports(spec.at("ports"), kind);
     spec.at("selector").labels();
     spec.at("sessionAffinity").one_of(&["ClientIP", "None"]);
+    spec.at("ipFamilyPolicy").optional_one_of(&["PreferDualStack", "RequireDualStack", "SingleStack"]);
+    spec.at("ipFamilies").items().for_each(|family| family.one_of(&["IPv4", "IPv6"]));
     spec.at("externalIPs").items().for_each(ip_address);
     spec.at("type").one_of(&["ClusterIP", "ExternalName", "LoadBalancer", "NodePort"]);
     spec.at("internalTrafficPolicy").optional_one_of(&["Cluster", "Local"]);

@@ -151,8 +151,7 @@ fn every_kind_has_a_schema_and_a_cell_for_each_column() {
         crate::schema::decode(schema.unwrap_or_else(|| panic!("no schema for {}", resource.kind)), &mut object)
             .unwrap();
         resource.strategy.default(&mut object);
-        let stored = resource.strategy.to_stored(object);
-        let cells = resource.strategy.cells(&stored, jiff::Timestamp::UNIX_EPOCH);
+        let cells = resource.strategy.cells(&object, jiff::Timestamp::UNIX_EPOCH);
         assert_eq!(cells.len(), resource.strategy.columns().unwrap_or_default().len(), "{}", resource.kind);
     }
 }
@@ -170,4 +169,18 @@ fn every_reference_in_every_open_api_document_leads_somewhere() {
             assert!(document["components"]["schemas"][name].is_object(), "{name}");
         }
     }
+}
+
+#[test]
+fn a_job_gains_the_generated_labels_only_when_it_has_none_of_its_own() {
+    let cluster = Cluster::new();
+    let labels = |name: &str, own: Value| {
+        let mut template = pod("", json!({}));
+        template["metadata"] = json!({"labels": {"app": "a"}});
+        template["spec"]["restartPolicy"] = "Never".into();
+        let job = json!({"metadata": {"name": name, "labels": own}, "spec": {"template": template}});
+        cluster.create("/apis/batch/v1/namespaces/default/jobs", job)["metadata"]["labels"].take()
+    };
+    assert_eq!(labels("bare", Value::Null)["job-name"], "bare");
+    assert_eq!(labels("alike", json!({"app": "a"})), json!({"app": "a"}));
 }

@@ -138,9 +138,11 @@ impl Decoder {
     }
 
     fn quantity(&mut self, text: &mut String, place: &Place<'_>) -> Result<(), DecodeError> {
-        let mut quantity = text.trim().parse::<Quantity>().map_err(|error| DecodeError(error.to_string()))?;
-        if place.owner.is_some_and(|(_, field)| field.go_type == "v1.ResourceList") {
-            quantity = quantity.rounded_to_milli();
+        let exact = text.trim().parse::<Quantity>().map_err(|error| DecodeError(error.to_string()))?;
+        let in_resource_list = place.owner.is_some_and(|(_, field)| field.go_type == "v1.ResourceList");
+        let quantity = if in_resource_list { exact.rounded_to_milli() } else { exact };
+        if quantity == exact && passes_for_canonical(text) {
+            return Ok(());
         }
         self.scratch.clear();
         let _ = write!(self.scratch, "{quantity}");
@@ -149,6 +151,24 @@ impl Decoder {
         }
         Ok(())
     }
+}
+
+/// Go keeps the text of a quantity that looks canonical at a glance, which `1.250` and `+1Gi` do.
+fn passes_for_canonical(quantity: &str) -> bool {
+    let unsigned = quantity.trim_start_matches(['+', '-']).trim_start_matches('0');
+    let (number, suffix) =
+        unsigned.split_at(unsigned.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(unsigned.len()));
+    let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
+    if suffix.ends_with('i') {
+        return fraction.is_empty() && whole.parse::<u16>().is_ok_and(|amount| amount % 8 != 0) && suffix != "Ei";
+    }
+    let exponent = suffix.strip_prefix(['e', 'E']).and_then(|digits| digits.parse::<i64>().ok()).unwrap_or_default();
+    let last_digits = if fraction.is_empty() { whole } else { fraction };
+    !whole.is_empty()
+        && whole.len() + fraction.len() <= 18
+        && (exponent - fraction.len() as i64) % 3 == 0
+        && !last_digits.ends_with("000")
+        && !suffix.ends_with(' ')
 }
 
 fn time(text: &mut String, micro: bool) -> Result<(), DecodeError> {
@@ -307,11 +327,14 @@ mod tests {
 
     #[test]
     fn quantities_and_times_become_canonical() {
-        let overhead = json!({"cpu": 0.0001, "memory": "1.5Gi"});
+        let overhead = json!({"cpu": 0.0001, "memory": "1.5Gi", "a": "1.250", "b": "1024Mi", "c": "1.000"});
         let (pod, _) =
             pod(json!({"spec": {"overhead": overhead}, "status": {"startTime": "2020-01-01T02:00:00.7+02:00"}}))
                 .unwrap();
-        assert_eq!(pod["spec"]["overhead"], json!({"cpu": "1m", "memory": "1536Mi"}));
+        assert_eq!(
+            pod["spec"]["overhead"],
+            json!({"cpu": "1m", "memory": "1536Mi", "a": "1.250", "b": "1Gi", "c": "1"})
+        );
         assert_eq!(pod["status"]["startTime"], "2020-01-01T00:00:00Z");
     }
 

@@ -23,7 +23,7 @@ pub use self::options::DeleteOptions;
 pub use self::parse::MAX_DEPTH;
 pub use self::patch::patch;
 pub use self::scale::scale;
-pub use self::update::put;
+pub use self::update::{check_uid, put};
 use crate::context::Context;
 use crate::crd;
 use crate::error::{ApiError, ApiResult};
@@ -78,7 +78,16 @@ impl<'a> Target<'a> {
         old: Option<&'a Value>,
     ) -> Write<'a> {
         let Self { resource, namespace, subresource, .. } = self;
-        Write { cx, resource: rules, requested: resource, operation, namespace, subresource, old }
+        Write {
+            cx,
+            resource: rules,
+            requested: resource,
+            operation,
+            namespace,
+            subresource,
+            old,
+            inherits_labels: false.into(),
+        }
     }
 }
 

@@ -33,6 +33,10 @@ pub fn admit(write: &Write<'_>, object: &mut Value) -> ApiResult<()> {
             pod::admit_update(object, old);
             Ok(())
         }
+        ("jobs.batch", _) => {
+            write.inherits_labels.set(super::batch::inherit_labels(object));
+            Ok(())
+        }
         ("nodes", None) => {
             let taints = list_at(object, &["spec"], "taints");
             if !taints.iter().any(|taint| taint["key"] == NOT_READY && taint["effect"] == "NoSchedule") {

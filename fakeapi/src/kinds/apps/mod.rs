@@ -19,9 +19,15 @@ fn selector_and_template(spec: At<'_>, noun: &str, kind: &str) {
     let before = spec.error_count();
     selector.label_selector();
     if spec.error_count() > before {
-        return selector.invalid(if kind == "StatefulSet" { "" } else { "invalid label selector" });
+        return match kind {
+            "DaemonSet" => {}
+            "StatefulSet" => selector.invalid(""),
+            _ => selector.invalid("invalid label selector"),
+        };
     }
-    if selector.require() && selector.count() == 0 {
+    if !selector.exists() && kind != "DaemonSet" {
+        selector.required("");
+    } else if selector.exists() && selector.count() == 0 {
         selector.invalid(format_args!("empty selector is invalid for {noun}"));
     }
     let labels = spec.at("template.metadata.labels");
@@ -47,6 +53,8 @@ fn replica_counts(status: At<'_>, parts: &[&str]) {
         part.invalid_as(part.int(), "cannot be greater than status.replicas");
     }
     if status.at("availableReplicas").int() > status.at("readyReplicas").int() {
-        status.at("availableReplicas").invalid("cannot be greater than readyReplicas");
+        // Only a StatefulSet has current replicas, and its message differs.
+        let ready = if parts.contains(&"currentReplicas") { "status.readyReplicas" } else { "readyReplicas" };
+        status.at("availableReplicas").invalid(format_args!("cannot be greater than {ready}"));
     }
 }

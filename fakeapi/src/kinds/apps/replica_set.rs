@@ -12,7 +12,7 @@ use crate::strategy::Write;
 
 pub const REPLICA_SET: Rules = Rules {
     has_generation: true,
-    fields: &["status.replicas"],
+
     defaults: |set| {
         fill(&mut set["spec"], "replicas", 1);
         default_template(&mut set["spec"]["template"]);
@@ -34,6 +34,7 @@ pub const REPLICA_SET: Rules = Rules {
 
 pub const REPLICATION_CONTROLLER: Rules = Rules {
     orphans_by_default: true,
+    fields: &["status.replicas"],
     defaults: default_controller,
     validate: validate_controller,
     cells: Some(|controller, now| {

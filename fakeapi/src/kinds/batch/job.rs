@@ -10,7 +10,7 @@ use crate::kinds::check::At;
 use crate::kinds::pod::default_template;
 use crate::kinds::rules::{PLAIN, Rules};
 use crate::kinds::values::{
-    equal_except, fill, fill_text, holds, int_at, items_mut, lookup, lookup_mut, name, selects, time_at,
+    equal_except, fill, fill_text, holds, int_at, items_mut, lookup, lookup_mut, name, selects, take, time_at,
 };
 use crate::names;
 use crate::strategy::Write;
@@ -47,11 +47,12 @@ fn defaults(job: &mut Value) {
         if spec.get("podFailurePolicy").is_some() { "Failed" } else { "TerminatingOrFailed" },
     );
     default_nested(spec);
-    if job["metadata"].get("labels").is_none()
-        && let Some(labels) = job["spec"]["template"]["metadata"].get("labels")
-    {
-        job["metadata"]["labels"] = labels.clone();
-    }
+}
+
+/// The default for a Job's labels. It is apart from the rest, since `prepare` must know whether it applied.
+pub fn inherit_labels(job: &mut Value) -> bool {
+    let labels = job["spec"]["template"]["metadata"].get("labels").filter(|_| job["metadata"].get("labels").is_none());
+    labels.cloned().map(|labels| job["metadata"]["labels"] = labels).is_some()
 }
 
 /// The defaults that a CronJob's template gets too.
@@ -63,19 +64,18 @@ pub fn default_nested(spec: &mut Value) {
 }
 
 fn prepare(write: &Write<'_>, job: &mut Value) -> ApiResult<()> {
-    if write.old.is_some() || job["spec"]["manualSelector"] == true {
-        return Ok(());
+    if write.old.is_none() && job["spec"]["manualSelector"] != true {
+        let (name, uid) = (job["metadata"]["name"].clone(), job["metadata"]["uid"].clone());
+        let labels = &mut job["spec"]["template"]["metadata"]["labels"];
+        NAME_LABELS.iter().for_each(|key| fill(labels, key, name.clone()));
+        UID_LABELS.iter().for_each(|key| fill(labels, key, uid.clone()));
+        fill(&mut job["spec"]["selector"]["matchLabels"], UID_LABELS[1], uid);
+        // Upstream's default gives the Job the very map of its template, so it gains the generated labels too.
+        if write.inherits_labels.get() {
+            take(&mut job["metadata"], "labels");
+        }
     }
-    // Upstream's defaulting gives an unlabelled Job the very map of its template, so it gains the generated labels too.
-    let shares_labels = job["metadata"]["labels"] == job["spec"]["template"]["metadata"]["labels"];
-    let (name, uid) = (job["metadata"]["name"].clone(), job["metadata"]["uid"].clone());
-    let labels = &mut job["spec"]["template"]["metadata"]["labels"];
-    NAME_LABELS.iter().for_each(|key| fill(labels, key, name.clone()));
-    UID_LABELS.iter().for_each(|key| fill(labels, key, uid.clone()));
-    if shares_labels {
-        job["metadata"]["labels"] = labels.clone();
-    }
-    fill(&mut job["spec"]["selector"]["matchLabels"], UID_LABELS[1], uid);
+    inherit_labels(job);
     Ok(())
 }
 
@@ -84,15 +84,16 @@ fn validate(write: &Write<'_>, job: At<'_>) {
     if write.old.is_some_and(|old| old["spec"] == *spec.value) {
         return;
     }
-    if write.old.is_none() && spec.value["manualSelector"] != true {
+    if spec.value["manualSelector"] != true {
         generated_selector(job);
     }
     job_spec::validate(spec);
     let selector = spec.at("selector");
     selector.require();
+    let before = selector.error_count();
     selector.label_selector();
     let labels = spec.at("template.metadata.labels");
-    if !selects(selector.value, labels.value) {
+    if selector.error_count() == before && !selects(selector.value, labels.value) {
         labels.invalid_as(labels.value, "`selector` does not match template `labels`");
     }
     if let (Some(completions @ 1..), "Indexed") = (spec.int_at("completions"), spec.text_at("completionMode")) {
@@ -113,7 +114,9 @@ fn generated_selector(job: At<'_>) {
     let labels = job.at("spec.template.metadata.labels");
     for (key, wanted) in UID_LABELS.map(|key| (key, uid)).into_iter().chain(NAME_LABELS.map(|key| (key, name))) {
         generated[key] = wanted.into();
-        if labels.value[key] != wanted {
+        if labels.value.get(key).is_none() {
+            labels.key(key).required(format_args!("must be '{wanted}'"));
+        } else if labels.value[key] != wanted {
             labels.key(key).invalid_as(labels.value, format_args!("must be '{wanted}'"));
         }
     }

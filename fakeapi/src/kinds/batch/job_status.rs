@@ -44,6 +44,10 @@ fn conditions(job: At<'_>, old: &Value) {
         (met && failed, "cannot set SuccessCriteriaMet=True and Failed=true conditions"),
         (met && target, "cannot set SuccessCriteriaMet=True and FailureTarget=true conditions"),
         (complete && !met, "cannot set Complete=True condition without the SuccessCriteriaMet=true condition"),
+        (
+            complete && !met && job.has("spec.successPolicy"),
+            "cannot set Complete=True for Job with SuccessPolicy unless SuccessCriteriaMet=True",
+        ),
     ];
     for (_, why) in rules.into_iter().filter(|(broken, _)| *broken) {
         conditions.refused(why);

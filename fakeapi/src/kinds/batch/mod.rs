@@ -7,4 +7,4 @@ mod job_status;
 mod schedule;
 
 pub use self::cron_job::CRON_JOB;
-pub use self::job::JOB;
+pub use self::job::{JOB, inherit_labels};

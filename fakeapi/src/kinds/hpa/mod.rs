@@ -28,12 +28,7 @@ pub const V2: Rules = Rules {
 };
 
 pub const V1: Rules = Rules {
-    view: Some(View {
-        storage: "horizontalpodautoscalers.autoscaling",
-        field_aliases: &[],
-        to_stored: v1::to_v2,
-        to_served: v1::from_v2,
-    }),
+    view: Some(View { storage: "horizontalpodautoscalers.autoscaling", to_stored: v1::to_v2, to_served: v1::from_v2 }),
     defaults: |hpa| fill(&mut hpa["spec"], "minReplicas", 1),
     ..V2
 };

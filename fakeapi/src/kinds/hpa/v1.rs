@@ -103,6 +103,9 @@ fn metric_to_v1(metric: &Value, side: &str) -> Value {
     for (v1, v2) in renames(field, side) {
         put(&mut source, &v1, lookup(&metric[field], &v2).clone());
     }
+    if side == "current" && matches!(field, "resource" | "containerResource") {
+        fill(&mut source, "currentAverageValue", "0");
+    }
     json!({"type": metric["type"], field: source})
 }
 

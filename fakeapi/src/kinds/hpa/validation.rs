@@ -2,10 +2,11 @@
 
 use super::{SOURCES, source_field};
 use crate::kinds::check::At;
+use crate::kinds::pod::resources::validate_container_name;
 use crate::names;
 use crate::strategy::Write;
 
-pub fn validate(_: &Write<'_>, hpa: At<'_>) {
+pub fn validate(write: &Write<'_>, hpa: At<'_>) {
     let spec = hpa.at("spec");
     let (least, most) = (spec.at("minReplicas"), spec.at("maxReplicas"));
     if least.int() < 1 {
@@ -18,6 +19,13 @@ pub fn validate(_: &Write<'_>, hpa: At<'_>) {
         most.invalid("must be greater than or equal to `minReplicas`");
     }
     reference(spec.at("scaleTargetRef"));
+    let (target, old_target) = (spec.at("scaleTargetRef"), write.old.map(|old| &old["spec"]["scaleTargetRef"]));
+    if !target.text_at("apiVersion").contains('/')
+        && target.text_at("kind") != "ReplicationController"
+        && old_target != Some(target.value)
+    {
+        target.at("apiVersion").invalid("apiVersion must specify API group");
+    }
     let metrics = spec.at("metrics");
     metrics.items().for_each(metric);
     if least.int() == 0 && !metrics.items().any(|metric| matches!(metric.text_at("type"), "Object" | "External")) {
@@ -64,7 +72,11 @@ fn source(field: &str, source: At<'_>) {
     match field {
         "object" => reference(source.at("describedObject")),
         "containerResource" if source.text_at("container").is_empty() => {
-            source.at("container").required("must specify a container")
+            source.at("container").required("must specify a container");
+        }
+        "containerResource" => {
+            validate_container_name(name, name.text());
+            source.at("container").check(names::dns_label);
         }
         _ => {}
     }

@@ -5,8 +5,9 @@ use serde_json::{Value, json};
 use crate::context::Context;
 use crate::error::{ApiError, ApiResult, aggregate};
 use crate::kinds::check::errors_of;
-use crate::kinds::values::{entries, name, set_condition, take, text, text_at};
+use crate::kinds::values::{entries, name, set_condition, text_at};
 use crate::strategy::{Call, Reply};
+use crate::write::{Target, check_uid};
 
 pub fn bind(cx: &Context<'_>, call: Call<'_>) -> ApiResult<Reply> {
     let binding = &call.body;
@@ -25,7 +26,11 @@ pub fn bind(cx: &Context<'_>, call: Call<'_>) -> ApiResult<Reply> {
     }
 
     let pod = super::find(cx, call.namespace, name)?;
-    if let Some(why) = obstacle(&pod, binding) {
+    if let Some(pods) = cx.resource("pods") {
+        let target = Target { resource: &pods, namespace: call.namespace, name, subresource: "" };
+        check_uid(target, binding, &pod)?;
+    }
+    if let Some(why) = obstacle(&pod) {
         let message = format!("Operation cannot be fulfilled on pods/binding {name:?}: {why}");
         return Err(ApiError::new(409, "Conflict", message).about("", "pods/binding", name));
     }
@@ -34,21 +39,13 @@ pub fn bind(cx: &Context<'_>, call: Call<'_>) -> ApiResult<Reply> {
     for (key, value) in entries(&binding["metadata"]["annotations"]) {
         pod["metadata"]["annotations"][key] = value.clone();
     }
-    take(&mut pod["status"], "nominatedNodeName");
+
     set_condition(&mut pod, json!({"type": "PodScheduled", "status": "True", "lastProbeTime": null}), &cx.timestamp());
     cx.replace("pods", pod)?;
     Ok(super::created())
 }
 
-fn obstacle(pod: &Value, binding: &Value) -> Option<String> {
-    for (field, label) in [("uid", "UID"), ("resourceVersion", "ResourceVersion")] {
-        let (wanted, actual) = (text(&binding["metadata"][field]), text(&pod["metadata"][field]));
-        if !wanted.is_empty() && wanted != actual {
-            return Some(format!(
-                "Precondition failed: {label} in precondition: {wanted}, {label} in object meta: {actual}"
-            ));
-        }
-    }
+fn obstacle(pod: &Value) -> Option<String> {
     let (name, node) = (name(pod), text_at(pod, "spec.nodeName"));
     if pod["metadata"].get("deletionTimestamp").is_some() {
         Some(format!("pod {name} is being deleted, cannot be assigned to a host"))

@@ -21,6 +21,15 @@ const ENV_FIELDS: [&str; 9] = [
     "status.podIPs",
 ];
 
+const ENV_RESOURCES: [&str; 6] = [
+    "limits.cpu",
+    "limits.ephemeral-storage",
+    "limits.memory",
+    "requests.cpu",
+    "requests.ephemeral-storage",
+    "requests.memory",
+];
+
 pub fn validate_all(spec: At<'_>) {
     let mut names = BTreeSet::new();
     let containers = spec.at("containers");
@@ -28,14 +37,14 @@ pub fn validate_all(spec: At<'_>) {
     for container in containers.items() {
         validate(container, spec);
         container.at("name").unique(&mut names);
-        hooks_and_probes(container);
+        hooks_and_probes(container, spec);
     }
     host_ports(containers);
     for container in spec.at("initContainers").items() {
         validate(container, spec);
         container.at("name").unique(&mut names);
         if container.text_at("restartPolicy") == "Always" {
-            hooks_and_probes(container);
+            hooks_and_probes(container, spec);
             continue;
         }
         for field in ["lifecycle"].iter().chain(&PROBES).filter_map(|field| container.present(field)) {
@@ -62,7 +71,7 @@ fn validate(container: At<'_>, spec: At<'_>) {
     container.at("terminationMessagePolicy").one_of(&["File", "FallbackToLogsOnError"]);
     ports(container.at("ports"));
     container.at("env").items().for_each(variable);
-    container.at("envFrom").items().for_each(variable_source);
+    variable_sources(container.at("envFrom"));
     volumes::mounts(container.at("volumeMounts"), &spec.value["volumes"]);
     container.at("imagePullPolicy").one_of(&["Always", "IfNotPresent", "Never"]);
     resources::validate_requirements(container.at("resources"), resources::validate_container_name);
@@ -70,21 +79,14 @@ fn validate(container: At<'_>, spec: At<'_>) {
         if !items(&spec.value["resourceClaims"]).iter().any(|known| known["name"] == claim.value["name"]) {
             let mut error = FieldError::not_found(claim, &claim.value["name"]);
             error.message += ": must be one of the names in pod.spec.resourceClaims";
+            if !spec.has("resourceClaims") {
+                error.message += " which is empty";
+            }
             claim.report(error);
         }
     }
     if let Some(context) = container.present("securityContext") {
         security(context);
-    }
-}
-
-/// Only a sidecar has a restart policy of its own.
-pub fn restart_policies(spec: At<'_>) {
-    for policy in spec.at("containers").items().filter(|container| container.has("restartPolicy")) {
-        policy.at("restartPolicy").forbidden("may not be set for non-init containers");
-    }
-    for container in spec.at("initContainers").items() {
-        container.at("restartPolicy").optional_one_of(&["Always"]);
     }
 }
 
@@ -149,6 +151,11 @@ fn variable(variable: At<'_>) {
     if let Some(path) = source.present("fieldRef.fieldPath").filter(At::require) {
         field_path(path);
     }
+    if let Some(resource) =
+        source.present("resourceFieldRef.resource").filter(|resource| !resource.text().contains(".hugepages-"))
+    {
+        resource.required_one_of(&ENV_RESOURCES);
+    }
     for reference in ["configMapKeyRef", "secretKeyRef"].iter().filter_map(|field| source.present(field)) {
         reference.at("name").check(names::subdomain);
         reference.at("key").check_required(crate::kinds::config::key_name);
@@ -177,16 +184,27 @@ fn field_path(path: At<'_>) {
     }
 }
 
-fn variable_source(source: At<'_>) {
-    source.at("prefix").check_optional(variable_name);
-    for reference in ["configMapRef", "secretRef"].iter().filter_map(|field| source.present(field)) {
-        reference.at("name").check_required(names::subdomain);
+fn variable_sources(sources: At<'_>) {
+    for source in sources.items() {
+        source.at("prefix").check_optional(variable_name);
+        match (source.present("configMapRef"), source.present("secretRef")) {
+            (Some(_), Some(_)) => sources.invalid_as("", "may not have more than one field specified at a time"),
+            (Some(reference), None) | (None, Some(reference)) => reference.at("name").check_required(names::subdomain),
+            (None, None) => sources.invalid_as("", "must specify one of: `configMapRef` or `secretRef`"),
+        }
     }
 }
 
-fn hooks_and_probes(container: At<'_>) {
+fn hooks_and_probes(container: At<'_>, spec: At<'_>) {
     for hook in ["lifecycle.postStart", "lifecycle.preStop"].iter().filter_map(|hook| container.present(hook)) {
         handler(hook);
+        let grace = spec.at("terminationGracePeriodSeconds").int();
+        if let Some(seconds) = hook.int_at("sleep.seconds").filter(|seconds| !(0..=grace).contains(seconds)) {
+            hook.at("sleep").invalid_as(
+                seconds,
+                format_args!("must be non-negative and less than terminationGracePeriodSeconds ({grace})"),
+            );
+        }
     }
     for name in PROBES {
         let Some(probe) = container.present(name) else { continue };

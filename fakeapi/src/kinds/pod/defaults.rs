@@ -3,7 +3,7 @@
 use serde_json::{Map, Value, json};
 
 use super::resources;
-use crate::kinds::values::{entries, fill, fill_entries, fill_text, items, items_mut, lookup_mut, put, text};
+use crate::kinds::values::{entries, fill, fill_entries, fill_text, items, items_mut, lookup_mut, put, take, text};
 
 const FILE_MODE: i32 = 0o644;
 
@@ -49,6 +49,23 @@ pub fn template(template: &mut Value) {
         items_mut(spec, list).iter_mut().for_each(container);
     }
     items_mut(spec, "volumes").iter_mut().for_each(volume);
+    drop_gated_fields(spec);
+}
+
+/// These fields belong to feature gates that are off.
+fn drop_gated_fields(spec: &mut Value) {
+    take(spec, "hostnameOverride");
+    for list in ["containers", "initContainers"] {
+        for container in items_mut(spec, list) {
+            take(container, "restartPolicyRules");
+            if list == "containers" || container.get("restartPolicy").is_some_and(|policy| policy != "Always") {
+                take(container, "restartPolicy");
+            }
+            if let Some(hooks) = container.get_mut("lifecycle") {
+                take(hooks, "stopSignal");
+            }
+        }
+    }
 }
 
 fn requests_from_limits(resources: &mut Value) {

@@ -11,6 +11,7 @@ mod spec;
 mod table;
 mod update;
 mod volumes;
+mod warnings;
 
 use serde_json::{Value, json};
 
@@ -18,6 +19,7 @@ pub use self::container::{port_number, port_number_or_name};
 pub use self::defaults::template as default_template;
 pub use self::placement::{node_selector, tolerations};
 pub use self::spec::{ip_address, template as validate_template};
+pub use self::warnings::warn;
 use super::cells::{containers, labels, row};
 use super::rules::{PLAIN, Rules, field_or};
 use super::values::{fill, items, items_mut, list_at, lookup_mut, name, put, set_condition, text, text_at};
@@ -36,9 +38,16 @@ pub const POD: Rules = Rules {
         "spec.hostNetwork",
         "status.phase",
         "status.podIP",
+        "status.podIPs",
         "status.nominatedNodeName",
     ],
-    field: |pod, name| field_or(pod, name, if name == "spec.hostNetwork" { "false" } else { "" }),
+    field: |pod, name| match name {
+        "spec.hostNetwork" => field_or(pod, name, "false"),
+        // Upstream accepts this field, and never gives it a value.
+        "status.podIPs" => String::new(),
+        _ => field_or(pod, name, ""),
+    },
+    field_aliases: &[("spec.host", "spec.nodeName")],
     defaults: defaults::pod,
     prepare,
     validate: |write, pod| match write.old {
@@ -113,11 +122,12 @@ fn prepare(write: &Write<'_>, pod: &mut Value) -> ApiResult<()> {
     Ok(())
 }
 
-/// Undoes a write to the spec, labels and annotations, and gives the spec that was sent.
+/// Undoes all of a write, and gives the spec that was sent.
 fn restore(pod: &mut Value, old: &Value) -> Value {
     for key in ["labels", "annotations", "finalizers", "ownerReferences"] {
         put(&mut pod["metadata"], key, old["metadata"][key].clone());
     }
+    pod["status"] = old["status"].clone();
     std::mem::replace(&mut pod["spec"], old["spec"].clone())
 }
 
@@ -175,6 +185,9 @@ fn call(cx: &Context<'_>, call: Call<'_>) -> ApiResult<Reply> {
         "binding" => binding::bind(cx, call),
         "eviction" => eviction::evict(cx, &call),
         "log" => log::read(cx, &call),
+        _ if find(cx, call.namespace, call.name)?["spec"].get("nodeName").is_none() => {
+            Err(ApiError::bad_request(format!("pod {} does not have a host assigned", call.name)))
+        }
         other => Err(ApiError::bad_request(format!("{other} needs a running container, and a simulated pod has none"))),
     }
 }

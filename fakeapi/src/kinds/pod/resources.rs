@@ -55,7 +55,7 @@ pub fn of_pod(spec: &Value, side: &str) -> Amounts {
 }
 
 pub fn qos_class(spec: &Value) -> &'static str {
-    let pod_level = entries(&spec["resources"]).next().is_some();
+    let pod_level = spec.get("resources").is_some();
     let holders = pod_level.then_some(spec).into_iter().chain(all_containers(spec).filter(|_| !pod_level));
     let (mut any, mut guaranteed) = (false, true);
     for resources in holders.map(|holder| &holder["resources"]) {

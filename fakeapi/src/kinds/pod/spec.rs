@@ -56,7 +56,7 @@ fn validate(spec: At<'_>, is_pod: bool) {
     volumes::validate(spec.at("volumes"));
     resource_claims(spec.at("resourceClaims"));
     container::validate_all(spec);
-    container::restart_policies(spec);
+
     resources::validate_pod_level(spec);
     spec.at("restartPolicy").one_of(&["Always", "OnFailure", "Never"]);
     spec.at("dnsPolicy").one_of(&["ClusterFirstWithHostNet", "ClusterFirst", "Default", "None"]);

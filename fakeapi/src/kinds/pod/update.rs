@@ -105,6 +105,14 @@ fn resize(spec: At<'_>, old: &Value) {
     if class != resources::qos_class(old) {
         spec.invalid_as(resources::qos_class(old), "Pod QOS Class may not change as a result of resizing");
     }
+    for (container, old) in spec.at("containers").items().zip(items(&old["containers"])) {
+        for side in ["requests", "limits"] {
+            if entries(&old["resources"][side]).any(|(name, _)| container.value["resources"][side].get(name).is_none())
+            {
+                container.at("resources").at(side).forbidden(format_args!("resource {side} cannot be removed"));
+            }
+        }
+    }
     let only_cpu_and_memory_differ = |(new, old): (&Value, &Value)| {
         ["resources.requests", "resources.limits"]
             .iter()
@@ -119,7 +127,7 @@ pub fn validate_status(write: &Write<'_>, pod: At<'_>) {
     let (status, old) = (pod.at("status"), write.old.unwrap_or_default());
     for condition in status.at("conditions").items() {
         if !matches!(condition.text_at("type"), "PodScheduled" | "Ready" | "Initialized" | "ContainersReady") {
-            condition.at("type").check(names::qualified_name);
+            condition.shown_as("Type", &condition.value["type"]).check(names::qualified_name);
         }
     }
     status.at("nominatedNodeName").check_optional(names::subdomain);
@@ -133,6 +141,9 @@ pub fn validate_status(write: &Write<'_>, pod: At<'_>) {
         if !ended.is_null() && (policy == "Never" || policy == "OnFailure" && ended["exitCode"] == 0) {
             container.at("state").forbidden("may not be transitioned to non-terminated state");
         }
+    }
+    if status.has("hostIPs") && status.value["hostIPs"][0]["ip"] != status.value["hostIP"] {
+        status.at("hostIPs").index(0).at("ip").invalid("must be equal to `hostIP`");
     }
     for list in ["podIPs", "hostIPs"] {
         status.at(list).items().for_each(|address| spec::ip_address(address.shown_as("", &address.value["ip"])));

@@ -50,6 +50,18 @@ fn source(kind: &str, source: At<'_>) {
     if source.text_at("sizeLimit").starts_with('-') {
         source.at("sizeLimit").forbidden("SizeLimit field must be a valid resource quantity");
     }
+    if kind == "hostPath" {
+        source.at("type").one_of(&[
+            "",
+            "BlockDevice",
+            "CharDevice",
+            "Directory",
+            "DirectoryOrCreate",
+            "File",
+            "FileOrCreate",
+            "Socket",
+        ]);
+    }
     if matches!(kind, "secret" | "configMap") {
         for item in source.at("items").items() {
             item.at("key").require();
@@ -75,6 +87,11 @@ pub fn mounts(mounts: At<'_>, volumes: &Value) {
             mount.at("mountPath").invalid("must be unique");
         }
         relative_path(mounts.shown_as("subPath", &mount.value["subPath"]));
+        mounts.shown_as("mountPropagation", &mount.value["mountPropagation"]).optional_one_of(&[
+            "Bidirectional",
+            "HostToContainer",
+            "None",
+        ]);
         if mount.has("subPath") && mount.has("subPathExpr") {
             mount.at("subPathExpr").invalid("subPathExpr and subPath are mutually exclusive");
         }

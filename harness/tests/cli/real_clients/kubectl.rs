@@ -1,0 +1,144 @@
+use std::{
+    io::{Read, Write},
+    net::TcpStream,
+};
+
+use super::{Session, WEB, assert_has};
+
+const IMAGE: &str = "kubectl get deployment web -o jsonpath={.spec.template.spec.containers[*].image}";
+
+fn with_web() -> Session {
+    let session = Session::start(&[]);
+    session.write("web.yaml", WEB);
+    assert_eq!(session.run("kubectl apply -f web.yaml"), "deployment.apps/web created\n");
+    assert_has(&session.run("kubectl rollout status deployment/web --timeout=60s"), "successfully rolled out");
+    session
+}
+
+#[test]
+#[ignore = "needs kubectl"]
+fn client_side_apply_and_diff() {
+    let session = with_web();
+    assert_eq!(session.run("kubectl apply -f web.yaml"), "deployment.apps/web unchanged\n");
+    assert_eq!(session.run("kubectl diff -f web.yaml"), "");
+
+    session.write("web.yaml", &WEB.replace("web:1", "web:2"));
+    let diff = session.attempt("kubectl diff -f web.yaml");
+    assert_eq!(diff.code, Some(1), "{}", diff.stderr);
+    assert_has(&diff.stdout, "- - image: web:1 + - image: web:2");
+    assert_eq!(session.run(IMAGE), "web:1");
+
+    assert_eq!(session.run("kubectl apply -f web.yaml"), "deployment.apps/web configured\n");
+    assert_has(&session.run("kubectl rollout status deployment/web --timeout=60s"), "successfully rolled out");
+    assert_eq!(session.run(IMAGE), "web:2");
+
+    session.write("web.yaml", &WEB.replace("replicas", "copies"));
+    assert_has(&session.attempt("kubectl apply -f web.yaml").stderr, r#"unknown field "spec.copies""#);
+    session.write(
+        "list.yaml",
+        "apiVersion: v1\nkind: List\nitems: [{apiVersion: v1, kind: ConfigMap, metadata: {name: a}}]",
+    );
+    assert_eq!(session.run("kubectl apply -f list.yaml"), "configmap/a created\n");
+}
+
+#[test]
+#[ignore = "needs kubectl"]
+fn server_side_apply_conflicts_with_a_scale() {
+    let session = Session::start(&[]);
+    session.write("web.yaml", WEB);
+    assert_eq!(session.run("kubectl apply --server-side -f web.yaml"), "deployment.apps/web serverside-applied\n");
+    session.run("kubectl scale deployment web --replicas=3");
+    assert_has(&session.attempt("kubectl apply --server-side -f web.yaml").stderr, "Apply failed with 1 conflict");
+    session.run("kubectl apply --server-side --force-conflicts -f web.yaml");
+    assert_eq!(session.run("kubectl get deployment web -o jsonpath={.spec.replicas}"), "2");
+}
+
+#[test]
+#[ignore = "needs kubectl"]
+fn create_watch_wait_and_logs() {
+    let session = Session::start(&[]);
+    session.run("kubectl create job first --image=tool:1 -- sleep 3600");
+    let watch = session.spawn("kubectl get jobs -w");
+    assert_has(&watch.line_with("first"), "first Running 0/1");
+
+    session.run("kubectl create job quick --image=tool:1 -- sleep 1");
+    assert_has(&watch.line_with("Complete"), "quick Complete 1/1");
+    assert_eq!(
+        session.run("kubectl wait job/quick --for=condition=Complete --timeout=60s"),
+        "job.batch/quick condition met\n"
+    );
+    let log = session.run("kubectl logs job/quick");
+    assert_has(&log, "no container runs");
+    assert_has(&log, "quick ended with exit code 0");
+}
+
+#[test]
+#[ignore = "needs kubectl"]
+fn scale_label_and_describe() {
+    let session = with_web();
+    session.run("kubectl scale deployment web --current-replicas=2 --replicas=4");
+    session.run("kubectl wait deployment/web --for=jsonpath={.status.readyReplicas}=4 --timeout=60s");
+    session.run("kubectl label deployment web tier=front");
+    assert_has(&session.run("kubectl get deployments -l tier=front -o wide"), "web 4/4 4 4");
+    assert_has(&session.run("kubectl describe deployment web"), "4 desired | 4 updated | 4 total | 4 available");
+    assert_has(&session.run("kubectl describe nodes"), "Non-terminated Pods: (2 in total)");
+    assert_has(&session.run("kubectl describe pods"), "Successfully assigned default/web-");
+    assert_has(&session.run("kubectl get all"), "replicaset.apps/web-");
+}
+
+#[test]
+#[ignore = "needs kubectl"]
+fn drain_moves_the_pods_unless_a_budget_forbids_it() {
+    let session = with_web();
+    let nodes = session.run("kubectl get nodes -o jsonpath={.items[*].metadata.name}");
+    let (first, second) = nodes.split_once(' ').unwrap();
+    assert_has(&session.attempt(&format!("kubectl drain {first} --timeout=60s")).stdout, "drained");
+    session.run("kubectl rollout status deployment/web --timeout=60s");
+    assert_eq!(session.run("kubectl get pods -o jsonpath={.items[*].spec.nodeName}"), format!("{second} {second}"));
+
+    session.run("kubectl create poddisruptionbudget web --selector=app=web --min-available=2");
+    let refused = session.attempt(&format!("kubectl drain {second} --timeout=1s"));
+    assert_eq!(refused.code, Some(1));
+    assert_has(&refused.stderr, "Cannot evict pod as it would violate the pod's disruption budget");
+}
+
+#[test]
+#[ignore = "needs kubectl"]
+fn explain_knows_built_in_and_custom_kinds() {
+    let session = Session::start(&[]);
+    assert_has(&session.run("kubectl explain pod.spec.containers"), "name <string> -required-");
+    assert_has(
+        &session.run("kubectl explain job.spec --recursive"),
+        "completionMode <string> enum: Indexed, NonIndexed",
+    );
+    assert_has(&session.run("kubectl explain clusterqueue.spec"), "resourceGroups <[]Object>");
+}
+
+#[test]
+#[ignore = "needs kubectl"]
+fn proxy_serves_the_api_without_a_token() {
+    let session = Session::start(&[]);
+    let proxy = session.spawn("kubectl proxy --address=127.0.0.1 --port=0");
+    let line = proxy.line_with("Starting to serve on 127.0.0.1:");
+    let mut socket = TcpStream::connect(line.rsplit(' ').next().unwrap()).unwrap();
+    socket.write_all(b"GET /api/v1/namespaces/default HTTP/1.0\r\nHost: localhost\r\n\r\n").unwrap();
+    let mut reply = String::new();
+    socket.read_to_string(&mut reply).unwrap();
+    assert_has(&reply, r#""phase":"Active""#);
+}
+
+#[test]
+#[ignore = "needs kubectl"]
+fn auth_can_i_follows_the_roles() {
+    let session = Session::start(&[]);
+    session.run("kubectl create serviceaccount robot");
+    session.run("kubectl create role reader --verb=get,list --resource=pods");
+    session.run("kubectl create rolebinding reader --role=reader --serviceaccount=default:robot");
+    let token = session.run("kubectl create token robot");
+    for caller in [format!("--token={token}"), "--as=system:serviceaccount:default:robot".to_owned()] {
+        assert_eq!(session.run(&format!("kubectl auth can-i list pods {caller}")), "yes\n");
+        assert_eq!(session.attempt(&format!("kubectl auth can-i delete pods {caller}")).stdout, "no\n");
+        assert_has(&session.run(&format!("kubectl auth whoami {caller}")), "system:serviceaccount:default:robot");
+    }
+    assert_eq!(session.run("kubectl auth can-i delete pods"), "yes\n");
+}
