@@ -71,7 +71,11 @@ pub struct Kinds(BTreeMap<String, BTreeMap<String, Kind>>);
 impl Kinds {
     /// Follows the kinds that are served now and that `wanted` accepts. Their caches are full when it returns.
     pub async fn discover(&mut self, cx: &Context, wanted: impl Fn(&Resource) -> bool) -> Result<(), ApiError> {
-        let served: Vec<_> = served_kinds(cx).await?.into_iter().filter(|(resource, _)| wanted(resource)).collect();
+        let groups = cx.get("/apis").await?;
+        let versions = json::items(&groups["groups"]).iter().flat_map(|group| json::items(&group["versions"]));
+        let versions: Vec<&str> = versions.map(|version| json::text(&version["groupVersion"])).chain(["v1"]).collect();
+        let mut served = served_kinds(cx, &versions).await?;
+        served.retain(|(resource, _)| wanted(resource));
         for kinds in self.0.values_mut() {
             kinds.retain(|_, kind| served.iter().any(|(resource, _)| *resource == kind.resource));
         }
@@ -108,12 +112,10 @@ async fn follow(cx: &Context, resource: &Resource) -> Box<dyn Items> {
     }
 }
 
-/// Each kind that can be watched and deleted, in the first version that serves it, and whether it has namespaces.
-pub async fn served_kinds(cx: &Context) -> Result<Vec<(Resource, bool)>, ApiError> {
-    let groups = cx.get("/apis").await?;
-    let versions = json::items(&groups["groups"]).iter().flat_map(|group| json::items(&group["versions"]));
-    let paths = versions.map(|version| format!("/apis/{}", json::text(&version["groupVersion"])));
-    let paths: Vec<String> = ["/api/v1".to_owned()].into_iter().chain(paths).collect();
+/// Each kind that can be watched and deleted, in the first of these versions that serves it, and whether it has namespaces.
+pub async fn served_kinds(cx: &Context, api_versions: &[&str]) -> Result<Vec<(Resource, bool)>, ApiError> {
+    let path = |version: &&str| format!("/{}/{version}", if version.contains('/') { "apis" } else { "api" });
+    let paths: Vec<String> = api_versions.iter().map(path).collect();
     let mut served: Vec<(Resource, bool)> = Vec::new();
     for list in join_all(paths.iter().map(|path| cx.get(path))).await {
         let list = match list {

@@ -1,16 +1,24 @@
 //! Internal to towtank, with no stable API: the scheduler and Kubernetes' own controllers.
 
+mod budget;
+mod cronjob;
+mod daemonset;
 mod dependants;
 mod deployment;
 mod discovery;
+mod furnish;
 mod garbage;
 pub mod hpa;
 mod job;
+mod namespace;
 mod nodes;
 mod pods;
+mod quota;
 mod replicaset;
 mod revisions;
+mod roles;
 mod scheduler;
+mod statefulset;
 #[cfg(test)]
 mod testing;
 
@@ -25,6 +33,15 @@ pub fn install(manager: &Manager) {
     manager.add("ttl-after-finished", job::TimeToLive::new);
     manager.add("deployment", deployment::Deployments::new);
     manager.add("replicaset", replicaset::ReplicaSets::new);
+    manager.add("statefulset", statefulset::StatefulSets::new);
+    manager.add("daemonset", daemonset::DaemonSets::new);
+    manager.add("cronjob", cronjob::CronJobs::new);
+    manager.add("disruption", budget::Budgets::new);
+    manager.add("resourcequota", quota::Quotas::new);
+    manager.add("namespace", namespace::NamespaceDeletion::new);
+    manager.add("serviceaccount", furnish::Furnisher::service_account);
+    manager.add("root-ca-cert-publisher", furnish::Furnisher::root_certificate);
+    manager.add("clusterrole-aggregation", roles::RoleAggregation::new);
     manager.add("garbagecollector", garbage::GarbageCollector::new);
     manager.add("nodelifecycle", nodes::NodeLifecycle::new);
     manager.add("taint-eviction", nodes::TaintEviction::new);

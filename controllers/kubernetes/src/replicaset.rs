@@ -12,17 +12,20 @@ use crate::{
 /// The most pods created in one pass, unless the set is large already.
 const BURST: usize = 500;
 const DELETION_COST: &str = "controller.kubernetes.io/pod-deletion-cost";
+const REPLICATION_CONTROLLERS: Resource = Resource::new("v1", "ReplicationController", "replicationcontrollers");
 pub const REPLICA_FAILURE: &str = "ReplicaFailure";
 
 pub struct ReplicaSets {
     cx: Context,
     sets: Feed<ReplicaSet>,
     pods: Dependants<Pod>,
+    forerunners: Feed<Partial>,
 }
 
 impl ReplicaSets {
     pub fn new(cx: Context) -> Self {
-        Self { sets: cx.feed(), pods: Dependants::new(&cx), cx: cx.with_event_source("replicaset-controller") }
+        let (sets, pods, forerunners) = (cx.feed(), Dependants::new(&cx), cx.feed_of(&REPLICATION_CONTROLLERS));
+        Self { sets, pods, forerunners, cx: cx.with_event_source("replicaset-controller") }
     }
 
     /// The error comes with the reason for the `ReplicaFailure` condition.
@@ -56,6 +59,9 @@ impl Controller for ReplicaSets {
     type Key = Key;
 
     fn observe(&mut self, queue: &mut Queue<Key>) {
+        for change in self.forerunners.drain() {
+            self.cx.not_modelled(&change.latest().reference_as(&REPLICATION_CONTROLLERS), "a ReplicationController");
+        }
         queue_owners(&self.sets, queue);
         self.pods.observe(&self.sets, |key| queue.add_when_calm(key));
     }

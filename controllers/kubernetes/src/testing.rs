@@ -1,9 +1,14 @@
 //! Builders for the unit tests.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
-use serde_json::Value;
-use towtank_runtime::{Timestamp, View};
+use serde_json::{Value, json};
+use towtank_runtime::{
+    Timestamp, View,
+    objects::{Condition, Pod},
+};
+
+use crate::pods::Availability;
 
 pub fn view<T: View>(object: Value) -> Arc<T> {
     Arc::new(T::parse(object.to_string().as_bytes()).unwrap())
@@ -11,4 +16,13 @@ pub fn view<T: View>(object: Value) -> Arc<T> {
 
 pub fn at(second: i64) -> Timestamp {
     Timestamp::from_second(second).unwrap()
+}
+
+pub fn ready_pod(metadata: Value, ready: bool) -> Arc<Pod> {
+    let conditions = [Condition::new("Ready", ready, "", "", at(0))];
+    view(json!({"metadata": metadata, "status": {"phase": "Running", "conditions": conditions}}))
+}
+
+pub fn without_delay() -> Availability {
+    Availability { min_ready: Duration::ZERO, now: at(0) }
 }

@@ -12,7 +12,7 @@ use jiff::{
     tz::{AmbiguousOffset, TimeZone},
 };
 
-use crate::{duration, later};
+use crate::{duration, elapsed, later};
 
 /// As upstream, a schedule that does not fire within five years never does.
 const DAYS_SEARCHED: usize = 5 * 366;
@@ -72,6 +72,23 @@ impl Schedule {
             let local = hours.flat_map(|hour| minutes.clone().map(move |minute| day.at(hour, minute, 0, 0)));
             local.flat_map(|local| self.instants(local)).flatten().filter(|firing| *firing > time).min()
         })
+    }
+
+    /// The last firing after `from` and not after `until`.
+    pub fn latest_between(&self, from: Timestamp, until: Timestamp) -> Option<Timestamp> {
+        let within = |time: Timestamp| self.next_after(time).filter(|firing| *firing <= until);
+        let mut latest = within(from)?;
+        if let Times::Every(interval) = &self.times {
+            let skipped = elapsed(latest, until).as_secs() / interval.as_secs();
+            return Some(later(latest, Duration::from_secs(skipped * interval.as_secs())));
+        }
+        // Bisects, since a schedule that was suspended for years has missed millions.
+        let mut none_after = until;
+        while let Some(next) = within(latest) {
+            let middle = later(next, elapsed(next, none_after) / 2);
+            (latest, none_after) = within(middle).map_or((next, middle), |found| (found, none_after));
+        }
+        Some(latest)
     }
 
     fn instants(&self, local: DateTime) -> [Option<Timestamp>; 2] {

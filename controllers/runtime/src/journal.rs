@@ -64,7 +64,8 @@ impl Journal {
     /// Every verdict, with the controller that gave it.
     pub fn verdicts(&self) -> Vec<(&'static str, Verdict)> {
         let explainers = self.pages().explainers.clone();
-        let asked = explainers.iter().flat_map(|(actor, explain)| explain().into_iter().map(|verdict| (*actor, verdict)));
+        let asked =
+            explainers.iter().flat_map(|(actor, explain)| explain().into_iter().map(|verdict| (*actor, verdict)));
         let mut verdicts: Vec<_> = asked.collect();
         verdicts.extend(self.pages().verdicts.values().flatten().map(|(actor, verdict)| (*actor, verdict.clone())));
         verdicts

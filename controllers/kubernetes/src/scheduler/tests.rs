@@ -1,1 +1,102 @@
+use serde_json::{Value, json};
+use towtank_runtime::{objects::*, *};
 
+use super::{
+    hints::Happening,
+    planner::{Nomination, Planner},
+    queue::SchedulingQueue,
+};
+use crate::testing::{at, view};
+
+use std::sync::Arc;
+
+fn node(name: &str, cpu: i32) -> Arc<Node> {
+    let metadata = json!({"name": name, "labels": {HOSTNAME_LABEL: name}});
+    view(json!({"metadata": metadata, "status": {"allocatable": {"cpu": cpu, "memory": "16Gi", "pods": 110}}}))
+}
+
+fn planner(nodes: &[(&str, i32)]) -> Planner {
+    let mut planner = Planner::new(fastrand::Rng::with_seed(1));
+    nodes.iter().for_each(|(name, cpu)| planner.set_node(&node(name, *cpu)));
+    planner
+}
+
+fn pod(name: &str, cpu: i32, priority: i32) -> Arc<Pod> {
+    let spec = json!({"priority": priority, "containers": [{"resources": {"requests": {"cpu": cpu}}}]});
+    view(json!({"metadata": {"name": name, "uid": name, "labels": {"app": name}}, "spec": spec}))
+}
+
+/// The node, or the node and victims of a preemption, or the message.
+fn outcome(planner: &mut Planner, pod: &Arc<Pod>, budgets: &[Value]) -> String {
+    let budgets: Vec<_> = budgets.iter().cloned().map(view).collect();
+    planner.place(pod, LabelSelector::default(), &budgets).unwrap_or_else(|failure| match &failure.nomination {
+        Nomination::Set(found) => {
+            format!("{} without {:?}", found.node, Vec::from_iter(found.victims.iter().map(View::name)))
+        }
+        _ => failure.message(),
+    })
+}
+
+#[test]
+fn the_message_gives_each_node_a_reason_for_the_filters_and_one_for_preemption() {
+    let mut planner = planner(&[("small", 1), ("equal", 4), ("mixed", 4)]);
+    for (node, resident) in [("equal", pod("a", 4, 5)), ("mixed", pod("b", 3, 5)), ("mixed", pod("c", 1, 0))] {
+        planner.add_pod(node, &resident);
+    }
+    assert_eq!(
+        outcome(&mut planner, &pod("new", 2, 5), &[]),
+        "0/3 nodes are available: 3 Insufficient cpu. no new claims to deallocate, preemption: 0/3 nodes are available: \
+         1 Insufficient cpu, 1 No preemption victims found for incoming pod, 1 Preemption is not helpful for scheduling."
+    );
+}
+
+#[test]
+fn a_small_low_pod_outlives_a_large_higher_one_and_the_room_is_held() {
+    let mut planner = planner(&[("only", 4)]);
+    let large = pod("large", 3, 2);
+    planner.add_pod("only", &large);
+    planner.add_pod("only", &pod("small", 1, 1));
+    assert_eq!(outcome(&mut planner, &pod("urgent", 2, 9), &[]), r#"only without ["large"]"#);
+    planner.remove_pod("only", &large);
+    assert!(outcome(&mut planner, &pod("sneaky", 2, 0), &[]).contains("1 Insufficient cpu"));
+    assert_eq!(outcome(&mut planner, &pod("urgent", 2, 9), &[]), "only");
+}
+
+#[test]
+fn a_budget_outweighs_priority_in_the_choice_of_victims() {
+    let guard = json!({"spec": {"selector": {"matchLabels": {"app": "low"}}}});
+    for (budgets, expected) in [(vec![], r#"a without ["low"]"#), (vec![guard], r#"b without ["mid"]"#)] {
+        let mut planner = planner(&[("a", 4), ("b", 4)]);
+        planner.add_pod("a", &pod("low", 4, 1));
+        planner.add_pod("b", &pod("mid", 4, 2));
+        assert_eq!(outcome(&mut planner, &pod("urgent", 4, 9), &budgets), expected);
+    }
+}
+
+#[test]
+fn siblings_spread_onto_a_smaller_node_and_other_pods_do_not() {
+    let web = pod("web", 1, 0);
+    for (siblings, expected) in [(Labels::new(), ["large", "large"]), (web.metadata.labels.clone(), ["large", "small"])]
+    {
+        let mut planner = planner(&[("large", 64), ("small", 8)]);
+        let nodes = [(); 2].map(|()| planner.place(&web, LabelSelector::of(siblings.clone()), &[]).ok().unwrap());
+        assert_eq!(nodes, expected);
+    }
+}
+
+#[test]
+fn a_parked_pod_waits_for_a_change_that_could_help_it() {
+    let (mut planner, mut queue) = (planner(&[("small", 1)]), SchedulingQueue::new(Clock::new(at(0), 1)));
+    queue.upsert(&pod("low", 2, 0));
+    queue.upsert(&pod("high", 2, 1));
+    let attempt = queue.pop().unwrap();
+    assert_eq!(attempt.pod.name(), "high");
+    let failure = planner.place(&attempt.pod, LabelSelector::default(), &[]).err().unwrap();
+    queue.park(attempt, failure);
+    assert_eq!(queue.pop().unwrap().pod.name(), "low");
+    assert_eq!(queue.next_due(), None);
+    for (cpu, is_retried) in [(1, false), (2, true)] {
+        queue.wake(&[Happening::Node(Change { old: None, new: Some(node("new", cpu)) })], planner.namespaces());
+        assert_eq!(queue.pop().is_some(), is_retried);
+    }
+}

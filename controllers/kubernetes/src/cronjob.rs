@@ -1,0 +1,203 @@
+//! Starts Jobs on a schedule.
+
+use std::{sync::Arc, time::Duration};
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use towtank_runtime::{cron::Schedule, objects::*, *};
+
+use crate::pods;
+
+/// Upstream wakes this long after the scheduled time, in case clocks differ.
+const SKEW: Duration = Duration::from_millis(100);
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct CronJob {
+    metadata: Meta,
+    spec: CronJobSpec,
+    status: CronJobStatus,
+}
+
+object!(CronJob, "batch/v1", "CronJob", "cronjobs");
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct CronJobSpec {
+    schedule: String,
+    time_zone: Option<String>,
+    starting_deadline_seconds: Option<i64>,
+    concurrency_policy: String,
+    suspend: bool,
+    job_template: Value,
+    successful_jobs_history_limit: Option<usize>,
+    failed_jobs_history_limit: Option<usize>,
+}
+
+#[derive(Clone, Default, PartialEq, Deserialize, Serialize)]
+#[serde(default, rename_all = "camelCase")]
+struct CronJobStatus {
+    active: Vec<JobReference>,
+    last_schedule_time: Option<Timestamp>,
+    last_successful_time: Option<Timestamp>,
+}
+
+#[derive(Clone, Default, PartialEq, Deserialize, Serialize)]
+#[serde(default, rename_all = "camelCase")]
+struct JobReference {
+    api_version: String,
+    kind: String,
+    namespace: String,
+    name: String,
+    uid: String,
+}
+
+pub struct CronJobs {
+    cx: Context,
+    cron_jobs: Feed<CronJob>,
+    jobs: Feed<Job>,
+}
+
+impl CronJobs {
+    pub fn new(cx: Context) -> Self {
+        Self { cron_jobs: cx.feed(), jobs: cx.feed(), cx: cx.with_event_source("cronjob-controller") }
+    }
+
+    /// Takes Jobs that have ended or gone off the active list, and deletes those beyond the history limits.
+    async fn review(&self, cron: &CronJob, status: &mut CronJobStatus) -> Result<(), ApiError> {
+        let mut jobs = self.jobs.owned_by(cron.uid());
+        status.active.retain(|active| {
+            let (reason, message) = match jobs.iter().find(|job| job.uid() == active.uid).map(|job| job.ending()) {
+                Some(None) => return true,
+                Some(Some(ending)) => {
+                    ("SawCompletedJob", format!("Saw completed job: {}, condition: {}", active.name, ending.kind))
+                }
+                None => ("MissingJob", format!("Active job went missing: {}", active.name)),
+            };
+            self.cx.event(cron, EventType::Normal, reason, message);
+            false
+        });
+        let completions = jobs.iter().filter_map(|job| job.status.completion_time);
+        status.last_successful_time = completions.chain(status.last_successful_time).max();
+        jobs.sort_by_key(|job| job.status.start_time.unwrap_or(Timestamp::MAX));
+        let limits =
+            [("Complete", cron.spec.successful_jobs_history_limit), ("Failed", cron.spec.failed_jobs_history_limit)];
+        for (ending, limit) in limits {
+            let ended: Vec<&Arc<Job>> =
+                jobs.iter().filter(|job| job.status.conditions.is_true(ending) && !job.is_deleting()).collect();
+            for job in &ended[..ended.len().saturating_sub(limit.unwrap_or(usize::MAX))] {
+                self.delete(cron, &job.reference()).await?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn delete(&self, cron: &CronJob, job: &ObjectRef) -> Result<(), ApiError> {
+        self.cx.delete(job, Delete::Gracefully).await?;
+        self.cx.event(cron, EventType::Normal, "SuccessfulDelete", format!("Deleted job {}", job.key.name));
+        Ok(())
+    }
+
+    async fn start(&self, cron: &CronJob, time: Timestamp, status: &mut CronJobStatus) -> Result<(), ApiError> {
+        match cron.spec.concurrency_policy.as_str() {
+            "Forbid" if !status.active.is_empty() => {
+                let message = "Not starting job because prior execution is running and concurrency policy is Forbid";
+                self.cx.event(cron, EventType::Normal, "JobAlreadyActive", message);
+                self.cx
+                    .set_verdict(cron, vec![format!("its run for {time} waits for {} to end", status.active[0].name)]);
+                return Ok(());
+            }
+            "Replace" => {
+                for active in std::mem::take(&mut status.active) {
+                    self.delete(cron, &Job::RESOURCE.named(cron.namespace(), &active.name)).await?;
+                }
+            }
+            _ => {}
+        }
+        let (name, template) = (format!("{}-{}", cron.name(), time.as_second() / 60), &cron.spec.job_template);
+        let metadata = json!({
+            "name": name, "namespace": cron.namespace(), "ownerReferences": [cron.as_controller()],
+            "labels": template["metadata"]["labels"], "annotations": template["metadata"]["annotations"],
+        });
+        let mut job = json!({"metadata": metadata, "spec": template["spec"]});
+        pods::set_annotation(&mut job, "batch.kubernetes.io/cronjob-scheduled-timestamp", time);
+        let uid = match (self.cx.create(&Job::RESOURCE, job).await, self.jobs.find(cron.namespace(), &name)) {
+            (Ok(written), _) => {
+                self.cx.event(cron, EventType::Normal, "SuccessfulCreate", format!("Created job {name}"));
+                self.cx.note(cron, format!("started Job {name}"));
+                written.metadata.uid
+            }
+            (Err(error), Some(existing)) if error.is_already_exists() => existing.uid().to_owned(),
+            (Err(error), _) => {
+                self.cx.event(cron, EventType::Warning, "FailedCreate", format!("Error creating job: {error}"));
+                self.cx.set_verdict(cron, vec![format!("it cannot create a Job: {error}")]);
+                return Err(error);
+            }
+        };
+        self.cx.clear_verdict(cron);
+        let (api_version, kind, namespace) = ("batch/v1".into(), "Job".into(), cron.namespace().to_owned());
+        status.active.retain(|active| active.uid != uid);
+        status.active.push(JobReference { api_version, kind, namespace, name, uid });
+        status.last_schedule_time = Some(time);
+        Ok(())
+    }
+}
+
+impl Controller for CronJobs {
+    type Key = Key;
+
+    fn observe(&mut self, queue: &mut Queue<Key>) {
+        for change in self.cron_jobs.drain().iter().filter(|change| change.alters(|cron| cron.metadata.generation)) {
+            queue.add(change.latest().key());
+        }
+        for change in self.jobs.drain().iter().filter(|change| change.alters(|job| job.ending().is_some())) {
+            let owner = change.latest().controller().filter(|owner| owner.kind == "CronJob");
+            owner.into_iter().for_each(|owner| queue.add(Key::new(change.latest().namespace(), &owner.name)));
+        }
+    }
+
+    async fn reconcile(&mut self, key: &Key) -> Result<Wake, ApiError> {
+        let Some(cron) = self.cron_jobs.get(key) else { return Ok(Wake::OnChange) };
+        let (mut status, now, mut next) = (cron.status.clone(), self.cx.now(), None);
+        self.review(&cron, &mut status).await?;
+        match Schedule::parse(&cron.spec.schedule, cron.spec.time_zone.as_deref()) {
+            Err(error) => self.cx.warn(&cron, format!("it never runs: {error}")),
+            Ok(schedule) if !cron.spec.suspend && !cron.is_deleting() => {
+                match due(&cron, &schedule, now) {
+                    Some(time) => self.start(&cron, time, &mut status).await?,
+                    None => self.cx.clear_verdict(&cron),
+                }
+                let last = status.last_schedule_time.unwrap_or(cron.created());
+                next = schedule.next_after(schedule.latest_between(last, now).unwrap_or(last));
+            }
+            Ok(_) => self.cx.clear_verdict(&cron),
+        }
+        self.cx.update_status(&cron, &cron.status, &status).await?;
+        Ok(next.map(|time| later(time, SKEW)).into())
+    }
+}
+
+/// The latest scheduled time that has had no Job, unless it is too late to start one.
+fn due(cron: &CronJob, schedule: &Schedule, now: Timestamp) -> Option<Timestamp> {
+    let time = schedule.latest_between(cron.status.last_schedule_time.unwrap_or(cron.created()), now)?;
+    cron.spec.starting_deadline_seconds.is_none_or(|limit| later(time, crate::seconds(limit)) > now).then_some(time)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::{at, view};
+
+    #[test]
+    fn only_the_latest_missed_run_starts_and_only_within_its_deadline() {
+        let hourly = Schedule::parse("@hourly", None).unwrap();
+        let due_at = |now: i64, deadline: Option<i64>| {
+            let cron =
+                view(json!({"spec": {"startingDeadlineSeconds": deadline}, "status": {"lastScheduleTime": at(3600)}}));
+            due(&cron, &hourly, at(now))
+        };
+        assert_eq!(due_at(7199, None), None);
+        assert_eq!(due_at(360_060, None), Some(at(360_000)));
+        assert_eq!([due_at(7210, Some(30)), due_at(7260, Some(30))], [Some(at(7200)), None]);
+    }
+}
