@@ -1,8 +1,8 @@
 //! Lets code that cannot wait call a webhook.
 //!
-//! The first attempt at a request stops where it needs an answer that it lacks. The call is made with the server unlocked,
-//! and the request starts again with the answer on file. If the object changed meanwhile, the review differs and is sent
-//! anew, as kube-apiserver does after a conflict in etcd.
+//! An attempt at a request stops where it needs an answer that it lacks, and what it wrote is undone. The call is made
+//! with the server unlocked, and the request starts again with the answer on file. If the object changed meanwhile, the
+//! review differs and is sent anew, as kube-apiserver does after a conflict in etcd.
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
@@ -17,7 +17,7 @@ use towtank_machinery::json::{self, text};
 use crate::error::{ApiError, ApiResult};
 use crate::options::{WebhookCall, WebhookTransport};
 
-const MAX_CALLS: usize = 10_000;
+const MAX_ATTEMPTS: usize = 1000;
 
 /// The `response` of a review, or why there is none.
 pub type Answer = Result<Value, String>;
@@ -26,9 +26,10 @@ pub type Answer = Result<Value, String>;
 pub struct Calls {
     /// By the review's UID, which is a digest of the call.
     answers: BTreeMap<String, Answer>,
-    wanted: RefCell<Option<(String, WebhookCall)>>,
+    wanted: RefCell<Vec<(String, WebhookCall)>>,
     draws: RefCell<Vec<u64>>,
     next_draw: Cell<usize>,
+    attempts: usize,
 }
 
 /// Where a `clientConfig` leads.
@@ -70,21 +71,30 @@ impl Calls {
         review["request"]["uid"] = uid.as_str().into();
         let Endpoint { url, ca_bundle, timeout } = endpoint.clone();
         let call = WebhookCall { url, ca_bundle, timeout, body: json::to_bytes(&review) };
-        self.wanted.borrow_mut().get_or_insert((uid, call));
+        self.wanted.borrow_mut().push((uid, call));
         Err(ApiError::new(504, "Timeout", "Timeout: request did not complete within the allotted webhook calls"))
     }
 
-    /// Makes the call that the last attempt stopped for. False if there is none, so that its result stands.
+    pub fn is_waiting(&self) -> bool {
+        !self.wanted.borrow().is_empty()
+    }
+
+    /// Makes the calls that the last attempt stopped for. False if there are none, so that its result stands.
     pub async fn resolve(&mut self, transport: Option<&Arc<dyn WebhookTransport>>) -> bool {
-        let Some((uid, call)) = self.wanted.take().filter(|_| self.answers.len() < MAX_CALLS) else { return false };
-        let url = call.url.clone();
-        let reply = match transport {
-            Some(transport) => transport.post(call).await,
-            None => Err("this cluster has no network".into()),
-        };
-        let answer = reply.map_err(|why| format!("failed to call webhook: Post {url:?}: {why}"));
-        let answer = answer.and_then(|body| response(&body, &uid));
-        self.answers.insert(uid, answer);
+        self.attempts += 1;
+        if !self.is_waiting() || self.attempts == MAX_ATTEMPTS {
+            return false;
+        }
+        for (uid, call) in self.wanted.take() {
+            let url = call.url.clone();
+            let reply = match transport {
+                Some(transport) => transport.post(call).await,
+                None => Err("this cluster has no network".into()),
+            };
+            let answer = reply.map_err(|why| format!("failed to call webhook: Post {url:?}: {why}"));
+            let answer = answer.and_then(|body| response(&body, &uid));
+            self.answers.insert(uid, answer);
+        }
         self.next_draw.set(0);
         true
     }

@@ -104,6 +104,9 @@ impl ApiServer {
         self.with_context(now, calls, |cx| {
             let served = catch_unwind(AssertUnwindSafe(|| routes::serve(cx, request)));
             let served = served.unwrap_or_else(|_| Err(ApiError::internal("towtank panicked, which is a bug in it")));
+            if served.is_err() || calls.is_waiting() {
+                cx.state.store.borrow_mut().undo_pending();
+            }
             let mut response = served.unwrap_or_else(|error| failure(&error));
             for warning in cx.warnings.take() {
                 let quoted = warning.replace('\\', "\\\\").replace('"', "\\\"");
@@ -120,16 +123,19 @@ impl ApiServer {
     }
 
     fn with_context<T>(&self, now: Timestamp, calls: &Calls, work: impl FnOnce(&Context<'_>) -> T) -> T {
-        work(&Context {
+        let state = self.0.state.lock();
+        let outcome = work(&Context {
             options: &self.0.options,
             user: auth::admin(),
             now,
             dry_run: false,
             manager: "kube-apiserver",
-            state: &self.0.state.lock(),
+            state: &state,
             calls,
             warnings: &RefCell::default(),
-        })
+        });
+        state.store.borrow_mut().publish();
+        outcome
     }
 }
 

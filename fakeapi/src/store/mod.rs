@@ -45,7 +45,11 @@ impl Change {
 
 #[derive(Default)]
 pub struct Store {
-    version: Arc<AtomicU64>,
+    version: u64,
+    /// The changes of the request in progress, by collection. Watchers and the history know nothing of them yet.
+    pending: Vec<(String, Record)>,
+    /// The version before those.
+    published: Arc<AtomicU64>,
     /// The version at which the server was ready. No watch can start before it.
     started: u64,
     collections: BTreeMap<String, Collection>,
@@ -96,7 +100,7 @@ impl Record {
 
 impl Store {
     pub fn version(&self) -> u64 {
-        self.version.load(Ordering::Acquire)
+        self.version
     }
 
     pub fn get(&self, storage: &str, namespace: &str, name: &str) -> Option<&Arc<Stored>> {
@@ -157,15 +161,34 @@ impl Store {
             self.event_writes.push_back((now, object.key.clone(), object.version));
         }
         let before = self.collection(storage).objects.insert(object.key.clone(), object.clone());
-        self.announce(storage, before, object, false);
+        self.record(storage, before, object, false);
     }
 
     /// Gives the object as watchers see it go.
     pub fn remove(&mut self, storage: &str, key: &str) -> Option<Arc<Stored>> {
         let before = self.collection(storage).objects.remove(key)?;
         let after = Arc::new(before.departing(self.version() + 1));
-        self.announce(storage, Some(before), after.clone(), true);
+        self.record(storage, Some(before), after.clone(), true);
         Some(after)
+    }
+
+    /// Makes the pending changes final.
+    pub fn publish(&mut self) {
+        for (storage, record) in std::mem::take(&mut self.pending) {
+            self.collection(&storage).announce(record);
+        }
+        self.published.store(self.version, Ordering::Release);
+    }
+
+    pub fn undo_pending(&mut self) {
+        while let Some((storage, Record { before, after, .. })) = self.pending.pop() {
+            let objects = &mut self.collection(&storage).objects;
+            match before {
+                Some(before) => objects.insert(after.key.clone(), before),
+                None => objects.remove(&after.key),
+            };
+            self.version = after.version - 1;
+        }
     }
 
     /// Drops the Events that are past their time, if `storage` is theirs. Nobody can tell that it was not done sooner.
@@ -177,6 +200,7 @@ impl Store {
             self.event_writes.pop_front();
             if self.collection(EVENTS).objects.get(&key).is_some_and(|stored| stored.version == version) {
                 self.remove(EVENTS, &key);
+                self.publish();
             }
         }
     }
@@ -185,13 +209,13 @@ impl Store {
     pub fn watch(&mut self, storage: &str, filter: Filter, since: u64, mut first: Vec<Item>) -> Arc<Feed> {
         let horizon = self.horizon(storage).max(self.started).max(self.collection(storage).started);
         if since < horizon {
-            let feed = Feed::new(Vec::new(), self.version.clone());
+            let feed = Feed::new(Vec::new(), self.published.clone());
             feed.close(Some(too_old(since, horizon)));
             return Arc::new(feed);
         }
         let missed = self.changes_since(storage, since).filter_map(|record| record.seen_through(&filter));
         first.extend(missed.map(|(change, object)| Item::Object(change, object)));
-        let feed = Arc::new(Feed::new(first, self.version.clone()));
+        let feed = Arc::new(Feed::new(first, self.published.clone()));
         let watchers = &mut self.collection(storage).watchers;
         watchers.retain(|watcher| watcher.feed.strong_count() > 0);
         watchers.push(Watcher { filter, since, feed: Arc::downgrade(&feed) });
@@ -200,6 +224,7 @@ impl Store {
 
     /// Ends a collection's watches, and lets none start before the present, as when upstream renews a kind's cache.
     pub fn restart(&mut self, storage: &str) {
+        self.publish();
         self.collection(storage).started = self.version();
         let watchers = self.collection(storage).watchers.drain(..);
         watchers.filter_map(|watcher| watcher.feed.upgrade()).for_each(|feed| feed.close(None));
@@ -236,24 +261,27 @@ impl Store {
         self.collections.get_mut(storage).expect("inserted above")
     }
 
-    fn announce(&mut self, storage: &str, before: Option<Arc<Stored>>, after: Arc<Stored>, deleted: bool) {
-        let version = after.version;
-        let record = Record { size: after.size(), before, after, deleted };
-        let collection = self.collection(storage);
-        collection.watchers.retain(|watcher| {
+    fn record(&mut self, storage: &str, before: Option<Arc<Stored>>, after: Arc<Stored>, deleted: bool) {
+        self.version = after.version;
+        self.pending.push((storage.into(), Record { size: after.size(), before, after, deleted }));
+    }
+}
+
+impl Collection {
+    fn announce(&mut self, record: Record) {
+        self.watchers.retain(|watcher| {
             let Some(feed) = watcher.feed.upgrade() else { return false };
-            let seen = record.seen_through(&watcher.filter).filter(|_| version > watcher.since);
+            let seen = record.seen_through(&watcher.filter).filter(|_| record.after.version > watcher.since);
             seen.is_none_or(|(change, object)| feed.push(change, object))
         });
-        collection.history_bytes += record.size;
-        collection.history.push_back(record);
-        while (collection.history.len() > MAX_HISTORY || collection.history_bytes > MAX_HISTORY_BYTES)
-            && let Some(forgotten) = collection.history.pop_front()
+        self.history_bytes += record.size;
+        self.history.push_back(record);
+        while (self.history.len() > MAX_HISTORY || self.history_bytes > MAX_HISTORY_BYTES)
+            && let Some(forgotten) = self.history.pop_front()
         {
-            collection.history_bytes -= forgotten.size;
-            collection.horizon = forgotten.after.version;
+            self.history_bytes -= forgotten.size;
+            self.horizon = forgotten.after.version;
         }
-        self.version.store(version, Ordering::Release);
     }
 }
 

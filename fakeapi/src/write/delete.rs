@@ -57,12 +57,19 @@ pub fn serve_delete_collection(
 ) -> ApiResult<Response<Body>> {
     let options = DeleteOptions::of(request)?;
     let page = read::select(cx, request, target)?;
+    let mut outcome = Ok(());
     for stored in &page.objects {
         match delete(cx, Target { name: stored.namespace_and_name().1, ..target }, &options) {
-            Err(error) if error.code != 404 => return Err(error),
+            // Going on gathers the webhook calls for all the objects in one attempt.
+            Err(error) if cx.calls.is_waiting() => outcome = Err(error),
+            Err(error) if error.code != 404 => {
+                cx.state.store.borrow_mut().publish();
+                return Err(error);
+            }
             _ => {}
         }
     }
+    outcome?;
     presenter.list(cx.calls, &page.objects, page.metadata)
 }
 

@@ -1,4 +1,5 @@
 //! Every suite, in one binary, as each further one would cost a link.
 
 mod aks_provisioning;
+mod api_server;
 mod support;

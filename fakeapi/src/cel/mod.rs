@@ -1,22 +1,22 @@
 //! CEL expressions: compiled once in a process, and given only the parts of their variables that they read.
 
+mod syntax;
+
 use std::collections::BTreeMap;
 use std::sync::{Arc, LazyLock};
 
 use kube_cel::KubeCelExt;
-use kube_cel::cel::common::ast::{EntryExpr, Expr, IdedExpr};
+use kube_cel::cel::common::ast::IdedExpr;
+use kube_cel::cel::extractors::This;
 use kube_cel::cel::objects::{Key, Map};
-use kube_cel::cel::parser::Parser;
 use kube_cel::cel::{self, ExecutionError};
 use parking_lot::Mutex;
 use serde_json::Value;
 
+pub use self::syntax::Reads;
+
 pub type CelValue = cel::Value;
 
-/// These two keep the parser and the interpreter, which both recurse, within the stack.
-const MAX_OPERATORS: usize = 1000;
-const MAX_NESTING: usize = 64;
-const MAX_STEPS: u64 = 20_000_000;
 const MAX_CACHED: usize = 4096;
 const TYPE_NAMES: [&str; 9] = ["int", "uint", "double", "string", "bytes", "bool", "list", "map", "null_type"];
 
@@ -24,22 +24,7 @@ pub struct Program {
     expression: IdedExpr,
     /// Its fields are the variables.
     pub reads: Reads,
-}
-
-/// The fields of a value that an expression selects.
-#[derive(Default)]
-pub struct Reads {
-    /// The value itself is used, so all of it matters.
-    pub whole: bool,
-    pub fields: BTreeMap<String, Reads>,
-}
-
-pub static WHOLE: Reads = Reads { whole: true, fields: BTreeMap::new() };
-
-impl Reads {
-    pub fn field(&self, name: &str) -> Option<&Reads> {
-        if self.whole { Some(&WHOLE) } else { self.fields.get(name) }
-    }
+    unaffordable_length: usize,
 }
 
 static FUNCTIONS: LazyLock<cel::Context<'static>> = LazyLock::new(|| {
@@ -53,27 +38,56 @@ static FUNCTIONS: LazyLock<cel::Context<'static>> = LazyLock::new(|| {
         }))
     });
     context.add_function("dyn", |value: CelValue| -> Result<CelValue, ExecutionError> { Ok(value) });
+    context.add_function("size", size);
+    context.add_function("bool", |text: Arc<String>| match text.as_str() {
+        "1" | "t" | "true" | "TRUE" | "True" => Ok(true),
+        "0" | "f" | "false" | "FALSE" | "False" => Ok(false),
+        _ => Err(ExecutionError::function_error("bool", "type conversion error")),
+    });
+    context.add_function("__optional", |value: CelValue| -> Result<CelValue, ExecutionError> {
+        Ok(optional(Some(value).filter(|value| *value != CelValue::Null)))
+    });
+    context.add_function("__pairs", pairs);
     TYPE_NAMES.into_iter().for_each(|name| context.add_variable_from_value(name, name));
     context
 });
+
+/// The interpreter's own counts a string's bytes.
+fn size(This(value): This<CelValue>) -> Result<i64, ExecutionError> {
+    let size = match value {
+        CelValue::String(text) => text.chars().count(),
+        CelValue::Bytes(bytes) => bytes.len(),
+        CelValue::List(items) => items.len(),
+        CelValue::Map(entries) => entries.map.len(),
+        _ => return Err(ExecutionError::NoSuchOverload),
+    };
+    Ok(size as i64)
+}
+
+/// What a loop with two variables runs over: a list's indexes and items, or a map's keys and values.
+fn pairs(collection: CelValue) -> Result<CelValue, ExecutionError> {
+    let pair = |key: CelValue, value: &CelValue| list([key, value.clone()].into_iter());
+    match collection {
+        CelValue::List(items) => {
+            Ok(list((0..).zip(items.iter()).map(|(index, item)| pair(CelValue::Int(index), item))))
+        }
+        CelValue::Map(entries) => {
+            Ok(list(BTreeMap::from_iter(entries.map.iter()).into_iter().map(|(key, value)| pair(key.into(), value))))
+        }
+        _ => Err(ExecutionError::NoSuchOverload),
+    }
+}
 
 pub fn compile(source: &str) -> Result<Arc<Program>, String> {
     static COMPILED: Mutex<BTreeMap<String, Arc<Program>>> = Mutex::new(BTreeMap::new());
     if let Some(program) = COMPILED.lock().get(source) {
         return Ok(program.clone());
     }
-    if source.matches(['+', '-', '*', '/', '%', '.', '[', '(', '<', '>', '=', '?']).count() > MAX_OPERATORS {
-        return Err(format!("the expression has more than {MAX_OPERATORS} operators"));
-    }
-    let parser = Parser::new().enable_optional_syntax(true).max_recursion_depth(MAX_NESTING as u16);
-    let expression = parser.parse(source).map_err(|errors| errors.to_string())?;
-    if nesting(&expression) > MAX_NESTING {
-        return Err(format!("the expression nests deeper than {MAX_NESTING}"));
-    }
-    let mut reads = Reads::default();
-    note_reads(&expression, &mut reads);
+    let (mut expression, mut reads) = (syntax::parse(source)?, Reads::default());
+    syntax::note_reads(&mut expression, &mut reads);
+    let unaffordable_length = syntax::unaffordable_length(&mut expression);
     reads.fields.retain(|name, _| !TYPE_NAMES.contains(&name.as_str()));
-    let (program, mut compiled) = (Arc::new(Program { expression, reads }), COMPILED.lock());
+    let (program, mut compiled) = (Arc::new(Program { expression, reads, unaffordable_length }), COMPILED.lock());
     if compiled.len() == MAX_CACHED {
         compiled.clear();
     }
@@ -84,7 +98,7 @@ pub fn compile(source: &str) -> Result<Arc<Program>, String> {
 impl Program {
     pub fn evaluate(&self, variables: Vec<(&str, CelValue)>) -> Result<CelValue, String> {
         let longest = variables.iter().map(|(_, value)| longest_collection(value)).max().unwrap_or(0);
-        if steps(&self.expression, longest as u64) > MAX_STEPS {
+        if longest >= self.unaffordable_length {
             return Err("operation cancelled: actual cost limit exceeded".into());
         }
         let mut scope = FUNCTIONS.new_inner_scope();
@@ -97,7 +111,8 @@ impl Program {
             | ExecutionError::UnsupportedBinaryOperator(..) => "no such overload".into(),
             ExecutionError::FunctionError { function, message } => format!("{function}: {message}"),
             ExecutionError::UndeclaredReference(name) => format!("undeclared reference to '{name}'"),
-            ExecutionError::IndexOutOfBounds(_) => "index out of bounds".into(),
+            ExecutionError::IndexOutOfBounds(CelValue::Int(index)) => format!("index out of bounds: {index}"),
+            ExecutionError::UnexpectedType { got, want } => format!("no such overload: got {got}, want {want}"),
             ExecutionError::Overflow(..) => "integer overflow".into(),
             // The rest would print maps in the order of their hashes.
             _ => "unsupported operand".into(),
@@ -153,63 +168,6 @@ pub fn optional(value: Option<CelValue>) -> CelValue {
     CelValue::Opaque(Arc::new(value.map_or_else(OptionalValue::none, OptionalValue::of)))
 }
 
-fn operands(expression: &IdedExpr) -> Vec<&IdedExpr> {
-    match &expression.expr {
-        Expr::Call(call) => call.target.as_deref().into_iter().chain(&call.args).collect(),
-        Expr::Comprehension(each) => {
-            vec![&each.iter_range, &each.accu_init, &each.loop_cond, &each.loop_step, &each.result]
-        }
-        Expr::List(list) => list.elements.iter().collect(),
-        Expr::Select(select) => vec![&select.operand],
-        Expr::Map(map) => {
-            let pairs = map.entries.iter().filter_map(|entry| match &entry.expr {
-                EntryExpr::MapEntry(pair) => Some([&pair.key, &pair.value]),
-                EntryExpr::StructField(_) => None,
-            });
-            pairs.flatten().collect()
-        }
-        _ => Vec::new(),
-    }
-}
-
-fn nesting(expression: &IdedExpr) -> usize {
-    1 + operands(expression).into_iter().map(nesting).max().unwrap_or(0)
-}
-
-fn note_reads(expression: &IdedExpr, reads: &mut Reads) {
-    if let Some(selected) = selection(expression, reads) {
-        selected.whole |= !matches!(&expression.expr, Expr::Select(select) if select.test);
-        return;
-    }
-    operands(expression).into_iter().for_each(|operand| note_reads(operand, reads));
-    if let Expr::Comprehension(each) = &expression.expr {
-        reads.fields.retain(|name, _| *name != each.iter_var && *name != each.accu_var || name == "self");
-    }
-}
-
-/// Where a chain such as `self.spec.size` leads.
-fn selection<'a>(expression: &IdedExpr, reads: &'a mut Reads) -> Option<&'a mut Reads> {
-    match &expression.expr {
-        Expr::Ident(name) => Some(reads.fields.entry(name.clone()).or_default()),
-        Expr::Select(select) => {
-            Some(selection(&select.operand, reads)?.fields.entry(select.field.clone()).or_default())
-        }
-        _ => None,
-    }
-}
-
-/// An upper bound, were every loop over data to run `longest` times.
-fn steps(expression: &IdedExpr, longest: u64) -> u64 {
-    let once = operands(expression).into_iter().map(|operand| steps(operand, longest)).fold(1, u64::saturating_add);
-    match &expression.expr {
-        Expr::Comprehension(each) => match &each.iter_range.expr {
-            Expr::List(literal) => once.saturating_mul(literal.elements.len() as u64),
-            _ => once.saturating_add(steps(&each.loop_step, longest).saturating_mul(longest)),
-        },
-        _ => once,
-    }
-}
-
 fn longest_collection(value: &CelValue) -> usize {
     match value {
         CelValue::List(items) => items.iter().map(longest_collection).fold(items.len(), usize::max),
@@ -232,6 +190,9 @@ mod tests {
         assert_eq!(holds("self.spec.parts.all(p, p.name == 'a') && size(self.spec) == 3"), Ok(true));
         assert_eq!(holds("type(self.spec.port) == string && type(self.spec.size) == int"), Ok(true));
         assert_eq!(holds("self.?spec.?other.orValue(1) == 1"), Ok(true));
+        assert_eq!(holds("self.?spec.size.optMap(n, n + 1).value() == 3 && !self.?other.size.hasValue()"), Ok(true));
+        assert_eq!(holds("self.spec.exists(k, v, k == 'size' && v == 2) && ![5].all(i, v, i == v)"), Ok(true));
+        assert_eq!(holds("[5, 6].transformList(i, v, i > 0, v + i) == [7]"), Ok(true));
         assert_eq!(holds("self.spec.other > 1"), Err("no such key: other".into()));
     }
 
@@ -240,7 +201,7 @@ mod tests {
         let many = Value::from_iter(0..1000);
         let cubic = holds("self.all(a, self.all(b, self.all(c, a + b + c >= 0)))", &[("self", &many)]);
         assert_eq!(cubic, Err("operation cancelled: actual cost limit exceeded".into()));
-        for length in [MAX_OPERATORS - 1, 100_000] {
+        for length in [syntax::MAX_OPERATORS - 1, 100_000] {
             assert!(compile(&format!("1{}", "+1".repeat(length))).is_err());
             assert!(compile(&format!("{}1{}", "(".repeat(length), ")".repeat(length))).is_err());
         }

@@ -1,0 +1,171 @@
+//! Parses an expression, spells out what the interpreter lacks, and works out what it reads and what it may cost.
+
+use std::collections::BTreeMap;
+
+use kube_cel::cel::common::ast::{CallExpr, EntryExpr, Expr, IdedExpr, LiteralValue, operators};
+use kube_cel::cel::parser::Parser;
+
+/// These two keep the parser and the interpreter, which both recurse, within the stack.
+pub const MAX_OPERATORS: usize = 1000;
+const MAX_NESTING: u16 = 64;
+const MAX_STEPS: u64 = 20_000_000;
+
+/// The fields of a value that an expression selects.
+#[derive(Default)]
+pub struct Reads {
+    /// The value itself is used, so all of it matters.
+    pub whole: bool,
+    pub fields: BTreeMap<String, Reads>,
+}
+
+static WHOLE: Reads = Reads { whole: true, fields: BTreeMap::new() };
+
+impl Reads {
+    pub fn field(&self, name: &str) -> Option<&Reads> {
+        if self.whole { Some(&WHOLE) } else { self.fields.get(name) }
+    }
+}
+
+pub fn parse(source: &str) -> Result<IdedExpr, String> {
+    if source.matches(['+', '-', '*', '/', '%', '.', '[', '(', '<', '>', '=', '?']).count() > MAX_OPERATORS {
+        return Err(format!("the expression has more than {MAX_OPERATORS} operators"));
+    }
+    let parser = Parser::new().enable_optional_syntax(true).max_recursion_depth(MAX_NESTING);
+    let mut expression = parser.parse(source).map_err(|errors| errors.to_string())?;
+    check_nesting(&mut expression, 0)?;
+    rewrite(&mut expression)?;
+    check_nesting(&mut expression, 0)?;
+    Ok(expression)
+}
+
+fn operands(expression: &mut IdedExpr) -> Vec<&mut IdedExpr> {
+    match &mut expression.expr {
+        Expr::Call(call) => call.target.as_deref_mut().into_iter().chain(&mut call.args).collect(),
+        Expr::Comprehension(each) => {
+            vec![&mut each.iter_range, &mut each.accu_init, &mut each.loop_cond, &mut each.loop_step, &mut each.result]
+        }
+        Expr::List(list) => list.elements.iter_mut().collect(),
+        Expr::Select(select) => vec![&mut select.operand],
+        Expr::Map(map) => {
+            let pairs = map.entries.iter_mut().filter_map(|entry| match &mut entry.expr {
+                EntryExpr::MapEntry(pair) => Some([&mut pair.key, &mut pair.value]),
+                EntryExpr::StructField(_) => None,
+            });
+            pairs.flatten().collect()
+        }
+        _ => Vec::new(),
+    }
+}
+
+fn check_nesting(expression: &mut IdedExpr, depth: u16) -> Result<(), String> {
+    if depth > MAX_NESTING {
+        return Err(format!("the expression nests deeper than {MAX_NESTING}"));
+    }
+    operands(expression).into_iter().try_for_each(|operand| check_nesting(operand, depth + 1))
+}
+
+fn rewrite(expression: &mut IdedExpr) -> Result<(), String> {
+    operands(expression).into_iter().try_for_each(rewrite)?;
+    match &mut expression.expr {
+        Expr::Struct(literal) => return Err(format!("undeclared reference to '{}'", literal.type_name)),
+        // The interpreter gets optional indexing right, but not optional selection.
+        Expr::Call(call) if call.func_name == operators::OPT_SELECT => call.func_name = operators::OPT_INDEX.into(),
+        Expr::Select(select) if !select.test && is_optional(&select.operand) => {
+            let field = IdedExpr { id: 0, expr: Expr::Literal(LiteralValue::String(select.field.as_str().into())) };
+            let args = vec![std::mem::take(&mut *select.operand), field];
+            expression.expr = Expr::Call(CallExpr { func_name: operators::OPT_INDEX.into(), target: None, args });
+        }
+        Expr::Call(call) => {
+            if let Some(template) = template(call) {
+                let mut arguments = [call.target.take().map(|target| *target), call.args.pop(), call.args.pop()];
+                *expression = parse(&template)?;
+                substitute(expression, &mut arguments);
+            }
+        }
+        _ => {}
+    }
+    Ok(())
+}
+
+fn is_optional(expression: &IdedExpr) -> bool {
+    match &expression.expr {
+        Expr::Call(call) if call.func_name == operators::INDEX => is_optional(&call.args[0]),
+        Expr::Call(call) => call.func_name == operators::OPT_INDEX,
+        _ => false,
+    }
+}
+
+const PLACEHOLDERS: [&str; 3] = ["__target", "__last", "__filter"];
+
+/// A macro that the parser does not know, in terms of those that it does. `[x].map(name, body)[0]` binds a name.
+fn template(call: &CallExpr) -> Option<String> {
+    let name = |index: usize| match &call.args.get(index)?.expr {
+        Expr::Ident(name) => Some(name),
+        _ => None,
+    };
+    let (first, macro_name) = (name(0).filter(|_| call.target.is_some())?, call.func_name.as_str());
+    let for_pair = |body| Some(format!("[__pair[0]].map({first}, [__pair[1]].map({}, {body})[0])[0]", name(1)?));
+    // An optional does not survive in the interpreter's lists, so null stands for none meanwhile.
+    let for_value =
+        |body| format!("__optional([__target.orValue(null)].map({first}, {first} == null ? null : {body})[0])");
+    Some(match (macro_name, call.args.len()) {
+        ("optMap", 2) => for_value("__last"),
+        ("optFlatMap", 2) => for_value("__last.orValue(null)"),
+        ("all" | "exists" | "existsOne" | "exists_one", 3) => {
+            format!("__pairs(__target).{macro_name}(__pair, {})", for_pair("__last")?)
+        }
+        ("transformList", 3) => format!("__pairs(__target).map(__pair, {})", for_pair("__last")?),
+        ("transformList", 4) => {
+            format!("__pairs(__target).map(__pair, {}, {})", for_pair("__filter")?, for_pair("__last")?)
+        }
+        _ => return None,
+    })
+}
+
+fn substitute(expression: &mut IdedExpr, arguments: &mut [Option<IdedExpr>; 3]) {
+    let slot = PLACEHOLDERS.iter().position(|name| matches!(&expression.expr, Expr::Ident(ident) if ident == name));
+    match slot.and_then(|slot| arguments[slot].take()) {
+        Some(argument) => *expression = argument,
+        None => operands(expression).into_iter().for_each(|operand| substitute(operand, arguments)),
+    }
+}
+
+pub fn note_reads(expression: &mut IdedExpr, reads: &mut Reads) {
+    if let Some(selected) = selection(expression, reads) {
+        selected.whole |= !matches!(&expression.expr, Expr::Select(select) if select.test);
+        return;
+    }
+    operands(expression).into_iter().for_each(|operand| note_reads(operand, reads));
+    if let Expr::Comprehension(each) = &expression.expr {
+        reads.fields.retain(|name, _| *name != each.iter_var && *name != each.accu_var || name == "self");
+    }
+}
+
+/// Where a chain such as `self.spec.size` leads.
+fn selection<'a>(expression: &IdedExpr, reads: &'a mut Reads) -> Option<&'a mut Reads> {
+    match &expression.expr {
+        Expr::Ident(name) => Some(reads.fields.entry(name.clone()).or_default()),
+        Expr::Select(select) => {
+            Some(selection(&select.operand, reads)?.fields.entry(select.field.clone()).or_default())
+        }
+        _ => None,
+    }
+}
+
+/// To a power of two, the length of collection at which the expression would take too long.
+pub fn unaffordable_length(expression: &mut IdedExpr) -> usize {
+    let mut lengths = [0].into_iter().chain((0..24).map(|power| 1 << power));
+    lengths.find(|length| steps(expression, *length as u64) > MAX_STEPS).unwrap_or(usize::MAX)
+}
+
+/// An upper bound, were every loop over data to run `length` times.
+fn steps(expression: &mut IdedExpr, length: u64) -> u64 {
+    if let Expr::Comprehension(each) = &mut expression.expr {
+        let rounds =
+            if let Expr::List(literal) = &each.iter_range.expr { literal.elements.len() as u64 } else { length };
+        return steps(&mut each.loop_step, length)
+            .saturating_mul(rounds)
+            .saturating_add(steps(&mut each.iter_range, length));
+    }
+    operands(expression).into_iter().map(|operand| steps(operand, length)).fold(1, u64::saturating_add)
+}

@@ -1,0 +1,236 @@
+use std::io::{Read, Write};
+use std::net::{SocketAddr, TcpStream};
+
+use base64::Engine;
+use futures::future::BoxFuture;
+use towtank_fakeapi::WebhookCall;
+use wiremock::matchers::path;
+use wiremock::{Mock, MockServer, ResponseTemplate};
+
+use super::*;
+
+const HOST: &str = "https://hooks.test";
+
+/// Takes every call to the mock, which speaks no TLS.
+struct ToMock(SocketAddr);
+
+impl WebhookTransport for ToMock {
+    fn post(&self, call: WebhookCall) -> BoxFuture<'static, Result<Vec<u8>, String>> {
+        let (mut socket, mut reply) = (TcpStream::connect(self.0).unwrap(), String::new());
+        let (target, length) = (call.url.strip_prefix(HOST).unwrap(), call.body.len());
+        write!(socket, "POST {target} HTTP/1.0\r\nHost: localhost\r\nContent-Length: {length}\r\n\r\n").unwrap();
+        socket.write_all(&call.body).unwrap();
+        socket.read_to_string(&mut reply).unwrap();
+        let (head, body) = reply.split_once("\r\n\r\n").unwrap();
+        let outcome = if head.contains(" 200 ") { Ok(body.into()) } else { Err("the server failed".into()) };
+        Box::pin(std::future::ready(outcome))
+    }
+}
+
+struct Lab {
+    mock: MockServer,
+    server: Server,
+}
+
+impl Lab {
+    async fn new() -> Self {
+        let mock = MockServer::start().await;
+        Self { server: Server::calling(ToMock(*mock.address())), mock }
+    }
+
+    /// `answer` turns a review's `request` into its `response`.
+    async fn serve(&self, name: &str, answer: impl Fn(&Value) -> Value + Send + Sync + 'static) {
+        let respond = move |http: &wiremock::Request| {
+            let mut review = json::parse(&http.body).unwrap();
+            let request = review["request"].take();
+            review["response"] = json!({"uid": request["uid"]});
+            json::merge(&mut review["response"], answer(&request));
+            ResponseTemplate::new(200).set_body_json(review)
+        };
+        Mock::given(path(format!("/{name}"))).respond_with(respond).mount(&self.mock).await;
+    }
+
+    /// Registers a webhook for every operation on ConfigMaps, with `changes` merged in.
+    fn configure(&self, kind: &str, name: &str, changes: Value) {
+        let mut webhook = json!({
+            "name": format!("{name}.example.com"),
+            "clientConfig": {"url": format!("{HOST}/{name}")},
+            "admissionReviewVersions": ["v1"],
+            "sideEffects": "None",
+            "rules": [{"operations": ["*"], "apiGroups": [""], "apiVersions": ["v1"], "resources": ["configmaps"]}],
+        });
+        json::merge(&mut webhook, changes);
+        let path = format!("/apis/admissionregistration.k8s.io/v1/{kind}webhookconfigurations");
+        self.server.post(&path, json!({"metadata": {"name": name}, "webhooks": [webhook]})).ok();
+    }
+
+    async fn requests(&self) -> Vec<Value> {
+        let received = self.mock.received_requests().await.unwrap();
+        received.iter().map(|http| json::parse(&http.body).unwrap()["request"].take()).collect()
+    }
+}
+
+fn setting(key: &str, value: &Value) -> Value {
+    let patch = json!([{"op": "add", "path": format!("/data/{key}"), "value": value}]).to_string();
+    json!({"allowed": true, "patchType": "JSONPatch", "patch": base64::prelude::BASE64_STANDARD.encode(patch)})
+}
+
+fn denial(_: &Value) -> Value {
+    json!({"allowed": false, "status": {"code": 403, "message": "not today"}})
+}
+
+#[tokio::test]
+async fn a_validating_webhook_sees_the_mutated_object_with_the_name_that_is_stored() {
+    let lab = Lab::new().await;
+    lab.serve("stamp", |request| setting("by", &request["userInfo"]["username"])).await;
+    lab.serve("check", |_| json!({"allowed": true, "warnings": ["checked"]})).await;
+    lab.configure("mutating", "stamp", json!({}));
+    lab.configure("validating", "check", json!({}));
+
+    let reply = lab.server.post(CONFIG_MAPS, json!({"metadata": {"generateName": "a-"}, "data": {"k": "1"}}));
+    assert_eq!(reply.warnings, [r#"299 - "checked""#]);
+    let (mut stored, requests) = (reply.ok(), lab.requests().await);
+    assert_eq!(requests.len(), 2, "each is called once");
+    assert_eq!(stored["data"]["by"], requests[0]["userInfo"]["username"]);
+    assert_eq!((&requests[1]["operation"], &requests[1]["kind"]["kind"]), (&json!("CREATE"), &json!("ConfigMap")));
+    stored["metadata"].as_object_mut().unwrap().remove("resourceVersion");
+    assert_eq!(requests[1]["object"], stored);
+}
+
+#[tokio::test]
+async fn a_denial_stops_every_kind_of_write() {
+    let (lab, object) = (Lab::new().await, format!("{CONFIG_MAPS}/a"));
+    let before = lab.server.post(CONFIG_MAPS, config_map("a", json!({}))).ok();
+    lab.serve("gate", denial).await;
+    lab.configure("validating", "gate", json!({}));
+
+    let writes = [
+        lab.server.post(CONFIG_MAPS, config_map("b", json!({}))),
+        lab.server.patch(&object, json!({"data": {"k": "1"}})),
+        lab.server.delete(&object),
+        lab.server.delete(CONFIG_MAPS),
+    ];
+    for reply in writes {
+        assert_eq!(reply.refused(403), r#"admission webhook "gate.example.com" denied the request: not today"#);
+    }
+    assert_eq!(lab.server.get(&object).ok(), before);
+    let deletion = &lab.requests().await[2];
+    assert_eq!((&deletion["object"], &deletion["oldObject"]), (&Value::Null, &before));
+}
+
+#[tokio::test]
+async fn a_webhook_that_fails_or_answers_another_review_follows_its_failure_policy() {
+    let lab = Lab::new().await;
+    lab.serve("confused", |_| json!({"allowed": true, "uid": "other"})).await;
+    lab.configure("validating", "absent", json!({"failurePolicy": "Ignore"}));
+    lab.server.post(CONFIG_MAPS, config_map("a", json!({}))).ok();
+
+    lab.configure("validating", "confused", json!({}));
+    let reply = lab.server.post(CONFIG_MAPS, config_map("b", json!({})));
+    let expected =
+        r#"Internal error occurred: failed calling webhook "confused.example.com": received invalid webhook"#;
+    assert!(reply.refused(500).starts_with(expected), "{reply:?}");
+}
+
+#[tokio::test]
+async fn selectors_and_conditions_narrow_what_a_webhook_sees() {
+    let lab = Lab::new().await;
+    lab.serve("gate", denial).await;
+    let narrowed = json!({
+        "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": "default"}},
+        "objectSelector": {"matchLabels": {"gated": "yes"}},
+        "matchConditions": [{"name": "named", "expression": "object.metadata.name.startsWith('a')"}],
+    });
+    lab.configure("validating", "gate", narrowed);
+    let create = |namespace: &str, name: &str, gated: &str| {
+        let object = json!({"metadata": {"name": name, "labels": {"gated": gated}}});
+        lab.server.post(&format!("/api/v1/namespaces/{namespace}/configmaps"), object).code
+    };
+    assert_eq!(create("default", "a", "yes"), 403);
+    assert_eq!(
+        [create("kube-public", "a", "yes"), create("default", "a", "no"), create("default", "b", "yes")],
+        [201; 3]
+    );
+}
+
+#[tokio::test]
+async fn a_webhook_that_asks_is_called_again_after_a_later_one_changes_the_object() {
+    let lab = Lab::new().await;
+    lab.serve("first", |request| setting("seen", &request["object"]["data"]["k"])).await;
+    lab.serve("second", |_| setting("k", &json!("late"))).await;
+    lab.configure("mutating", "first", json!({"reinvocationPolicy": "IfNeeded"}));
+    lab.configure("mutating", "second", json!({}));
+
+    let created = lab.server.post(CONFIG_MAPS, config_map("a", json!({"k": "early"}))).ok();
+    assert_eq!(created["data"], json!({"k": "late", "seen": "late"}));
+    assert_eq!(lab.requests().await.len(), 3);
+}
+
+#[tokio::test]
+async fn a_webhook_may_write_to_the_server_that_waits_for_it_and_no_update_is_lost() {
+    let (lab, object) = (Lab::new().await, format!("{CONFIG_MAPS}/a"));
+    lab.server.post(CONFIG_MAPS, config_map("a", json!({"k": "1"}))).ok();
+    let (server, own) = (lab.server.clone(), object.clone());
+    lab.serve("meddle", move |_| json!({"allowed": server.patch(&own, json!({"data": {"hook": "1"}})).code == 200}))
+        .await;
+    lab.configure(
+        "validating",
+        "meddle",
+        json!({"matchConditions": [{"name": "outer", "expression": "'user' in object.data"}]}),
+    );
+
+    let patched = lab.server.patch(&object, json!({"data": {"user": "1"}})).ok();
+    assert_eq!(patched["data"], json!({"k": "1", "hook": "1", "user": "1"}));
+}
+
+#[tokio::test]
+async fn a_conversion_webhook_serves_writes_lists_and_watches() {
+    let lab = Lab::new().await;
+    lab.serve("convert", |request| {
+        let version = json::text(&request["desiredAPIVersion"]).trim_start_matches("example.com/");
+        let converted: Value =
+            json::items(&request["objects"]).iter().map(|tank| convert_tank(tank.clone(), version)).collect();
+        json!({"result": {"status": "Success"}, "convertedObjects": converted})
+    })
+    .await;
+    let webhook = json!({"clientConfig": {"url": format!("{HOST}/convert")}, "conversionReviewVersions": ["v1"]});
+    lab.server.post(CRDS, tank_crd(json!({"strategy": "Webhook", "webhook": webhook}))).ok();
+    let mut watch = lab.server.watch(&tanks("v2"), "");
+
+    lab.server.post(&tanks("v1"), tank("v1", "a", json!({"litres": 1}))).ok();
+    assert_eq!(lab.requests().await.len(), 0, "the stored version needs no conversion");
+    assert_eq!(watch.next().await.unwrap()["object"]["spec"], json!({"volume": 1}));
+    assert_eq!(lab.server.post(&tanks("v2"), tank("v2", "b", json!({"volume": 2}))).ok()["spec"], json!({"volume": 2}));
+    assert_eq!(lab.server.get(&tanks("v1")).ok()["items"][1]["spec"], json!({"litres": 2}));
+
+    let calls = lab.requests().await.len();
+    assert_eq!(lab.server.get(&tanks("v2")).ok()["items"][1]["spec"], json!({"volume": 2}));
+    assert_eq!(lab.requests().await.len(), calls + 1, "a list is converted in one call");
+    lab.mock.reset().await;
+    assert!(
+        lab.server
+            .get(&tanks("v2"))
+            .refused(500)
+            .starts_with("conversion webhook for example.com/v1, Kind=Tank failed")
+    );
+}
+
+#[tokio::test]
+async fn a_write_that_waits_for_a_webhook_takes_effect_once() {
+    let (lab, quotas) = (Lab::new().await, "/api/v1/namespaces/default/resourcequotas");
+    let hard = json!({"configmaps": "2"});
+    lab.server.post(quotas, json!({"metadata": {"name": "q"}, "spec": {"hard": hard}})).ok();
+    lab.server
+        .patch(&format!("{quotas}/q/status"), json!({"status": {"hard": hard, "used": {"configmaps": "0"}}}))
+        .ok();
+    lab.serve("check", |_| json!({"allowed": true})).await;
+    lab.configure("validating", "check", json!({}));
+    let mut watch = lab.server.watch(CONFIG_MAPS, "");
+
+    for name in ["a", "b"] {
+        lab.server.post(CONFIG_MAPS, config_map(name, json!({}))).ok();
+    }
+    assert_eq!(lab.server.get(&format!("{quotas}/q")).ok()["status"]["used"], hard);
+    assert_eq!(json::items(&lab.server.delete(CONFIG_MAPS).ok()["items"]).len(), 2);
+    assert_eq!((watch.drain().0.len(), lab.requests().await.len()), (4, 4));
+}
