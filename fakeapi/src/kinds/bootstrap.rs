@@ -41,4 +41,6 @@ pub fn bootstrap_roles(cx: &Context<'_>) {
         // A user's object of the same name stays.
         let _ = cx.create(&storage, object);
     }
+    // They stay even if the request that needed them fails.
+    cx.state.store.borrow_mut().publish();
 }

@@ -172,7 +172,7 @@ impl Store {
         Some(after)
     }
 
-    /// Makes the pending changes final.
+    /// Makes the pending changes final. Those of a request that fails, or stops for a webhook, are undone instead.
     pub fn publish(&mut self) {
         for (storage, record) in std::mem::take(&mut self.pending) {
             self.collection(&storage).announce(record);
