@@ -27,7 +27,7 @@ pub use affinity::{Domains, term_selects};
 pub use daemon::{daemon_pod, daemon_spec};
 pub use probe::Probe;
 pub use rejection::{Rejection, Rejections};
-pub use snapshot::{NamespaceLabels, NodeState, Snapshot, scoring_requests};
+pub use snapshot::{HostPort, NamespaceLabels, NodeState, Snapshot, host_ports, scoring_requests};
 pub use spread::SpreadRule;
 
 #[cfg(test)]

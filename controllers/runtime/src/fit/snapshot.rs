@@ -242,7 +242,7 @@ pub fn scoring_requests(spec: &PodSpec) -> [i64; 2] {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub(super) struct HostPort {
+pub struct HostPort {
     number: i32,
     protocol: String,
     /// `None` is every address.
@@ -250,14 +250,14 @@ pub(super) struct HostPort {
 }
 
 impl HostPort {
-    fn clashes_with(&self, other: &Self) -> bool {
+    pub fn clashes_with(&self, other: &Self) -> bool {
         (self.number, &self.protocol) == (other.number, &other.protocol)
             && (self.address.is_none() || other.address.is_none() || self.address == other.address)
     }
 }
 
 /// A template has yet to get the defaults of a pod, so they are applied here.
-pub(super) fn host_ports(spec: &PodSpec) -> impl Iterator<Item = HostPort> {
+pub fn host_ports(spec: &PodSpec) -> impl Iterator<Item = HostPort> {
     let lasting = spec.init_containers.iter().filter(|container| container.is_sidecar()).chain(&spec.containers);
     lasting.flat_map(|container| &container.ports).filter_map(|port| {
         let number = if port.host_port == 0 && spec.host_network { port.container_port } else { port.host_port };
