@@ -42,6 +42,7 @@ pub(crate) struct ClusterFile {
     pub kueue: towtank_kueue::Config,
     /// The kinds whose pods a stand-in for their operator makes.
     pub operators: Vec<towtank_kueue::operators::Operator>,
+    pub karpenter: towtank_karpenter::Config,
 }
 
 impl ClusterFile {
@@ -53,6 +54,7 @@ impl ClusterFile {
             .map_err(|(path, cause)| (format!("nodePools{path}"), cause))?;
         self.autoscaler.check().map_err(under("autoscaler"))?;
         self.kueue.check().map_err(under("kueue"))?;
+        self.karpenter.check().map_err(under("karpenter"))?;
         Ok(())
     }
 }

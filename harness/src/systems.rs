@@ -40,6 +40,7 @@ impl Systems {
         }
         extensions.extend(kueue);
         towtank_kueue::operators::install(&manager, &file.operators);
+        extensions.extend(towtank_karpenter::install(&manager, &file.karpenter, &cloud));
         let mut chosen = choose(&cluster.controllers, &manager.names())?;
         chosen.retain(|name| match *name {
             HPA => !supplied.hpa,

@@ -1,1 +1,36 @@
 //! Internal to towtank, with no stable API: Karpenter.
+//!
+//! `scheduling` and `disruption` decide, on the still picture of `cluster`, and know nothing of the API server.
+//! `controllers` take the picture and act on the decisions.
+
+mod api;
+mod catalog;
+mod cluster;
+mod config;
+mod controllers;
+mod disruption;
+mod pods;
+mod provider;
+mod requirements;
+mod scheduling;
+mod type_set;
+
+pub use config::Config;
+use controllers::{Lifecycle, Planning, Pools, Termination};
+use provider::Provider;
+use towtank_cloud::Cloud;
+use towtank_runtime::{Context, Extensions, Manager, Topic};
+
+/// The configuration must have passed its check.
+pub fn install(manager: &Manager, config: &Config, cloud: &Cloud) -> Extensions {
+    let signed = |cx: Context| cx.with_event_source("karpenter");
+    let (provider, outcomes) = (Provider::new(config, cloud), Topic::default());
+    let shared = provider.clone();
+    manager.add("karpenter", move |cx| Planning::new(cx, shared.clone()));
+    let shared = (provider.clone(), outcomes.clone());
+    manager.add("karpenter-lifecycle", move |cx| Lifecycle::new(signed(cx), shared.0.clone(), shared.1.clone()));
+    manager.add("karpenter-pools", move |cx| Pools::new(cx, provider.clone(), &outcomes));
+    let cloud = cloud.clone();
+    manager.add("karpenter-termination", move |cx| Termination::new(signed(cx), cloud.clone()));
+    Extensions { crds: api::crds(), ..Extensions::default() }
+}

@@ -1,0 +1,107 @@
+//! What the controllers read, and the picture of the cluster that they take from it.
+
+use std::{collections::BTreeSet, ops::Deref, sync::Arc};
+
+use towtank_runtime::{
+    Cache, Change, Context, Feed, Meta, Object, Timestamp, View,
+    objects::{DaemonSet, Namespace, Node, Pod, PodDisruptionBudget},
+};
+
+use crate::{
+    api::{AksNodeClass, NodeClaim, NodeClassRef, NodePool},
+    cluster::{Cluster, Daemon, Host, Pool},
+    pods,
+    provider::Provider,
+};
+
+/// A feed that is subscribed only while Karpenter has something to do, so that a cluster without it pays nothing.
+pub struct Dormant<T> {
+    cache: Cache<T>,
+    feed: Option<Feed<T>>,
+}
+
+impl<T: Object> Dormant<T> {
+    pub fn new(cx: &Context) -> Self {
+        Self { cache: cx.cache(), feed: None }
+    }
+
+    /// On waking, all that exists comes as additions.
+    pub fn drain(&mut self, cx: &Context, awake: bool) -> Vec<Change<T>> {
+        if awake {
+            return self.feed.get_or_insert_with(|| cx.feed()).drain();
+        }
+        self.feed.take().map(|feed| feed.drain()).unwrap_or_default()
+    }
+}
+
+impl<T> Deref for Dormant<T> {
+    type Target = Cache<T>;
+
+    fn deref(&self) -> &Cache<T> {
+        &self.cache
+    }
+}
+
+pub fn find_class(classes: &Cache<AksNodeClass>, reference: &NodeClassRef) -> Option<Arc<AksNodeClass>> {
+    classes.find("", &reference.name).filter(|_| reference.is_azure())
+}
+
+pub struct Caches {
+    pub pools: Feed<NodePool>,
+    pub claims: Feed<NodeClaim>,
+    pub classes: Feed<AksNodeClass>,
+    pub pods: Dormant<Pod>,
+    pub nodes: Dormant<Node>,
+    pub daemon_sets: Dormant<DaemonSet>,
+    pub budgets: Dormant<PodDisruptionBudget>,
+    pub namespaces: Dormant<Namespace>,
+}
+
+impl Caches {
+    pub fn new(cx: &Context) -> Self {
+        Self {
+            pools: cx.feed(),
+            claims: cx.feed(),
+            classes: cx.feed(),
+            pods: Dormant::new(cx),
+            nodes: Dormant::new(cx),
+            daemon_sets: Dormant::new(cx),
+            budgets: Dormant::new(cx),
+            namespaces: Dormant::new(cx),
+        }
+    }
+
+    /// A NodeClaim that has yet to launch is of unknown size, so nothing is decided meanwhile.
+    pub fn all_launched(&self) -> bool {
+        self.claims.list().iter().all(|claim| claim.is_launched())
+    }
+
+    pub fn picture(&self, provider: &Provider, now: Timestamp) -> Cluster {
+        let daemons: Vec<Daemon> =
+            self.daemon_sets.list().iter().map(|set| Daemon::new(&self.daemon_pod(set))).collect();
+        let (mut nodes, mut joined) = (Vec::new(), BTreeSet::new());
+        for node in self.nodes.list() {
+            let (claim, pods) = (self.claims.linked_to(&node.spec.provider_id).pop(), self.pods.linked_to(node.name()));
+            joined.extend(claim.as_ref().map(|claim| claim.name().to_owned()));
+            nodes.push(Host::new(Some(node), claim, pods, &daemons));
+        }
+        let on_their_way = self.claims.list().into_iter().filter(|it| it.is_launched() && !joined.contains(it.name()));
+        nodes.extend(on_their_way.map(|claim| Host::new(None, Some(claim), Vec::new(), &daemons)));
+        let pools = self.pools.list().into_iter().map(|object| {
+            let class = find_class(&self.classes, &object.spec.template.spec.node_class_ref);
+            Pool { catalog: provider.catalog(class.as_deref(), now), object }
+        });
+        let pending = self.pods.list().into_iter().filter(|pod| pods::is_provisionable(pod)).collect();
+        let (budgets, namespaces) = (self.budgets.list(), self.namespaces.list());
+        Cluster { now, nodes, pools: pools.collect(), pending, daemons, budgets, namespaces }.sorted()
+    }
+
+    /// The newest of its pods, if it has any, as that shows what admission adds to the template.
+    fn daemon_pod(&self, set: &DaemonSet) -> Pod {
+        let template = set.spec.template.spec();
+        let newest = self.pods.owned_by(set.uid()).into_iter().max_by_key(View::created);
+        let mut spec = newest.map_or_else(|| template.clone(), |pod| pod.spec.clone());
+        spec.affinity = template.affinity.clone();
+        Pod::imagined(Meta::default(), spec)
+    }
+}

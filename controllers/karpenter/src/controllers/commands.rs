@@ -1,0 +1,165 @@
+//! Carries a disruption out: taint the nodes, launch the replacements, wait for them, delete the NodeClaims.
+
+use std::time::Duration;
+
+use towtank_runtime::{ApiError, Delete, Timestamp, View, Wake, objects::Conditions};
+
+use super::{Planning, counted, dollars, edit_conditions, recorder::Reason, set_disrupted_taint};
+use crate::{
+    api::{DISRUPTED_TAINT, DISRUPTION_REASON, DRIFTED, INITIALIZED},
+    disruption::{Candidate, Command, Method},
+};
+
+const POLL: Duration = Duration::from_secs(1);
+const PATIENCE: Duration = Duration::from_secs(600);
+
+/// A command whose replacements are on their way.
+pub struct Underway {
+    command: Command,
+    started: Timestamp,
+    /// The names of their NodeClaims.
+    replacements: Vec<String>,
+}
+
+impl Planning {
+    pub(super) async fn start(&mut self, command: Command) -> Result<(), ApiError> {
+        let reason = command.method.reason().name();
+        for candidate in &command.candidates {
+            self.cx.note(&candidate.node, describe(&command, candidate));
+            self.cx.clear_verdict(&candidate.node);
+            if let Some(node) = self.caches.nodes.get(&candidate.node.key()) {
+                set_disrupted_taint(&self.cx, &node, true).await?;
+            }
+            if let Some(claim) = self.caches.claims.get(&candidate.claim.key()) {
+                edit_conditions(&self.cx, &claim, |conditions| conditions.holds_because(DISRUPTION_REASON, reason))
+                    .await?;
+            }
+        }
+        let replacements = self.create_claims(&command.replacements).await?;
+        for claim in replacements.iter().filter_map(|name| self.caches.claims.find("", name)) {
+            self.recorder.publish(
+                &claim,
+                Reason::normal("DisruptionLaunching"),
+                &format!("Launching NodeClaim: {reason}"),
+            );
+            let waiting = "Waiting on readiness to continue disruption";
+            self.recorder.publish(&claim, Reason::normal("DisruptionWaitingReadiness"), waiting);
+        }
+        command.nominations.iter().for_each(|nomination| self.announce(nomination));
+        self.nominations.add(&command.nominations, self.cx.now());
+        if !replacements.is_empty() {
+            let verdict = format!("waits for its replacement, NodeClaim {}", replacements.join(", "));
+            command.candidates.iter().for_each(|candidate| self.cx.set_verdict(&candidate.node, vec![verdict.clone()]));
+        }
+        self.underway.push(Underway { command, started: self.cx.now(), replacements });
+        Ok(())
+    }
+
+    pub(super) fn next_command_poll(&self) -> Option<Timestamp> {
+        let (clock, now) = (self.cx.clock(), self.cx.now());
+        self.underway
+            .iter()
+            .map(|it| if it.started == now { now } else { clock.next_tick(it.started, POLL, now) })
+            .min()
+    }
+
+    pub(super) async fn follow_commands(&mut self) -> Result<Wake, ApiError> {
+        let mut position = 0;
+        while let Some(Underway { command, started, replacements }) = self.underway.get(position) {
+            let claims: Option<Vec<_>> = replacements.iter().map(|name| self.caches.claims.find("", name)).collect();
+            match claims {
+                Some(claims) if claims.iter().all(|claim| claim.is(INITIALIZED)) => {
+                    let reason = command.method.reason().name();
+                    for Candidate { node, claim, .. } in &command.candidates {
+                        self.cx.delete(claim, Delete::Gracefully).await?;
+                        let event = Reason::normal("DisruptionTerminating");
+                        self.recorder.publish(node, event, &format!("Disrupting Node: {reason}"));
+                        self.recorder.publish(claim, event, &format!("Disrupting NodeClaim: {reason}"));
+                    }
+                }
+                Some(_) if self.cx.now() < self.cx.clock().deadline(*started, PATIENCE) => {
+                    position += 1;
+                    continue;
+                }
+                failed => {
+                    let cause = if failed.is_some() { "is not initialized after 10m" } else { "was deleted" };
+                    for candidate in &command.candidates {
+                        self.cx.note(&candidate.node, format!("stays after all: its replacement {cause}"));
+                    }
+                }
+            }
+            self.underway.remove(position);
+            self.release_abandoned().await?;
+        }
+        Ok(Wake::earliest(self.underway.iter().map(|it| self.cx.clock().deadline(it.started, PATIENCE))))
+    }
+
+    /// Takes the marks of disruption off the nodes that no command is about, as after a failure or a restart.
+    pub(super) async fn release_abandoned(&self) -> Result<(), ApiError> {
+        for claim in self.caches.claims.list() {
+            let Some(node) = self.caches.nodes.find("", &claim.status.node_name) else { continue };
+            let marked = claim.is(DISRUPTION_REASON) || node.has_taint(DISRUPTED_TAINT);
+            let is_chosen =
+                |it: &Underway| it.command.candidates.iter().any(|chosen| chosen.claim.uid() == claim.uid());
+            if marked && !claim.is_deleting() && !node.is_deleting() && !self.underway.iter().any(is_chosen) {
+                set_disrupted_taint(&self.cx, &node, false).await?;
+                edit_conditions(&self.cx, &claim, |writer| writer.conditions.unset(DISRUPTION_REASON)).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Tells of a command that is about to be confirmed or, with a cause, of one that was not.
+    pub(super) fn report_proposal(&mut self, command: &Command, rejected_for: Option<&str>) {
+        if command.method == Method::Emptiness || (command.replacements.is_empty() && rejected_for.is_none()) {
+            return;
+        }
+        let (old, new) = command.prices();
+        let decision = if command.replacements.is_empty() { "delete" } else { "replace" };
+        for Candidate { node, claim, .. } in &command.candidates {
+            let detail = match (command.candidates.len(), command.replacements.len()) {
+                (1, 0) => String::new(),
+                (1, _) => " -> [1 replacement]".to_owned(),
+                (nodes, _) => format!(" (part of {nodes}-node consolidation)"),
+            };
+            let (plan, savings) =
+                (format!("{decision}: [{}]{detail}", node.name()), format!("(savings: ${:.2})", old - new));
+            let (reason, message) = match rejected_for {
+                None => ("ConsolidationCandidate", format!("Consolidation candidate: {plan} {savings}")),
+                Some(cause) => {
+                    ("ConsolidationRejected", format!("Consolidation rejected: {plan}, reason: {cause} {savings}"))
+                }
+            };
+            self.recorder.publish(node, Reason::normal(reason), &message);
+            self.recorder.publish(claim, Reason::normal(reason), &message);
+        }
+    }
+}
+
+/// `disrupted, as it is underutilized: the pods fit on other nodes, which saves $0.1320 an hour`
+fn describe(command: &Command, candidate: &Candidate) -> String {
+    let (old, new) = command.prices();
+    if command.method == Method::Emptiness {
+        return format!("disrupted, as it is empty: saves {} an hour", dollars(candidate.price));
+    }
+    let cause = match command.method {
+        Method::Drift => {
+            let drift = candidate.claim.status.conditions.of_type(DRIFTED);
+            format!("it has drifted ({})", drift.map_or("", |drift| &drift.reason))
+        }
+        _ => "it is underutilized".to_owned(),
+    };
+    let company = match command.candidates.len() {
+        1 => String::new(),
+        nodes => format!(" with {}", counted(nodes - 1, "other node")),
+    };
+    let sizes = command.replacements.iter().filter_map(|draft| draft.cheapest());
+    let sizes: Vec<String> = sizes.map(|it| format!("{} {}", it.machine.spec.name, it.market.capacity_type)).collect();
+    let course = match &sizes[..] {
+        [] if candidate.pods == 0 => "it has no pods to move".to_owned(),
+        [] => "the pods fit on other nodes".to_owned(),
+        _ => format!("{} at {} replaces {}", sizes.join(" and "), dollars(new), dollars(old)),
+    };
+    let saving = if new < old { format!(", which saves {} an hour", dollars(old - new)) } else { String::new() };
+    format!("disrupted{company}, as {cause}: {course}{saving}")
+}

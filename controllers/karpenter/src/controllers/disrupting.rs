@@ -1,0 +1,181 @@
+//! The loop that tries each method of disruption in turn.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use towtank_runtime::{ApiError, Clock, Timestamp, View, Wake, later};
+
+use super::{Planning, provisioning::gist, recorder::Reason};
+use crate::{
+    cluster::Cluster,
+    disruption::{BLOCKED, Command, Findings, Hold, Judge, Method, Proposal, UNCONSOLIDATABLE},
+    scheduling::Planner,
+};
+
+const POLL: Duration = Duration::from_secs(10);
+const UNSYNCED_POLL: Duration = Duration::from_secs(1);
+const VALIDATION_DELAY: Duration = Duration::from_secs(15);
+/// After this long a settled method is tried again although no change was noticed.
+const SETTLED_FOR: Duration = Duration::from_secs(300);
+
+pub struct Disrupting {
+    /// When the loop last began to wait for its next poll.
+    rested: Timestamp,
+    /// A time before which it does not run, and at which it must.
+    paused_until: Option<Timestamp>,
+    /// The command that it is waiting to confirm.
+    proposed: Option<Command>,
+    /// When a change was last noticed.
+    changed: Timestamp,
+    /// The methods that have found nothing since then, and when each did.
+    settled: BTreeMap<Method, Timestamp>,
+    /// By NodeClaim UID, why single-node consolidation kept it when it settled.
+    examined: BTreeMap<String, String>,
+}
+
+enum Outcome {
+    Start(Command),
+    Confirm(Command),
+    Nothing,
+}
+
+impl Disrupting {
+    pub fn new(now: Timestamp) -> Self {
+        let (settled, examined) = Default::default();
+        Self { rested: now, paused_until: None, proposed: None, changed: now, settled, examined }
+    }
+
+    pub fn notice_change(&mut self, now: Timestamp) {
+        self.changed = now;
+        self.settled.clear();
+        self.examined.clear();
+    }
+
+    /// The first run that will see a change made now.
+    pub fn next_run(&self, clock: &Clock) -> Timestamp {
+        self.paused_until
+            .unwrap_or_else(|| clock.next_tick(self.rested, POLL, later(clock.now(), Duration::from_millis(1))))
+    }
+
+    /// Until when the method is skipped, if it is.
+    fn settled_until(&self, method: Method, clock: &Clock) -> Option<Timestamp> {
+        let settled = later(*self.settled.get(&method)?, Duration::from_millis(1));
+        Some(clock.next_tick(self.changed, SETTLED_FOR, settled)).filter(|until| clock.now() < *until)
+    }
+}
+
+impl Planning {
+    pub(super) async fn disrupt(&mut self) -> Result<Wake, ApiError> {
+        let (clock, now) = (self.cx.clock().clone(), self.cx.now());
+        if let Some(until) = self.disrupting.paused_until.filter(|until| now < *until) {
+            return Ok(Wake::At(until));
+        }
+        (self.disrupting.rested, self.disrupting.paused_until) = (now, None);
+        if self.disrupting.proposed.is_none() {
+            if !self.caches.all_launched() {
+                return Ok(self.pause_until(clock.after(UNSYNCED_POLL)));
+            }
+            self.release_abandoned().await?;
+        }
+        let (outcome, expiry) = self.judge();
+        match outcome {
+            Outcome::Start(command) => {
+                self.start(command).await?;
+                Ok(self.pause_until(now))
+            }
+            Outcome::Confirm(command) => {
+                self.report_proposal(&command, None);
+                self.disrupting.proposed = Some(command);
+                Ok(self.pause_until(clock.after(VALIDATION_DELAY)))
+            }
+            Outcome::Nothing => Ok(expiry.map(|expiry| clock.next_tick(now, POLL, expiry)).into()),
+        }
+    }
+
+    fn pause_until(&mut self, time: Timestamp) -> Wake {
+        self.disrupting.paused_until = Some(time);
+        Wake::At(time)
+    }
+
+    /// Gives what to do, and when the answer may change although the cluster does not.
+    fn judge(&mut self) -> (Outcome, Option<Timestamp>) {
+        let (clock, now, config) = (self.cx.clock().clone(), self.cx.now(), self.provider.config.clone());
+        let cluster = self.caches.picture(&self.provider, now);
+        let planner = Planner::new(&cluster, &config);
+        let mut rng = self.rng.fork();
+        let mut judge = Judge::new(&planner, &config, |claim| self.nominations.until(claim, now), &mut rng);
+        judge.findings.expiries.extend(self.provider.next_restock(now));
+
+        let (mut outcome, mut failed) = (Outcome::Nothing, None);
+        if let Some(proposed) = self.disrupting.proposed.take() {
+            match judge.confirm(&proposed) {
+                Ok(command) => return (Outcome::Start(command), None),
+                Err(cause) => self.report_proposal(&proposed, Some(cause)),
+            }
+            judge.findings.expiries.push(now);
+            failed = Some(proposed.method);
+        }
+        for method in Method::ALL.into_iter().filter(|method| Some(*method) > failed) {
+            let eligible = judge.eligible(method);
+            if let Some(until) = self.disrupting.settled_until(method, &clock).filter(|_| !eligible.is_empty()) {
+                judge.findings.expiries.push(until);
+                judge.findings.holds.extend(eligible.iter().filter_map(|candidate| {
+                    let message = self.disrupting.examined.get(candidate.claim.uid())?.clone();
+                    Some(Hold { position: candidate.position, event: None, message })
+                }));
+                continue;
+            }
+            let earlier_holds = judge.findings.holds.len();
+            match judge.propose(method, eligible) {
+                Proposal::Command(command) if method == Method::Drift => outcome = Outcome::Start(command),
+                Proposal::Command(command) => outcome = Outcome::Confirm(command),
+                Proposal::Settled => {
+                    self.disrupting.settled.insert(method, now);
+                    let reasons = judge.findings.holds[earlier_holds..].iter().filter_map(|hold| {
+                        Some((cluster.nodes[hold.position].claim.as_ref()?.uid().to_owned(), hold.message.clone()))
+                    });
+                    self.disrupting.examined.extend(reasons);
+                }
+                Proposal::Nothing => {}
+            }
+            if !matches!(outcome, Outcome::Nothing) {
+                break;
+            }
+        }
+        (outcome, self.report_findings(&cluster, judge.findings))
+    }
+
+    /// Gives the earliest of the findings' expiries, and of the times at which a suppressed event can be sent.
+    fn report_findings(&mut self, cluster: &Cluster, mut findings: Findings) -> Option<Timestamp> {
+        for (pool, reason) in &findings.frozen {
+            let message =
+                format!("No allowed disruptions for disruption reason {} due to blocking budget", reason.name());
+            self.recorder.publish(pool, Reason::normal(BLOCKED).once_in_minutes(1).on(reason.name()), &message);
+        }
+        let mut verdicts: BTreeMap<usize, Vec<String>> = BTreeMap::new();
+        for hold in findings.holds {
+            let (host, lines) = (&cluster.nodes[hold.position], verdicts.entry(hold.position).or_default());
+            if lines.contains(&hold.message) {
+                continue;
+            }
+            if let (Some(name), Some(claim)) = (hold.event, &host.claim) {
+                let reason = Reason::normal(name).once_in_minutes(if name == UNCONSOLIDATABLE { 15 } else { 2 });
+                let suppressed = self.recorder.publish(claim, reason, &hold.message);
+                if let Some(node) = &host.node {
+                    self.recorder.publish(node, reason, &hold.message);
+                }
+                // An early reason hides the real one, which shows once the quiet time is over.
+                let is_first = lines.is_empty() && name == BLOCKED;
+                findings.expiries.extend(suppressed.filter(|_| is_first));
+            }
+            lines.push(hold.message);
+        }
+        for (position, host) in cluster.nodes.iter().enumerate().filter(|(_, host)| host.claim.is_some()) {
+            let Some(node) = &host.node else { continue };
+            match verdicts.remove(&position).filter(|_| !host.leaving) {
+                Some(lines) => self.cx.set_verdict(node, lines.iter().map(|line| gist(line).to_owned()).collect()),
+                None => self.cx.clear_verdict(node),
+            }
+        }
+        findings.expiries.into_iter().min()
+    }
+}

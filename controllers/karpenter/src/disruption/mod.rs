@@ -1,0 +1,276 @@
+//! Which nodes to take away, and what keeps the others.
+
+mod budget;
+mod candidate;
+mod consolidation;
+
+use std::{collections::BTreeMap, sync::Arc};
+
+pub use budget::Allowance;
+pub use candidate::Candidate;
+use candidate::Obstacle;
+use towtank_runtime::{Timestamp, View, objects::INSTANCE_TYPE_LABEL};
+
+use crate::{
+    Config,
+    api::{CONSOLIDATABLE, ConsolidationPolicy, DISRUPTION_REASON, DRIFTED, DisruptionReason, NodePool},
+    scheduling::{Draft, Nomination, Planner},
+};
+
+/// In the order in which they are tried.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Method {
+    Emptiness,
+    Drift,
+    MultiNode,
+    SingleNode,
+}
+
+impl Method {
+    pub const ALL: [Self; 4] = [Self::Emptiness, Self::Drift, Self::MultiNode, Self::SingleNode];
+
+    pub fn reason(self) -> DisruptionReason {
+        match self {
+            Self::Emptiness => DisruptionReason::Empty,
+            Self::Drift => DisruptionReason::Drifted,
+            Self::MultiNode | Self::SingleNode => DisruptionReason::Underutilized,
+        }
+    }
+}
+
+#[derive(Clone)]
+pub struct Command {
+    pub method: Method,
+    pub candidates: Vec<Candidate>,
+    pub replacements: Vec<Draft>,
+    pub nominations: Vec<Nomination>,
+}
+
+impl Command {
+    /// The hourly prices of the nodes that go, and of those that come.
+    pub fn prices(&self) -> (f64, f64) {
+        let new = self.replacements.iter().filter_map(Draft::cheapest).fold(0.0, |sum, offering| sum + offering.price);
+        (self.candidates.iter().map(|candidate| candidate.price).sum(), new)
+    }
+}
+
+pub enum Proposal {
+    Command(Command),
+    /// The method has no candidate, or a budget kept it from weighing one.
+    Nothing,
+    /// It weighed every candidate in vain, so it need not try again until the cluster changes.
+    Settled,
+}
+
+/// What keeps a node.
+pub struct Hold {
+    /// Among the cluster's nodes.
+    pub position: usize,
+    /// The reason of upstream's event, if it sends one.
+    pub event: Option<&'static str>,
+    pub message: String,
+}
+
+pub const BLOCKED: &str = "DisruptionBlocked";
+pub const UNCONSOLIDATABLE: &str = "Unconsolidatable";
+
+#[derive(Default)]
+pub struct Findings {
+    /// In the order in which they were found.
+    pub holds: Vec<Hold>,
+    /// The pools whose budgets allow nothing for a reason.
+    pub frozen: Vec<(Arc<NodePool>, DisruptionReason)>,
+    /// The times at which the answer may change although the cluster does not.
+    pub expiries: Vec<Timestamp>,
+}
+
+/// Answers for one picture of the cluster.
+pub struct Judge<'a> {
+    planner: &'a Planner<'a>,
+    config: &'a Config,
+    rng: &'a mut fastrand::Rng,
+    /// The cheapest to disrupt first.
+    candidates: Vec<Candidate>,
+    pub findings: Findings,
+}
+
+impl<'a> Judge<'a> {
+    /// `nominated` gives, for a NodeClaim's name, until when pending pods have a claim on it.
+    pub fn new(
+        planner: &'a Planner<'a>,
+        config: &'a Config,
+        nominated: impl Fn(&str) -> Option<Timestamp>,
+        rng: &'a mut fastrand::Rng,
+    ) -> Self {
+        let mut judge = Self { planner, config, rng, candidates: Vec::new(), findings: Findings::default() };
+        for (position, host) in planner.cluster.nodes.iter().enumerate() {
+            let Some(claim) = host.claim.as_ref().filter(|it| it.is_deleting() || !it.is(DISRUPTION_REASON)) else {
+                continue;
+            };
+            let candidate = Candidate::new(planner.cluster, position, claim, nominated(claim.name()));
+            let obstacle = candidate.as_ref().map_or_else(Some, |candidate| candidate.obstacle.as_ref());
+            if let Some(Obstacle { message, until }) = obstacle {
+                judge.hold(position, Some(BLOCKED), message.clone());
+                judge.findings.expiries.extend(until.filter(|until| *until < Timestamp::MAX));
+            }
+            judge.candidates.extend(candidate);
+        }
+        judge.rng.shuffle(&mut judge.candidates);
+        judge.candidates.sort_by(|a, b| a.cost.total_cmp(&b.cost));
+        judge
+    }
+
+    /// The candidates that the method may act on.
+    pub fn eligible(&mut self, method: Method) -> Vec<Candidate> {
+        let mut eligible = self.candidates.clone();
+        eligible.retain(|candidate| match method {
+            Method::Drift => {
+                let overruled = candidate.claim.spec.termination_grace_period.is_some();
+                (candidate.obstacle.is_none() || overruled) && candidate.claim.is(DRIFTED)
+            }
+            _ => candidate.obstacle.is_none() && self.may_consolidate(candidate, method),
+        });
+        eligible
+    }
+
+    fn may_consolidate(&mut self, candidate: &Candidate, method: Method) -> bool {
+        let (pool, policy) = (candidate.pool.name(), &candidate.pool.spec.disruption);
+        let (event, message) = if policy.consolidate_after.get().is_none() {
+            (Some(UNCONSOLIDATABLE), format!("NodePool {pool:?} has consolidation disabled"))
+        } else if method == Method::Emptiness {
+            return candidate.pods == 0 && candidate.claim.is(CONSOLIDATABLE);
+        } else if candidate.instance_type.is_none() {
+            let name = candidate.node.label(INSTANCE_TYPE_LABEL).unwrap_or_default();
+            (Some(UNCONSOLIDATABLE), format!("Instance Type {name:?} not found"))
+        } else if policy.consolidation_policy == ConsolidationPolicy::WhenEmpty {
+            (Some(UNCONSOLIDATABLE), format!("NodePool {pool:?} has non-empty consolidation disabled"))
+        } else if !candidate.claim.is(CONSOLIDATABLE) {
+            (None, format!("Its pods have changed within consolidateAfter, {}", policy.consolidate_after.0))
+        } else {
+            return true;
+        };
+        self.hold(candidate.position, event, message);
+        false
+    }
+
+    pub fn propose(&mut self, method: Method, mut eligible: Vec<Candidate>) -> Proposal {
+        if eligible.is_empty() {
+            return Proposal::Nothing;
+        }
+        let mut budgets = self.budgets(method.reason());
+        let together = matches!(method, Method::Emptiness | Method::MultiNode);
+        let mut constrained = false;
+        eligible.retain(|candidate| {
+            let wanted = candidate.pods > 0 || matches!(method, Method::Emptiness | Method::Drift);
+            let allowed = self.is_allowed(candidate, method, &mut budgets, together && wanted);
+            constrained |= !allowed;
+            allowed && wanted
+        });
+        let command = match method {
+            Method::Emptiness => (!eligible.is_empty()).then(|| removal(eligible)),
+            Method::Drift => self.replace_drifted(eligible),
+            Method::MultiNode => self.merge(&eligible),
+            Method::SingleNode => self.first_consolidation(eligible),
+        };
+        match command {
+            Some(command) => Proposal::Command(command),
+            None if constrained || method < Method::MultiNode => Proposal::Nothing,
+            None => Proposal::Settled,
+        }
+    }
+
+    /// Checks, after the wait, that a command still holds. The error is upstream's word for what has changed.
+    pub fn confirm(&mut self, command: &Command) -> Result<Command, &'static str> {
+        let mut candidates = self.eligible(command.method);
+        candidates.retain(|it| command.candidates.iter().any(|chosen| chosen.claim.uid() == it.claim.uid()));
+        let enough =
+            |left: usize| left == command.candidates.len() || (left > 0 && command.method == Method::Emptiness);
+        if !enough(candidates.len()) {
+            return Err("churn");
+        }
+        let mut budgets = self.budgets(command.method.reason());
+        candidates.retain(|candidate| self.is_allowed(candidate, command.method, &mut budgets, true));
+        if !enough(candidates.len()) {
+            return Err("budget");
+        }
+        if command.method == Method::Emptiness {
+            return Ok(removal(candidates));
+        }
+        match (&command.replacements[..], self.simulate(&candidates).as_ref().map(|plan| &plan.drafts[..])) {
+            ([], Ok([])) => {}
+            ([earlier], Ok([now])) if earlier.types.is_subset_of(&now.types) => {}
+            _ => return Err("scheduling"),
+        }
+        Ok(Command { candidates, ..command.clone() })
+    }
+
+    fn replace_drifted(&mut self, mut drifted: Vec<Candidate>) -> Option<Command> {
+        drifted.sort_by_key(|candidate| (candidate.pods > 0, candidate.claim.since(DRIFTED)));
+        drifted.chunks(1).find_map(|one| {
+            let command = self.simulate(one).and_then(|plan| self.command(Method::Drift, one, plan));
+            command.map_err(|message| self.hold(one[0].position, Some(BLOCKED), message)).ok()
+        })
+    }
+
+    /// The pools take turns, each offering its cheapest candidate first.
+    fn first_consolidation(&mut self, candidates: Vec<Candidate>) -> Option<Command> {
+        let mut turns: BTreeMap<String, (usize, u64)> = BTreeMap::new();
+        let with_turn = |candidate: Candidate| {
+            let turn = turns.entry(candidate.pool.name().to_owned()).or_insert_with(|| (0, self.rng.u64(..)));
+            turn.0 += 1;
+            (*turn, candidate)
+        };
+        let ordered: BTreeMap<_, _> = candidates.into_iter().map(with_turn).collect();
+        ordered.values().find_map(|candidate| {
+            let command = self.consolidate(Method::SingleNode, std::slice::from_ref(candidate));
+            command.map_err(|message| self.hold(candidate.position, Some(UNCONSOLIDATABLE), message)).ok()
+        })
+    }
+
+    /// By pool.
+    fn budgets(&mut self, reason: DisruptionReason) -> BTreeMap<&'a str, Allowance> {
+        let cluster = self.planner.cluster;
+        let of_pool = |pool: &'a Arc<NodePool>| {
+            let allowance = Allowance::of(pool, reason, &cluster.nodes, cluster.now);
+            if allowance.limit == 0 && allowance.nodes > 0 {
+                self.findings.frozen.push((pool.clone(), reason));
+            }
+            (pool.name(), allowance)
+        };
+        cluster.pools.iter().map(|pool| &pool.object).map(of_pool).collect()
+    }
+
+    /// With `spend`, the candidate uses up one node of its pool's allowance.
+    fn is_allowed(
+        &mut self,
+        candidate: &Candidate,
+        method: Method,
+        budgets: &mut BTreeMap<&str, Allowance>,
+        spend: bool,
+    ) -> bool {
+        let Some(allowance) = budgets.get_mut(candidate.pool.name()) else { return false };
+        if allowance.left() > 0 {
+            allowance.disrupted += usize::from(spend);
+            return true;
+        }
+        self.findings.expiries.extend(allowance.may_rise_at);
+        // Multi-node consolidation leaves the explaining to single-node, which follows it.
+        if method != Method::MultiNode && (candidate.pods > 0 || method != Method::SingleNode) {
+            let (pool, reason) = (candidate.pool.name(), method.reason().name());
+            let message = match allowance.limit {
+                0 => format!("The budgets of NodePool {pool:?} allow no disruption for the reason {reason}"),
+                limit => format!("The budgets of NodePool {pool:?} allow {limit} at a time for the reason {reason}"),
+            };
+            self.hold(candidate.position, None, message);
+        }
+        false
+    }
+
+    fn hold(&mut self, position: usize, event: Option<&'static str>, message: String) {
+        self.findings.holds.push(Hold { position, event, message });
+    }
+}
+
+fn removal(candidates: Vec<Candidate>) -> Command {
+    Command { method: Method::Emptiness, candidates, replacements: Vec::new(), nominations: Vec::new() }
+}
