@@ -16,7 +16,7 @@ mod scheduling;
 mod type_set;
 
 pub use config::Config;
-use controllers::{Lifecycle, Planning, Pools, Termination};
+use controllers::{Lifecycle, Planning, Pools, Requests, Termination};
 use provider::Provider;
 use towtank_cloud::Cloud;
 use towtank_runtime::{Context, Extensions, Manager, Topic};
@@ -30,6 +30,7 @@ pub fn install(manager: &Manager, config: &Config, cloud: &Cloud) -> Extensions 
     let shared = (provider.clone(), outcomes.clone());
     manager.add("karpenter-lifecycle", move |cx| Lifecycle::new(signed(cx), shared.0.clone(), shared.1.clone()));
     manager.add("karpenter-pools", move |cx| Pools::new(cx, provider.clone(), &outcomes));
+    manager.add("karpenter-requests", Requests::new);
     let cloud = cloud.clone();
     manager.add("karpenter-termination", move |cx| Termination::new(signed(cx), cloud.clone()));
     Extensions { crds: api::crds(), ..Extensions::default() }

@@ -10,11 +10,13 @@ mod planning;
 mod pools;
 mod provisioning;
 mod recorder;
+mod requests;
 mod termination;
 
 pub use lifecycle::Lifecycle;
 pub use planning::Planning;
 pub use pools::Pools;
+pub use requests::Requests;
 use serde_json::json;
 pub use termination::Termination;
 use towtank_runtime::{ApiError, Context, Timestamp, if_unchanged, objects::Node};

@@ -213,7 +213,7 @@ impl Controller for Termination {
     type Key = String;
 
     fn observe(&mut self, queue: &mut Queue<String>) {
-        let (clock, awake) = (self.cx.clock(), !self.drains.is_empty());
+        let (clock, awake) = (self.cx.clock(), !self.claims.is_empty() || !self.drains.is_empty());
         for change in self.nodes.drain().iter().filter(|change| change.latest().is_deleting()) {
             if change.alters(|node| (node.is_deleting(), node.is_ready())) {
                 queue.add(change.latest().name().to_owned());
