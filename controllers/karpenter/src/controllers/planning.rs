@@ -140,7 +140,10 @@ impl Controller for Planning {
         for change in self.caches.claims.drain() {
             let progressed = change.alters(|claim| (claim.is_launched(), claim.is(INITIALIZED), claim.is_deleting()));
             stir.by(true, progressed);
-            if progressed && let Some(poll) = self.next_command_poll() {
+            let was_chosen = change.alters(|claim| claim.is_leaving());
+            if (progressed || was_chosen)
+                && let Some(poll) = self.next_command_poll()
+            {
                 queue.add_at(Loop::Commands, poll);
             }
         }
