@@ -109,7 +109,8 @@ impl Context<'_> {
 
     /// Adds a `Warning` header to the reply.
     pub fn warn(&self, text: impl Into<String>) {
-        let (text, mut warnings) = (text.into(), self.warnings.borrow_mut());
+        let (mut text, mut warnings): (String, _) = (text.into(), self.warnings.borrow_mut());
+        text.truncate(text.floor_char_boundary(MAX_WARNING_BYTES));
         if warnings.len() < MAX_WARNINGS && !warnings.contains(&text) {
             warnings.push(text);
         }
@@ -133,7 +134,9 @@ impl Context<'_> {
     }
 }
 
-const MAX_WARNINGS: usize = 100;
+/// Clients refuse a reply with too many or too long headers.
+const MAX_WARNINGS: usize = 64;
+const MAX_WARNING_BYTES: usize = 1024;
 
 pub fn format_time(time: Timestamp) -> String {
     format!("{time:.0}")

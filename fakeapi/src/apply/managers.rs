@@ -8,6 +8,7 @@ use crate::error::ApiError;
 
 /// Beyond this many entries for updates, the oldest are merged into one.
 const MAX_UPDATERS: usize = 10;
+const MAX_ENTRIES: usize = 1000;
 const ANCIENT: &str = "ancient-changes";
 
 #[derive(Clone, Debug)]
@@ -65,9 +66,10 @@ impl Manager {
     }
 }
 
-/// `None` if any entry is malformed.
+/// `None` if any entry is malformed, or there are absurdly many.
 pub fn read(object: &Value) -> Option<Vec<Manager>> {
-    items(&object["metadata"]["managedFields"]).iter().map(Manager::parse).collect()
+    let entries = items(&object["metadata"]["managedFields"]);
+    (entries.len() <= MAX_ENTRIES).then(|| entries.iter().map(Manager::parse).collect())?
 }
 
 pub fn write(object: &mut Value, mut managers: Vec<Manager>) {

@@ -10,12 +10,18 @@ use super::structure::Node;
 use crate::error::FieldError;
 use crate::names;
 
+/// Our own bound, since versions are compared in pairs.
+const MAX_VERSIONS: usize = 100;
 const MAX_SELECTABLE_FIELDS: usize = 8;
 
 type Errors = Vec<FieldError>;
 
 pub fn validate(crd: &Value, old: Option<&Value>, errors: &mut Errors) {
     let spec = &crd["spec"];
+    let versions = items(&spec["versions"]).len();
+    if versions > MAX_VERSIONS {
+        return errors.push(FieldError::too_many("spec.versions", versions, MAX_VERSIONS));
+    }
     validate_stored_versions(crd, errors);
     if old.is_some_and(|old| old["spec"] == *spec) {
         return;

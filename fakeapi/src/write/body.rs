@@ -46,7 +46,7 @@ fn decode_builtin(api_version: &str, kind: &str, object: &mut Value) -> Result<V
     if object.is_null() {
         metadata_mut(object);
     } else if !object.is_object() {
-        return Err(format!("json: cannot unmarshal {} into Go value of type {kind}", type_name(object)));
+        return Err("the body is not an object".into());
     }
     let schema = Schema::builtin(api_version, kind).unwrap_or(Schema::any());
     let unknown = schema::decode(schema, object).map_err(|error| error.0)?;
@@ -57,17 +57,6 @@ fn decode_builtin(api_version: &str, kind: &str, object: &mut Value) -> Result<V
     }
     metadata_mut(object);
     Ok(unknown)
-}
-
-fn type_name(value: &Value) -> &'static str {
-    match value {
-        Value::Null => "null",
-        Value::Bool(_) => "bool",
-        Value::Number(_) => "number",
-        Value::String(_) => "string",
-        Value::Array(_) => "array",
-        Value::Object(_) => "object",
-    }
 }
 
 /// Reads the body in whichever encoding it has.

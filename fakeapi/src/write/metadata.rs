@@ -81,10 +81,11 @@ fn validate_identity(write: &Write<'_>, metadata: &Value, errors: &mut Vec<Field
 
 fn validate_change(metadata: &Value, old: &Value, errors: &mut Vec<FieldError>) {
     if !old["deletionTimestamp"].is_null() {
-        let added = items(&metadata["finalizers"]).iter().filter(|name| !items(&old["finalizers"]).contains(name));
-        let added: BTreeSet<String> = added.map(Value::to_string).collect();
+        let [now, before] =
+            [metadata, old].map(|metadata| BTreeSet::from_iter(items(&metadata["finalizers"]).iter().map(text)));
+        let added: Vec<String> = now.difference(&before).map(|name| format!("{name:?}")).collect();
         if !added.is_empty() {
-            let added = Vec::from_iter(added).join(", ");
+            let added = added.join(", ");
             let why = "no new finalizers can be added if the object is being deleted, found new finalizers";
             errors.push(FieldError::forbidden(FINALIZERS, format!("{why} []string{{{added}}}")));
         }
@@ -97,7 +98,6 @@ fn validate_change(metadata: &Value, old: &Value, errors: &mut Vec<FieldError>) 
 }
 
 fn validate_owners(owners: &Value, errors: &mut Vec<FieldError>) {
-    let mut controller = None;
     for owner in items(owners) {
         let api_version = text(&owner["apiVersion"]);
         if api_version.is_empty() || api_version.ends_with('/') || api_version.matches('/').count() > 1 {
@@ -113,14 +113,12 @@ fn validate_owners(owners: &Value, errors: &mut Vec<FieldError>) {
         if api_version == "v1" && owner["kind"] == "Event" {
             errors.push(FieldError::invalid(OWNERS, owner, "/v1, Kind=Event is disallowed from being an owner"));
         }
-        if owner["controller"] == true {
-            let name = format!("{}/{}", text(&owner["kind"]), text(&owner["name"]));
-            if let Some(first) = &controller {
-                let why = "Only one reference can have Controller set to true. Found \"true\" in references for";
-                errors.push(FieldError::invalid(OWNERS, owners, format_args!("{why} {first} and {name}")));
-            }
-            controller.get_or_insert(name);
-        }
+    }
+    let controllers = items(owners).iter().filter(|owner| owner["controller"] == true);
+    let mut names = controllers.map(|owner| format!("{}/{}", text(&owner["kind"]), text(&owner["name"])));
+    if let Some((first, second)) = names.next().zip(names.next()) {
+        let why = "Only one reference can have Controller set to true. Found \"true\" in references for";
+        errors.push(FieldError::invalid(OWNERS, owners, format_args!("{why} {first} and {second}")));
     }
 }
 

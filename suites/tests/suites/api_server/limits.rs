@@ -113,3 +113,16 @@ fn no_misshapen_write_panics() {
         });
     outcome.unwrap();
 }
+
+#[test]
+fn many_faults_in_one_body_get_a_reply_of_bounded_size() {
+    let server = Server::new();
+    let owner =
+        |uid: u32| json!({"apiVersion": "v1", "kind": "Pod", "name": "a", "uid": uid.to_string(), "controller": true});
+    let mut object = json!({"metadata": {"name": "a", "ownerReferences": (0..500).map(owner).collect::<Value>()}});
+    (0..200).for_each(|index| object[format!("{index}{}", "x".repeat(2000))] = 1.into());
+    let reply = server.post(CONFIG_MAPS, object);
+    assert_eq!((reply.code, json::items(&reply.body["details"]["causes"]).len()), (422, 1));
+    assert_eq!(reply.warnings.len(), 64);
+    assert!(reply.warnings.iter().all(|warning| warning.len() < 1100));
+}
