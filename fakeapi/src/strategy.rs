@@ -65,6 +65,11 @@ pub trait Strategy: Send + Sync {
         Vec::new()
     }
 
+    /// The `conditions` of the object's row in a Table.
+    fn row_conditions(&self, _object: &Value) -> Option<Value> {
+        None
+    }
+
     /// Converts a view's object. The result has the stored resource's `apiVersion`.
     fn to_stored(&self, object: Value) -> Value {
         object

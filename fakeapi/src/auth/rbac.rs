@@ -64,7 +64,7 @@ fn rules_of(cx: &Context<'_>, reference: &Value, namespace: &str) -> Result<Vec<
     let (kind, name) = (text(&reference["kind"]).to_lowercase(), text(&reference["name"]));
     let role = cx.get(&format!("{kind}s.{GROUP}"), if kind == "role" { namespace } else { "" }, name);
     let mut pending = vec![role.ok_or_else(|| format!("{kind}.{GROUP} {name:?} not found"))?];
-    // No controller copies aggregated rules into `admin`, `edit` and `view`, so they are gathered here.
+    // Gathered here, so that `admin`, `edit` and `view` work without the controller that fills them in.
     let (mut rules, mut seen) = (Vec::new(), BTreeSet::new());
     while let Some(role) = pending.pop() {
         rules.extend_from_slice(items(&role["rules"]));

@@ -136,7 +136,7 @@ fn validate_quota(write: &Write<'_>, quota: At<'_>) {
         resources::validate_amount(amount, name);
     }
     let scopes = spec.at("scopes");
-    let listed: Vec<&str> = scopes.items().map(|scope| scope.text()).collect();
+    let listed: BTreeSet<&str> = scopes.items().map(|scope| scope.text()).collect();
     for scope in &listed {
         let applies = |name: &str| {
             let compute =

@@ -35,6 +35,7 @@ pub struct Rules {
     pub holds_deletion: fn(&Value) -> bool,
     pub field: fn(&Value, &str) -> String,
     pub cells: Option<fn(&Value, Timestamp) -> Vec<Value>>,
+    pub row_conditions: fn(&Value) -> Option<Value>,
     pub call: fn(&Context<'_>, Call<'_>) -> ApiResult<Reply>,
 }
 
@@ -68,6 +69,7 @@ pub const PLAIN: Rules = Rules {
     holds_deletion: |_| false,
     field: |object, name| field_or(object, name, ""),
     cells: None,
+    row_conditions: |_| None,
     call: |_, _| Err(ApiError::method_not_allowed()),
 };
 
@@ -140,6 +142,10 @@ impl Strategy for BuiltIn {
     fn cells(&self, object: &Value, now: Timestamp) -> Vec<Value> {
         let stored = self.rules.view.map(|view| (view.to_stored)(object.clone()));
         self.rules.cells.map_or_else(Vec::new, |cells| cells(stored.as_ref().unwrap_or(object), now))
+    }
+
+    fn row_conditions(&self, object: &Value) -> Option<Value> {
+        (self.rules.row_conditions)(object)
     }
 
     fn to_stored(&self, object: Value) -> Value {

@@ -40,7 +40,15 @@ pub fn rules(kind: &str) -> Rules {
         "CertificateSigningRequest" => {
             Rules { name_rule: NameRule::PathSegment, fields: &["spec.signerName"], ..PLAIN }
         }
-        "APIService" | "IPAddress" => Rules { name_rule: NameRule::PathSegment, ..PLAIN },
+        "IPAddress" => Rules { name_rule: NameRule::PathSegment, ..PLAIN },
+        "APIService" => Rules {
+            name_rule: NameRule::PathSegment,
+            prepare: |write, _| {
+                write.cx.warn("towtank stores an APIService but forwards no request to it");
+                Ok(())
+            },
+            ..PLAIN
+        },
         "ControllerRevision" => Rules {
             validate: |write, revision| write.old.into_iter().for_each(|old| revision.immutable("data", old)),
             cells: Some(|revision, now| {

@@ -229,12 +229,17 @@ impl Presenter {
                 Some(_) => strategy.cells(object, now),
                 None => vec![object["metadata"]["name"].clone(), object["metadata"]["creationTimestamp"].clone()],
             };
+            let conditions = strategy.row_conditions(object);
             let object = match include {
                 Include::Nothing => Value::Null,
                 Include::Metadata => self.metadata(object),
                 Include::Object => Value::clone(object),
             };
-            json!({"cells": cells, "object": object})
+            let mut row = json!({"cells": cells, "object": object});
+            if let Some(conditions) = conditions {
+                row["conditions"] = conditions;
+            }
+            row
         });
         let rows: Value = rows.collect();
 

@@ -13,6 +13,9 @@ use super::{Field, Scalar, Schema, Shape, Struct};
 /// As many as Go's decoder reports.
 const MAX_UNKNOWN_FIELDS: usize = 100;
 
+/// Validation compares some lists item with item, so their length has a bound that no real object nears.
+const MAX_LISTED_STRUCTS: usize = 5000;
+
 /// Go's own words: `json: cannot unmarshal string into Go struct field PodSpec.spec.priority of type int32`.
 #[derive(Debug, PartialEq, thiserror::Error)]
 #[error("{0}")]
@@ -55,6 +58,11 @@ impl Decoder {
         match (&schema.shape, value) {
             (Shape::Any, _) => Ok(()),
             (Shape::Scalar(scalar), value) => self.scalar(*scalar, value, place),
+            (Shape::List(of), Value::Array(items))
+                if items.len() > MAX_LISTED_STRUCTS && of.as_struct().is_some() && place.owner.is_some() =>
+            {
+                Err(DecodeError(format!("{} has more than {MAX_LISTED_STRUCTS} items", place.path(true))))
+            }
             (Shape::List(of), Value::Array(items)) => items
                 .iter_mut()
                 .enumerate()
@@ -343,6 +351,12 @@ mod tests {
         let (pod, unknown) = pod(json!({"spec": {"containers": [{"name": "a", "colour": 1}]}})).unwrap();
         assert_eq!(unknown, ["spec.containers[0].colour"]);
         assert!(pod["spec"]["containers"][0].get("colour").is_none());
+    }
+
+    #[test]
+    fn an_absurdly_long_list_is_refused() {
+        let spec = json!({"tolerations": vec![json!({}); MAX_LISTED_STRUCTS + 1]});
+        assert_eq!(pod(json!({"spec": spec})).unwrap_err(), "spec.tolerations has more than 5000 items");
     }
 
     #[test]

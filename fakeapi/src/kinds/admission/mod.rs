@@ -46,11 +46,11 @@ pub fn admit(write: &Write<'_>, object: &mut Value) -> ApiResult<()> {
         }
         ("persistentvolumeclaims", None) => {
             default_storage_class(write, object);
-            protect(object, "kubernetes.io/pvc-protection");
+            protect(write, object, "kubernetes.io/pvc-protection");
             Ok(())
         }
         ("persistentvolumes", None) => {
-            protect(object, "kubernetes.io/pv-protection");
+            protect(write, object, "kubernetes.io/pv-protection");
             Ok(())
         }
         _ => Ok(()),
@@ -128,7 +128,11 @@ fn default_storage_class(write: &Write<'_>, claim: &mut Value) {
     }
 }
 
-fn protect(object: &mut Value, finalizer: &str) {
+/// Only on a bare server, whose user brings the controllers: none of towtank's would take the finalizer off again.
+fn protect(write: &Write<'_>, object: &mut Value, finalizer: &str) {
+    if write.cx.options.service_account_admission {
+        return;
+    }
     let finalizers = list_at(object, &["metadata"], "finalizers");
     if !finalizers.iter().any(|held| held == finalizer) {
         finalizers.push(finalizer.into());

@@ -8,7 +8,7 @@ use crate::kinds::check::At;
 use crate::kinds::pod::default_template;
 use crate::kinds::rules::{PLAIN, Rules};
 use crate::kinds::storage;
-use crate::kinds::values::{equal_except, fill, int_at, items, items_mut, list_at, name};
+use crate::kinds::values::{equal_except, fill, int_at, items, items_mut, list_at, name, take};
 use crate::names;
 use crate::resource::NameRule;
 use crate::strategy::Write;
@@ -61,7 +61,7 @@ fn defaults(set: &mut Value) {
     {
         fill(rolling, "partition", 0);
         // Behind a feature gate that is off.
-        crate::kinds::values::take(rolling, "maxUnavailable");
+        take(rolling, "maxUnavailable");
     }
 }
 

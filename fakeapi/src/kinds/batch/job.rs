@@ -84,7 +84,7 @@ fn validate(write: &Write<'_>, job: At<'_>) {
     if write.old.is_some_and(|old| old["spec"] == *spec.value) {
         return;
     }
-    if spec.value["manualSelector"] != true {
+    if spec.value["manualSelector"] != true && spec.has("selector") {
         generated_selector(job);
     }
     job_spec::validate(spec);

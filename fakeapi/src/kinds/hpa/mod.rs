@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::cells::{age, or, or_none, plain, row};
 use super::rules::{PLAIN, Rules, View};
-use super::values::{fill, int_at, items_at, name, text, text_at};
+use super::values::{fill, int_at, items_at, name, take, text, text_at};
 
 /// Each type of metric, and the field that describes it.
 const SOURCES: [(&str, &str); 5] = [
@@ -53,7 +53,7 @@ fn defaults(hpa: &mut Value) {
     for direction in ["scaleUp", "scaleDown"] {
         fill(&mut behavior[direction], "selectPolicy", "Max");
         // Behind a feature gate that is off.
-        super::values::take(&mut behavior[direction], "tolerance");
+        take(&mut behavior[direction], "tolerance");
     }
 }
 

@@ -75,7 +75,9 @@ fn source(field: &str, source: At<'_>) {
             source.at("container").required("must specify a container");
         }
         "containerResource" => {
-            validate_container_name(name, name.text());
+            if !name.text().is_empty() {
+                validate_container_name(name, name.text());
+            }
             source.at("container").check(names::dns_label);
         }
         _ => {}

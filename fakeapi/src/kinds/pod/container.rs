@@ -30,18 +30,18 @@ const ENV_RESOURCES: [&str; 6] = [
     "requests.memory",
 ];
 
-pub fn validate_all(spec: At<'_>) {
+pub fn validate_all(spec: At<'_>, volumes: &BTreeSet<String>) {
     let mut names = BTreeSet::new();
     let containers = spec.at("containers");
     containers.require();
     for container in containers.items() {
-        validate(container, spec);
+        validate(container, spec, volumes);
         container.at("name").unique(&mut names);
         hooks_and_probes(container, spec);
     }
     host_ports(containers);
     for container in spec.at("initContainers").items() {
-        validate(container, spec);
+        validate(container, spec, volumes);
         container.at("name").unique(&mut names);
         if container.text_at("restartPolicy") == "Always" {
             hooks_and_probes(container, spec);
@@ -52,7 +52,7 @@ pub fn validate_all(spec: At<'_>) {
         }
     }
     for container in spec.at("ephemeralContainers").items() {
-        validate(container, spec);
+        validate(container, spec, volumes);
         container.at("name").unique(&mut names);
         if let Some(target) = container.present("targetContainerName").filter(|target| !names.contains(target.text())) {
             target.not_found();
@@ -65,14 +65,14 @@ pub fn validate_all(spec: At<'_>) {
     }
 }
 
-fn validate(container: At<'_>, spec: At<'_>) {
+fn validate(container: At<'_>, spec: At<'_>, volumes: &BTreeSet<String>) {
     container.at("name").check_required(names::dns_label);
     container.at("image").require();
     container.at("terminationMessagePolicy").one_of(&["File", "FallbackToLogsOnError"]);
     ports(container.at("ports"));
     container.at("env").items().for_each(variable);
     variable_sources(container.at("envFrom"));
-    volumes::mounts(container.at("volumeMounts"), &spec.value["volumes"]);
+    volumes::mounts(container.at("volumeMounts"), volumes);
     container.at("imagePullPolicy").one_of(&["Always", "IfNotPresent", "Never"]);
     resources::validate_requirements(container.at("resources"), resources::validate_container_name);
     for claim in container.at("resources.claims").items() {

@@ -4,7 +4,9 @@ use serde_json::{Value, json};
 
 use crate::context::Context;
 use crate::error::{ApiError, ApiResult};
-use crate::kinds::values::{condition, entries, holds, int_at, items, name, selects, set_condition, text, text_at};
+use crate::kinds::values::{
+    condition, entries, holds, int_at, items, name, selects, set_condition, take, text, text_at,
+};
 use crate::strategy::{Call, Reply};
 
 const BUDGETS: &str = "poddisruptionbudgets.policy";
@@ -53,7 +55,7 @@ pub fn evict(cx: &Context<'_>, call: &Call<'_>) -> ApiResult<Reply> {
         cx.replace("pods", marked)?;
     }
     let mut options = options.clone();
-    crate::kinds::values::take(&mut options, "preconditions");
+    take(&mut options, "preconditions");
     cx.delete("pods", call.namespace, call.name, &options)?;
     Ok(super::created())
 }

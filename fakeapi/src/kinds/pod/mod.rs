@@ -57,6 +57,7 @@ pub const POD: Rules = Rules {
     validate_status: update::validate_status,
     grace_period,
     cells: Some(table::cells),
+    row_conditions: table::conditions,
     call,
     ..PLAIN
 };

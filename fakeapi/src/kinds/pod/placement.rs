@@ -106,9 +106,8 @@ fn pod_term(term: At<'_>) {
     }
     label_keys(term, "matchLabelKeys");
     label_keys(term, "mismatchLabelKeys");
-    for key in
-        term.at("matchLabelKeys").items().filter(|key| items(&term.value["mismatchLabelKeys"]).contains(key.value))
-    {
+    let mismatched: BTreeSet<&str> = items(&term.value["mismatchLabelKeys"]).iter().map(text).collect();
+    for key in term.at("matchLabelKeys").items().filter(|key| mismatched.contains(key.text())) {
         key.invalid("exists in both matchLabelKeys and mismatchLabelKeys");
     }
     let key = term.at("topologyKey");

@@ -53,9 +53,9 @@ pub fn annotations(annotations: At<'_>) {
 }
 
 fn validate(spec: At<'_>, is_pod: bool) {
-    volumes::validate(spec.at("volumes"));
+    let volumes = volumes::validate(spec.at("volumes"));
     resource_claims(spec.at("resourceClaims"));
-    container::validate_all(spec);
+    container::validate_all(spec, &volumes);
 
     resources::validate_pod_level(spec);
     spec.at("restartPolicy").one_of(&["Always", "OnFailure", "Never"]);

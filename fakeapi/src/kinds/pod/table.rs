@@ -1,7 +1,7 @@
 //! A pod's row in `kubectl get`.
 
 use jiff::Timestamp;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::kinds::cells::{age, or, or_none, row, since};
 use crate::kinds::values::{condition, holds, int_at, items, items_at, name, text, text_at, time_at};
@@ -39,6 +39,13 @@ pub fn cells(pod: &Value, now: Timestamp) -> Vec<Value> {
     ]
 }
 
+pub fn conditions(pod: &Value) -> Option<Value> {
+    let phase = text_at(pod, "status.phase");
+    let message = if phase == "Failed" { "The pod failed." } else { "The pod has completed successfully." };
+    super::is_finished(pod)
+        .then(|| json!([{"type": "Completed", "status": "True", "reason": phase, "message": message}]))
+}
+
 fn is_running_and_ready(status: &Value) -> bool {
     status["ready"] == true && status["state"].get("running").is_some()
 }
@@ -56,18 +63,10 @@ fn status(pod: &Value, initializing: Option<String>, past_init: bool) -> String 
     let gated = (condition(pod, "PodScheduled")["reason"] == "SchedulingGated").then(|| "SchedulingGated".to_owned());
     let status = containers.iter().find_map(trouble).or(initializing).or(gated);
     let status = status.unwrap_or_else(|| or(reason, text_at(pod, "status.phase")));
-    if status != "Completed" {
+    if status != "Completed" || !containers.iter().any(is_running_and_ready) {
         return status;
     }
-    let running = containers.iter().any(is_running_and_ready);
-    let failed =
-        containers.iter().find(|container| int_at(container, "state.terminated.exitCode") != 0).and_then(trouble);
-    match failed {
-        _ if running && holds(pod, "Ready") => "Running".into(),
-        Some(failure) => failure,
-        None if running => "NotReady".into(),
-        None => status,
-    }
+    if holds(pod, "Ready") { "Running" } else { "NotReady" }.into()
 }
 
 /// Why a container is not running.

@@ -2,18 +2,17 @@
 
 use std::collections::BTreeSet;
 
-use serde_json::Value;
-
 use crate::kinds::check::At;
 use crate::kinds::storage;
-use crate::kinds::values::{entries, items};
+use crate::kinds::values::entries;
 use crate::names;
 
 /// Where two sources are given, upstream objects to the later in this order.
 const USUAL_SOURCES: [&str; 9] =
     ["emptyDir", "hostPath", "secret", "nfs", "persistentVolumeClaim", "downwardAPI", "configMap", "projected", "csi"];
 
-pub fn validate(volumes: At<'_>) {
+/// Gives the names that a mount may use.
+pub fn validate(volumes: At<'_>) -> BTreeSet<String> {
     let mut names = BTreeSet::new();
     for volume in volumes.items() {
         let mut kinds: Vec<&str> =
@@ -28,6 +27,7 @@ pub fn validate(volumes: At<'_>) {
         volume.at("name").check_required(names::dns_label);
         volume.at("name").unique(&mut names);
     }
+    names
 }
 
 fn source(kind: &str, source: At<'_>) {
@@ -74,12 +74,12 @@ fn source(kind: &str, source: At<'_>) {
     }
 }
 
-pub fn mounts(mounts: At<'_>, volumes: &Value) {
+pub fn mounts(mounts: At<'_>, volumes: &BTreeSet<String>) {
     let mut paths = BTreeSet::new();
     for mount in mounts.items() {
         let name = mount.at("name");
         name.require();
-        if !items(volumes).iter().any(|volume| volume["name"] == *name.value) {
+        if !volumes.contains(name.text()) {
             name.not_found();
         }
         mount.at("mountPath").require();

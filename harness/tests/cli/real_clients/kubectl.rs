@@ -97,6 +97,7 @@ fn drain_moves_the_pods_unless_a_budget_forbids_it() {
     assert_eq!(session.run("kubectl get pods -o jsonpath={.items[*].spec.nodeName}"), format!("{second} {second}"));
 
     session.run("kubectl create poddisruptionbudget web --selector=app=web --min-available=2");
+    session.run("kubectl wait poddisruptionbudget/web --for=jsonpath={.status.currentHealthy}=2 --timeout=60s");
     let refused = session.attempt(&format!("kubectl drain {second} --timeout=1s"));
     assert_eq!(refused.code, Some(1));
     assert_has(&refused.stderr, "Cannot evict pod as it would violate the pod's disruption budget");
