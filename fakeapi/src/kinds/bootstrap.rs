@@ -17,13 +17,22 @@ pub fn bootstrap(cx: &Context<'_>) {
         create("namespaces", json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}}));
     }
     for (name, value) in SYSTEM_PRIORITIES {
-        let class = json!({"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass", "metadata": {"name": name}, "value": value});
+        let class = json!({
+            "apiVersion": "scheduling.k8s.io/v1",
+            "kind": "PriorityClass",
+            "metadata": {"name": name},
+            "value": value,
+        });
         create("priorityclasses.scheduling.k8s.io", class);
     }
     let service = json!({
         "apiVersion": "v1",
         "kind": "Service",
-        "metadata": {"name": "kubernetes", "namespace": "default", "labels": {"component": "apiserver", "provider": "kubernetes"}},
+        "metadata": {
+            "name": "kubernetes",
+            "namespace": "default",
+            "labels": {"component": "apiserver", "provider": "kubernetes"},
+        },
         "spec": {"clusterIP": "10.96.0.1", "ports": [{"name": "https", "port": 443, "targetPort": 6443}]},
     });
     create("services", service);

@@ -134,7 +134,8 @@ impl Strategy for BuiltIn {
         let column = |column: &str| {
             let mut parts = column.split(':');
             let [name, kind, format, priority] = std::array::from_fn(|_| parts.next().unwrap_or_default());
-            json!({"name": name, "type": kind, "format": format, "description": "", "priority": i32::from(priority == "1")})
+            let priority = i32::from(priority == "1");
+            json!({"name": name, "type": kind, "format": format, "description": "", "priority": priority})
         };
         self.rules.cells.map(|_| self.columns.split(',').map(column).collect())
     }

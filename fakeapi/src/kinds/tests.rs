@@ -86,7 +86,8 @@ fn a_quota_is_charged_until_it_is_full() {
     cluster.create(PODS, pod("a", json!({"cpu": "1500m"})));
     assert_eq!(
         cluster.refusal(PODS, pod("b", json!({"cpu": "1"}))),
-        "pods \"b\" is forbidden: exceeded quota: team, requested: requests.cpu=1, used: requests.cpu=1500m, limited: requests.cpu=2"
+        "pods \"b\" is forbidden: exceeded quota: team, requested: requests.cpu=1, used: requests.cpu=1500m, \
+         limited: requests.cpu=2"
     );
     assert!(
         cluster.refusal(PODS, pod("c", json!({}))).ends_with("failed quota: team: must specify requests.cpu for: main")

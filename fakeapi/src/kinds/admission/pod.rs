@@ -113,7 +113,8 @@ fn runtime_class(cx: &Context<'_>, spec: &mut Value) -> Verdict {
         if spec["nodeSelector"][key] != *wanted {
             let (wanted, given) = (text(wanted), text(&spec["nodeSelector"][key]));
             return Err(format!(
-                "conflict: runtimeClass.scheduling.nodeSelector[{key}] = {wanted}; pod.spec.nodeSelector[{key}] = {given}"
+                "conflict: runtimeClass.scheduling.nodeSelector[{key}] = {wanted}; pod.spec.nodeSelector[{key}] \
+                 = {given}"
             ));
         }
     }

@@ -191,7 +191,8 @@ pub fn count_indexes(text: &str, completions: i64) -> Result<i64, String> {
             },
             _ => {
                 return Err(format!(
-                    "the fragment {interval:?} violates the requirement that an index interval can have at most two parts separated by '-'"
+                    "the fragment {interval:?} violates the requirement that an index interval can have at most \
+                     two parts separated by '-'"
                 ));
             }
         };

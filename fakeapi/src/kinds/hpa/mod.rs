@@ -34,7 +34,8 @@ pub const V1: Rules = Rules {
 };
 
 fn cpu_metric(utilization: &Value) -> Value {
-    json!({"type": "Resource", "resource": {"name": "cpu", "target": {"type": "Utilization", "averageUtilization": utilization}}})
+    let target = json!({"type": "Utilization", "averageUtilization": utilization});
+    json!({"type": "Resource", "resource": {"name": "cpu", "target": target}})
 }
 
 fn source_field(metric: &Value) -> &'static str {

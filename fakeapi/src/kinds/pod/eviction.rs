@@ -20,20 +20,11 @@ pub fn evict(cx: &Context<'_>, call: &Call<'_>) -> ApiResult<Reply> {
     let dry_run = !items(&options["dryRun"]).is_empty();
     let pod = super::find(cx, call.namespace, call.name)?;
     let spent = budget_to_spend(cx, call.namespace, &pod)?;
-    for (field, label) in [("uid", "UID"), ("resourceVersion", "ResourceVersion")] {
-        let actual = text(&pod["metadata"][field]);
-        if let Some(wanted) = options["preconditions"][field].as_str().filter(|wanted| *wanted != actual) {
-            let why = format!(
-                "the {label} in the precondition ({wanted}) does not match the {label} in record ({actual}). The object might have been {}",
-                if field == "uid" { "deleted and then recreated" } else { "modified" }
-            );
-            return Err(ApiError::new(
-                409,
-                "Conflict",
-                format!("Operation cannot be fulfilled on Pod {:?}: {why}", call.name),
-            )
-            .about("", "Pod", call.name));
-        }
+    // The preconditions are about the pod as it is now, before it is marked.
+    if options.get("preconditions").is_some() {
+        let mut trial = options.clone();
+        trial["dryRun"] = json!(["All"]);
+        Context { dry_run: true, ..cx.clone() }.delete("pods", call.namespace, call.name, &trial)?;
     }
     if dry_run {
         return Ok(super::created());

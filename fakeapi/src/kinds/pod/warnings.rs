@@ -28,7 +28,8 @@ pub fn warn(cx: &Context<'_>, kind: &str, object: At<'_>) {
     let problems = names::dns_label(object.text_at("metadata.name"));
     if !named.is_empty() && !problems.is_empty() {
         cx.warn(format!(
-            "metadata.name: this is used in {named}, which can result in surprising behavior; a DNS label is recommended: [{}]",
+            "metadata.name: this is used in {named}, which can result in surprising behavior; a DNS label is \
+             recommended: [{}]",
             problems.join(" ")
         ));
     }
