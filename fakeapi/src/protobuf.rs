@@ -282,7 +282,7 @@ mod tests {
         #![proptest_config(crate::testing::seeded())]
 
         #[test]
-        fn what_is_encoded_is_read_back(name in ".*", labels in btree_map(".*", ".*", 1..4), priority: i32, grace: i64) {
+        fn encoded_values_read_back(name in ".*", labels in btree_map(".*", ".*", 1..4), priority: i32, grace: i64) {
             let entries = labels.iter().flat_map(|(key, value)| sized(11, [sized(1, key), sized(2, value)].concat()));
             let metadata: Vec<u8> = sized(1, &name).into_iter().chain(entries).collect();
             let spec = [number(25, priority.into()), number(999, 1), number(4, grace)].concat();
@@ -295,7 +295,10 @@ mod tests {
         fn noise_gives_an_error_or_an_object_of_the_right_shape(noise in vec(0u8..48, 0..12), field in 1u64..42) {
             if let Ok(mut pod) = decode(&body("v1", "Pod", &sized(2, sized(field, noise)))) {
                 let outcome = crate::schema::decode(Schema::builtin("v1", "Pod").unwrap(), &mut pod);
-                prop_assert!(outcome.map_or_else(|error| !error.0.contains("cannot unmarshal"), |unknown| unknown.is_empty()));
+                match outcome {
+                    Ok(unknown) => prop_assert!(unknown.is_empty()),
+                    Err(error) => prop_assert!(!error.0.contains("cannot unmarshal")),
+                }
             }
         }
     }

@@ -301,8 +301,8 @@ impl<'a> At<'a> {
         };
         percent(text).unwrap_or_else(|| {
             self.invalid(
-                "a valid percent string must be a numeric string followed by an ending '%' (e.g. '1%',  or '93%', regex \
-                 used for validation is '[0-9]+%')",
+                "a valid percent string must be a numeric string followed by an ending '%' (e.g. '1%',  or '93%', \
+                 regex used for validation is '[0-9]+%')",
             );
             0
         })

@@ -122,8 +122,8 @@ fn validate_strictly(write: &Write<'_>, event: At<'_>) {
         series.at("lastObservedTime").require();
     }
     if let Some(old) = write.old {
-        let fixed = "involvedObject reason message source firstTimestamp lastTimestamp count type eventTime action related \
-                     reportingInstance";
+        let fixed = "involvedObject reason message source firstTimestamp lastTimestamp count type eventTime \
+                     action related reportingInstance";
         if event.value["reportingComponent"] != old["reportingComponent"] {
             reporter(write, &event).invalid("field is immutable");
         }

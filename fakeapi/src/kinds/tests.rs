@@ -60,7 +60,8 @@ impl Cluster {
 }
 
 fn pod(name: &str, requests: Value) -> Value {
-    json!({"metadata": {"name": name}, "spec": {"containers": [{"name": "main", "image": "tool:1", "resources": {"requests": requests}}]}})
+    let container = json!({"name": "main", "image": "tool:1", "resources": {"requests": requests}});
+    json!({"metadata": {"name": name}, "spec": {"containers": [container]}})
 }
 
 #[test]
@@ -127,7 +128,10 @@ fn an_account_has_the_rights_of_its_role_and_cannot_widen_them() {
         "/api/v1/namespaces/default/serviceaccounts",
         "/apis/rbac.authorization.k8s.io/v1/namespaces/default/rolebindings",
     );
-    let binding = |role: &str| json!({"metadata": {"name": role}, "roleRef": {"kind": "ClusterRole", "name": role}, "subjects": [{"kind": "ServiceAccount", "name": "robot"}]});
+    let binding = |role: &str| {
+        let robot = json!({"kind": "ServiceAccount", "name": "robot"});
+        json!({"metadata": {"name": role}, "roleRef": {"kind": "ClusterRole", "name": role}, "subjects": [robot]})
+    };
     cluster.create(accounts, json!({"metadata": {"name": "robot"}}));
     let issued = cluster.create(&format!("{accounts}/robot/token"), json!({}));
     let token = text(&issued["status"]["token"]);

@@ -34,8 +34,8 @@ impl Server {
             &format!("--listen-client-urls={etcd} --advertise-client-urls={etcd} --listen-peer-urls={peer}"),
         )?;
         let flags = format!(
-            "--etcd-servers={etcd} --secure-port={} --cert-dir=. --bind-address=127.0.0.1 --advertise-address=127.0.0.1 \
-             --endpoint-reconciler-type=none --token-auth-file=tokens.csv --authorization-mode=RBAC \
+            "--etcd-servers={etcd} --secure-port={} --cert-dir=. --bind-address=127.0.0.1 \
+             --advertise-address=127.0.0.1 --endpoint-reconciler-type=none --token-auth-file=tokens.csv --authorization-mode=RBAC \
              --service-account-key-file=key.pem --service-account-signing-key-file=key.pem \
              --service-account-issuer=https://kubernetes.default.svc --service-cluster-ip-range=10.96.0.0/16",
             server.port

@@ -86,7 +86,12 @@ fn default_tolerations(spec: &mut Value) {
             ["", key].contains(&text(&toleration["key"])) && matches!(text(&toleration["effect"]), "" | "NoExecute")
         };
         if !tolerations.iter().any(covers) {
-            tolerations.push(json!({"key": key, "operator": "Exists", "effect": "NoExecute", "tolerationSeconds": TOLERATED_SECONDS}));
+            tolerations.push(json!({
+                "key": key,
+                "operator": "Exists",
+                "effect": "NoExecute",
+                "tolerationSeconds": TOLERATED_SECONDS,
+            }));
         }
     }
 }

@@ -153,7 +153,11 @@ mod tests {
         let mut hpa = json!({
             "apiVersion": "autoscaling/v2",
             "metadata": {"name": "a"},
-            "spec": {"maxReplicas": 3, "metrics": [{"type": "External", "external": queue}, cpu_metric(&60.into())], "behavior": {}},
+            "spec": {
+                "maxReplicas": 3,
+                "metrics": [{"type": "External", "external": queue}, cpu_metric(&60.into())],
+                "behavior": {},
+            },
         });
         schema::decode(Schema::builtin("autoscaling/v2", "HorizontalPodAutoscaler").unwrap(), &mut hpa).unwrap();
         super::super::defaults(&mut hpa);
