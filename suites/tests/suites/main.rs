@@ -2,4 +2,5 @@
 
 mod aks_provisioning;
 mod api_server;
+mod kueue;
 mod support;

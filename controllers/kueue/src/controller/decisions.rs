@@ -10,7 +10,7 @@ use crate::{
     config::Gate,
     demand::{Demand, spell},
     preemption::Victim,
-    scheduler::{Decision, Reservation, needs_second_pass},
+    scheduler::{AWAITS_VICTIMS, Decision, Reservation, needs_second_pass},
     workload::{Edit, Eviction, NODE_FAILURES, PREEMPTED, QUOTA_RESERVED, REQUEUED},
 };
 
@@ -187,8 +187,9 @@ fn waiting<'a>(workload: &'a Workload, message: &str, demand: &Demand, cx: &Cont
     edit.status.resource_requests = requests.collect();
     edit.event(EventType::Warning, PENDING, message);
     // The amount that is lacking changes with every admission, so only the start of a wait is noted.
+    // A wait for victims shows in their notes.
     let is_known = |said: &Condition| said.reason == PENDING && !workload.status.resource_requests.is_empty();
-    if !workload.condition(QUOTA_RESERVED).is_some_and(is_known) {
+    if !workload.condition(QUOTA_RESERVED).is_some_and(is_known) && !message.contains(AWAITS_VICTIMS) {
         edit.note(format!("waits: {message}"));
     }
     edit

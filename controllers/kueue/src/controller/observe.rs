@@ -253,11 +253,9 @@ impl Observer<'_> {
         if let Some(book) = self.scheduler.queue_of(workload, &self.core.lookups).filter(|_| frees_quota) {
             self.retry_tree_of(book.id);
         }
-        if change.alters(|workload| {
-            (workload.is_live(), workload.has_quota(), workload.is_admitted(), &workload.spec.queue_name)
-        }) || change.alters(|workload| (&workload.status.reclaimable_pods, workload.status.requeue_state))
-        {
-            change.states().for_each(|workload| self.refresh_statuses(workload));
+        self.refresh_statuses(change.old.as_ref().unwrap_or(workload));
+        if change.old.is_some() && change.alters(|workload| &workload.spec.queue_name) {
+            self.refresh_statuses(workload);
         }
         if needs_second_pass(workload) {
             self.soon(Task::SecondPass(key.clone()));
@@ -265,8 +263,9 @@ impl Observer<'_> {
         self.queue.add(Task::Workload(key));
     }
 
+    /// As upstream, a ClusterQueue is not told of Workloads whose LocalQueue has gone or stopped, so its count goes stale.
     fn refresh_statuses(&mut self, workload: &Workload) {
-        let local_queue = self.core.lookups.local_queues.get(&workload.local_queue());
+        let local_queue = self.core.lookups.open_queue(workload);
         let granted = workload.status.admission.as_ref().map(|admission| &admission.cluster_queue);
         if let Some(name) = granted.or(local_queue.as_ref().map(|queue| &queue.spec.cluster_queue)) {
             self.soon(Task::ClusterQueue(name.clone()));
@@ -351,7 +350,6 @@ impl Observer<'_> {
                 || granted.is_some_and(|name| cluster_queues.contains(name))
             {
                 self.scheduler.track(workload, &self.core.lookups, false);
-                self.refresh_statuses(workload);
                 self.queue.add(Task::Workload(workload.key()));
             }
         }

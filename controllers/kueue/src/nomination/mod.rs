@@ -93,3 +93,6 @@ fn nominate_at(ledger: &mut Ledger, applicant: &Applicant, counts: &[i32]) -> No
     }
     Nomination { message: assignment.message(applicant.demand).into(), assignment, victims, usage }
 }
+
+#[cfg(test)]
+mod tests;

@@ -58,6 +58,7 @@ enum Fate {
     Reserves,
 }
 
+pub const AWAITS_VICTIMS: &str = "Pending the preemption of";
 const NAMESPACE_MISMATCH: &str = "Workload namespace doesn't match ClusterQueue selector";
 
 impl Scheduler {
@@ -170,7 +171,7 @@ impl Scheduler {
             Fate::Preempts => {
                 waiter.memory.clear();
                 let (message, victims) = (&nomination.message, nomination.victims.len());
-                self.report(&waiter, &format!("{message}. Pending the preemption of {victims} workload(s)").into());
+                self.report(&waiter, &format!("{message}. {AWAITS_VICTIMS} {victims} workload(s)").into());
                 if !self.is_strict(queue) {
                     self.lines[queue.index()].sticky = Some(waiter.ticket.clone());
                 }

@@ -14,7 +14,7 @@ use std::{
 };
 
 use cycle::Memo;
-pub use cycle::{Decision, Reservation};
+pub use cycle::{AWAITS_VICTIMS, Decision, Reservation};
 use line::{Line, Standing, Ticket, Waiter};
 pub use second_pass::needs_second_pass;
 use towtank_runtime::{

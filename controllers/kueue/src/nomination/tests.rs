@@ -1,0 +1,145 @@
+//! Properties of nominations over random trees, checked against a second, plain reading of the quota rules.
+
+use std::collections::BTreeMap;
+
+use fastrand::Rng;
+use serde_json::{Value, json};
+use towtank_runtime::View;
+
+use super::*;
+use crate::{
+    api::{Admission, Workload},
+    demand::Surroundings,
+    ledger::{Holder, Setup},
+    quota::{Amount, Cell, Limits},
+};
+
+const QUEUES: usize = 5;
+const COHORTS: [(&str, &str); 3] = [("org", ""), ("east", "org"), ("west", "org")];
+
+fn read<T: View>(object: Value) -> Arc<T> {
+    Arc::new(T::parse(object.to_string().as_bytes()).unwrap())
+}
+
+fn groups(rng: &mut Rng, most: i64, has_parent: bool) -> Value {
+    let mut quota = |name| {
+        let nominal = rng.i64(0..=most);
+        let mut limit = |most| (has_parent && rng.u8(..3) == 0).then(|| rng.i64(0..=most));
+        json!({"name": name, "nominalQuota": nominal, "borrowingLimit": limit(4), "lendingLimit": limit(nominal)})
+    };
+    let flavors = ["spot", "steady"].map(|name| json!({"name": name, "resources": [quota("gpu"), quota("nic")]}));
+    json!([{"coveredResources": ["gpu", "nic"], "flavors": flavors}])
+}
+
+fn random_ledger(rng: &mut Rng) -> Ledger {
+    let mut setup = Setup::default();
+    setup.flavors.extend(["spot", "steady"].map(|name| (name.to_owned(), read(json!({"metadata": {"name": name}})))));
+    for (name, parent) in COHORTS {
+        let spec = json!({"parentName": parent, "resourceGroups": groups(rng, 2, !parent.is_empty())});
+        setup.cohorts.push(read(json!({"metadata": {"name": name}, "spec": spec})));
+    }
+    for index in 0..QUEUES {
+        let spec = json!({
+            "cohortName": rng.choice(COHORTS).unwrap().0,
+            "resourceGroups": groups(rng, 6, true),
+            "fairSharing": {"weight": rng.u8(..3)},
+            "preemption": {
+                "withinClusterQueue": rng.choice(["Never", "LowerPriority"]),
+                "reclaimWithinCohort": rng.choice(["LowerPriority", "Any"]),
+                "borrowWithinCohort": {"policy": rng.choice(["Never", "LowerPriority"])},
+            },
+        });
+        setup.queues.push(read(json!({"metadata": {"name": format!("q{index}")}, "spec": spec})));
+    }
+    let config = if rng.bool() { json!({"fairSharing": {}}) } else { json!({}) };
+    let mut ledger = Ledger::new(Arc::new(serde_json::from_value(config).unwrap()));
+    ledger.rebuild(&setup);
+    ledger
+}
+
+/// What a node lends to its parent and draws from it, or `None` if it or any below it is over a limit.
+fn balance(
+    ledger: &Ledger,
+    id: NodeId,
+    cell: Cell,
+    used: &BTreeMap<(NodeId, Cell), Amount>,
+) -> Option<(Amount, Amount)> {
+    let (node, Limits { nominal, borrowing, lending }) = (ledger.tree.node(id), ledger.tree.account(id, cell).limits);
+    let (mut quota, mut usage) = (nominal, used.get(&(id, cell)).copied().unwrap_or(0));
+    for child in node.cohorts.iter().chain(&node.queues) {
+        let (lent, drawn) = balance(ledger, *child, cell, used)?;
+        (quota, usage) = (quota + lent, usage + drawn);
+    }
+    let may_borrow = if node.parent.is_some() { borrowing } else { Some(0) };
+    let lent = lending.map_or(quota, |limit| limit.min(quota));
+    may_borrow.is_none_or(|limit| usage <= quota + limit).then_some((lent, (usage - (quota - lent)).max(0)))
+}
+
+#[derive(Debug, PartialEq, PartialOrd)]
+enum Fit {
+    OverLimit,
+    Borrowing,
+    WithinNominal,
+}
+
+/// How the nomination would fit if these holders were gone.
+fn fit(ledger: &Ledger, queue: NodeId, nomination: &Nomination, gone: &[&Arc<Holder>]) -> Fit {
+    let holders = ledger.queues().iter().flat_map(|book| book.holders.values());
+    let staying = holders.filter(|holder| !gone.iter().any(|other| Arc::ptr_eq(holder, other)));
+    let mut used = BTreeMap::new();
+    for (queue, usage) in staying.map(|holder| (holder.queue, &holder.usage)).chain([(queue, &nomination.usage)]) {
+        usage.quota.iter().for_each(|(cell, amount)| *used.entry((queue, *cell)).or_default() += amount);
+    }
+    let mut cells = nomination.usage.quota.keys().copied();
+    if cells.clone().any(|cell| balance(ledger, ledger.tree.root(queue), cell, &used).is_none()) {
+        Fit::OverLimit
+    } else if cells.any(|cell| used[&(queue, cell)] > ledger.tree.account(queue, cell).limits.nominal) {
+        Fit::Borrowing
+    } else {
+        Fit::WithinNominal
+    }
+}
+
+#[test]
+fn no_admission_exceeds_a_limit_and_no_victim_could_have_been_spared() {
+    let (mut preemptions, mut with_several_victims) = (0, 0);
+    for seed in 0..150 {
+        let mut rng = Rng::with_seed(seed);
+        let mut ledger = random_ledger(&mut rng);
+        for step in 0..50 {
+            let requests = json!({"gpu": rng.u8(1..=2), "nic": rng.u8(1..=2)});
+            let template = json!({"spec": {"containers": [{"resources": {"requests": requests}}]}});
+            let pod_set =
+                json!({"name": "main", "count": rng.u8(1..=3), "minCount": rng.u8(1..=6), "template": template});
+            let metadata = json!({"name": step.to_string(), "uid": step.to_string()});
+            let workload: Arc<Workload> =
+                read(json!({"metadata": metadata, "spec": {"priority": rng.u8(..4), "podSets": [pod_set]}}));
+            let demand =
+                Demand::of(&workload, &ledger.config, &Surroundings { limit_ranges: &[], overhead_of: &|_| None });
+            let (queue, rank) = (ledger.queues()[rng.usize(..QUEUES)].id, Rank::of(&workload, &ledger.config));
+
+            let nomination =
+                nominate(&mut ledger, &Applicant { queue, rank, demand: &demand, memory: &FlavorMemory::new() });
+            if !nomination.is_viable() {
+                continue;
+            }
+            let victims: Vec<_> = nomination.victims.iter().map(|victim| &victim.holder).collect();
+            let achieved = fit(&ledger, queue, &nomination, &victims);
+            assert_ne!(achieved, Fit::OverLimit, "seed {seed}, step {step}");
+            for spared in 0..victims.len() {
+                let others = [&victims[..spared], &victims[spared + 1..]].concat();
+                assert!(fit(&ledger, queue, &nomination, &others) < achieved, "seed {seed}, step {step}");
+                assert!(victims[spared].queue != queue || victims[spared].rank.priority < rank.priority);
+            }
+            preemptions += usize::from(!victims.is_empty());
+            with_several_victims += usize::from(victims.len() > 1);
+
+            victims.iter().for_each(|victim| ledger.release(victim.queue, &victim.workload.key()));
+            let mut admitted = Workload::clone(&workload);
+            let pod_set_assignments = nomination.assignment.to_api(&ledger, &demand);
+            admitted.status.admission = Some(Admission { cluster_queue: String::new(), pod_set_assignments });
+            ledger.hold(queue, &Arc::new(admitted));
+        }
+    }
+    assert!(preemptions > 500 && with_several_victims > 50, "{preemptions} and {with_several_victims} show too little");
+}
