@@ -3,4 +3,5 @@
 mod aks_provisioning;
 mod api_server;
 mod kueue;
+mod nodes;
 mod support;

@@ -155,7 +155,7 @@ impl Autoscaler {
                 is_promise: self.config.provisioned_when_nodes_ready && !on_real_nodes(),
             };
         }
-        let shortage = format!("the cluster has room for {} of its {} pods", pods.len() - left.len(), pods.len());
+        let shortage = format!("the cluster has room for {}/{} of its pods", pods.len() - left.len(), pods.len());
         if taken.class == Class::CheckCapacity {
             return Answer::No(vec![format!("{shortage}, and its class adds no nodes")]);
         }

@@ -105,6 +105,11 @@ impl Autoscaler {
         left
     }
 
+    pub(super) fn explain_standstill(&mut self) {
+        let pods: Vec<Arc<Pod>> = self.cluster.pending.values().cloned().collect();
+        self.tell(&pods, &told("no pool grows while too many nodes are unready"));
+    }
+
     fn is_old_enough(&self, pod: &Pod, now: &Now) -> bool {
         let own = pod
             .annotation("cluster-autoscaler.kubernetes.io/pod-scale-up-delay")
@@ -155,7 +160,7 @@ impl Autoscaler {
 
     fn report_refusal(&self, pod: &Pod, summary: &str) {
         self.cx.event(pod, EventType::Normal, "NotTriggerScaleUp", format!("pod didn't trigger scale-up: {summary}"));
-        self.cx.note(pod, format!("gets no new node: {summary}"));
+        self.cx.note(pod, format!("left without a new node: {summary}"));
     }
 
     pub(super) fn decide(
@@ -165,8 +170,10 @@ impl Autoscaler {
         snapshot: &Snapshot,
         now: &Now,
     ) -> Decision {
-        let mut rng = self.rng.fork();
-        self.situation(snapshot, now).decide(pods, all_or_nothing, &mut rng)
+        let mut rng = self.rng.clone();
+        let decision = self.situation(snapshot, now).decide(pods, all_or_nothing, &mut rng);
+        self.rng = rng;
+        decision
     }
 
     fn situation<'a>(&'a self, snapshot: &'a Snapshot, now: &'a Now) -> Situation<'a> {

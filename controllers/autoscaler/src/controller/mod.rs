@@ -216,11 +216,8 @@ impl Autoscaler {
     }
 
     async fn run_loop(&mut self) -> Wake {
-        // On a real target the loop is a little late; it keeps the time at which it was due.
-        let interval = self.cx.clock().scaled(self.config.scan_interval.0);
-        let at = self.next_loop(self.pace.phase).checked_sub(interval).unwrap_or(self.cx.now());
-        let now = Now::new(self.cx.clock(), at);
-        if std::mem::take(&mut self.pace.changed) || self.pace.horizon.is_some_and(|horizon| horizon <= at) {
+        let now = Now::new(self.cx.clock(), self.cx.now());
+        if std::mem::take(&mut self.pace.changed) || self.pace.horizon.is_some_and(|horizon| horizon <= now.at) {
             self.pace.horizon = None;
             self.planner.invalidate();
         }
@@ -244,6 +241,7 @@ impl Autoscaler {
         self.remove_unregistered(now);
         if self.config.is_too_unready(self.total.unready, self.total.registered()) {
             self.planner = Planner::default();
+            self.explain_standstill();
             self.log(EventType::Warning, "ClusterUnhealthy", "Cluster is unhealthy".to_owned());
             return self.running_status(now);
         }

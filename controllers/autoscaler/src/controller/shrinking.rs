@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde_json::json;
 use towtank_runtime::{
     ApiError, EventType, View,
-    fit::Snapshot,
+    fit::{NodeState, Snapshot},
     if_unchanged, join_all,
     objects::{NO_SCHEDULE, Node, PREFER_NO_SCHEDULE, Pod, Taint},
 };
@@ -37,7 +37,7 @@ impl Sources {
 
 impl Autoscaler {
     pub(super) async fn shrink(&mut self, snapshot: Snapshot, pods_are_new: bool, now: &Now) {
-        let is_leaving = |node: &towtank_runtime::fit::NodeState| self.removals.contains_key(node.name());
+        let is_leaving = |node: &NodeState| self.removals.contains_key(node.name());
         let survey = Survey { cluster: &self.cluster, pools: &self.pools, is_leaving: &is_leaving };
         let owner_of = |pod: &Pod| self.api.owner_of(pod);
         let kept =

@@ -30,10 +30,7 @@ fn room_elsewhere_is_promised_only_once() {
     let one = |name, cpu| [pod(name, cpu, json!({}))];
     let cluster = cluster(&[&one("a", "1900m"), &one("b", "1900m"), &one("c", "2100m"), &[]]);
     let expected = [UNNEEDED, "kept: pod demo/b fits on no other node", "kept: pods request 52% of its cpu", UNNEEDED];
-    let mut verdicts = plan(&mut Planner::default(), &cluster, json!({}), 10);
-    // Whichever node takes the first pod, one of the two stays.
-    verdicts[1] = verdicts[1].replace("demo/a", "demo/b");
-    assert_eq!(verdicts, expected);
+    assert_eq!(plan(&mut Planner::default(), &cluster, json!({}), 10), expected);
 }
 
 #[test]
@@ -75,4 +72,17 @@ fn rechecks_that_were_slept_through_keep_their_phase() {
     assert_eq!(plan(&mut planner, &emptied, json!({}), 1_000), ["kept: pod demo/p fits on no other node"]);
     assert_eq!(planner.next_recheck(), Some(at(1_210).at));
     assert_eq!(plan(&mut planner, &emptied, json!({}), 1_210), [UNNEEDED]);
+}
+
+#[test]
+fn ignored_daemons_count_as_no_part_of_the_node() {
+    let daemon =
+        pod("agent", "2", json!({"metadata": {"ownerReferences": [{"kind": "DaemonSet", "controller": true}]}}));
+    let cluster = cluster(&[&[daemon, pod("p", "1200m", json!({}))]]);
+    let verdict =
+        |ignored: bool| plan(&mut Planner::default(), &cluster, json!({"ignore-daemonsets-utilization": ignored}), 10);
+    assert_eq!(
+        [verdict(false), verdict(true)],
+        [["kept: pods request 80% of its cpu"], ["kept: pods request 60% of its cpu"]]
+    );
 }

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use towtank_runtime::{CPU, GPU, MEMORY, fit::NodeState};
+use towtank_runtime::{CPU, GPU, MEMORY, Resources, fit::NodeState};
 
 use super::blockers::is_long_terminating;
 use crate::{
@@ -20,18 +20,21 @@ pub(crate) enum Utilization {
 
 impl Utilization {
     pub fn of(node: &NodeState, has_gpu: bool, config: &Config, now: &Now) -> Self {
-        let (mut requested, mut size) = (node.requested().clone(), node.allocatable().clone());
+        // The first kind counts as no part of the node, the second as idle.
+        let (mut set_aside, mut given_up) = (Resources::default(), Resources::default());
         for pod in node.pods() {
-            if (config.ignore_daemonsets_utilization && is_daemon(pod))
-                || (config.ignore_mirror_pods_utilization && is_mirror(pod))
-            {
-                requested -= pod.requests();
-                size -= pod.requests();
+            let is_ignored_daemon = config.ignore_daemonsets_utilization && is_daemon(pod);
+            if is_ignored_daemon || (config.ignore_mirror_pods_utilization && is_mirror(pod)) {
+                set_aside += pod.requests();
             } else if is_long_terminating(pod, now) {
-                requested -= pod.requests();
+                given_up += pod.requests();
             }
         }
-        let share = |name| if size.get(name) > 0 { requested.get(name) as f64 / size.get(name) as f64 } else { 0.0 };
+        let share = |name| {
+            let requested = node.requested().get(name) - set_aside.get(name) - given_up.get(name);
+            let size = node.allocatable().get(name) - set_aside.get(name);
+            if size > 0 { requested as f64 / size as f64 } else { 0.0 }
+        };
         if has_gpu { Self::Gpu(share(GPU)) } else { Self::Plain { cpu: share(CPU), memory: share(MEMORY) } }
     }
 

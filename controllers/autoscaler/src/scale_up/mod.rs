@@ -209,7 +209,7 @@ impl Obstacle {
 impl fmt::Display for Obstacle {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::TooFew { held, of } => write!(f, "at its largest it has room for {held} of the {of} pods left over"),
+            Self::TooFew { held, of } => write!(f, "at its largest it holds {held}/{of} of the pods left over"),
             Self::Backoff(cause) => write!(f, "in backoff after failed scale-up ({cause})"),
             _ => f.write_str(&self.reasons().unwrap_or_default().join(", ")),
         }

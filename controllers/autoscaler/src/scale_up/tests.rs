@@ -44,10 +44,7 @@ fn each_expander_has_its_own_favourite() {
 fn only_plain_pods_get_a_part_of_what_they_need() {
     let (pools, pods) = ([pool("main", "4", 1, 3)], pods("web", "3", 3));
     assert_eq!(decide(json!({}), &pools, &pods, false), "main 1->3");
-    assert_eq!(
-        decide(json!({}), &pools, &pods, true),
-        "pool main: at its largest it has room for 2 of the 3 pods left over"
-    );
+    assert_eq!(decide(json!({}), &pools, &pods, true), "pool main: at its largest it holds 2/3 of the pods left over");
 }
 
 #[test]

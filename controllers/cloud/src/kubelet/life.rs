@@ -12,9 +12,10 @@ use crate::Span;
 
 /// What a container exits with when it is stopped from outside.
 pub(crate) const KILLED: i32 = 137;
-/// The longest wait before a restart, and the length of a run that wipes the slate, in first waits of 10 s.
-const LONGEST_BACKOFF: u32 = 30;
-const FORGIVEN_AFTER: u32 = 60;
+const FIRST_BACKOFF: Duration = Duration::from_secs(10);
+const LONGEST_BACKOFF: Duration = Duration::from_secs(5 * 60);
+/// A container that has run this long is restarted as if for the first time.
+const FORGIVEN_AFTER: Duration = Duration::from_secs(10 * 60);
 
 /// All times in this module count from when the kubelet took the pod on.
 pub(crate) struct Life {
@@ -24,7 +25,6 @@ pub(crate) struct Life {
     init: Vec<Option<Ending>>,
     main: Vec<Option<Ending>>,
     restarts_failures: bool,
-    first_backoff: Duration,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -63,31 +63,30 @@ pub(crate) struct Moment {
 const WAITING: ContainerMoment = ContainerMoment { state: State::Waiting, restarts: 0, last: None };
 
 impl Life {
-    /// `scaled` turns a duration of the simulation into one of the target.
-    pub fn new(pod: &Pod, run: &PodRun, rng: &mut fastrand::Rng, scaled: impl Fn(Duration) -> Duration) -> Self {
+    pub fn new(pod: &Pod, run: &PodRun, rng: &mut fastrand::Rng) -> Self {
         let mut draw = |span: Option<Span>| span.map(|span| span.draw(rng));
         let (start_delay, run_for, stop_delay) = (draw(run.start_delay), draw(run.run_for), draw(run.stop_delay));
         let exit_code = run.exit_code.map(i32::from);
         let policy = pod.spec.restart_policy.as_str();
         // A pod that is meant to stay only ends where it is told to crash.
         let may_end = matches!(policy, "Never" | "OnFailure") || exit_code.is_some_and(|code| code != 0);
-        let on_target = |ending: Ending| Ending { after: scaled(ending.after), ..ending };
         let main = pod.spec.containers.iter().map(|container| {
             let written = command::ending(container);
             let after = run_for.or(written.map(|ending| ending.after)).or(exit_code.map(|_| Duration::ZERO))?;
             let exit_code = exit_code.or(written.map(|ending| ending.exit_code)).unwrap_or_default();
-            may_end.then(|| on_target(Ending { after, exit_code }))
+            may_end.then_some(Ending { after, exit_code })
         });
-        let init = pod.spec.init_containers.iter().map(|container| {
-            (!container.is_sidecar()).then(|| on_target(command::ending(container).unwrap_or_default()))
-        });
+        let init = pod
+            .spec
+            .init_containers
+            .iter()
+            .map(|container| (!container.is_sidecar()).then(|| command::ending(container).unwrap_or_default()));
         Self {
-            start_delay: scaled(start_delay.unwrap_or_default()),
-            stop_delay: scaled(stop_delay.unwrap_or_default()),
+            start_delay: start_delay.unwrap_or_default(),
+            stop_delay: stop_delay.unwrap_or_default(),
             init: init.collect(),
             main: main.collect(),
             restarts_failures: policy != "Never",
-            first_backoff: scaled(Duration::from_secs(10)),
         }
     }
 
@@ -145,14 +144,14 @@ impl Life {
             if exit_code == 0 || !self.restarts_failures {
                 return (ContainerMoment { state: State::Ended(run), restarts, last }, None);
             }
-            let wait = self.backoff(restarts, after);
+            let wait = Self::backoff(restarts, after);
             let restart = run.until.saturating_add(wait);
             if age < restart {
                 return (ContainerMoment { state: State::BackingOff, restarts, last: Some(run) }, Some(restart));
             }
             // Once the wait has stopped growing, all rounds but the last can be skipped.
             let round = after.saturating_add(wait);
-            let steady = wait == self.backoff(restarts.saturating_add(1), after);
+            let steady = wait == Self::backoff(restarts.saturating_add(1), after);
             let skipped = if steady { ((age - restart).as_nanos() / round.as_nanos().max(1)) as u32 } else { 0 };
             last = Some(run_from(run.from + round * skipped));
             (run, restarts) = (run_from(restart + round * skipped), restarts.saturating_add(skipped + 1));
@@ -160,11 +159,9 @@ impl Life {
     }
 
     /// The first restart comes at once.
-    fn backoff(&self, restarts: u32, ran: Duration) -> Duration {
+    fn backoff(restarts: u32, ran: Duration) -> Duration {
         match restarts.checked_sub(1) {
-            Some(doublings) if ran < self.first_backoff * FORGIVEN_AFTER => {
-                self.first_backoff * (1 << doublings.min(5)).min(LONGEST_BACKOFF)
-            }
+            Some(doublings) if ran < FORGIVEN_AFTER => (FIRST_BACKOFF * (1 << doublings.min(5))).min(LONGEST_BACKOFF),
             _ => Duration::ZERO,
         }
     }
@@ -217,7 +214,7 @@ mod tests {
 
     fn life(spec: Value, run: Value) -> Life {
         let pod = Pod::deserialize(json!({"spec": spec})).unwrap();
-        Life::new(&pod, &PodRun::deserialize(run).unwrap(), &mut fastrand::Rng::with_seed(0), |time| time)
+        Life::new(&pod, &PodRun::deserialize(run).unwrap(), &mut fastrand::Rng::with_seed(0))
     }
 
     fn shell(script: &str) -> Value {

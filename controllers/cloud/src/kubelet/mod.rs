@@ -100,8 +100,9 @@ impl Kubelet {
         self.due.insert(key);
     }
 
+    /// Kubernetes marks the pods of a node that is not Ready as not Ready themselves, and leaves it to us to undo that.
     fn refresh_node(&mut self, node: &str) {
-        self.pods.linked_to(node).iter().for_each(|pod| self.refresh(pod.key(), true));
+        self.pods.linked_to(node).iter().for_each(|pod| self.refresh(pod.key(), !pod.is_ready()));
     }
 
     /// A conflict means that the cache has moved, so there is no need to wait.
@@ -133,7 +134,7 @@ impl Kubelet {
     fn take_on(&mut self, pod: &Pod) -> Hosted {
         let (run, defects) = self.runs.claim(pod);
         defects.into_iter().for_each(|defect| self.cx.warn(pod, defect));
-        let life = Life::new(pod, &run, &mut self.rng, |time| self.cx.clock().scaled(time));
+        let life = Life::new(pod, &run, &mut self.rng);
         if !life.has_end() && matches!(pod.spec.restart_policy.as_str(), "Never" | "OnFailure") {
             let advice = "give it the annotation towtank/run-for, or a rule under podRuns";
             self.cx.set_verdict(pod, vec!["nothing says how long it runs".to_owned(), advice.to_owned()]);
@@ -155,7 +156,7 @@ impl Kubelet {
         if pod.is_deleting() {
             hosted.told_to_stop.get_or_insert(now);
         }
-        let (moment, stop) = hosted.moment(&pod, now, |time| self.cx.clock().scaled(time));
+        let (moment, stop) = hosted.moment(&pod, now);
 
         let next = moment.next.into_iter().chain(stop.filter(|_| !moment.is_over()).map(|stop| stop.at)).min();
         if let Some(wake) = std::mem::replace(&mut hosted.wake, next.map(|age| later(hosted.started, age))) {
@@ -216,8 +217,8 @@ struct Stop {
 }
 
 impl Hosted {
-    fn moment(&self, pod: &Pod, now: Timestamp, scaled: impl Fn(Duration) -> Duration) -> (Moment, Option<Stop>) {
-        let seconds = |seconds: i64| scaled(Duration::from_secs(seconds.max(0).unsigned_abs()));
+    fn moment(&self, pod: &Pod, now: Timestamp) -> (Moment, Option<Stop>) {
+        let seconds = |seconds: i64| Duration::from_secs(seconds.max(0).unsigned_abs());
         let grace = seconds(pod.metadata.deletion_grace_period_seconds.unwrap_or_default());
         let deletion = self.told_to_stop.map(|told| elapsed(self.started, told) + self.life.stop_delay.min(grace));
         let stops = [(pod.spec.active_deadline_seconds.map(seconds), Cause::Deadline), (deletion, Cause::Deletion)];
@@ -258,7 +259,7 @@ impl Controller for Kubelet {
     fn observe(&mut self, queue: &mut Queue<()>) {
         self.pods.drain().iter().for_each(|change| self.see_pod(change));
         for change in self.nodes.drain() {
-            if change.new.as_deref().is_some_and(answers) && change.alters(answers) {
+            if change.new.as_deref().is_some_and(answers) && change.alters(Health::of) {
                 self.refresh_node(change.latest().name());
             }
         }
