@@ -43,6 +43,7 @@ pub(crate) struct ClusterFile {
     /// The kinds whose pods a stand-in for their operator makes.
     pub operators: Vec<towtank_kueue::operators::Operator>,
     pub karpenter: towtank_karpenter::Config,
+    pub keda: towtank_keda::Config,
 }
 
 impl ClusterFile {
@@ -55,6 +56,7 @@ impl ClusterFile {
         self.autoscaler.check().map_err(under("autoscaler"))?;
         self.kueue.check().map_err(under("kueue"))?;
         self.karpenter.check().map_err(under("karpenter"))?;
+        self.keda.check().map_err(under("keda"))?;
         Ok(())
     }
 }

@@ -74,6 +74,12 @@ impl WebhookTransport for HttpClient {
     }
 }
 
+impl towtank_keda::Http for HttpClient {
+    fn send(&self, request: Request<Bytes>, ca: Vec<u8>, timeout: Duration) -> BoxFuture<'_, Result<Response<Bytes>, String>> {
+        Box::pin(self.send(request, ca, timeout))
+    }
+}
+
 /// Timeouts need real timers, which the cluster's own runtime does not have.
 pub(crate) fn io_runtime() -> Result<&'static Runtime, String> {
     static RUNTIME: OnceLock<std::io::Result<Runtime>> = OnceLock::new();

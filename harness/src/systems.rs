@@ -1,5 +1,7 @@
 //! Puts the imitated systems together.
 
+use std::sync::Arc;
+
 use towtank_runtime::{Extensions, Manager};
 
 use crate::{Cluster, Error, Result, cluster::Controllers};
@@ -9,6 +11,7 @@ pub(crate) struct Systems {
     pub manager: Manager,
     pub cloud: towtank_cloud::Cloud,
     pub pod_runs: towtank_cloud::PodRuns,
+    pub load: towtank_metrics::Load,
     chosen: Vec<&'static str>,
 }
 
@@ -24,7 +27,7 @@ const HPA: &str = "hpa";
 
 impl Systems {
     /// Nothing runs yet: the API server must get the extensions first.
-    pub fn install(manager: Manager, cluster: &Cluster, supplied: Supplied) -> Result<(Self, Extensions)> {
+    pub fn install(manager: Manager, cluster: &Cluster, supplied: Supplied, http: Arc<dyn towtank_keda::Http>) -> Result<(Self, Extensions)> {
         let file = &cluster.file;
         let mut extensions = Extensions::default();
         towtank_kubernetes::install(&manager);
@@ -41,13 +44,17 @@ impl Systems {
         extensions.extend(kueue);
         towtank_kueue::operators::install(&manager, &file.operators);
         extensions.extend(towtank_karpenter::install(&manager, &file.karpenter, &cloud));
+        let load = towtank_metrics::Load::new(&manager);
+        extensions.extend(towtank_metrics::install(&manager, &load));
+        towtank_kubernetes::hpa::install(&manager, &load);
+        extensions.extend(towtank_keda::install(&manager, &file.keda, &load, http));
         let mut chosen = choose(&cluster.controllers, &manager.names())?;
         chosen.retain(|name| match *name {
             HPA => !supplied.hpa,
             _ if kubernetes.contains(name) => !supplied.kubernetes,
             _ => !(supplied.kueue && name.starts_with("kueue")),
         });
-        Ok((Self { manager, cloud, pod_runs: runs, chosen }, extensions))
+        Ok((Self { manager, cloud, pod_runs: runs, load, chosen }, extensions))
     }
 
     pub fn start(&self) {

@@ -13,7 +13,7 @@ mod webhooks;
 
 use std::sync::Arc;
 
-pub use scalers::live::Http;
+pub use scalers::live::{Http, Offline};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use towtank_metrics::Load;

@@ -3,7 +3,6 @@
 use std::{
     collections::BTreeMap,
     sync::{Arc, OnceLock},
-    time::Duration,
 };
 
 use parking_lot::Mutex;
@@ -105,16 +104,14 @@ impl Load {
     }
 
     pub fn set_queue(&self, setting: &QueueSetting) {
-        // Where timers are shortened, messages move faster by as much.
-        let pace = 1.0 / self.0.clock.scaled(Duration::from_secs(1)).as_secs_f64();
         self.change(|state| {
             state.set_error(&setting.name, setting.error.as_deref());
             state.metrics.remove(&setting.name);
             let queue = state.queues.entry(setting.name.clone()).or_default();
             queue.catch_up(self.now());
             queue.level = setting.length.map_or(queue.level, |length| length as f64) + setting.add.unwrap_or(0) as f64;
-            queue.fill_rate = setting.fill_rate.map_or(queue.fill_rate, |rate| rate * pace);
-            queue.drain_rate = setting.drain_rate.map_or(queue.drain_rate, |rate| rate * pace);
+            queue.fill_rate = setting.fill_rate.unwrap_or(queue.fill_rate);
+            queue.drain_rate = setting.drain_rate.unwrap_or(queue.drain_rate);
             queue.taken_at_start = setting.taken_at_start.map_or(queue.taken_at_start, |count| count as f64);
             if let Some(consumer) = &setting.consumer {
                 let consumer = key(setting.namespace.as_deref(), consumer);

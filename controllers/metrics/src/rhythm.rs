@@ -58,7 +58,7 @@ impl Rhythm {
     }
 
     fn before(&self, run: Timestamp) -> Timestamp {
-        run.checked_sub(self.clock.scaled(self.period)).unwrap_or(self.phase)
+        run.checked_sub(self.period).unwrap_or(self.phase)
     }
 
     fn first_from(&self, time: Timestamp) -> Timestamp {

@@ -1,6 +1,6 @@
 //! What a scenario can say about load.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, fmt};
 
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -104,5 +104,44 @@ impl QueueSetting {
         let drains = self.drain_rate.is_some() || self.taken_at_start.is_some();
         require(consumer.is_some() || !drains, "name", "name the consumer whose pods take the messages")?;
         require(consumer.is_some() || self.namespace.is_none(), "namespace", "only a consumer has a namespace")
+    }
+}
+
+fn ramp(over: GoDuration) -> String {
+    if over.0.is_zero() { String::new() } else { format!(" over {over}") }
+}
+
+/// These follow the subject's name in the timeline.
+impl fmt::Display for UsageSetting {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let resources = [("cpu", self.cpu), ("memory", self.memory)].into_iter();
+        let amounts = resources.filter_map(|(name, amount)| Some(format!("{name} {}", amount?)));
+        let amounts: Vec<_> = amounts.chain(self.metrics.iter().map(|(name, amount)| format!("{name} {amount}"))).collect();
+        write!(f, "goes to {} {}{}", amounts.join(", "), if self.per_pod { "a pod" } else { "in all" }, ramp(self.over))
+    }
+}
+
+impl fmt::Display for MetricSetting {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.error {
+            Some(error) => write!(f, "fails: {error}"),
+            None => write!(f, "goes to {}{}", self.value.unwrap_or_default().as_f64(), ramp(self.over)),
+        }
+    }
+}
+
+impl fmt::Display for QueueSetting {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let consumer = self.consumer.as_deref().unwrap_or_default();
+        let parts = [
+            self.length.map(|length| format!("holds {length}")),
+            self.add.map(|count| format!("gains {count}")),
+            self.fill_rate.map(|rate| format!("fills at {rate}/s")),
+            self.drain_rate.map(|rate| format!("drains at {rate}/s for each pod of {consumer}")),
+            self.taken_at_start.map(|count| format!("loses {count} to each new pod of {consumer}")),
+            self.error.as_ref().map(|error| format!("fails: {error}")),
+        ];
+        let parts: Vec<_> = parts.into_iter().flatten().collect();
+        f.write_str(&if parts.is_empty() { "can be read".into() } else { parts.join(", ") })
     }
 }

@@ -65,7 +65,11 @@ pub(crate) fn run<T>(cluster: &Cluster, purpose: &Purpose, body: impl AsyncFnOnc
         tokio::spawn(gate.clone().serve(server.clone(), clock.clone()));
 
         let manager = Manager::new(gate.client(Caller::Ours), clock, journal.clone(), cluster.seed);
-        let (systems, extensions) = Systems::install(manager, cluster, ground.supplied())?;
+        #[cfg(feature = "net")]
+        let http = Arc::new(crate::http::HttpClient::holding(pace.clone()));
+        #[cfg(not(feature = "net"))]
+        let http = Arc::new(towtank_keda::Offline);
+        let (systems, extensions) = Systems::install(manager, cluster, ground.supplied(), http)?;
         let tank = Tank::new(systems, Embedded { server, gate: gate.clone(), pace: pace.clone(), token });
         ground.start(&tank, cluster, extensions).await?;
         tank.settle().await;

@@ -8,6 +8,7 @@ use super::query::{Choice, read_claim};
 use crate::{
     Error, ErrorKind, Expectation, Objects, Result, Tank,
     input::{Document, Manifest, Place},
+    tank::LoadChange,
 };
 
 type Reader = fn(&Document) -> Result<Action>;
@@ -18,6 +19,9 @@ const VERBS: &[(&str, Reader)] = &[
     ("patch", |argument| manifests(argument).map(|patches| Action::Patch(patches, ""))),
     ("patchStatus", |argument| manifests(argument).map(|patches| Action::Patch(patches, "/status"))),
     ("delete", read_delete),
+    ("load", |argument| LoadChange::read("load", argument).map(Action::Load)),
+    ("metric", |argument| LoadChange::read("metric", argument).map(Action::Load)),
+    ("queue", |argument| LoadChange::read("queue", argument).map(Action::Load)),
     ("wait", |argument| argument.read().map(|GoDuration(duration)| Action::Wait(duration))),
     ("waitUntil", |argument| read_claim(argument).map(|(expectation, within)| Action::WaitUntil(expectation, within))),
     ("expect", read_expect),
@@ -44,6 +48,7 @@ enum Action {
     Patch(Vec<Manifest>, &'static str),
     Delete(Objects),
     DeleteManifests(Vec<Manifest>),
+    Load(LoadChange),
     Wait(Duration),
     WaitUntil(Expectation, Duration),
     Expect(Vec<(Expectation, Place)>),
@@ -108,6 +113,7 @@ impl Action {
             Self::Patch(patches, subresource) => tank.patch_manifests(patches, subresource).await?,
             Self::Delete(objects) => tank.delete(objects).await?,
             Self::DeleteManifests(manifests) => tank.delete_manifests(manifests).await?,
+            Self::Load(change) => tank.change_load(change).await,
             Self::Wait(duration) => tank.advance(*duration).await,
             Self::WaitUntil(expectation, within) => tank.wait_until(expectation, *within).await?,
             Self::Expect(expectations) => {

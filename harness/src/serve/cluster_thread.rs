@@ -17,6 +17,7 @@ use towtank_fakeapi::Body;
 use crate::{
     Cluster, Error, Tank,
     embedded::{self, Purpose, Server},
+    tank::LoadChange,
 };
 
 /// How often a running clock moves.
@@ -28,6 +29,7 @@ enum Call {
     Api(Request<Bytes>, oneshot::Sender<Response<Body>>),
     /// Gives the refusal, if the caller may not POST to the path.
     Authorize(HeaderMap, &'static str, oneshot::Sender<Option<Response<Body>>>),
+    Load(Box<LoadChange>, oneshot::Sender<Timestamp>),
 }
 
 /// Each method gives nothing once the cluster has stopped.
@@ -69,6 +71,13 @@ impl Link {
         replied.await.ok()
     }
 
+    /// Gives the time of the change.
+    pub async fn change_load(&self, change: LoadChange) -> Option<Timestamp> {
+        let (reply, replied) = oneshot::channel();
+        self.calls.send(Call::Load(change.into(), reply)).ok()?;
+        replied.await.ok()
+    }
+
     /// Gives the time reached, once the cluster is idle there.
     pub async fn advance(&self, by: Duration) -> Option<Timestamp> {
         let (reply, replied) = oneshot::channel();
@@ -98,6 +107,11 @@ async fn answer_calls(tank: &Tank, calls: &mut mpsc::UnboundedReceiver<Call>) {
         match call {
             Call::Authorize(headers, path, reply) => {
                 drop(reply.send(api.authorize_path(&headers, "post", path).err().map(|refusal| *refusal)))
+            }
+            Call::Load(change, reply) => {
+                tank.embedded.pace.quiet().await;
+                change.make(&tank.systems.load);
+                let _ = reply.send(tank.clock().now());
             }
             Call::Api(request, reply) => {
                 // So that each request meets the cluster's whole reaction to the one before.

@@ -1,4 +1,4 @@
-//! Requests from outside, and the one route that is not the API server's.
+//! Requests from outside, and the routes that are not the API server's.
 
 use std::{
     convert::Infallible,
@@ -18,8 +18,10 @@ use towtank_fakeapi::{Body, MAX_BODY_BYTES};
 use towtank_runtime::duration;
 
 use super::{ADVANCE_PATH, Link};
-use crate::responses::{json_response, status_response};
+use crate::{responses::{json_response, status_response}, tank::LoadChange};
 
+/// Each takes the argument of the scenario step that it is named after.
+const LOAD_PATHS: [&str; 3] = ["/towtank/v1/load", "/towtank/v1/metric", "/towtank/v1/queue"];
 /// How long a client may take over its request's body.
 const PATIENCE: Duration = Duration::from_secs(60);
 /// How much of an oversized body is read and dropped, so that its sender sees the refusal and not a reset.
@@ -43,6 +45,9 @@ pub(super) async fn respond(link: Link, request: Request<Incoming>) -> Response<
 }
 
 async fn route(link: &Link, mut request: Request<Bytes>, has_deadline: bool) -> Option<Response<Body>> {
+    if let Some(path) = LOAD_PATHS.into_iter().find(|path| *path == request.uri().path()) {
+        return set_load(link, path, request).await;
+    }
     if request.uri().path() != ADVANCE_PATH {
         if has_deadline {
             // The client means the wall's seconds, so an advance must not end its watch.
@@ -61,6 +66,23 @@ async fn route(link: &Link, mut request: Request<Bytes>, has_deadline: bool) -> 
     Some(match duration::parse(&parameter(&request, "by").unwrap_or_default()) {
         Ok(by) => json_response(StatusCode::OK, &json!({"now": link.advance(by).await?})),
         Err(error) => status_response(StatusCode::BAD_REQUEST, &format!("by: {error}")),
+    })
+}
+
+async fn set_load(link: &Link, path: &'static str, request: Request<Bytes>) -> Option<Response<Body>> {
+    if let Some(refusal) = link.refusal(request.headers().clone(), path).await? {
+        return Some(refusal);
+    }
+    if request.method() != Method::POST {
+        return Some(status_response(StatusCode::METHOD_NOT_ALLOWED, "load is set with POST"));
+    }
+    if request.body().len() > MAX_BODY_BYTES {
+        return Some(status_response(StatusCode::PAYLOAD_TOO_LARGE, "the request's body is too large"));
+    }
+    let verb = path.rsplit('/').next()?;
+    Some(match LoadChange::parse(verb, &String::from_utf8_lossy(request.body())) {
+        Ok(change) => json_response(StatusCode::OK, &json!({"now": link.change_load(change).await?})),
+        Err(error) => status_response(StatusCode::BAD_REQUEST, &error.to_string()),
     })
 }
 

@@ -4,6 +4,7 @@ mod admin;
 mod apply;
 mod cloud;
 mod expectation;
+mod load;
 mod objects;
 mod pattern;
 mod refusal;
@@ -15,6 +16,7 @@ pub(crate) use admin::{Admin, Kind};
 pub use cloud::Bill;
 pub(crate) use cloud::{read_faults, read_pod_runs};
 pub use expectation::Expectation;
+pub(crate) use load::LoadChange;
 pub use objects::Objects;
 use serde_json::Value;
 use towtank_runtime::{

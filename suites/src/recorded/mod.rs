@@ -1,6 +1,7 @@
 //! Replays cases that were recorded on the real programs. `fixtures/recorded/README.md` describes their format.
 
 mod client;
+mod embedded;
 mod exchanges;
 mod steps;
 mod views;
@@ -80,12 +81,12 @@ impl Case {
         serde_json::from_slice(&text).map_err(|error| LoadError::Malformed(file.into(), error))
     }
 
-    pub fn cluster_file(&self) -> String {
+    fn cluster_file(&self) -> String {
         self.cluster.as_ref().map_or_else(|| "{}".into(), Value::to_string)
     }
 
     /// Whether the case was recorded on an API server with no controllers.
-    pub fn is_bare(&self) -> bool {
+    fn is_bare(&self) -> bool {
         matches!(self.script, Script::Exchanges(_))
     }
 

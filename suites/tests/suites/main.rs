@@ -4,4 +4,6 @@ mod aks_provisioning;
 mod api_server;
 mod kueue;
 mod nodes;
+mod recorded;
+mod scaling;
 mod support;

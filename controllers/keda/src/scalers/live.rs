@@ -20,6 +20,15 @@ pub trait Http: Send + Sync {
     ) -> BoxFuture<'_, Result<Response<Bytes>, String>>;
 }
 
+/// For a build that opens no socket.
+pub struct Offline;
+
+impl Http for Offline {
+    fn send(&self, _: Request<Bytes>, _: Vec<u8>, _: Duration) -> BoxFuture<'_, Result<Response<Bytes>, String>> {
+        Box::pin(async { Err("towtank was built without its `net` feature".into()) })
+    }
+}
+
 #[derive(Clone)]
 pub struct Network {
     servers: Vec<Origin>,
