@@ -75,7 +75,12 @@ impl WebhookTransport for HttpClient {
 }
 
 impl towtank_keda::Http for HttpClient {
-    fn send(&self, request: Request<Bytes>, ca: Vec<u8>, timeout: Duration) -> BoxFuture<'_, Result<Response<Bytes>, String>> {
+    fn send(
+        &self,
+        request: Request<Bytes>,
+        ca: Vec<u8>,
+        timeout: Duration,
+    ) -> BoxFuture<'_, Result<Response<Bytes>, String>> {
         Box::pin(self.send(request, ca, timeout))
     }
 }

@@ -27,7 +27,12 @@ const HPA: &str = "hpa";
 
 impl Systems {
     /// Nothing runs yet: the API server must get the extensions first.
-    pub fn install(manager: Manager, cluster: &Cluster, supplied: Supplied, http: Arc<dyn towtank_keda::Http>) -> Result<(Self, Extensions)> {
+    pub fn install(
+        manager: Manager,
+        cluster: &Cluster,
+        supplied: Supplied,
+        http: Arc<dyn towtank_keda::Http>,
+    ) -> Result<(Self, Extensions)> {
         let file = &cluster.file;
         let mut extensions = Extensions::default();
         towtank_kubernetes::install(&manager);

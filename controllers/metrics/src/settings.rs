@@ -116,7 +116,8 @@ impl fmt::Display for UsageSetting {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let resources = [("cpu", self.cpu), ("memory", self.memory)].into_iter();
         let amounts = resources.filter_map(|(name, amount)| Some(format!("{name} {}", amount?)));
-        let amounts: Vec<_> = amounts.chain(self.metrics.iter().map(|(name, amount)| format!("{name} {amount}"))).collect();
+        let amounts: Vec<_> =
+            amounts.chain(self.metrics.iter().map(|(name, amount)| format!("{name} {amount}"))).collect();
         write!(f, "goes to {} {}{}", amounts.join(", "), if self.per_pod { "a pod" } else { "in all" }, ramp(self.over))
     }
 }

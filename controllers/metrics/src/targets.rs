@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use serde_json::json;
 use towtank_runtime::{
     ApiError, Context, Feed, Key, ObjectRef, Partial, Resource, View,
     json::{items, text},
@@ -23,6 +24,8 @@ pub struct Scale {
     pub wanted: i32,
     pub existing: i32,
     pub selector: String,
+    /// The resource version of the target.
+    pub version: String,
 }
 
 impl Scale {
@@ -33,7 +36,16 @@ impl Scale {
             wanted: count("spec"),
             existing: count("status"),
             selector: text(&scale["status"]["selector"]).into(),
+            version: text(&scale["metadata"]["resourceVersion"]).into(),
         })
+    }
+
+    /// Fails with a conflict if the target has changed since this was read.
+    pub async fn replace(&self, cx: &Context, target: &ObjectRef, replicas: i32) -> Result<(), ApiError> {
+        let metadata =
+            json!({"name": target.key.name, "namespace": target.key.namespace, "resourceVersion": self.version});
+        let scale = json!({"apiVersion": "autoscaling/v1", "kind": "Scale", "metadata": metadata, "spec": {"replicas": replicas}});
+        cx.replace(target, "/scale", &scale).await.map(drop)
     }
 }
 

@@ -18,7 +18,10 @@ use towtank_fakeapi::{Body, MAX_BODY_BYTES};
 use towtank_runtime::duration;
 
 use super::{ADVANCE_PATH, Link};
-use crate::{responses::{json_response, status_response}, tank::LoadChange};
+use crate::{
+    responses::{json_response, status_response},
+    tank::LoadChange,
+};
 
 /// Each takes the argument of the scenario step that it is named after.
 const LOAD_PATHS: [&str; 3] = ["/towtank/v1/load", "/towtank/v1/metric", "/towtank/v1/queue"];

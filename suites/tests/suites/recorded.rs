@@ -60,7 +60,8 @@ fn karpenter() {
 
 #[test]
 fn the_filter_picks_a_case_and_no_area_is_left_out() {
-    let folders = fs::read_dir(fixture("recorded")).unwrap().map(|entry| entry.unwrap().path()).filter(|path| path.is_dir());
+    let folders =
+        fs::read_dir(fixture("recorded")).unwrap().map(|entry| entry.unwrap().path()).filter(|path| path.is_dir());
     let mut areas: Vec<_> = folders.map(|folder| folder.file_name().unwrap().display().to_string()).collect();
     areas.sort();
     assert_eq!(areas, ["api", "autoscaler", "core", "karpenter", "kueue", "kueue-generated"]);
@@ -80,13 +81,28 @@ fn a_folder_without_cases_is_an_error() {
 }
 
 #[rstest]
-#[case("api/access-unauthenticated", r#""body.reason": "Forbidden""#, r#""body.reason": "Gone""#, r#"recorded "Gone", got "Forbidden""#)]
+#[case(
+    "api/access-unauthenticated",
+    r#""body.reason": "Forbidden""#,
+    r#""body.reason": "Gone""#,
+    r#"recorded "Gone", got "Forbidden""#
+)]
 #[case("api/access-unauthenticated", r#"{"code": 201}"#, r#"{"code": 200}"#, "recorded 200, got 201")]
-#[case("core/hpa-bounds", r#"{"Running": 5}"#, r#"{"Running": 6}"#, "/core.pods/Deployment/over/Running: recorded 6, got 5")]
+#[case(
+    "core/hpa-bounds",
+    r#"{"Running": 5}"#,
+    r#"{"Running": 6}"#,
+    "/core.pods/Deployment/over/Running: recorded 6, got 5"
+)]
 #[case("core/hpa-bounds", r#""Deployment/inside": {"Running": 3}, "#, "", r#"recorded null, got {"Running":3}"#)]
 #[case("core/hpa-bounds", r#"{"create""#, r#"{"refused": 403, "create""#, "step 1: recorded 403, got 201")]
 #[case("core/hpa-bounds", "core.hpas", "core.hpa", "no view is named hpa")]
-fn the_replayer_notices_a_changed_value(#[case] name: &str, #[case] from: &str, #[case] to: &str, #[case] complaint: &str) {
+fn the_replayer_notices_a_changed_value(
+    #[case] name: &str,
+    #[case] from: &str,
+    #[case] to: &str,
+    #[case] complaint: &str,
+) {
     let text = fs::read_to_string(fixture(&format!("recorded/{name}.json"))).unwrap();
     let differences = serde_json::from_str::<Case>(&text.replacen(from, to, 1)).unwrap().replay_embedded();
     assert!(differences.len() == 1 && differences[0].contains(complaint), "{differences:?}");

@@ -20,6 +20,7 @@ use super::{
 const ABLE: &str = "AbleToScale";
 const ACTIVE: &str = "ScalingActive";
 const LIMITED: &str = "ScalingLimited";
+const ATTEMPTS: usize = 5;
 
 pub struct Pass<'a> {
     pub cx: &'a Context,
@@ -46,7 +47,20 @@ struct Rescale {
 }
 
 impl<'a> Pass<'a> {
+    /// A target that changes meanwhile, as when KEDA zeroes it in the same instant, is looked at afresh.
     pub async fn run(&mut self) {
+        let pods = self.pods.clone();
+        for attempts_left in (0..ATTEMPTS).rev() {
+            (self.pods, self.status, self.verdict) = (pods.clone(), self.hpa.status.clone(), None);
+            let Some((target, scale, rescale)) = self.plan().await else { return };
+            let written = scale.replace(self.cx, &target, rescale.replicas).await;
+            if attempts_left == 0 || !written.as_ref().is_err_and(ApiError::is_conflict) {
+                return self.report(&target, scale.wanted, rescale, written);
+            }
+        }
+    }
+
+    async fn plan(&mut self) -> Option<(ObjectRef, Scale, Rescale)> {
         let (target, scale) = match self.read_scale().await {
             Ok(found) => found,
             Err(error) => {
@@ -55,7 +69,7 @@ impl<'a> Pass<'a> {
                 self.set(ABLE, false, "FailedGetScale", message);
                 self.verdict = Some(format!("cannot read its target's scale: {error}"));
                 self.next_change = (!error.is_not_found()).then(|| self.cx.now());
-                return;
+                return None;
             }
         };
         self.set(ABLE, true, "SucceededGetScale", "the HPA controller was able to get the target's current scale");
@@ -76,22 +90,23 @@ impl<'a> Pass<'a> {
                     "scaling is disabled since the replica count of the target is zero",
                 );
                 self.status.desired_replicas = 0;
-                return;
+                return None;
             }
             _ if current > spec.max_replicas => bound(spec.max_replicas, "above", "Max"),
             _ if current < spec.min_replicas => bound(spec.min_replicas, "below", "Min"),
             _ => match self.propose(&scale).await {
                 Ok((metric, proposal)) => self.normalize(current, metric, &proposal),
                 Err(error) => {
-                    return self.cx.event(self.hpa, EventType::Warning, "FailedComputeMetricsReplicas", error);
+                    self.cx.event(self.hpa, EventType::Warning, "FailedComputeMetricsReplicas", error);
+                    return None;
                 }
             },
         };
         if rescale.replicas == current {
             self.status.desired_replicas = current;
-        } else {
-            self.rescale(&target, current, rescale).await;
+            return None;
         }
+        Some((target, scale, rescale))
     }
 
     async fn read_scale(&mut self) -> Result<(ObjectRef, Scale), ApiError> {
@@ -208,10 +223,11 @@ impl<'a> Pass<'a> {
         Rescale { replicas, reason, note }
     }
 
-    async fn rescale(&mut self, target: &ObjectRef, current: i32, Rescale { replicas, reason, note }: Rescale) {
+    fn report(&mut self, target: &ObjectRef, current: i32, rescale: Rescale, written: Result<(), ApiError>) {
+        let Rescale { replicas, reason, note } = rescale;
         self.next_change = Some(self.cx.now());
         let summary = format!("New size: {replicas}; reason: {reason}");
-        if let Err(error) = self.cx.scale(target, replicas).await {
+        if let Err(error) = written {
             self.cx.event(self.hpa, EventType::Warning, "FailedRescale", format!("{summary}; error: {error}"));
             let message = format!("the HPA controller was unable to update the target scale: {error}");
             self.set(ABLE, false, "FailedUpdateScale", message);

@@ -15,8 +15,10 @@ fn load_adds_replicas_and_then_a_node_and_both_go_back() -> Result {
 #[test]
 fn one_message_wakes_the_worker_and_a_burst_takes_it_to_twenty_and_back() -> Result {
     play("cluster-scaling/keda-service-bus", async |tank| {
-        let story = ["keda-hpa-order-processor-scaler", "from 0 to 1: orders is at 1", "from 16 to 20", "to 0: no trigger"];
+        let story =
+            ["keda-hpa-order-processor-scaler", "from 0 to 1: orders is at 1", "from 16 to 20", "to 0: no trigger"];
         assert_in_order(&tank.timeline(), &story);
+        assert_eq!(tank.timeline().matches(" to 0: ").count(), 1, "a sync in the same instant must not undo it");
         Ok(())
     })
 }
@@ -25,7 +27,10 @@ fn one_message_wakes_the_worker_and_a_burst_takes_it_to_twenty_and_back() -> Res
 fn each_source_wakes_its_own_workload() -> Result {
     play("cluster-scaling/keda-sources", async |tank| {
         for name in ["thumbnails", "indexer", "reports", "storefront"] {
-            assert_in_order(&tank.timeline(), &[&format!("{name} scaled from 0 to 1"), &format!("{name} scaled from 1 to")]);
+            assert_in_order(
+                &tank.timeline(),
+                &[&format!("{name} scaled from 0 to 1"), &format!("{name} scaled from 1 to")],
+            );
         }
         Ok(())
     })

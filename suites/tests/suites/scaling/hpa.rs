@@ -6,7 +6,8 @@ use towtank::{Expectation, Objects, Result, Tank, hours, minutes, seconds};
 
 use super::{condition, only, replicas, roomy, scale_to, scalings_until, worker};
 
-const BACKLOG: &str = "{type: External, external: {metric: {name: backlog}, target: {type: AverageValue, averageValue: 5}}}";
+const BACKLOG: &str =
+    "{type: External, external: {metric: {name: backlog}, target: {type: AverageValue, averageValue: 5}}}";
 const CPU: &str = "{type: Resource, resource: {name: cpu, target: {type: Utilization, averageUtilization: 50}}}";
 
 fn hpa(name: &str, metrics: &str, behavior: &str) -> String {
@@ -33,7 +34,10 @@ async fn backlog(tank: &Tank, value: u32) -> Result {
     "{scaleDown: {stabilizationWindowSeconds: 0, policies: [{type: Pods, value: 4, periodSeconds: 60}]}}",
     &[(31, 5), (46, 10), (61, 20), (154, 16), (214, 12), (274, 8), (335, 4), (395, 3)],
 )]
-fn it_follows_the_observed_timelines_within_one_sync(#[case] behavior: &str, #[case] observed: &[(u64, i64)]) -> Result {
+fn it_follows_the_observed_timelines_within_one_sync(
+    #[case] behavior: &str,
+    #[case] observed: &[(u64, i64)],
+) -> Result {
     towtank::run(roomy(""), async |tank| {
         backlog(tank, 0).await?;
         start(tank, 0, BACKLOG, behavior).await?;
@@ -54,7 +58,9 @@ fn it_follows_the_observed_timelines_within_one_sync(#[case] behavior: &str, #[c
             assert_eq!(condition(tank, "hpa", "ScalingLimited").await, "True TooFewReplicas");
         }
 
-        let close = |((ours, count), (theirs, wanted)): (&(u64, i64), &(u64, i64))| count == wanted && ours.abs_diff(*theirs) < 15;
+        let close = |((ours, count), (theirs, wanted)): (&(u64, i64), &(u64, i64))| {
+            count == wanted && ours.abs_diff(*theirs) < 15
+        };
         assert!(scalings.len() == observed.len() && scalings.iter().zip(observed).all(close), "{scalings:?}");
         Ok(())
     })
@@ -76,29 +82,48 @@ fn syncs_that_were_slept_through_still_hold_a_scale_down() -> Result {
 #[case::cpu(CPU, "load", "{workload: worker, cpu: 3}", 6)]
 #[case::memory(
     "{type: Resource, resource: {name: memory, target: {type: AverageValue, averageValue: 1Gi}}}",
-    "load", "{workload: worker, memory: 5Gi}", 5,
+    "load",
+    "{workload: worker, memory: 5Gi}",
+    5
 )]
 #[case::container(
     "{type: ContainerResource, containerResource: {name: cpu, container: main, target: {type: Utilization, averageUtilization: 50}}}",
-    "load", "{workload: worker, container: main, cpu: 2}", 4,
+    "load",
+    "{workload: worker, container: main, cpu: 2}",
+    4
 )]
 #[case::pods(
     "{type: Pods, pods: {metric: {name: rps}, target: {type: AverageValue, averageValue: 10}}}",
-    "load", "{workload: worker, metrics: {rps: 70}}", 7,
+    "load",
+    "{workload: worker, metrics: {rps: 70}}",
+    7
 )]
 #[case::object(
     "{type: Object, object: {describedObject: {apiVersion: networking.k8s.io/v1, kind: Ingress, name: front}, \
      metric: {name: hits}, target: {type: AverageValue, averageValue: 100}}}",
-    "metric", "{name: hits, value: 800}", 8,
+    "metric",
+    "{name: hits, value: 800}",
+    8
 )]
 #[case::external_value(
     "{type: External, external: {metric: {name: lag}, target: {type: Value, value: 10}}}",
-    "metric", "{name: lag, value: 12}", 20,
+    "metric",
+    "{name: lag, value: 12}",
+    20
 )]
-fn each_kind_of_metric_sets_the_count(#[case] metric: &str, #[case] verb: &str, #[case] setting: &str, #[case] wanted: i64) -> Result {
+fn each_kind_of_metric_sets_the_count(
+    #[case] metric: &str,
+    #[case] verb: &str,
+    #[case] setting: &str,
+    #[case] wanted: i64,
+) -> Result {
     towtank::run(roomy(""), async |tank| {
         start(tank, 2, metric, "null").await?;
-        if verb == "load" { tank.set_load(setting).await? } else { tank.set_metric(setting).await? }
+        if verb == "load" {
+            tank.set_load(setting).await?
+        } else {
+            tank.set_metric(setting).await?
+        }
         tank.advance(minutes(10)).await;
         assert_eq!(replicas(tank).await, wanted, "{}", tank.timeline());
         assert_eq!(condition(tank, "hpa", "ScalingActive").await, "True ValidMetricFound");

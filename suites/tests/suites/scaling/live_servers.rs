@@ -33,18 +33,22 @@ fn series(values: &[&str]) -> ResponseTemplate {
 }
 
 fn prometheus(server: &MockServer, more: &str) -> String {
-    let metadata = format!("{{serverAddress: '{}', query: 'sum(rate(hits[1m]))', threshold: '10', {more}}}", server.uri());
+    let metadata =
+        format!("{{serverAddress: '{}', query: 'sum(rate(hits[1m]))', threshold: '10', {more}}}", server.uri());
     scaled_object(&format!("triggers: [{{type: prometheus, metadata: {metadata}}}]"))
 }
 
 fn metrics_api(server: &MockServer, more: &str) -> String {
-    let metadata = format!("{{url: '{}/stats', valueLocation: queue.waiting, targetValue: '10', {more}}}", server.uri());
+    let metadata =
+        format!("{{url: '{}/stats', valueLocation: queue.waiting, targetValue: '10', {more}}}", server.uri());
     scaled_object(&format!("triggers: [{{type: metrics-api, metadata: {metadata}, authenticationRef: {{name: key}}}}]"))
 }
 
 #[test]
 fn prometheus_is_asked_afresh_for_each_sync_while_the_clock_stands() -> Result {
-    let asked = || Mock::given(path("/api/v1/query")).and(query_param("query", "sum(rate(hits[1m]))")).and(header("X-Team", "a"));
+    let asked = || {
+        Mock::given(path("/api/v1/query")).and(query_param("query", "sum(rate(hits[1m]))")).and(header("X-Team", "a"))
+    };
     let server = serving(asked().respond_with(series(&["20"])).up_to_n_times(4));
     block_on(server.register(asked().respond_with(series(&["39.5"]))));
     towtank::run(allowing(&server), async |tank| {
@@ -62,7 +66,10 @@ fn metrics_api_sends_its_key_and_reads_a_quantity() -> Result {
     let server = serving(Mock::given(path("/stats")).and(header("X-API-KEY", "local")).respond_with(reply));
     towtank::run(allowing(&server), async |tank| {
         let spec = "{env: [{parameter: apiKey, name: BUS}]}";
-        tank.apply(&format!("{{apiVersion: keda.sh/v1alpha1, kind: TriggerAuthentication, metadata: {{name: key}}, spec: {spec}}}")).await?;
+        tank.apply(&format!(
+            "{{apiVersion: keda.sh/v1alpha1, kind: TriggerAuthentication, metadata: {{name: key}}, spec: {spec}}}"
+        ))
+        .await?;
         tank.apply(&worker(0)).await?;
         tank.apply(&metrics_api(&server, "authMode: apiKey")).await?;
         assert_eq!(scalings_until(tank, 30).await, [(15, 3)]);

@@ -52,7 +52,10 @@ async fn replicas(tank: &Tank) -> i64 {
 }
 
 async fn scale_to(tank: &Tank, replicas: i64) -> Result {
-    tank.patch(&format!("{{apiVersion: apps/v1, kind: Deployment, metadata: {{name: worker}}, spec: {{replicas: {replicas}}}}}")).await
+    tank.patch(&format!(
+        "{{apiVersion: apps/v1, kind: Deployment, metadata: {{name: worker}}, spec: {{replicas: {replicas}}}}}"
+    ))
+    .await
 }
 
 /// `True ValidMetricFound`

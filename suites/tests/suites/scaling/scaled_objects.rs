@@ -42,8 +42,14 @@ fn the_cooldown_runs_from_the_last_active_poll_however_long_that_state_lasted() 
 #[test]
 fn it_wakes_strictly_above_the_activation_threshold_from_idle_to_the_minimum() -> Result {
     towtank::run(roomy(""), async |tank| {
-        let trigger = "{type: rabbitmq, metadata: {queueName: orders, mode: QueueLength, value: '50', activationValue: '7'}}";
-        start(tank, 1, &format!("idleReplicaCount: 0, minReplicaCount: 3, initialCooldownPeriod: 40, triggers: [{trigger}]")).await?;
+        let trigger =
+            "{type: rabbitmq, metadata: {queueName: orders, mode: QueueLength, value: '50', activationValue: '7'}}";
+        start(
+            tank,
+            1,
+            &format!("idleReplicaCount: 0, minReplicaCount: 3, initialCooldownPeriod: 40, triggers: [{trigger}]"),
+        )
+        .await?;
         orders(tank, "length: 7").await?;
         assert_eq!(scalings_until(tank, 100).await, [(15, 3), (60, 0)]);
         orders(tank, "add: 1").await?;
@@ -102,10 +108,18 @@ fn an_error_scales_nothing_down() -> Result {
 #[case("currentReplicas", &[])]
 #[case("currentReplicasIfHigher", &[(45, 4), (60, 6)])]
 #[case("currentReplicasIfLower", &[])]
-fn the_fallback_starts_above_its_threshold_within_the_limits_of_the_hpa(#[case] behavior: &str, #[case] wanted: &[(u64, i64)]) -> Result {
+fn the_fallback_starts_above_its_threshold_within_the_limits_of_the_hpa(
+    #[case] behavior: &str,
+    #[case] wanted: &[(u64, i64)],
+) -> Result {
     towtank::run(roomy(""), async |tank| {
         orders(tank, "length: 10").await?;
-        start(tank, 2, &format!("fallback: {{failureThreshold: 3, replicas: 6, behavior: {behavior}}}, triggers: [{ORDERS}]")).await?;
+        start(
+            tank,
+            2,
+            &format!("fallback: {{failureThreshold: 3, replicas: 6, behavior: {behavior}}}, triggers: [{ORDERS}]"),
+        )
+        .await?;
         orders(tank, "error: unreachable").await?;
         assert_eq!(scalings_until(tank, 400).await, wanted);
         assert_eq!(condition(tank, "so", "Fallback").await, "True FallbackExists");
@@ -173,7 +187,12 @@ fn a_formula_replaces_the_triggers_and_cached_metrics_wait_for_a_poll() -> Resul
         let rate = "{type: prometheus, name: rate, metadata: {serverAddress: 'http://prometheus.invalid', query: up}}";
         let modifiers = "{formula: (waiting + rate) / 2, target: '10', activationTarget: '5'}";
         tank.set_metric("{name: rate, value: 10}").await?;
-        start(tank, 0, &format!("pollingInterval: 100, advanced: {{scalingModifiers: {modifiers}}}, triggers: [{queues}, {rate}]")).await?;
+        start(
+            tank,
+            0,
+            &format!("pollingInterval: 100, advanced: {{scalingModifiers: {modifiers}}}, triggers: [{queues}, {rate}]"),
+        )
+        .await?;
         tank.set_queue("{name: orders-north, length: 10}").await?;
         tank.set_queue("{name: old-orders-south, length: 500}").await?;
         assert_eq!(scalings_until(tank, 110).await, [(100, 1)]);
@@ -186,16 +205,25 @@ fn a_formula_replaces_the_triggers_and_cached_metrics_wait_for_a_poll() -> Resul
 
 #[rstest]
 #[case("triggers: [{type: azure-servicebus, metadata: {queueName: orders}}]", "no connection setting given")]
-#[case("triggers: [{type: azure-queue, metadata: {connectionFromEnv: BUS}}]", "missing required parameter \"queueName\"")]
+#[case(
+    "triggers: [{type: azure-queue, metadata: {connectionFromEnv: BUS}}]",
+    "missing required parameter \"queueName\""
+)]
 #[case("triggers: [{type: rabitmq, metadata: {}}]", "no scaler found for type: rabitmq")]
 #[case("triggers: [{type: redis, metadata: {listLength: many}}]", "unable to set param \"listLength\"")]
 #[case("triggers: [{type: redis, metadata: {listLength: '0'}}]", "must be positive")]
-#[case("minReplicaCount: 5, maxReplicaCount: 2, triggers: [{type: redis, metadata: {}}]", "MinReplicaCount=5 must be less")]
+#[case(
+    "minReplicaCount: 5, maxReplicaCount: 2, triggers: [{type: redis, metadata: {}}]",
+    "MinReplicaCount=5 must be less"
+)]
 fn an_object_that_cannot_work_says_why_and_scales_nothing(#[case] spec: &str, #[case] cause: &str) -> Result {
     towtank::run(roomy(""), async |tank| {
         start(tank, 2, spec).await?;
         tank.advance(hours(1)).await;
-        assert_eq!((replicas(tank).await, &*condition(tank, "so", "Ready").await), (2, "False ScaledObjectCheckFailed"));
+        assert_eq!(
+            (replicas(tank).await, &*condition(tank, "so", "Ready").await),
+            (2, "False ScaledObjectCheckFailed")
+        );
         tank.expect(&Objects::of("so").exist().because(cause)).await
     })
 }
@@ -206,7 +234,10 @@ fn an_object_becomes_ready_once_its_target_and_its_secret_exist() -> Result {
         let trigger = "{type: azure-queue, metadata: {queueName: orders}, authenticationRef: {name: storage}}";
         let spec = "{secretTargetRef: [{parameter: connection, name: keys, key: main}]}";
         tank.apply(&scaled_object(&format!("triggers: [{trigger}]"))).await?;
-        tank.apply(&format!("{{apiVersion: keda.sh/v1alpha1, kind: TriggerAuthentication, metadata: {{name: storage}}, spec: {spec}}}")).await?;
+        tank.apply(&format!(
+            "{{apiVersion: keda.sh/v1alpha1, kind: TriggerAuthentication, metadata: {{name: storage}}, spec: {spec}}}"
+        ))
+        .await?;
         tank.expect(&Objects::of("so").exist().because("deployments.apps \"worker\" not found")).await?;
         tank.apply(&worker(1)).await?;
         tank.expect(&Objects::of("so").exist().because("no connection setting given")).await?;
@@ -221,20 +252,34 @@ fn an_object_becomes_ready_once_its_target_and_its_secret_exist() -> Result {
 fn the_webhook_refuses_what_upstream_does() -> Result {
     towtank::run(roomy(""), async |tank| {
         let refusal = async |manifest: String| tank.apply(&manifest).await.unwrap_err().to_string();
-        let (plain, cpu) = (scaled_object(&format!("triggers: [{ORDERS}]")), "{type: cpu, metricType: Utilization, metadata: {value: '60'}}");
+        let (plain, cpu) = (
+            scaled_object(&format!("triggers: [{ORDERS}]")),
+            "{type: cpu, metricType: Utilization, metadata: {value: '60'}}",
+        );
         tank.apply(&worker(1)).await?;
-        assert!(refusal(scaled_object(&format!("triggers: [{cpu}]"))).await.contains("only cpu/memory triggers AND minReplica is 0"));
+        assert!(
+            refusal(scaled_object(&format!("triggers: [{cpu}]")))
+                .await
+                .contains("only cpu/memory triggers AND minReplica is 0")
+        );
         assert!(refusal(scaled_object("triggers: []")).await.contains("no triggers defined"));
-        let modifiers = format!("advanced: {{scalingModifiers: {{formula: a + 1, target: '2'}}}}, triggers: [{ORDERS}]");
+        let modifiers =
+            format!("advanced: {{scalingModifiers: {{formula: a + 1, target: '2'}}}}, triggers: [{ORDERS}]");
         assert!(refusal(scaled_object(&modifiers)).await.contains("unknown name a"));
 
         let spec = "{scaleTargetRef: {apiVersion: apps/v1, kind: Deployment, name: worker}, maxReplicas: 3}";
-        tank.apply(&format!("{{apiVersion: autoscaling/v2, kind: HorizontalPodAutoscaler, metadata: {{name: own}}, spec: {spec}}}")).await?;
+        tank.apply(&format!(
+            "{{apiVersion: autoscaling/v2, kind: HorizontalPodAutoscaler, metadata: {{name: own}}, spec: {spec}}}"
+        ))
+        .await?;
         assert!(refusal(plain.clone()).await.contains("is already managed by the hpa 'own'"));
         tank.delete(&Objects::of("hpa")).await?;
         tank.apply(&plain).await?;
         let second = refusal(plain.replacen("{name: worker}", "{name: second}", 1)).await;
-        assert!(second.contains("admission webhook \"vscaledobject.kb.io\" denied the request: the workload 'worker'"), "{second}");
+        assert!(
+            second.contains("admission webhook \"vscaledobject.kb.io\" denied the request: the workload 'worker'"),
+            "{second}"
+        );
         Ok(())
     })
 }
