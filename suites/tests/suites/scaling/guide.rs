@@ -7,7 +7,7 @@ use crate::support::{assert_in_order, play};
 #[test]
 fn load_adds_replicas_and_then_a_node_and_both_go_back() -> Result {
     play("cluster-scaling/hpa-then-nodes", async |tank| {
-        assert_in_order(&tank.timeline(), &["scaled from 2 to 4", "to 10", "1 → 2", "scaled from 10 to 2", "2 → 1"]);
+        assert_in_order(&tank.timeline(), &["scaled from 2 to 4", "1 → 2", "to 10", "scaled from 10 to 2", "2 → 1"]);
         Ok(())
     })
 }

@@ -206,5 +206,5 @@ fn the_resource_api_shares_a_load_among_the_pods_and_sums_it_by_node() -> Result
 #[case("queue: {name: orders, lenght: 2}", "did you mean `length`?")]
 fn a_bad_load_step_is_refused_before_anything_runs(#[case] step: &str, #[case] complaint: &str) {
     let error = towtank::Scenario::from_yaml(&format!("steps:\n  - {step}")).err().unwrap().to_string();
-    assert!(error.contains(complaint) && error.contains("scenario:2"), "{error}");
+    assert!(error.contains(complaint) && error.contains("<scenario>:2"), "{error}");
 }

@@ -33,7 +33,7 @@ fn each_message_gets_one_job_and_only_the_latest_are_kept() -> Result {
 
         tank.advance(hours(1)).await;
         tank.expect(&jobs.count(2)).await?;
-        assert_eq!(tank.timeline().matches("ScaledJob encode created").count(), 2, "{}", tank.timeline());
+        assert_eq!(tank.timeline().matches("Jobs: videos is at").count(), 2, "{}", tank.timeline());
         assert_eq!(condition(tank, "sj", "Active").await, "False ScalerNotActive");
         assert_eq!(tank.warnings(), [""; 0]);
         Ok(())
