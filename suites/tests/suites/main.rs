@@ -6,4 +6,7 @@ mod kueue;
 mod nodes;
 mod recorded;
 mod scaling;
+mod job_kinds;
+mod label_policies;
+mod pending_workloads;
 mod support;

@@ -1,0 +1,97 @@
+//! Kueue with each kind of job, beyond the guides.
+
+use rstest::rstest;
+use towtank::{Cluster, Objects, Result, minutes};
+
+use crate::support::{assert_in_order, fixture, play};
+
+#[rstest]
+#[case::job_set("job-set")]
+#[case::pytorch_job("pytorch-job")]
+#[case::ray_job("ray-job")]
+fn a_preempted_job_stops_before_the_preemptor_starts_and_runs_again_after_it(#[case] scenario: &str) -> Result {
+    play(&format!("job-kinds/{scenario}"), async |tank| {
+        let story = ["train resumed", "train suspended, as its Workload is evicted", "urgent resumed", "train resumed"];
+        assert_in_order(&tank.timeline(), &story);
+        Ok(())
+    })
+}
+
+#[test]
+fn a_pod_group_takes_a_replacement_but_no_extra_pod() -> Result {
+    play("job-kinds/pod-group", async |tank| {
+        assert_in_order(&tank.timeline(), &["third ungated", "extra deleted, as its group has enough pods"]);
+        Ok(())
+    })
+}
+
+#[test]
+fn a_stateful_set_gets_a_new_workload_only_by_way_of_zero() -> Result {
+    play("job-kinds/stateful-set", async |tank| {
+        assert_eq!(tank.timeline().matches("store gets a Workload").count(), 2);
+        Ok(())
+    })
+}
+
+#[test]
+fn a_workload_is_replaced_while_it_has_quota_and_updated_while_it_has_none() -> Result {
+    play("job-kinds/changed-job", async |tank| {
+        assert_in_order(&tank.timeline(), &["deleted, as its job has changed", "updated, as its job has changed"]);
+        Ok(())
+    })
+}
+
+#[test]
+fn a_job_with_a_prebuilt_workload_makes_none() -> Result {
+    play("job-kinds/prebuilt-workload", async |tank| {
+        assert!(!tank.timeline().contains("gets a Workload"));
+        Ok(())
+    })
+}
+
+#[test]
+fn a_job_gets_no_workload_until_its_priority_class_exists() -> Result {
+    towtank::run(Cluster::new(), async |tank| {
+        tank.apply_path(fixture("job-kinds/manifests/urgent-job.yaml")).await?;
+        tank.advance(minutes(1)).await;
+        tank.expect(&Objects::of("Job").are("Suspended").because("WorkloadPriorityClass urgent does not exist")).await?;
+
+        tank.apply_path(fixture("job-kinds/manifests/queues.yaml")).await?;
+        tank.wait_until(&Objects::of("Workload").are("Admitted"), minutes(1)).await
+    })
+}
+
+#[rstest]
+#[case::no_spec("{}")]
+#[case::lists_of_the_wrong_things(
+    "{replicatedJobs: [7], pytorchReplicaSpecs: {Master: x}, rayClusterSpec: {workerGroupSpecs: [[]]}, predictor: 7}"
+)]
+#[case::templates_of_the_wrong_type(
+    "{replicatedJobs: [{name: a, template: {spec: {template: {metadata: 1, spec: {containers: 2}}}}}], runPolicy: 3, \
+      pytorchReplicaSpecs: {Master: {template: []}}, rayClusterSpec: {headGroupSpec: {template: x}}, \
+      predictor: {containers: [1], labels: {a: []}}}"
+)]
+#[case::huge_counts(
+    "{replicatedJobs: [{name: a, replicas: 9999999999}], pytorchReplicaSpecs: {Worker: {replicas: 2000000000}}, \
+      rayClusterSpec: {workerGroupSpecs: [{groupName: a, replicas: 99999, numOfHosts: 99999}]}}"
+)]
+fn a_malformed_foreign_object_gets_no_pods_and_stops_no_controller(#[case] spec: &str) -> Result {
+    let kinds = [
+        ("jobset.x-k8s.io/v1alpha2", "JobSet"),
+        ("ray.io/v1", "RayJob"),
+        ("kubeflow.org/v1", "PyTorchJob"),
+        ("serving.kserve.io/v1beta1", "InferenceService"),
+    ];
+    towtank::run(Cluster::from_yaml("operators: [JobSet, RayJob, PyTorchJob, InferenceService]")?, async |tank| {
+        tank.apply_path(fixture("job-kinds/manifests/queues.yaml")).await?;
+        for (version, kind) in kinds {
+            let object = |metadata: &str| format!("{{apiVersion: {version}, kind: {kind}, metadata: {metadata}, spec: {spec}}}");
+            tank.apply(&object("{name: plain}")).await?;
+            // Kueue refuses a RayJob that would keep its cluster.
+            let queued = tank.apply(&object("{name: queued, labels: {kueue.x-k8s.io/queue-name: batch}}")).await;
+            assert_eq!(queued.is_err(), kind == "RayJob", "{kind}: {queued:?}");
+        }
+        tank.advance(minutes(1)).await;
+        tank.expect(&Objects::of("Pod").count(0)).await
+    })
+}
