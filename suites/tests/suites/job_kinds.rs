@@ -1,6 +1,7 @@
 //! Kueue with each kind of job, beyond the guides.
 
 use rstest::rstest;
+use serde_json::{Value, json};
 use towtank::{Cluster, Objects, Result, minutes};
 
 use crate::support::{assert_in_order, fixture, play};
@@ -54,10 +55,19 @@ fn a_job_gets_no_workload_until_its_priority_class_exists() -> Result {
     towtank::run(Cluster::new(), async |tank| {
         tank.apply_path(fixture("job-kinds/manifests/urgent-job.yaml")).await?;
         tank.advance(minutes(1)).await;
-        tank.expect(&Objects::of("Job").are("Suspended").because("WorkloadPriorityClass urgent does not exist")).await?;
+        tank.expect(&Objects::of("Job").are("Suspended").because("WorkloadPriorityClass urgent does not exist"))
+            .await?;
 
         tank.apply_path(fixture("job-kinds/manifests/queues.yaml")).await?;
         tank.wait_until(&Objects::of("Workload").are("Admitted"), minutes(1)).await
+    })
+}
+
+#[test]
+fn without_its_operator_an_object_says_how_to_get_one() -> Result {
+    towtank::run(Cluster::new(), async |tank| {
+        tank.apply("{apiVersion: kubeflow.org/v1, kind: PyTorchJob, metadata: {name: train}, spec: {}}").await?;
+        tank.expect(&Objects::of("PyTorchJob").exist().because("add `operators: [PyTorchJob]`")).await
     })
 }
 
@@ -85,7 +95,8 @@ fn a_malformed_foreign_object_gets_no_pods_and_stops_no_controller(#[case] spec:
     towtank::run(Cluster::from_yaml("operators: [JobSet, RayJob, PyTorchJob, InferenceService]")?, async |tank| {
         tank.apply_path(fixture("job-kinds/manifests/queues.yaml")).await?;
         for (version, kind) in kinds {
-            let object = |metadata: &str| format!("{{apiVersion: {version}, kind: {kind}, metadata: {metadata}, spec: {spec}}}");
+            let object =
+                |metadata: &str| format!("{{apiVersion: {version}, kind: {kind}, metadata: {metadata}, spec: {spec}}}");
             tank.apply(&object("{name: plain}")).await?;
             // Kueue refuses a RayJob that would keep its cluster.
             let queued = tank.apply(&object("{name: queued, labels: {kueue.x-k8s.io/queue-name: batch}}")).await;
@@ -93,5 +104,54 @@ fn a_malformed_foreign_object_gets_no_pods_and_stops_no_controller(#[case] spec:
         }
         tank.advance(minutes(1)).await;
         tank.expect(&Objects::of("Pod").count(0)).await
+    })
+}
+
+/// Its kind, size and priority go round at different rates. Each pod takes one CPU.
+fn job_of_any_kind(number: usize) -> Value {
+    let (size, sleep) = (1 + number % 3, (20 + number * 7).to_string());
+    let container =
+        json!({"name": "main", "image": "busybox", "command": ["sleep", sleep], "resources": {"requests": {"cpu": 1}}});
+    let pod = json!({"restartPolicy": "Never", "containers": [container]});
+    let job = json!({"parallelism": size, "completions": size, "template": {"spec": pod}});
+    let group = json!({"groupName": "small", "replicas": size, "template": {"spec": pod}});
+    let ray = json!({
+        "entrypoint": "sleep 10", "submissionMode": "HTTPMode", "shutdownAfterJobFinishes": true,
+        "rayClusterSpec": {"headGroupSpec": {"template": {"spec": pod}}, "workerGroupSpecs": [group]},
+    });
+    let (version, kind, spec) = match number % 5 {
+        0 => ("batch/v1", "Job", job),
+        1 => (
+            "jobset.x-k8s.io/v1alpha2",
+            "JobSet",
+            json!({"replicatedJobs": [{"name": "all", "template": {"spec": job}}]}),
+        ),
+        2 => ("kubeflow.org/v1", "PyTorchJob", json!({"pytorchReplicaSpecs": {"Worker": group}})),
+        3 => ("ray.io/v1", "RayJob", ray),
+        _ => ("v1", "Pod", pod),
+    };
+    let mut labels = json!({"kueue.x-k8s.io/queue-name": "batch"});
+    if number % 4 == 3 {
+        labels["kueue.x-k8s.io/priority-class"] = "urgent".into();
+    }
+    json!({"apiVersion": version, "kind": kind, "metadata": {"name": format!("job-{number}"), "labels": labels}, "spec": spec})
+}
+
+#[rstest]
+fn kinds_that_preempt_each_other_stay_within_the_quota_and_all_end(#[values(0, 1, 2)] seed: usize) -> Result {
+    towtank::run(Cluster::from_file(fixture("job-kinds/cluster.yaml"))?.seed(seed as u64), async |tank| {
+        tank.apply_path(fixture("job-kinds/manifests/queues.yaml")).await?;
+        for number in seed * 4..seed * 4 + 12 {
+            tank.apply_object(&job_of_any_kind(number)).await?;
+            tank.advance(std::time::Duration::from_secs(15)).await;
+            let pods = tank.get(&Objects::of("Pod")).await?;
+            let takes_cpu = |pod: &&Value| pod["spec"]["containers"][0]["resources"]["requests"]["cpu"] == "1";
+            let running = pods.iter().filter(takes_cpu).filter(|pod| pod["status"]["phase"] == "Running").count();
+            assert!((1..=4).contains(&running), "{running} pods run in:\n{}", tank.timeline());
+        }
+        tank.advance(minutes(60)).await;
+        assert!(tank.timeline().contains("evicted (Preempted)"));
+        tank.expect(&Objects::of("Workload").are("Finished")).await?;
+        tank.expect(&Objects::of("Pod").are("Succeeded")).await
     })
 }

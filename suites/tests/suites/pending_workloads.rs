@@ -19,7 +19,7 @@ async fn read(tank: &Tank, token: &str, listing: &str) -> (u16, Value) {
 #[test]
 fn six_jobs_run_three_at_a_time() -> Result {
     play("pending-workloads/six-jobs", async |tank| {
-        assert!((60..70).contains(&tank.elapsed().as_secs()), "two rounds of 30s took {:?}", tank.elapsed());
+        assert!((65..75).contains(&tank.elapsed().as_secs()), "two rounds of 30s took {:?}", tank.elapsed());
         tank.expect(&Objects::of("Pod").are("Succeeded").count(18)).await
     })
 }

@@ -72,6 +72,7 @@ impl<K: Ord + Clone + Send + Sync> Reconciler<K> {
         let (subject, meta) = job.subject();
         let labelled = !label(meta, QUEUE_LABEL).is_empty();
         if !labelled && !self.policy.manages_unlabelled() {
+            self.explain(&subject, None);
             return false;
         }
         let label_suffices = labelled && !self.policy.config.gate(Gate::ManagedJobsNamespaceSelectorAlwaysRespected);

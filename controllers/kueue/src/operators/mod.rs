@@ -18,6 +18,8 @@ use crate::jobs::kinds::{InferenceService, JobSet, PyTorchJob, RayJob};
 
 /// The most children that one object gets, whatever count its manifest holds.
 const MOST_CHILDREN: i64 = 150_000;
+/// By this a JobSet asks for a topology domain for each of its Jobs.
+const EXCLUSIVE_ANNOTATION: &str = "alpha.jobset.sigs.k8s.io/exclusive-topology";
 
 /// A kind that has a stand-in.
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]
@@ -29,18 +31,17 @@ pub enum Operator {
 }
 
 pub fn install(manager: &Manager, operators: &[Operator]) {
-    let wanted = |operator| operators.contains(&operator);
-    if wanted(Operator::JobSet) {
-        manager.add("operator-jobset", StandIn::<JobSet>::new);
-    }
-    if wanted(Operator::RayJob) {
-        manager.add("operator-ray", StandIn::<RayJob>::new);
-    }
-    if wanted(Operator::PyTorchJob) {
-        manager.add("operator-pytorch", StandIn::<PyTorchJob>::new);
-    }
-    if wanted(Operator::InferenceService) {
-        manager.add("operator-kserve", StandIn::<InferenceService>::new);
+    add::<JobSet>(manager, "operator-jobset", operators.contains(&Operator::JobSet));
+    add::<RayJob>(manager, "operator-ray", operators.contains(&Operator::RayJob));
+    add::<PyTorchJob>(manager, "operator-pytorch", operators.contains(&Operator::PyTorchJob));
+    add::<InferenceService>(manager, "operator-kserve", operators.contains(&Operator::InferenceService));
+}
+
+fn add<K: Operated>(manager: &Manager, name: &'static str, wanted: bool) {
+    if wanted {
+        manager.add(name, StandIn::<K>::new);
+    } else {
+        manager.add(name, |cx| Vacancy::<K> { objects: cx.feed(), cx });
     }
 }
 
@@ -159,9 +160,13 @@ impl<K: Operated> Controller for StandIn<K> {
             return Ok(Wake::OnChange);
         };
         let (spec, status) = object.spec_and_status();
-        for path in K::UNMODELLED.iter().filter(|path| !path.split('.').fold(spec, |value, key| &value[key]).is_null())
-        {
-            self.cx.not_modelled(&object, &format!("spec.{path}"));
+        for path in K::UNMODELLED {
+            if !matches!(path.split('.').fold(spec, |value, key| &value[key]), Value::Null | Value::Bool(false)) {
+                self.cx.not_modelled(&object, &format!("spec.{path}"));
+            }
+        }
+        if object.annotation(EXCLUSIVE_ANNOTATION).is_some() {
+            self.cx.not_modelled(&object, EXCLUSIVE_ANNOTATION);
         }
         if object.children_wanted() > MOST_CHILDREN {
             self.cx.warn(&object, format!("it is left alone, as it asks for more than {MOST_CHILDREN} replicas"));
@@ -183,5 +188,31 @@ impl<K: Operated> Controller for StandIn<K> {
         };
         self.cx.set_verdict(&object, vec![format!("a {} of its own is refused: {error}", K::Child::RESOURCE.kind)]);
         Err(error)
+    }
+}
+
+/// In place of a stand-in that is off. It says why an object has no pods, and writes nothing.
+struct Vacancy<K> {
+    cx: Context,
+    objects: Feed<K>,
+}
+
+impl<K: Operated> Controller for Vacancy<K> {
+    type Key = Key;
+
+    fn observe(&mut self, queue: &mut Queue<Key>) {
+        self.objects.drain().iter().for_each(|change| queue.add(change.latest().key()));
+    }
+
+    async fn reconcile(&mut self, key: &Key) -> Result<Wake, ApiError> {
+        let Some(object) = self.objects.get(key) else { return Ok(Wake::OnChange) };
+        let (spec, status) = object.spec_and_status();
+        if status.is_null() && spec["suspend"] != true && spec["runPolicy"]["suspend"] != true {
+            let remedy = format!("add `operators: [{}]` to the cluster file", K::RESOURCE.kind);
+            self.cx.set_verdict(&object, vec![format!("no operator makes its pods: {remedy}")]);
+        } else {
+            self.cx.clear_verdict(&object);
+        }
+        Ok(Wake::OnChange)
     }
 }

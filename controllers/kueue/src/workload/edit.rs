@@ -155,13 +155,14 @@ impl Edit<'_> {
         }
     }
 
+    /// Upstream's reset is an apply, so what a check's controller has written stays: its count and its updates.
     fn reset_checks(&mut self) {
         for check in self.status.admission_checks.iter_mut().filter(|check| check.state != CheckState::Pending) {
-            let retries = check.retry_count.unwrap_or(0).saturating_add(1);
-            check.retry_count = (check.state == CheckState::Retry).then_some(retries);
+            if check.state == CheckState::Retry {
+                check.retry_count = Some(check.retry_count.unwrap_or(0).saturating_add(1));
+            }
             check.message = format!("Reset to Pending after eviction. Previously: {:?}", check.state);
             (check.state, check.last_transition_time) = (CheckState::Pending, self.now);
-            check.pod_set_updates.clear();
         }
     }
 

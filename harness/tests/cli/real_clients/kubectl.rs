@@ -1,9 +1,4 @@
-use std::{
-    io::{Read, Write},
-    net::TcpStream,
-};
-
-use super::{Session, WEB, assert_has};
+use super::{Session, WEB, assert_has, get_through};
 
 const IMAGE: &str = "kubectl get deployment web -o jsonpath={.spec.template.spec.containers[*].image}";
 
@@ -120,12 +115,7 @@ fn explain_knows_built_in_and_custom_kinds() {
 fn proxy_serves_the_api_without_a_token() {
     let session = Session::start(&[]);
     let proxy = session.spawn("kubectl proxy --address=127.0.0.1 --port=0");
-    let line = proxy.line_with("Starting to serve on 127.0.0.1:");
-    let mut socket = TcpStream::connect(line.rsplit(' ').next().unwrap()).unwrap();
-    socket.write_all(b"GET /api/v1/namespaces/default HTTP/1.0\r\nHost: localhost\r\n\r\n").unwrap();
-    let mut reply = String::new();
-    socket.read_to_string(&mut reply).unwrap();
-    assert_has(&reply, r#""phase":"Active""#);
+    assert_has(&get_through(&proxy, "/api/v1/namespaces/default"), r#""phase":"Active""#);
 }
 
 #[test]

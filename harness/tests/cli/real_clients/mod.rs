@@ -2,11 +2,13 @@
 
 mod helm;
 mod kubectl;
+mod pending_workloads;
 mod scheduler;
 
 use std::{
     env, fs,
-    io::{BufRead, BufReader},
+    io::{BufRead, BufReader, Read, Write},
+    net::TcpStream,
     process::{Child, Command, Stdio},
     sync::mpsc::{self, Receiver},
     thread,
@@ -101,4 +103,14 @@ impl Drop for Background {
 fn assert_has(text: &str, wanted: &str) {
     let squeezed = text.split_whitespace().collect::<Vec<_>>().join(" ");
     assert!(squeezed.contains(wanted), "{wanted:?} is not in:\n{text}");
+}
+
+/// The whole reply to a GET through a `kubectl proxy` that has just been started.
+fn get_through(proxy: &Background, path: &str) -> String {
+    let line = proxy.line_with("Starting to serve on 127.0.0.1:");
+    let mut socket = TcpStream::connect(line.rsplit(' ').next().unwrap()).unwrap();
+    write!(socket, "GET {path} HTTP/1.0\r\nHost: localhost\r\n\r\n").unwrap();
+    let mut reply = String::new();
+    socket.read_to_string(&mut reply).unwrap();
+    reply
 }

@@ -73,9 +73,10 @@ impl<K: Suspendable> Controller for KindController<K> {
             }
             let claim = |job: &Arc<K>| Some(Key::new(job.namespace(), job.label(PREBUILT_LABEL)?));
             let key = key_of(change.latest());
-            if let Some(workload) = change.old.as_ref().and_then(claim) {
-                self.claimants.entry(workload).or_default().remove(&key);
-                self.claimants.retain(|_, jobs| !jobs.is_empty());
+            if let Some(workload) = change.old.as_ref().and_then(claim)
+                && self.claimants.get_mut(&workload).is_some_and(|jobs| jobs.remove(&key) && jobs.is_empty())
+            {
+                self.claimants.remove(&workload);
             }
             if let Some(workload) = change.new.as_ref().and_then(claim) {
                 self.claimants.entry(workload).or_default().insert(key.clone());
