@@ -57,6 +57,10 @@ impl<'a> Owners<'a> {
 pub(super) fn stable_name(kind: &str, object: &Value) -> String {
     let metadata = &object["metadata"];
     let name = match text(&metadata["generateName"]) {
+        // A StatefulSet does not control its Workload, whose name ends in a hash of its UID.
+        "" if metadata["annotations"]["kueue.x-k8s.io/job-owner-name"].is_string() => {
+            format!("{}*", text(&metadata["name"]).trim_end_matches(|last| last != '-'))
+        }
         "" => text(&metadata["name"]).to_owned(),
         prefix => format!("{prefix}*"),
     };

@@ -64,6 +64,15 @@ fn a_job_gets_no_workload_until_its_priority_class_exists() -> Result {
 }
 
 #[test]
+fn a_job_set_starts_in_order_and_restarts_only_as_often_as_it_may() -> Result {
+    play("job-kinds/failing-job-set", async |tank| {
+        let story = ["prepare-0 Complete", "work-0 created", "restarts", "prepare-0 Complete", "train Failed"];
+        assert_in_order(&tank.timeline(), &story);
+        Ok(())
+    })
+}
+
+#[test]
 fn without_its_operator_an_object_says_how_to_get_one() -> Result {
     towtank::run(Cluster::new(), async |tank| {
         tank.apply("{apiVersion: kubeflow.org/v1, kind: PyTorchJob, metadata: {name: train}, spec: {}}").await?;
@@ -141,14 +150,16 @@ fn job_of_any_kind(number: usize) -> Value {
 fn kinds_that_preempt_each_other_stay_within_the_quota_and_all_end(#[values(0, 1, 2)] seed: usize) -> Result {
     towtank::run(Cluster::from_file(fixture("job-kinds/cluster.yaml"))?.seed(seed as u64), async |tank| {
         tank.apply_path(fixture("job-kinds/manifests/queues.yaml")).await?;
+        let mut peak = 0;
         for number in seed * 4..seed * 4 + 12 {
             tank.apply_object(&job_of_any_kind(number)).await?;
             tank.advance(std::time::Duration::from_secs(15)).await;
             let pods = tank.get(&Objects::of("Pod")).await?;
             let takes_cpu = |pod: &&Value| pod["spec"]["containers"][0]["resources"]["requests"]["cpu"] == "1";
             let running = pods.iter().filter(takes_cpu).filter(|pod| pod["status"]["phase"] == "Running").count();
-            assert!((1..=4).contains(&running), "{running} pods run in:\n{}", tank.timeline());
+            peak = peak.max(running);
         }
+        assert_eq!(peak, 4, "{}", tank.timeline());
         tank.advance(minutes(60)).await;
         assert!(tank.timeline().contains("evicted (Preempted)"));
         tank.expect(&Objects::of("Workload").are("Finished")).await?;

@@ -179,6 +179,8 @@ impl<K: Ord + Clone + Send + Sync> Reconciler<K> {
             job,
             match spec.queue_name.as_str() {
                 "" => "gets a Workload that names no LocalQueue".to_owned(),
+                // A note on pods may stand for several.
+                queue if job.resource.kind == "Pod" => format!("queued in LocalQueue {queue}"),
                 queue => format!("gets a Workload in LocalQueue {queue}"),
             },
         );

@@ -109,7 +109,8 @@ fn gate_pod(policy: &Policy, request: &AdmissionRequest, pod: &mut Value) {
         set_label(pod, MANAGED_LABEL, "true");
     }
     let is_held = json::items(&pod["metadata"]["finalizers"]).iter().any(|held| held == FINALIZER);
-    if !is_held && !(by_parent && policy.config.gate(Gate::SkipFinalizersForPodsSuspendedByParent)) {
+    let needs_holding = !by_parent || !policy.config.gate(Gate::SkipFinalizersForPodsSuspendedByParent);
+    if needs_holding && !is_held {
         json::list_at(pod, &["metadata"], "finalizers").push(FINALIZER.into());
     }
     add_gate(pod, ADMISSION_GATE);
