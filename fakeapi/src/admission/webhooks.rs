@@ -220,6 +220,9 @@ fn request(write: &Write<'_>, version: &Resource, object: &Value) -> ApiResult<V
         "dryRun": write.cx.dry_run,
         "options": {"apiVersion": "meta.k8s.io/v1", "kind": operation(write).1},
     });
+    if write.cx.dry_run {
+        request["options"]["dryRun"] = json!(["All"]);
+    }
     let name = text(&write.old.unwrap_or(object)["metadata"]["name"]);
     let namespace = if version.storage == "namespaces" { name } else { write.namespace };
     let subresource = write.subresource;

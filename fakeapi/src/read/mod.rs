@@ -4,6 +4,7 @@ mod list;
 mod options;
 mod present;
 mod watch;
+mod yaml;
 
 use std::sync::Arc;
 

@@ -250,9 +250,8 @@ impl Presenter {
     }
 
     fn respond(&self, code: u16, json: Bytes) -> Response<Body> {
-        let yaml = self.yaml.then(|| serde_yaml::to_string(&json::parse(&json).ok()?).ok()).flatten();
-        match yaml {
-            Some(yaml) => respond(code, YAML, Bytes::from(yaml)),
+        match self.yaml.then(|| json::parse(&json).ok()).flatten() {
+            Some(body) => respond(code, YAML, Bytes::from(super::yaml::write(&body))),
             None => respond(code, JSON, json),
         }
     }
