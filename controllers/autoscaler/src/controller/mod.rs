@@ -70,6 +70,8 @@ pub(crate) struct Autoscaler {
     kept: BTreeMap<String, Keep>,
     removals: BTreeMap<String, Removal>,
     new_removals: Vec<String>,
+    /// After a restart or a failed write, a node may be tainted for a removal that is not under way.
+    may_have_leftovers: bool,
 
     status: Option<Status>,
     status_writer: Writer,
@@ -141,6 +143,7 @@ impl Autoscaler {
             kept: BTreeMap::new(),
             removals: BTreeMap::new(),
             new_removals: Vec::new(),
+            may_have_leftovers: true,
             status: None,
             status_writer: Writer::default(),
             cx,
@@ -221,9 +224,8 @@ impl Autoscaler {
             self.pace.horizon = None;
             self.planner.invalidate();
         }
-        if !std::mem::replace(&mut self.pace.has_looped, true) {
-            self.clear_leftover_taints().await;
-        }
+        self.pace.has_looped = true;
+        self.clear_leftover_taints(&now).await;
         let status = self.run_once(&now).await;
         self.publish(status, &now).await;
         self.pace.horizon = self.pace.horizon.into_iter().chain(now.horizon()).min();

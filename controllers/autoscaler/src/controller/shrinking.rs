@@ -104,6 +104,7 @@ impl Autoscaler {
             let message = format!("failed to mark the node as toBeDeleted/unschedulable: {error}");
             self.cx.event(node, EventType::Warning, "ScaleDownFailed", message);
             (self.history.failed, self.pools[*pool].history.failed) = (Some(now.at), Some(now.at));
+            self.may_have_leftovers = true;
             return now.again();
         }
         self.cx.event(node, EventType::Normal, "ScaleDown", "marked the node as toBeDeleted/unschedulable");
@@ -138,15 +139,16 @@ impl Autoscaler {
         }
     }
 
-    /// An autoscaler that has restarted knows of no removal under way.
-    pub(super) async fn clear_leftover_taints(&self) {
-        for (node, _) in self
-            .cluster
-            .nodes()
-            .filter(|(node, facts)| facts.pool.is_some() && node.node().has_taint(TO_BE_DELETED_TAINT))
-        {
-            // As upstream, it tries once; such a node is unneeded again in time.
-            let _ = self.mark_to_be_deleted(node.name(), false).await;
+    pub(super) async fn clear_leftover_taints(&mut self, now: &Now) {
+        if !self.may_have_leftovers {
+            return;
+        }
+        let pooled = self.cluster.nodes().filter(|(_, facts)| facts.pool.is_some()).map(|(node, _)| node.name());
+        let staying: Vec<&str> = pooled.filter(|node| !self.removals.contains_key(*node)).collect();
+        let results = join_all(staying.into_iter().map(|node| self.mark_to_be_deleted(node, false))).await;
+        self.may_have_leftovers = results.iter().any(Result::is_err);
+        if self.may_have_leftovers {
+            now.again();
         }
     }
 
