@@ -38,8 +38,10 @@ impl Catalogue {
         self.own.iter().cloned().chain(visible.filter_map(|row| self.read(row, disk_gb, max_pods))).collect()
     }
 
-    pub fn names(&self) -> impl Iterator<Item = &str> {
-        self.own.iter().map(|own| own.name.as_str()).chain(rows().map(|row| name_of(row)))
+    pub fn names(&self) -> Vec<&str> {
+        let mut names: Vec<&str> = rows().map(name_of).collect();
+        names.extend(self.own.iter().map(|own| own.name.as_str()));
+        names
     }
 
     fn read(&self, row: &str, disk_gb: u32, max_pods: u32) -> Option<InstanceType> {

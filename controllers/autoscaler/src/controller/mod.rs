@@ -163,7 +163,8 @@ impl Autoscaler {
         let machines_changed = !self.api.notices.drain().is_empty();
         self.machines_changed |= machines_changed;
 
-        let wakes = !self.is_awake && !(self.pools.is_empty() && self.api.requests.is_empty());
+        let has_work = !(self.pools.is_empty() && self.api.requests.is_empty());
+        let wakes = has_work && !self.is_awake;
         if wakes {
             self.is_awake = true;
             (pods, nodes) = (additions(&self.api.pods), additions(&self.api.nodes));
