@@ -189,6 +189,14 @@ mod tests {
     use crate::testing::{at, view};
 
     #[test]
+    fn the_latest_of_years_of_missed_runs_is_found() {
+        let (cron, sunday) = (CronJob::default(), "2026-01-04T12:00:30Z".parse().unwrap());
+        let latest = |schedule| due(&cron, &Schedule::parse(schedule, None).unwrap(), sunday).unwrap().to_string();
+        assert_eq!(latest("* 9-17 * * mon-fri"), "2026-01-02T17:59:00Z");
+        assert_eq!(latest("@every 1m"), "2026-01-04T12:00:00Z");
+    }
+
+    #[test]
     fn only_the_latest_missed_run_starts_and_only_within_its_deadline() {
         let hourly = Schedule::parse("@hourly", None).unwrap();
         let due_at = |now: i64, deadline: Option<i64>| {

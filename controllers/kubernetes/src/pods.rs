@@ -138,7 +138,7 @@ pub struct Availability {
 
 impl Availability {
     pub fn of(spec: &PodSetSpec, clock: &Clock) -> Self {
-        Self { min_ready: clock.scaled(crate::seconds(spec.min_ready_seconds)), now: clock.now() }
+        Self { min_ready: crate::seconds(spec.min_ready_seconds), now: clock.now() }
     }
 
     pub fn holds(self, pod: &Pod) -> bool {

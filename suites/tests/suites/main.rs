@@ -9,4 +9,5 @@ mod scaling;
 mod job_kinds;
 mod label_policies;
 mod pending_workloads;
+mod kubernetes;
 mod support;

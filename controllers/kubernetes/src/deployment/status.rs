@@ -27,7 +27,7 @@ pub struct Report {
 impl Report {
     pub fn begin(deployment: &Deployment, clock: &Clock) -> Self {
         let deadline = deployment.spec.progress_deadline_seconds.filter(|seconds| *seconds != i32::MAX);
-        let deadline = deadline.map(|seconds| clock.scaled(crate::seconds(seconds)));
+        let deadline = deadline.map(crate::seconds);
         let mut report = Self { status: deployment.status.clone(), deadline, now: clock.now(), stamp: clock.stamp() };
         let (reason, message) = match (progress_reason(&report.status), deployment.spec.paused) {
             (PAUSED, false) => ("DeploymentResumed", "Deployment is resumed"),

@@ -91,6 +91,14 @@ pub fn plan(job: &Job, pods: &[Arc<Pod>], backoff: Backoff, clock: &Clock) -> Pl
     plan.status.active = (survey.active.len() - leaving.len()) as i32;
     plan.status.ready = Some(pods::count(&survey.active, Pod::is_ready) - pods::count(&leaving, Pod::is_ready));
     plan.status.terminating = Some(survey.terminating + leaving.len() as i32);
+    if plan.backing_off_until.is_some() && plan.create.is_empty() {
+        // While it backs off, upstream reports no active pod. The API server refuses that beside ready ones, so the
+        // status then stays as it was and no pod is counted.
+        if plan.status.ready > Some(0) {
+            return Plan { status: job.status.clone(), backoff, ..plan };
+        }
+        plan.status.active = 0;
+    }
     if plan.fate.is_none() && plan.status.active == 0 && successes >= job.spec.completions.unwrap_or(1) {
         plan.fate = Some(survey.condition(
             SUCCESS_MET,

@@ -8,7 +8,7 @@ use super::{
     policy::Backoff,
     settled,
 };
-use crate::testing::{at, view};
+use crate::testing::{at, ready_pod, view};
 
 /// A pod that ran from time 0 until 100 and ended with this code, or runs still.
 fn pod(index: i32, exit_code: Option<i32>) -> Arc<Pod> {
@@ -85,4 +85,15 @@ fn a_job_resumed_after_its_old_deadline_fails_while_still_marked_suspended() {
     let status = json!({"startTime": at(0), "conditions": [{"type": "Suspended", "status": "True"}]});
     let plan = plan_at(100, json!({"spec": {"activeDeadlineSeconds": 60}, "status": status}), &[]);
     assert_eq!((reason(&plan), plan.status.conditions.is_true("Suspended")), ("DeadlineExceeded", true));
+}
+
+#[test]
+fn a_job_with_ready_pods_counts_a_failure_only_after_its_backoff() {
+    let pods = [ready_pod(json!({}), true), pod(1, Some(1))];
+    let counts = [101, 110].map(|second| {
+        let job = json!({"spec": {"parallelism": 2}, "status": {"active": 2, "ready": 2}});
+        let status = settled(&plan_at(second, job, &pods), at(second));
+        (status.ready, status.failed)
+    });
+    assert_eq!(counts, [(Some(2), 0), (Some(1), 1)]);
 }

@@ -107,6 +107,11 @@ fn limits(name: &str, resource: &Resource) -> bool {
     }
 }
 
+/// As upstream, the use of a kind that is not served, or of a name that nothing is charged to, stays unknown.
+fn can_be_zero(name: &str) -> bool {
+    name == "count/pods" || name.starts_with("requests.") || name.contains(".storageclass.") || !name.contains('/')
+}
+
 impl Controller for Quotas {
     type Key = Key;
 
@@ -144,10 +149,7 @@ impl Controller for Quotas {
             self.discovered_for = names;
         }
         let total = self.usage(&quota).await?;
-        // As upstream, a count of a kind that is not served stays unknown.
-        let known = hard
-            .keys()
-            .filter(|name| !name.starts_with("count/") || *name == "count/pods" || total.contains_key(*name));
+        let known = hard.keys().filter(|name| total.contains_key(*name) || can_be_zero(name));
         let used = known.map(|name| (name.clone(), total.get(name).copied().unwrap_or_default())).collect();
         self.cx.update_status(&quota, &quota.status, &QuotaStatus { hard, used }).await?;
         Ok(Wake::OnChange)

@@ -32,25 +32,35 @@ fn node_may_help(change: &Change<Node>, pod: &Pod, rejection: Rejection) -> bool
         change.new.as_deref().is_some_and(allow) && !change.old.as_deref().is_some_and(allow)
     };
     let relabels = |key: &String| change.alters(|node| node.label(key));
+    let moves_terms =
+        |terms: &[PodAffinityTerm]| change.new.is_some() && terms.iter().any(|it| relabels(&it.topology_key));
+    // As upstream, any change of taints counts for most filters, even one that can only make things worse.
+    let is_retainted = change.states().count() == 2 && change.alters(|node| &node.spec.taints);
+    let affinity = &pod.spec.affinity;
     match rejection {
         Rejection::Cordoned => comes_to(&|node| !node.spec.unschedulable),
         Rejection::Taint => comes_to(&|node| pod.spec.untolerated(&node.spec.taints).is_none()),
+        Rejection::Spread | Rejection::SpreadLabel => {
+            let rules = SpreadRule::all(pod, "DoNotSchedule");
+            change.states().any(|node| rules.iter().all(|rule| node.label(&rule.key).is_some()))
+                && (is_retainted || rules.iter().any(|rule| relabels(&rule.key)))
+        }
+        _ if is_retainted => true,
         Rejection::NotNamed | Rejection::NodeAffinity => {
             comes_to(&|node| pod.spec.selects_node(node.name(), &node.metadata.labels))
         }
         Rejection::Ports => change.old.is_none(),
-        Rejection::Resources { .. } => {
-            let is_large_enough = |node: &Node| pod.requests().fits_in(&Resources::from(&node.status.allocatable));
-            change.alters(|node| &node.status.allocatable) && change.new.as_deref().is_some_and(is_large_enough)
-        }
-        Rejection::Spread | Rejection::SpreadLabel => {
-            change.alters(|node| &node.spec.taints)
-                || pod.spec.topology_spread_constraints.iter().any(|constraint| relabels(&constraint.topology_key))
-        }
-        Rejection::PodAffinity | Rejection::PodAntiAffinity | Rejection::ExistingAntiAffinity => {
-            change.new.is_some() && change.alters(|node| &node.metadata.labels)
-        }
+        Rejection::Resources { .. } => has_grown_to_fit(change, pod),
+        Rejection::PodAffinity => moves_terms(&affinity.pod_affinity.required),
+        Rejection::PodAntiAffinity => moves_terms(&affinity.pod_anti_affinity.required),
+        Rejection::ExistingAntiAffinity => change.new.is_some() && change.alters(|node| &node.metadata.labels),
     }
+}
+
+fn has_grown_to_fit(change: &Change<Node>, pod: &Pod) -> bool {
+    let [before, after] = [&change.old, &change.new]
+        .map(|node| node.as_ref().map(|node| Resources::from(&node.status.allocatable)).unwrap_or_default());
+    pod.requests().fits_in(&after) && pod.requests().iter().any(|(name, _)| after.get(name) > before.get(name))
 }
 
 fn company_may_help(other: &Pod, came: bool, pod: &Pod, rejection: Rejection, namespaces: &NamespaceLabels) -> bool {
@@ -58,7 +68,8 @@ fn company_may_help(other: &Pod, came: bool, pod: &Pod, rejection: Rejection, na
         terms.iter().any(|term| term_selects(term, holder, subject, namespaces))
     };
     match rejection {
-        Rejection::Ports | Rejection::Resources { .. } => !came,
+        Rejection::Ports => !came && holds_ports(other),
+        Rejection::Resources { .. } => !came,
         Rejection::Spread => SpreadRule::all(pod, "DoNotSchedule").iter().any(|rule| rule.is_about(pod, other)),
         Rejection::PodAffinity => is_about(&pod.spec.affinity.pod_affinity.required, pod, other),
         Rejection::PodAntiAffinity => !came && is_about(&pod.spec.affinity.pod_anti_affinity.required, pod, other),
@@ -67,4 +78,9 @@ fn company_may_help(other: &Pod, came: bool, pod: &Pod, rejection: Rejection, na
         }
         _ => false,
     }
+}
+
+fn holds_ports(pod: &Pod) -> bool {
+    let containers = pod.spec.containers.iter().chain(&pod.spec.init_containers);
+    containers.flat_map(|container| &container.ports).any(|port| port.host_port > 0)
 }

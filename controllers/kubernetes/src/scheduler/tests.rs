@@ -1,3 +1,5 @@
+use std::sync::Arc;
+
 use serde_json::{Value, json};
 use towtank_runtime::{objects::*, *};
 
@@ -7,8 +9,6 @@ use super::{
     queue::SchedulingQueue,
 };
 use crate::testing::{at, view};
-
-use std::sync::Arc;
 
 fn node(name: &str, cpu: i32) -> Arc<Node> {
     let metadata = json!({"name": name, "labels": {HOSTNAME_LABEL: name}});
