@@ -29,7 +29,7 @@ struct Entry {
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Place {
     Active(Reverse<i32>, u64),
-    /// These go when their second has come, or sooner if no pod is active.
+    /// These go when their second has passed, or sooner if no pod is active.
     BackingOff(i64, Reverse<i32>, u64),
     /// A request failed, so it waits out its whole backoff.
     Delayed(Timestamp, u64),
@@ -85,7 +85,7 @@ impl SchedulingQueue {
             self.activate(&key);
         }
         let backed_off = Place::BackingOff(i64::MIN, Reverse(i32::MAX), 0)
-            ..Place::BackingOff(now.as_second() + 1, Reverse(i32::MAX), 0);
+            ..Place::BackingOff(now.as_second(), Reverse(i32::MAX), 0);
         let waited = Place::Delayed(Timestamp::MIN, 0)..=Place::Delayed(now, u64::MAX);
         let due: Vec<Key> =
             self.lines.range(backed_off).chain(self.lines.range(waited)).map(|(_, key)| key.clone()).collect();
