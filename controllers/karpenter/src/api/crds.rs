@@ -87,9 +87,8 @@ fn constrain_requirements(requirements: &mut Value) {
     let rules = [
         (format!("term.operator != 'In' || {values} > 0"), "requirements with operator 'In' must have a value defined"),
         (
-            format!(
-                "!(term.operator in ['Gt', 'Lt', 'Gte', 'Lte']) || ({values} == 1 && term.values[0].matches('^[0-9]+$'))"
-            ),
+            // A pattern would exceed a real API server's budget for the cost of a rule.
+            format!("!(term.operator in ['Gt', 'Lt', 'Gte', 'Lte']) || ({values} == 1 && int(term.values[0]) >= 0)"),
             "requirements operator 'Gt', 'Lt', 'Gte', or 'Lte' must have a single positive integer value",
         ),
         (
