@@ -91,6 +91,12 @@ fn local_queue(name: &str) -> Version {
 /// Its rules that span fields are in the webhook, which is much quicker than CEL on a kind written this often.
 fn workload(name: &str) -> Version {
     let (mut spec, mut status) = (schema_of::<WorkloadSpec>(), schema_of::<WorkloadStatus>());
+    // These are MultiKueue's: stored, and never read.
+    *field(&mut status, &["clusterName"]) = schema_of::<String>();
+    *field(&mut status, &["nominatedClusterNames"]) = schema_of::<Vec<String>>();
+    for part in [&mut spec, &mut status] {
+        *field(part, &["preemptionGates"]) = json!({"type": "array", "items": any_object()});
+    }
     if name != VERSION {
         take_field(&mut spec, "priorityClassRef");
         *field(&mut spec, &["priorityClassName"]) = schema_of::<schema::Name>();

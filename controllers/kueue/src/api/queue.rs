@@ -204,6 +204,7 @@ impl CheckRule {
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
 pub struct Weight {
+    #[schemars(extend("x-default" = 1))]
     pub weight: Option<Quantity>,
 }
 

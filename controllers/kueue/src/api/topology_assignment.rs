@@ -21,6 +21,7 @@ pub struct TopologyAssignment {
     /// Label keys.
     #[schemars(length(min = 1, max = 16))]
     pub levels: Vec<String>,
+    #[schemars(length(max = 1000))]
     slices: Vec<Slice>,
 }
 
@@ -29,6 +30,7 @@ pub struct TopologyAssignment {
 struct Slice {
     #[schemars(range(min = 1, max = 100_000))]
     domain_count: i32,
+    #[schemars(length(min = 1, max = 16))]
     values_per_level: Vec<Column<String, Affixed>>,
     pod_counts: Column<i32, Vec<i32>>,
 }

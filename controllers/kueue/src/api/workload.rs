@@ -94,6 +94,16 @@ pub struct TopologyRequest {
     pub pod_set_slice_required_topology: Option<String>,
     #[serde(skip_serializing_if = "is_default")]
     pub pod_set_slice_size: Option<i32>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(length(max = 3))]
+    pub podset_slice_required_topology_constraints: Vec<SliceLayer>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+pub struct SliceLayer {
+    pub topology: String,
+    #[schemars(range(min = 1))]
+    pub size: i32,
 }
 
 impl TopologyRequest {

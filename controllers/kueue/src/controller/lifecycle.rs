@@ -12,7 +12,7 @@ use crate::{
 };
 
 pub enum Step<'a> {
-    Write(Edit<'a>),
+    Write(Box<Edit<'a>>),
     Deactivate,
     /// Its retention has passed.
     Delete,
@@ -56,7 +56,7 @@ impl<'a> Lifecycle<'a, '_> {
     fn change(&self, change: impl FnOnce(&mut Edit)) -> Option<Step<'a>> {
         let mut edit = self.workload.edit(self.clock.stamp());
         change(&mut edit);
-        edit.is_changed().then_some(Step::Write(edit))
+        edit.is_changed().then(|| Step::Write(Box::new(edit)))
     }
 
     fn since(&self, kind: &str) -> Option<Timestamp> {

@@ -61,12 +61,15 @@ impl Feeds {
         fn by_name<T: View>(feed: &Feed<T>) -> BTreeMap<String, Arc<T>> {
             feed.list().into_iter().map(|object| (object.name().to_owned(), object)).collect()
         }
+        let mut topologies = by_name(&self.topologies);
+        // The schema lets one be stored without a spec.
+        topologies.retain(|_, topology| !topology.spec.levels.is_empty());
         Setup {
             queues: self.cluster_queues.list(),
             cohorts: self.cohorts.list(),
             flavors: by_name(&self.flavors),
             checks: by_name(&self.checks),
-            topologies: by_name(&self.topologies),
+            topologies,
         }
     }
 }
@@ -306,7 +309,11 @@ impl Observer<'_> {
     fn narrate(&self, change: &Change<Workload>) {
         let (cx, workload) = (&self.core.cx, change.latest());
         if change.old.is_none() && workload.is_live() {
-            for template in workload.spec.pod_sets.iter().map(|pod_set| &pod_set.template) {
+            for PodSet { template, topology_request, .. } in &workload.spec.pod_sets {
+                if topology_request.iter().any(|request| !request.podset_slice_required_topology_constraints.is_empty())
+                {
+                    cx.not_modelled(workload, "podsetSliceRequiredTopologyConstraints");
+                }
                 if !template.spec().resource_claims.is_empty() {
                     cx.not_modelled(workload, "quota for resourceClaims (dynamic resource allocation)");
                 }

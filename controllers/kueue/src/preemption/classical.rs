@@ -58,7 +58,7 @@ fn passes(search: &Search, candidates: &[Candidate]) -> &'static [bool] {
 }
 
 fn is_still_fair_game(search: &Search, candidate: &Candidate, may_borrow: bool) -> bool {
-    if may_borrow && candidate.class == Class::OtherQueue && candidate.ground == Ground::InCohortReclamation {
+    if may_borrow && candidate.class == Class::OtherQueue && candidate.ground == Ground::Reclamation {
         return false;
     }
     let tree = &search.ledger.tree;
@@ -87,8 +87,7 @@ fn candidates(search: &Search) -> Vec<Candidate> {
     if contributors > 1 {
         found.sort_by(|a, b| cheaper(&a.holder, &b.holder));
     }
-    let own =
-        |holder| Candidate { holder, class: Class::OwnQueue, ground: Ground::InClusterQueue, ancestor: claim.queue };
+    let own = |holder| Candidate { holder, class: Class::OwnQueue, ground: Ground::Priority, ancestor: claim.queue };
     found.extend(search.candidates(claim.queue).into_iter().map(own));
     found.sort_by_key(|candidate| (!candidate.holder.evicted, candidate.class));
     found
@@ -110,9 +109,9 @@ fn from_other_queue(search: &Search, holder: Arc<Holder>, ancestor: NodeId, enti
         && priority < search.claim.rank.priority
         && rule.max_priority_threshold.is_none_or(|threshold| priority <= threshold.into());
     let (class, ground) = match (entitled, yields_to_borrower) {
-        (true, _) => (Class::Entitled, Ground::InCohortReclamation),
-        (false, true) => (Class::OtherQueue, Ground::InCohortReclaimWhileBorrowing),
-        (false, false) => (Class::OtherQueue, Ground::InCohortReclamation),
+        (true, _) => (Class::Entitled, Ground::Reclamation),
+        (false, true) => (Class::OtherQueue, Ground::ReclaimWhileBorrowing),
+        (false, false) => (Class::OtherQueue, Ground::Reclamation),
     };
     Candidate { holder, class, ground, ancestor }
 }

@@ -65,11 +65,11 @@ fn first_round(
     while let Some(queue) = targets.next(search) {
         while let Some(holder) = targets.pop(queue) {
             let ground = if queue == claim.queue {
-                Ground::InClusterQueue
+                Ground::Priority
             } else if within_nominal {
-                Ground::InCohortReclamation
+                Ground::Reclamation
             } else if allows(search, rule, &holder) {
-                Ground::InCohortFairSharing
+                Ground::FairSharing
             } else {
                 refused.entry(queue).or_default().push_back(holder);
                 continue;
@@ -90,7 +90,7 @@ fn second_round(search: &mut Search, candidates: Candidates) -> bool {
         targets.pruned.insert(queue);
         if let Some(holder) = targets.pop(queue)
             && allows(search, PreemptionStrategy::LessThanInitialShare, &holder)
-            && take(search, &holder, Ground::InCohortFairSharing)
+            && take(search, &holder, Ground::FairSharing)
         {
             return true;
         }

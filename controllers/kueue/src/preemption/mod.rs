@@ -33,22 +33,22 @@ pub struct Victim {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Ground {
-    InClusterQueue,
-    InCohortReclamation,
-    InCohortReclaimWhileBorrowing,
-    InCohortFairSharing,
+    Priority,
+    Reclamation,
+    ReclaimWhileBorrowing,
+    FairSharing,
 }
 
 impl Ground {
     /// The reason of the `Preempted` condition, and the words for it in the message.
     pub fn spelled(self) -> (&'static str, &'static str) {
         match self {
-            Self::InClusterQueue => ("InClusterQueue", "prioritization in the ClusterQueue"),
-            Self::InCohortReclamation => ("InCohortReclamation", "reclamation within the cohort"),
-            Self::InCohortReclaimWhileBorrowing => {
+            Self::Priority => ("InClusterQueue", "prioritization in the ClusterQueue"),
+            Self::Reclamation => ("InCohortReclamation", "reclamation within the cohort"),
+            Self::ReclaimWhileBorrowing => {
                 ("InCohortReclaimWhileBorrowing", "reclamation within the cohort while borrowing")
             }
-            Self::InCohortFairSharing => ("InCohortFairSharing", "Fair Sharing within the cohort"),
+            Self::FairSharing => ("InCohortFairSharing", "Fair Sharing within the cohort"),
         }
     }
 }

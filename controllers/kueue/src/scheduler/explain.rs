@@ -46,6 +46,8 @@ impl Scheduler {
         let (workload, queue) = (&waiter.workload, book.name());
         if let Some((_, message)) = &book.inactive {
             format!("ClusterQueue {queue} is inactive: {message}")
+        } else if self.ledger.tree.node(book.id).in_cycle {
+            format!("ClusterQueue {queue} admits nothing, since the Cohorts above it form a cycle")
         } else if self.is_looping(&workload.key()) {
             format!("it lost its quota {LOOP_LENGTH} times in a loop, and is kept out until something changes")
         } else if let Some(requeued) = workload.condition(REQUEUED).filter(|requeued| requeued.is_false()) {

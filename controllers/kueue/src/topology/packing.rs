@@ -258,4 +258,18 @@ mod tests {
         assert_eq!(packed(&[&[3, 3, 1]], order(4)), Ok(vec![2, 2, 0]));
         assert_eq!(packed(&[&[3, 3, 1]], order(6)), Err(Shortfall(2)));
     }
+
+    #[test]
+    fn a_leader_needs_room_of_its_own_in_the_rack() {
+        let domains = Domains {
+            levels: vec![vec![0, 1], vec![2, 3, 4]],
+            children: vec![vec![2], vec![3, 4], vec![], vec![], vec![]],
+        };
+        let leaves = [3, 2, 2].map(|pods| LeafRoom { pods, beside_leader: Some(pods - 1) });
+        let packed = pack(&domains, &leaves, Order { leader: true, ..order(3, Constraint::Required) }).unwrap();
+        assert_eq!(
+            packed,
+            [Allotment { domain: 3, pods: 1, leader: true }, Allotment { domain: 4, pods: 2, leader: false }]
+        );
+    }
 }

@@ -5,7 +5,7 @@ mod workload;
 
 use std::sync::Arc;
 
-use serde::de::DeserializeOwned;
+use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
 use towtank_runtime::{
     FieldError, Quantity, field,
@@ -21,10 +21,13 @@ use crate::{
 pub fn hooks(config: &Arc<Config>) -> Vec<AdmissionHook> {
     let rechecks_flavors = config.gate(Gate::RejectUpdatesToCQWithInvalidOnFlavors);
     let mut hooks = vec![
-        mutator("resourceflavor", add_finalizer),
+        mutator("resourceflavor", |flavor| {
+            add_finalizer(flavor);
+            Ok(())
+        }),
         mutator("clusterqueue", |queue| {
             add_finalizer(queue);
-            queue.get_mut("spec").into_iter().for_each(respell_quantities);
+            queue.get_mut("spec").into_iter().try_for_each(respell_quantities)
         }),
         validator("resourceflavor", |flavor, _| refuse(403, queues::flavor(&flavor["spec"]))),
         validator("cohort", |cohort, _| refuse(403, queues::cohort(&spec(cohort)?))),
@@ -43,6 +46,7 @@ pub fn hooks(config: &Arc<Config>) -> Vec<AdmissionHook> {
         hooks.push(mutator("workload", |workload| {
             let pod_sets = workload.pointer_mut("/spec/podSets").and_then(Value::as_array_mut).into_iter().flatten();
             pod_sets.filter_map(Value::as_object_mut).for_each(|pod_set| _ = pod_set.remove("minCount"));
+            Ok(())
         }));
     }
     hooks
@@ -59,11 +63,8 @@ fn hook(prefix: char, kind: &str, operations: &[Operation], handler: AdmissionHa
     }
 }
 
-fn mutator(kind: &str, mutate: fn(&mut Value)) -> AdmissionHook {
-    let handler = AdmissionHandler::Mutate(Arc::new(move |_, object| {
-        mutate(object);
-        Ok(())
-    }));
+fn mutator(kind: &str, mutate: fn(&mut Value) -> Result<(), Denial>) -> AdmissionHook {
+    let handler = AdmissionHandler::Mutate(Arc::new(move |_, object| mutate(object)));
     hook('m', kind, &[Operation::Create], handler)
 }
 
@@ -83,7 +84,11 @@ fn refuse(code: u16, errors: Vec<FieldError>) -> Result<(), Denial> {
 
 fn spec<T: DeserializeOwned + Default>(object: &Value) -> Result<T, Denial> {
     let read = object.get("spec").map_or_else(|| Ok(T::default()), T::deserialize);
-    read.map_err(|error| Denial { code: 400, message: error.to_string() })
+    read.map_err(unreadable)
+}
+
+fn unreadable(error: serde_json::Error) -> Denial {
+    Denial { code: 400, message: error.to_string() }
 }
 
 fn add_finalizer(object: &mut Value) {
@@ -94,19 +99,18 @@ fn add_finalizer(object: &mut Value) {
 }
 
 /// Upstream's defaulting passes the object through its Go type, so `9` is stored as `"9"` and `1000m` as `"1"`.
-fn respell_quantities(value: &mut Value) {
-    match value {
-        Value::Array(items) => items.iter_mut().for_each(respell_quantities),
-        Value::Object(fields) => {
-            for (name, value) in fields.iter_mut().filter(|(name, _)| *name != "namespaceSelector") {
-                let is_quantity =
-                    matches!(name.as_str(), "nominalQuota" | "borrowingLimit" | "lendingLimit" | "weight");
-                match is_quantity.then(|| serde_json::from_value::<Quantity>(value.clone())) {
-                    Some(Ok(quantity)) => *value = quantity.to_string().into(),
-                    _ => respell_quantities(value),
-                }
-            }
-        }
-        _ => {}
+fn respell_quantities(value: &mut Value) -> Result<(), Denial> {
+    if let Value::Array(items) = value {
+        return items.iter_mut().try_for_each(respell_quantities);
     }
+    for (name, value) in value.as_object_mut().into_iter().flatten() {
+        match name.as_str() {
+            "nominalQuota" | "borrowingLimit" | "lendingLimit" | "weight" if !value.is_null() => {
+                *value = Quantity::deserialize(&*value).map_err(unreadable)?.to_string().into();
+            }
+            "namespaceSelector" => {}
+            _ => respell_quantities(value)?,
+        }
+    }
+    Ok(())
 }

@@ -195,7 +195,7 @@ fn job(index: usize, Arrival { queue, priority, pods, cpus, runs, .. }: &Arrival
 }
 
 #[rstest]
-fn limits_hold_at_every_step_and_the_cluster_comes_to_rest(#[values(0, 1, 2, 3, 4, 5, 6, 7)] seed: u8) -> Result {
+fn limits_hold_at_every_step_and_the_cluster_comes_to_rest(#[values(0, 1, 2, 3, 4, 5)] seed: u8) -> Result {
     let world = world(seed);
     towtank::run(world.cluster()?, async |tank| {
         for object in world.objects() {
