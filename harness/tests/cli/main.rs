@@ -1,5 +1,6 @@
 //! Tests of the `towtank` binary.
 
+mod load;
 mod real_clients;
 mod serve;
 mod support;

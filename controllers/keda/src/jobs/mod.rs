@@ -16,7 +16,7 @@ use crate::{
     api::{
         FINALIZER, PAUSED, ScaledJob, TriggerStatus, check_triggers, is_switched_on, polling_interval, write_status,
     },
-    scalers::{Resolver, SOURCES_OF_PARAMETERS, Scalers, announce_watch, live::Network},
+    scalers::{Resolver, SOURCES_OF_PARAMETERS, Scalers, announce_watch, live::Network, may_mend},
 };
 
 const NAME_LABEL: &str = "scaledjob.keda.sh/name";
@@ -76,8 +76,8 @@ impl Controller for Jobs {
                 queue.add(key);
             }
         }
-        if !self.sources.drain().is_empty() {
-            self.broken.iter().for_each(|key| queue.add(key.clone()));
+        for source in self.sources.drain() {
+            self.broken.iter().filter(|key| may_mend(&source, key)).for_each(|key| queue.add(key.clone()));
         }
         let mut affected: Vec<_> =
             self.jobs.drain().iter().filter_map(|change| scaled_job_of(change.latest())).collect();

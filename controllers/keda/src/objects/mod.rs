@@ -22,7 +22,7 @@ pub use self::{gauge::Composite, hpa::HPAS};
 use crate::{
     EVENT_SOURCE,
     api::{FINALIZER, OBJECT_LABEL, ScaledObject, write_status},
-    scalers::{announce_watch, live::Network},
+    scalers::{announce_watch, live::Network, may_mend},
 };
 
 pub fn install(manager: &Manager, load: &Load, network: Network) {
@@ -98,8 +98,8 @@ impl Controller for Objects {
 
         let (changed, pods) = (self.targets.drain(), self.pods.drain());
         let load_changed = !self.load_changes.drain().is_empty();
-        if !changed.is_empty() {
-            self.broken.iter().for_each(|key| queue.add(key.clone()));
+        for key in self.broken.iter().filter(|key| changed.iter().any(|source| may_mend(source, key))) {
+            queue.add(key.clone());
         }
         for (key, running) in &mut self.loops {
             let counts = |pod: &Pod| {

@@ -15,7 +15,7 @@ use serde_json::{Value, json};
 use towtank_metrics::Load;
 use towtank_runtime::{Context, EventType, LabelSelector, ObjectRef, Quantity, Timestamp, cron::Schedule};
 
-pub use self::resolve::{Resolver, SOURCES_OF_PARAMETERS};
+pub use self::resolve::{Resolver, SOURCES_OF_PARAMETERS, may_mend};
 use self::{
     live::{Network, Query},
     parameters::Parameters,

@@ -4,7 +4,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::Deserialize;
 use serde_json::Value;
 use towtank_runtime::{
-    Context, Labels, Object, ObjectRef, Resource,
+    Context, Key, Labels, Object, ObjectRef, Resource,
     json::{items, text},
     objects::ConfigMap,
 };
@@ -18,6 +18,11 @@ pub const SOURCES_OF_PARAMETERS: [Resource; 4] =
     [SECRETS, ConfigMap::RESOURCE, AUTHENTICATIONS, CLUSTER_AUTHENTICATIONS];
 /// Where a ClusterTriggerAuthentication's Secrets are.
 const OWN_NAMESPACE: &str = "keda";
+
+/// Whether a change to one object could mend the triggers of another.
+pub fn may_mend(changed: &Key, broken: &Key) -> bool {
+    ["", OWN_NAMESPACE, &broken.namespace].contains(&changed.namespace.as_str())
+}
 
 pub struct Resolver<'a> {
     pub cx: &'a Context,

@@ -14,7 +14,7 @@ use super::{
     history::{self, Decision, Held, History, Limit, Moment},
     measure::Meter,
     proposal::Proposal,
-    types::{Hpa, Metric, Status},
+    types::{Hpa, Metric, MetricKind, Status},
 };
 
 const ABLE: &str = "AbleToScale";
@@ -148,7 +148,11 @@ impl<'a> Pass<'a> {
         }
         let (metric, reason, error) = failures.first().ok_or("the HPA has no metrics")?;
         self.set(ACTIVE, false, reason, format!("the HPA was unable to compute the replica count: {error}"));
-        self.verdict = Some(format!("cannot read {}: {error}", metric.short_name()));
+        let step = if matches!(metric.kind, MetricKind::Object | MetricKind::External) { "metric" } else { "load" };
+        let is_unset =
+            ["no metrics returned from", "could not find the metric"].iter().any(|sign| error.contains(sign));
+        let hint = if is_unset { format!("; a `{step}` step sets it") } else { String::new() };
+        self.verdict = Some(format!("cannot read {}: {error}{hint}", metric.short_name()));
         let (invalid, all) = (failures.len(), hpa.spec.metrics.len());
         Err(format!("invalid metrics ({invalid} invalid out of {all}), first error is: {}", metric.failure(error)))
     }
