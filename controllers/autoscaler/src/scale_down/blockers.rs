@@ -36,6 +36,8 @@ pub(crate) enum Why {
     LocalStorage(String),
     Budget(String),
     NoPlace,
+    /// The pod is pending, or would come from a node that is unneeded already.
+    NoOtherPlace,
 }
 
 /// What is known of a pod's controller.
@@ -161,6 +163,7 @@ impl fmt::Display for Blocker {
             Why::NotSafeToEvict => write!(f, "pod {pod} is annotated safe-to-evict: \"false\""),
             Why::LocalStorage(volume) => write!(f, "pod {pod} has local storage in its volume {volume}"),
             Why::Budget(budget) => write!(f, "PodDisruptionBudget {budget} allows no disruption of pod {pod}"),
+            Why::NoOtherPlace => write!(f, "pod {pod} needs room on it, and fits on no other node"),
             Why::NoPlace => write!(f, "pod {pod} fits on no other node"),
         }
     }

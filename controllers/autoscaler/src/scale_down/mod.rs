@@ -203,7 +203,10 @@ impl Planner {
             drained.keys().map(String::as_str).chain([name]).for_each(|gone| drop(trial.remove_node(gone)));
         }
         match self.placer.place_each(&mut trial, &moving, &|node| is_destination[node.slot()]).first() {
-            Some(homeless) => Err(Blocker { pod: homeless.key(), why: Why::NoPlace }),
+            Some(homeless) if homeless.spec.node_name == name => {
+                Err(Blocker { pod: homeless.key(), why: Why::NoPlace })
+            }
+            Some(homeless) => Err(Blocker { pod: homeless.key(), why: Why::NoOtherPlace }),
             None => {
                 *snapshot = trial;
                 Ok(moving)

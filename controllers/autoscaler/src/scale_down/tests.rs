@@ -9,7 +9,11 @@ fn cluster(pods: &[&[Arc<Pod>]]) -> Cluster {
     for (number, pods) in pods.iter().enumerate() {
         let name = number.to_string();
         cluster.set_node(&node(&name, "4"), Some(0), None, &Config::default());
-        pods.iter().for_each(|pod| assert!(cluster.snapshot.add_pod(&name, pod.clone())));
+        for pod in *pods {
+            let mut bound = Pod::clone(pod);
+            bound.spec.node_name.clone_from(&name);
+            cluster.snapshot.add_pod(&name, Arc::new(bound));
+        }
     }
     cluster
 }
@@ -29,7 +33,8 @@ const UNNEEDED: &str = "unneeded: it may go after 10m0s of that";
 fn room_elsewhere_is_promised_only_once() {
     let one = |name, cpu| [pod(name, cpu, json!({}))];
     let cluster = cluster(&[&one("a", "1900m"), &one("b", "1900m"), &one("c", "2100m"), &[]]);
-    let expected = [UNNEEDED, "kept: pod demo/b fits on no other node", "kept: pods request 52% of its cpu", UNNEEDED];
+    let needed_for_a = "kept: pod demo/a needs room on it, and fits on no other node";
+    let expected = [UNNEEDED, needed_for_a, "kept: pods request 52% of its cpu", UNNEEDED];
     assert_eq!(plan(&mut Planner::default(), &cluster, json!({}), 10), expected);
 }
 
