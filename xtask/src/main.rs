@@ -1,8 +1,13 @@
 //! The project's own commands.
 
 mod codegen;
+mod conformance;
+mod image;
 
-use std::process::ExitCode;
+use std::{
+    path::{Path, PathBuf},
+    process::ExitCode,
+};
 
 use clap::Parser;
 
@@ -17,11 +22,32 @@ enum Task {
         #[arg(long)]
         check: bool,
     },
+    /// Run the guides' scenarios on some targets, and write JUnit and a table with the diffs.
+    Conformance(conformance::Arguments),
+    /// Build the image of the `container` target from etcd and Kubernetes' servers on PATH.
+    Image {
+        #[arg(long, default_value = "towtank-control-plane:latest")]
+        tag: String,
+    },
+}
+
+fn find_program(name: &str) -> Result<PathBuf> {
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    let folders =
+        std::env::var_os("KUBEBUILDER_ASSETS").map(PathBuf::from).into_iter().chain(std::env::split_paths(&path));
+    let found = folders.map(|folder| folder.join(name)).find(|file| file.is_file());
+    Ok(found.ok_or(format!("`{name}` is not on PATH; conda-forge's kubernetes-server and etcd have the servers"))?)
+}
+
+fn workspace() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("xtask lies in the workspace")
 }
 
 fn main() -> ExitCode {
     let outcome = match Task::parse() {
         Task::Codegen { check } => codegen::run(check),
+        Task::Conformance(arguments) => conformance::run(&arguments),
+        Task::Image { tag } => image::run(&tag),
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,

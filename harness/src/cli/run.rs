@@ -36,6 +36,9 @@ pub(super) struct RunArgs {
     /// How to print the results
     #[arg(long, short, value_enum, default_value = "text")]
     output: Format,
+    /// Write JUnit XML to this file as well
+    #[arg(long, value_name = "FILE")]
+    junit: Option<PathBuf>,
     /// Where to run: fake, local, container, kind or kubeconfig, with options after a colon [env: TOWTANK_TARGET]
     #[arg(long)]
     target: Option<String>,
@@ -102,6 +105,10 @@ pub(super) fn run(arguments: &RunArgs) -> Result<u8> {
     let cores = std::thread::available_parallelism().ok().filter(|_| arguments.is_on_the_fake().unwrap_or_default());
     let runs = in_parallel(&inputs, arguments.jobs.or(cores).map_or(1, usize::from), |input| input.run(mode));
     print(&arguments.output.render(&runs))?;
+    if let Some(path) = &arguments.junit {
+        let written = std::fs::write(path, Format::Junit.render(&runs));
+        written.map_err(|error| Error::input(format!("cannot write {}: {error}", path.display())))?;
+    }
     Ok(runs.iter().filter_map(|run| run.outcome.as_ref().err()).map(complain).max().unwrap_or(0))
 }
 

@@ -2,5 +2,7 @@
 
 mod load;
 mod real_clients;
+mod run;
 mod serve;
 mod support;
+mod targets;

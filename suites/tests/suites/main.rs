@@ -5,6 +5,7 @@ mod api_server;
 mod kueue;
 mod nodes;
 mod recorded;
+mod runner;
 mod scaling;
 mod job_kinds;
 mod label_policies;

@@ -7,7 +7,6 @@ mod server;
 mod types;
 
 use std::fs;
-use std::path::Path;
 
 use serde_json::Value;
 
@@ -28,7 +27,7 @@ pub fn run(check: bool) -> Result<()> {
         ("types.txt", types::table(&server, &api_versions)?),
         ("objects.txt", objects::table(&server)?),
     ];
-    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../fakeapi/generated");
+    let folder = crate::workspace().join("fakeapi/generated");
     for (name, table) in files {
         let path = folder.join(name);
         let content = format!("# Written by `cargo xtask codegen` from kube-apiserver {IMITATED}x.\n{table}");

@@ -1,15 +1,14 @@
 //! A real API server on loopback, for as long as the value lives.
 
 use std::net::TcpListener;
-use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 use std::time::Duration;
-use std::{env, fs, thread};
+use std::{fs, thread};
 
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::Result;
+use crate::{Result, find_program};
 
 const PATIENCE_SECONDS: u32 = 120;
 
@@ -70,7 +69,7 @@ impl Server {
     }
 
     fn output(&self, name: &str, arguments: &[&str]) -> Result<String> {
-        let output = Command::new(program(name)?).args(arguments).current_dir(&self.folder).output()?;
+        let output = Command::new(find_program(name)?).args(arguments).current_dir(&self.folder).output()?;
         if !output.status.success() {
             return Err(format!("{name} failed: {}", String::from_utf8_lossy(&output.stderr)).into());
         }
@@ -79,7 +78,7 @@ impl Server {
 
     fn spawn(&mut self, name: &str, flags: &str) -> Result<()> {
         let log = fs::File::create(self.folder.path().join(format!("{name}.log")))?;
-        let mut command = Command::new(program(name)?);
+        let mut command = Command::new(find_program(name)?);
         command.args(flags.split_whitespace()).current_dir(&self.folder).stdout(Stdio::null()).stderr(log);
         self.children.push(command.spawn()?);
         Ok(())
@@ -93,14 +92,4 @@ impl Drop for Server {
             let _ = child.wait();
         }
     }
-}
-
-pub fn program(name: &str) -> Result<PathBuf> {
-    let path = env::var_os("PATH").unwrap_or_default();
-    let found = env::split_paths(&path).map(|folder| folder.join(name)).find(|file| file.is_file());
-    found.ok_or_else(|| format!("{name} is not on PATH").into())
-}
-
-fn free_port() -> Result<u16> {
-    Ok(TcpListener::bind("127.0.0.1:0")?.local_addr()?.port())
 }

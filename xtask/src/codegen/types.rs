@@ -7,7 +7,7 @@ use std::fs;
 use serde_json::Value;
 
 use super::go_types::{Kind, Program, Type};
-use super::server::{Server, program};
+use super::server::Server;
 use super::{items, joined, prefix, text};
 use crate::Result;
 
@@ -26,7 +26,7 @@ const SPECIAL: [(&str, &str); 10] = [
 ];
 
 pub fn table(server: &Server, api_versions: &[String]) -> Result<String> {
-    let program = Program::parse(fs::read(program("kube-apiserver")?)?)?;
+    let program = Program::parse(fs::read(crate::find_program("kube-apiserver")?)?)?;
     let mut schemas = BTreeMap::new();
     for api_version in api_versions {
         let mut document = server.get(&format!("/openapi/v3/{}", prefix(api_version)))?;

@@ -1,0 +1,147 @@
+//! How real targets are chosen, and how they fail. The conformance run is what tests them at work.
+
+#![cfg(unix)]
+
+use std::{
+    fs,
+    os::unix::fs::PermissionsExt,
+    path::Path,
+    time::{Duration, Instant},
+};
+
+use rstest::rstest;
+use tempfile::TempDir;
+
+use crate::support::{Served, finish, folder_with, towtank};
+
+/// A folder with an empty scenario, and a PATH of its own that holds these shell scripts.
+fn machine_with(programs: &[(&str, &str)]) -> TempDir {
+    let folder = folder_with(&[("empty.yaml", "steps: []")]);
+    ["bin", "tmp"].into_iter().for_each(|name| fs::create_dir(folder.path().join(name)).unwrap());
+    for tool in ["sh", "rm", "sleep"] {
+        std::os::unix::fs::symlink(Path::new("/bin").join(tool), folder.path().join("bin").join(tool)).unwrap();
+    }
+    for (name, script) in programs {
+        let path = folder.path().join("bin").join(name);
+        fs::write(&path, format!("#!/bin/sh\necho \"{name} $*\" >>\"$CALLS\"\n{script}\n")).unwrap();
+        fs::set_permissions(path, fs::Permissions::from_mode(0o755)).unwrap();
+    }
+    folder
+}
+
+fn run_on(machine: &TempDir, target: &str) -> std::process::Command {
+    let (mut command, at) = (towtank(), |name| machine.path().join(name));
+    command.current_dir(machine).env("PATH", at("bin")).env("TMPDIR", at("tmp")).env("CALLS", at("calls"));
+    command.env_remove("KUBEBUILDER_ASSETS").env("TOWTANK_TARGET", target).args(["run", "empty.yaml"]);
+    command
+}
+
+fn calls(machine: &TempDir) -> String {
+    fs::read_to_string(machine.path().join("calls")).unwrap_or_default()
+}
+
+fn is_tidy(machine: &TempDir) -> bool {
+    fs::read_dir(machine.path().join("tmp")).unwrap().next().is_none()
+}
+
+fn until(what: &str, holds: impl Fn() -> bool) {
+    let began = Instant::now();
+    while !holds() {
+        assert!(began.elapsed() < Duration::from_secs(60), "gave up waiting for {what}");
+        std::thread::sleep(Duration::from_millis(20));
+    }
+}
+
+#[rstest]
+#[case("local", &[], "conda-forge's packages kubernetes-server and etcd")]
+#[case("kind", &[], "install kind")]
+#[case("kind", &[("kind", "")], "install Docker")]
+#[case("kubeconfig", &[], "never takes the current one")]
+fn what_is_missing_is_named_with_a_remedy(
+    #[case] target: &str,
+    #[case] programs: &[(&str, &str)],
+    #[case] remedy: &str,
+) {
+    let machine = machine_with(programs);
+    let run = finish(&mut run_on(&machine, target));
+    assert_eq!(run.code, Some(2));
+    assert!(run.stderr.contains(remedy) && is_tidy(&machine), "{}", run.stderr);
+}
+
+#[test]
+fn a_kind_cluster_that_fails_to_start_is_deleted() {
+    let machine =
+        machine_with(&[("docker", ""), ("kind", r#"[ "$1" != create ] || { echo "no such image" >&2; exit 1; }"#)]);
+    let run = finish(&mut run_on(&machine, "kind:name=mine,image=node:1"));
+    assert_eq!(run.code, Some(1));
+    assert!(run.stderr.contains("no such image") && is_tidy(&machine), "{}", run.stderr);
+    let calls = calls(&machine);
+    let create = calls.lines().find(|call| call.starts_with("kind create cluster --name mine")).unwrap();
+    assert!(create.contains("--kubeconfig") && create.ends_with("--image node:1"), "{create}");
+    assert!(calls.ends_with("kind delete cluster --name mine --kubeconfig kubeconfig\n"), "{calls}");
+}
+
+#[test]
+fn a_kind_cluster_that_was_there_is_neither_used_nor_deleted() {
+    let machine = machine_with(&[("docker", ""), ("kind", "echo mine")]);
+    let run = finish(&mut run_on(&machine, "kind:name=mine"));
+    assert!(run.stderr.contains("a kind cluster named mine exists"), "{}", run.stderr);
+    assert_eq!(calls(&machine), "docker version\nkind get clusters\n");
+}
+
+#[rstest]
+#[case::ctrl_c("INT")]
+#[case::killed("KILL")]
+fn no_process_outlives_an_interrupted_run(#[case] signal: &str) {
+    let server = r#"echo $$ >>"$CALLS.pids"; exec sleep 600"#;
+    let machine = machine_with(
+        &["etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler"].map(|name| (name, server)),
+    );
+    let mut run = run_on(&machine, "local").spawn().unwrap();
+    let pids = || fs::read_to_string(machine.path().join("calls.pids")).unwrap_or_default();
+    until("the servers", || pids().lines().count() == 2);
+
+    let send = |signal: &str, pid: &str| {
+        finish(std::process::Command::new("sh").args(["-c", "kill -$0 $1", signal, pid])).code == Some(0)
+    };
+    assert!(send(signal, &run.id().to_string()));
+    assert!(!run.wait().unwrap().success());
+    until("the clean-up", || is_tidy(&machine) && !pids().lines().any(|pid| send("0", pid)));
+}
+
+#[test]
+fn a_server_that_exits_is_reported_with_its_last_words() {
+    let machine = machine_with(&[
+        ("etcd", "echo disk full"),
+        ("kube-apiserver", "exec sleep 600"),
+        ("kube-controller-manager", ""),
+        ("kube-scheduler", ""),
+    ]);
+    let run = finish(&mut run_on(&machine, "local"));
+    assert_eq!(run.stderr, "error: etcd has exited\n     = disk full\n");
+}
+
+#[tokio::test]
+async fn a_named_cluster_with_workloads_is_refused_untouched() {
+    let served = Served::start("{}", &["--controllers", "none"]);
+    let client = served.client(|_| {}).await;
+    let pod = br#"{"metadata": {"name": "theirs"}, "spec": {"containers": [{"name": "main", "image": "x"}]}}"#;
+    client
+        .request_text(http::Request::post("/api/v1/namespaces/default/pods").body(pod.to_vec()).unwrap())
+        .await
+        .unwrap();
+
+    let target = format!("kubeconfig:path={},context=towtank", served.kubeconfig().display());
+    let run = finish(&mut run_on(&machine_with(&[]), &target));
+    assert_eq!(run.code, Some(2));
+    assert!(run.stderr.contains("holds other workloads, such as Pod default/theirs"), "{}", run.stderr);
+    assert!(client.list_api_group_resources("kueue.x-k8s.io/v1beta2").await.is_err());
+}
+
+#[test]
+fn a_scenario_for_the_fake_only_is_skipped_with_its_reason() {
+    let machine = machine_with(&[]);
+    fs::write(machine.path().join("empty.yaml"), "fakeOnly: it needs a CronJob to fire\nsteps: []").unwrap();
+    let run = finish(&mut run_on(&machine, "local"));
+    assert_eq!((run.code, run.stderr.as_str()), (Some(0), "skipped: it needs a CronJob to fire\n"));
+}
