@@ -116,16 +116,24 @@ impl Context<'_> {
         }
     }
 
-    /// From the seed.
-    pub fn random(&self) -> u64 {
-        self.calls.repeatable(|| self.state.random.borrow_mut().u64(..))
+    /// A generator from the seed, and how many were made for this purpose before.
+    ///
+    /// Purposes count apart, so that one more Event does not rename every later pod in a user's snapshot.
+    pub fn draw(&self, purpose: &str) -> (fastrand::Rng, u64) {
+        let serial = self.calls.repeatable(|| {
+            let mut draws = self.state.draws.borrow_mut();
+            let count = draws.entry(purpose.to_owned()).or_default();
+            std::mem::replace(count, *count + 1)
+        });
+        let mix = |seed: u64, part: u64| fastrand::Rng::with_seed(seed ^ part).u64(..);
+        (fastrand::Rng::with_seed(purpose.bytes().map(u64::from).chain([serial]).fold(self.options.seed, mix)), serial)
     }
 
-    pub fn new_uid(&self) -> String {
-        let issued = &self.state.issued_uids;
-        let serial = self.calls.repeatable(|| issued.replace(issued.get() + 1));
-        let random = u128::from(self.random()) << 64 | u128::from(self.random());
-        format_uid(if self.options.shuffle_uids { random } else { u128::from(serial) << 96 | random >> 32 })
+    /// The UIDs of one resource sort in the order of their making, unless they are to be shuffled.
+    pub fn new_uid(&self, resource: &str) -> String {
+        let (mut rng, serial) = self.draw(resource);
+        let random = rng.u128(..);
+        format_uid(if self.options.shuffle_uids { random } else { u128::from(serial + 1) << 96 | random >> 32 })
     }
 
     /// `now` in whole seconds, as objects hold it.

@@ -40,8 +40,8 @@ pub struct State {
     pub store: RefCell<Store>,
     pub registry: RefCell<Registry>,
     pub hooks: RefCell<Vec<AdmissionHook>>,
-    pub random: RefCell<fastrand::Rng>,
-    pub issued_uids: Cell<u64>,
+    /// How often each purpose has drawn from the seed.
+    pub draws: RefCell<std::collections::BTreeMap<String, u64>>,
     pub has_default_roles: Cell<bool>,
 }
 
@@ -51,8 +51,7 @@ impl ApiServer {
             store: RefCell::default(),
             registry: RefCell::default(),
             hooks: RefCell::default(),
-            random: RefCell::new(fastrand::Rng::with_seed(options.seed)),
-            issued_uids: Cell::new(1),
+            draws: RefCell::default(),
             has_default_roles: Cell::new(false),
         };
         let server = Self(Arc::new(Shared { options, state: Mutex::new(state) }));

@@ -21,6 +21,8 @@ pub struct Cluster {
     pub(crate) file: ClusterFile,
     pub(crate) seed: u64,
     pub(crate) controllers: Controllers,
+    pub(crate) is_shuffled: bool,
+    pub(crate) has_faults: bool,
     /// The file as it was written.
     pub(crate) written: serde_json::Value,
     pub(crate) target: Option<Target>,
@@ -111,6 +113,20 @@ impl Cluster {
 
     pub(crate) fn start_time(&self) -> Timestamp {
         self.file.start_time.unwrap_or(DEFAULT_START)
+    }
+
+    /// Lets the seed also decide what a real cluster leaves to chance: the order of objects made in one second, and of
+    /// requests sent in one instant. A [`sweep`](crate::sweep) does this for each seed.
+    #[must_use]
+    pub fn shuffled(self) -> Self {
+        Self { is_shuffled: true, ..self }
+    }
+
+    /// Turns on a mix of every [API fault](crate::Tank::api_faults) and of crashes from the start, and shuffles. A
+    /// scenario then goes on past expectations that do not hold, since its timings no longer do.
+    #[must_use]
+    pub fn with_faults(self) -> Self {
+        Self { has_faults: true, ..self.shuffled() }
     }
 
     /// Makes it a bare API server: no controllers, none of their CRDs, and no ServiceAccount admission.

@@ -39,11 +39,11 @@ mod input;
 #[cfg(feature = "net")]
 mod kubeconfig;
 mod report;
-#[cfg(feature = "net")]
 mod responses;
 mod scenario;
 #[cfg(feature = "cli")]
 mod serve;
+mod sweep;
 mod systems;
 mod tank;
 mod target;
@@ -62,6 +62,7 @@ pub use k8s_openapi;
 pub use kube;
 pub use report::Report;
 pub use scenario::Scenario;
+pub use sweep::{Sweep, SweepResult, sweep};
 pub use tank::{Bill, Expectation, Objects, Tank};
 
 /// Starts a fresh cluster, runs `body` on it, and stops it.

@@ -1,10 +1,14 @@
 //! Puts the imitated systems together.
 
-use std::sync::Arc;
+use std::{cell::RefCell, sync::Arc};
 
 use towtank_runtime::{Extensions, Manager};
 
-use crate::{Cluster, Error, Result, cluster::Controllers};
+use crate::{
+    Cluster, Error, Result,
+    cluster::Controllers,
+    sweep::invariants::{self, Violations},
+};
 
 /// The systems of one cluster, with the handles through which a scenario reaches those that have one.
 pub(crate) struct Systems {
@@ -12,7 +16,8 @@ pub(crate) struct Systems {
     pub cloud: towtank_cloud::Cloud,
     pub pod_runs: towtank_cloud::PodRuns,
     pub load: towtank_metrics::Load,
-    chosen: Vec<&'static str>,
+    pub violations: Violations,
+    chosen: RefCell<Vec<&'static str>>,
 }
 
 /// What a real target has of its own, so that ours must not run.
@@ -53,17 +58,31 @@ impl Systems {
         extensions.extend(towtank_metrics::install(&manager, &load));
         towtank_kubernetes::hpa::install(&manager, &load);
         extensions.extend(towtank_keda::install(&manager, &file.keda, &load, http));
+        let violations = Violations::default();
+        if cluster.is_shuffled {
+            invariants::install(&manager, violations.clone());
+        }
         let mut chosen = choose(&cluster.controllers, &manager.names())?;
         chosen.retain(|name| match *name {
             HPA => !supplied.hpa,
             _ if kubernetes.contains(name) => !supplied.kubernetes,
             _ => !(supplied.kueue && name.starts_with("kueue")),
         });
-        Ok((Self { manager, cloud, pod_runs: runs, load, chosen }, extensions))
+        Ok((Self { manager, cloud, pod_runs: runs, load, violations, chosen: chosen.into() }, extensions))
     }
 
     pub fn start(&self) {
-        self.manager.start(|name| self.chosen.contains(&name));
+        self.manager.start(|name| self.chosen.borrow().contains(&name));
+    }
+
+    /// For a controller that was added after the start.
+    pub fn start_added(&self, name: &'static str) {
+        self.chosen.borrow_mut().push(name);
+        self.manager.start(|known| known == name);
+    }
+
+    pub fn running(&self) -> Vec<&'static str> {
+        self.chosen.borrow().clone()
     }
 }
 

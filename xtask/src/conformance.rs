@@ -63,11 +63,11 @@ fn name_of(target: &str) -> &str {
 }
 
 fn run_on(target: &str, arguments: &Arguments, junit: &Path) -> Result<Column> {
-    let mut command = Command::new(std::env::var_os("CARGO").unwrap_or("cargo".into()));
+    let mut command = crate::cargo();
     // The whole workspace's features, so that what the tests built is used again.
     command.args(["build", "--quiet", "--workspace", "--bins", "--message-format=json-render-diagnostics"]);
     command.args((name_of(target) == "container").then_some("--features=towtank/container"));
-    let built = command.current_dir(workspace()).stderr(Stdio::inherit()).output()?;
+    let built = command.stderr(Stdio::inherit()).output()?;
     let messages =
         built.stdout.split(|byte| *byte == b'\n').filter_map(|line| serde_json::from_slice::<Value>(line).ok());
     let binary = messages

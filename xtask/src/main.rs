@@ -24,6 +24,11 @@ enum Task {
     },
     /// Run the guides' scenarios on some targets, and write JUnit and a table with the diffs.
     Conformance(conformance::Arguments),
+    /// Measure the figures of docs/performance.md in a release build.
+    Bench {
+        /// Only the benchmarks whose name holds one of these
+        names: Vec<String>,
+    },
     /// Build the image of the `container` target from etcd and Kubernetes' servers on PATH.
     Image {
         #[arg(long, default_value = "towtank-control-plane:latest")]
@@ -39,6 +44,17 @@ fn find_program(name: &str) -> Result<PathBuf> {
     Ok(found.ok_or(format!("`{name}` is not on PATH; conda-forge's kubernetes-server and etcd have the servers"))?)
 }
 
+fn bench(names: &[String]) -> Result<()> {
+    let status = cargo().args(["bench", "--package=towtank", "--bench=scale", "--"]).args(names).status()?;
+    if status.success() { Ok(()) } else { Err(format!("the benchmarks ended with {status}").into()) }
+}
+
+fn cargo() -> std::process::Command {
+    let mut command = std::process::Command::new(std::env::var_os("CARGO").unwrap_or("cargo".into()));
+    command.current_dir(workspace());
+    command
+}
+
 fn workspace() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("xtask lies in the workspace")
 }
@@ -47,6 +63,7 @@ fn main() -> ExitCode {
     let outcome = match Task::parse() {
         Task::Codegen { check } => codegen::run(check),
         Task::Conformance(arguments) => conformance::run(&arguments),
+        Task::Bench { names } => bench(&names),
         Task::Image { tag } => image::run(&tag),
     };
     match outcome {

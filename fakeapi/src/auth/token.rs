@@ -50,7 +50,7 @@ pub fn request(cx: &Context<'_>, call: Call<'_>) -> ApiResult<Reply> {
     let content = format!("{}.{}", BASE64.encode(HEADER), BASE64.encode(claims.to_string()));
     let token = format!("{content}.{}", signature(&cx.options.admin_token, &content));
     request["metadata"] =
-        json!({"name": name, "namespace": namespace, "uid": cx.new_uid(), "creationTimestamp": cx.timestamp()});
+        json!({"name": name, "namespace": namespace, "uid": cx.new_uid("tokens"), "creationTimestamp": cx.timestamp()});
     request["status"] = json!({"token": token, "expirationTimestamp": format_time(expiry)});
     Ok(Reply::Json(201, request))
 }

@@ -31,7 +31,7 @@ pub fn install(cx: &Context<'_>, mut crd: Value) -> Result<(), String> {
     }
     let version = cx.state.store.borrow().version() + 1;
     let metadata = &mut crd["metadata"];
-    metadata["uid"] = cx.new_uid().into();
+    metadata["uid"] = cx.new_uid("definitions").into();
     metadata["creationTimestamp"] = cx.timestamp().into();
     metadata["generation"] = 1.into();
     metadata["resourceVersion"] = version.to_string().into();

@@ -124,7 +124,8 @@ fn carry_over(spec: &mut Value, old: &Value) {
 }
 
 fn free(cx: &Context<'_>, range: RangeInclusive<u32>, taken: &BTreeSet<u32>) -> Option<u32> {
-    let start = range.start() + (cx.random() % u64::from(range.end() - range.start() + 1)) as u32;
+    let start =
+        range.start() + (cx.draw("service addresses").0.u64(..) % u64::from(range.end() - range.start() + 1)) as u32;
     (start..=*range.end()).chain(range).find(|candidate| !taken.contains(candidate))
 }
 

@@ -80,13 +80,14 @@ fn disown_server_fields(object: &mut Value) {
 
 fn identify(cx: &Context<'_>, target: Target<'_>, object: &mut Value) {
     let metadata = &mut object["metadata"];
-    metadata["uid"] = cx.new_uid().into();
+    metadata["uid"] = cx.new_uid(&target.resource.storage).into();
     metadata["creationTimestamp"] = cx.timestamp().into();
     let prefix = text(&metadata["generateName"]);
     if !prefix.is_empty() && text(&metadata["name"]).is_empty() {
+        let (mut rng, _) = cx.draw(&format!("names of {}", target.resource.storage));
         let is_free = |name: &String| cx.find(&target.resource.storage, target.namespace, name).is_none();
-        let free = (1..NAME_ATTEMPTS).map(|_| generated_name(prefix, cx.random())).find(is_free);
-        metadata["name"] = free.unwrap_or_else(|| generated_name(prefix, cx.random())).into();
+        let free = (1..NAME_ATTEMPTS).map(|_| generated_name(prefix, rng.u64(..))).find(is_free);
+        metadata["name"] = free.unwrap_or_else(|| generated_name(prefix, rng.u64(..))).into();
     }
 }
 

@@ -5,6 +5,7 @@ mod output;
 mod parallel;
 mod run;
 mod snapshots;
+mod sweep;
 
 use std::{
     io::{self, Write},

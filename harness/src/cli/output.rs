@@ -6,7 +6,7 @@ use serde::Serialize;
 use crate::{Error, ErrorKind, Report, Result};
 
 /// Raised only if a key of the JSON output changes its meaning or goes.
-const JSON_FORMAT_VERSION: u32 = 1;
+pub(super) const JSON_FORMAT_VERSION: u32 = 1;
 
 #[derive(Clone, Copy, ValueEnum)]
 pub(super) enum Format {

@@ -48,6 +48,15 @@ pub(super) struct RunArgs {
     /// Store each scenario's timeline and outcome in snapshots/ beside it, to be compared in later runs
     #[arg(long, conflicts_with_all = ["cluster", "seed", "duration", "target", "upstream"])]
     update_snapshots: bool,
+    /// Repeat each run over this many seeds, shuffled, check the invariants, and group the outcomes
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..=1_000_000), conflicts_with_all = ["update_snapshots", "junit"])]
+    seeds: Option<u64>,
+    /// Let the seed shuffle ties and same-instant order, and check the invariants, as --seeds does
+    #[arg(long, conflicts_with = "update_snapshots")]
+    shuffle: bool,
+    /// Turn on API faults and controller crashes; expectations that do not hold are then passed over
+    #[arg(long, conflicts_with = "update_snapshots")]
+    faults: bool,
     /// Run only this part of the scenarios, such as 2/4
     #[arg(long, value_name = "I/N", value_parser = parse_shard, default_value = "1/1", hide_default_value = true)]
     shard: (usize, usize),
@@ -69,6 +78,7 @@ impl RunArgs {
 
     fn snapshot_mode(&self) -> Result<Mode> {
         let is_another_run = self.cluster.cluster.is_some() || self.cluster.seed.is_some() || self.duration.is_some();
+        let is_another_run = is_another_run || self.shuffle || self.faults;
         let is_ci = std::env::var("CI").is_ok_and(|value| !matches!(&*value, "" | "0" | "false"));
         match self.update_snapshots {
             true if is_ci => {
@@ -86,6 +96,8 @@ impl RunArgs {
         let cluster = self.cluster.over(scenario.cluster())?;
         let cluster = self.target.iter().try_fold(cluster, |cluster, target| cluster.target(target))?;
         scenario.cluster = self.upstream.iter().try_fold(cluster, |cluster, upstream| cluster.upstream(upstream))?;
+        scenario.cluster.is_shuffled = self.shuffle || self.faults;
+        scenario.cluster.has_faults = self.faults;
         scenario.ending = self.duration.map_or(scenario.ending, Ending::After);
         Ok(())
     }
@@ -103,7 +115,11 @@ pub(super) fn run(arguments: &RunArgs) -> Result<u8> {
         }
     }
     let cores = std::thread::available_parallelism().ok().filter(|_| arguments.is_on_the_fake().unwrap_or_default());
-    let runs = in_parallel(&inputs, arguments.jobs.or(cores).map_or(1, usize::from), |input| input.run(mode));
+    let threads = arguments.jobs.or(cores).map_or(1, usize::from);
+    if let Some(seeds) = arguments.seeds {
+        return super::sweep::run(&inputs, seeds, threads, arguments.output);
+    }
+    let runs = in_parallel(&inputs, threads, |input| input.run(mode));
     print(&arguments.output.render(&runs))?;
     if let Some(path) = &arguments.junit {
         let written = std::fs::write(path, Format::Junit.render(&runs));

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use futures::FutureExt;
-use http::{Method, Request, Response};
+use http::{Method, Request, Response, StatusCode};
 use http_body_util::BodyExt;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot};
@@ -18,7 +18,12 @@ use towtank_runtime::{
     json,
 };
 
-use super::{ApiBody, ApiService, Server, runaway::Allowance};
+use super::{
+    ApiBody, ApiService, Server, Trouble,
+    runaway::Allowance,
+    trouble::{Fate, Mishap},
+};
+use crate::{report::nothing, responses::status_response};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Caller {
@@ -30,12 +35,23 @@ pub(crate) enum Caller {
     User(&'static str),
 }
 
+impl Caller {
+    /// A client that a test holds itself.
+    pub const CLIENT: Self = Self::User("client");
+}
+
+/// Crashes the controller of that name, and says whether there is one.
+type Crasher = dyn Fn(&str) -> bool + Send + Sync;
+
 pub(crate) struct Gate {
     journal: Journal,
     waiting: Mutex<Vec<Waiting>>,
     opened: Notify,
     arrived: Notify,
     allowance: Mutex<Allowance>,
+    /// Present if each round is to be shuffled.
+    shuffle: Mutex<Option<fastrand::Rng>>,
+    trouble: Mutex<Option<(Trouble, Arc<Crasher>)>>,
     /// Told of each round that holds a write.
     pub written: Notify,
 }
@@ -53,6 +69,11 @@ impl Waiting {
         (self.caller, is_users.then(|| (target, self.request.method().as_str(), self.request.body())))
     }
 
+    /// A test's own requests are never disturbed: it could not let the time pass that a delay takes.
+    fn is_a_controllers(&self) -> bool {
+        !matches!(self.caller, Caller::Harness | Caller::CLIENT)
+    }
+
     fn sender(&self) -> &str {
         match self.caller {
             Caller::User(name) => name,
@@ -67,13 +88,15 @@ impl Waiting {
 }
 
 impl Gate {
-    pub fn new(journal: Journal) -> Self {
+    pub fn new(journal: Journal, shuffle: Option<fastrand::Rng>) -> Self {
         Self {
             journal,
             waiting: Mutex::default(),
             opened: Notify::new(),
             arrived: Notify::new(),
             allowance: Mutex::default(),
+            shuffle: Mutex::new(shuffle),
+            trouble: Mutex::default(),
             written: Notify::new(),
         }
     }
@@ -106,6 +129,15 @@ impl Gate {
         any
     }
 
+    pub fn disturb(&self, trouble: Trouble, crasher: Box<Crasher>) {
+        *self.trouble.lock() = Some((trouble, crasher.into()));
+    }
+
+    /// The crasher holds the manager, whose client holds this.
+    pub fn calm(&self) {
+        self.trouble.lock().take();
+    }
+
     /// The test itself has moved on, so what came before was no endless loop.
     pub fn forgive(&self) {
         self.allowance.lock().renew();
@@ -124,6 +156,7 @@ impl Gate {
     fn serve_round(&self, api: &Server, clock: &Clock) {
         let mut round = std::mem::take(&mut *self.waiting.lock());
         round.sort_by(|one, other| one.rank().cmp(&other.rank()));
+        self.shuffle.lock().iter_mut().for_each(|rng| rng.shuffle(&mut round));
         if round.iter().any(|waiting| waiting.request.method() != Method::GET) {
             self.written.notify_waiters();
         }
@@ -133,8 +166,15 @@ impl Gate {
                 let at = towtank_runtime::duration::format(towtank_runtime::elapsed(clock.started(), now));
                 self.journal.fail(format!("at {at}, {runaway}"));
             }
-            let mut answer = Box::pin(answer(api.clone(), self.journal.clone(), clock.clone(), waiting));
-            // Only a user's webhook makes the server wait, and the others must not wait with it.
+            let fate = match &mut *self.trouble.lock() {
+                Some((trouble, crasher)) if waiting.is_a_controllers() => {
+                    Some((trouble.fate(waiting.sender(), waiting.request.method(), now), crasher.clone()))
+                }
+                _ => None,
+            };
+            let mut answer =
+                Box::pin(answer_with_fate(api.clone(), self.journal.clone(), clock.clone(), waiting, fate));
+            // Latency, a user's webhook or a real server makes it wait, and the others must not wait with it.
             if (&mut answer).now_or_never().is_none() {
                 tokio::spawn(answer);
             }
@@ -142,22 +182,65 @@ impl Gate {
     }
 }
 
-async fn answer(api: Server, journal: Journal, clock: Clock, Waiting { caller, request, reply }: Waiting) {
+async fn answer_with_fate(
+    api: Server,
+    journal: Journal,
+    clock: Clock,
+    waiting: Waiting,
+    fate: Option<(Fate, Arc<Crasher>)>,
+) {
+    let sender = fate.as_ref().map(|_| waiting.sender().to_owned()).unwrap_or_default();
+    let (Waiting { caller, request, reply }, (Fate { delay, mishap }, crasher)) =
+        (waiting, fate.map_or((Fate::default(), None), |(fate, crasher)| (fate, Some(crasher))));
+    if !delay.is_zero() {
+        clock.sleep_until(towtank_runtime::later(clock.now(), delay)).await;
+        // A controller that crashed meanwhile took its connection along.
+        if reply.is_closed() {
+            return;
+        }
+    }
+    let injected = |code| status_response(code, "a fault that towtank injected");
+    let mut response = match mishap {
+        Some(Mishap::Refused(code)) => injected(code),
+        _ => answer(&api, &journal, &clock, caller, request).await,
+    };
+    match mishap {
+        Some(Mishap::LostReply) => response = injected(StatusCode::GATEWAY_TIMEOUT),
+        Some(Mishap::ExpiredWatches) => api.expire_watches(),
+        Some(Mishap::Crash) if crasher.is_some_and(|crash| crash(&sender)) => return,
+        _ => {}
+    }
+    // The caller may have given up.
+    let _ = reply.send(response);
+}
+
+async fn answer(
+    api: &Server,
+    journal: &Journal,
+    clock: &Clock,
+    caller: Caller,
+    request: Request<Bytes>,
+) -> Response<ApiBody> {
     let noted = match caller {
         Caller::User(actor) => write_of(&request).map(|text| (actor, text)),
         _ => None,
     };
-    let mut response = api.handle(request).await;
-    if let Some((actor, text)) = noted.filter(|_| response.status().is_success()) {
+    let mut response = api.clone().handle(request).await;
+    if let Some((actor, verb)) = noted {
         let (head, body) = response.into_parts();
         let Ok(body) = body.collect().await.map(|body| body.to_bytes());
-        if let Some(subject) = subject_of(&body) {
+        let reply = json::parse(&body).unwrap_or_default();
+        let (subject, text) = match subject_of(&reply).filter(|_| head.status.is_success()) {
+            Some(subject) => (subject, verb),
+            None => (nothing(), format!("is refused: {}", json::text(&reply["message"]))),
+        };
+        // A conflict or a missing object is routine for a controller, and a binding has no subject.
+        if subject != nothing() || matches!(head.status.as_u16(), 400 | 403 | 415 | 422) {
             journal.note(Note { at: clock.now(), actor, subject, text });
         }
         response = Response::from_parts(head, body.into());
     }
-    // The caller may have given up.
-    let _ = reply.send(response);
+    response
 }
 
 /// How the timeline puts a write. Events are left out, since kube's recorder names them by the wall clock.
@@ -176,12 +259,11 @@ fn write_of(request: &Request<Bytes>) -> Option<String> {
 }
 
 /// A reply is the object or, for one that is gone, a Status that names it.
-fn subject_of(reply: &[u8]) -> Option<towtank_runtime::ObjectRef> {
-    let reply = json::parse(reply).ok()?;
+fn subject_of(reply: &serde_json::Value) -> Option<towtank_runtime::ObjectRef> {
     let (names, kind) = match reply["kind"].as_str()? {
         "Status" => (&reply["details"], reply["details"]["kind"].as_str()?),
         kind => (&reply["metadata"], kind),
     };
-    let resource = Resource { kind: kind.to_owned().into(), ..Resource::new("", "", "") };
+    let resource = Resource { kind: kind.to_owned().into(), ..nothing().resource };
     Some(resource.named(json::text(&names["namespace"]), names["name"].as_str()?))
 }

@@ -5,6 +5,7 @@ mod pace;
 mod runaway;
 mod server;
 mod service;
+mod trouble;
 
 use std::{pin::pin, sync::Arc};
 
@@ -14,6 +15,7 @@ use server::Ground;
 pub(crate) use server::Server;
 pub use service::{ApiBody, ApiService};
 use towtank_runtime::{Clock, Manager, journal::Journal};
+pub(crate) use trouble::{ApiFaults, Trouble};
 
 use crate::{Cluster, Error, Result, Tank, systems::Systems};
 
@@ -50,7 +52,8 @@ pub(crate) fn run<T>(cluster: &Cluster, purpose: &Purpose, body: impl AsyncFnOnc
     };
     let journal = Journal::default();
     journal.pages().discard_notes = serves;
-    let gate = Arc::new(Gate::new(journal.clone()));
+    let gate =
+        Arc::new(Gate::new(journal.clone(), cluster.is_shuffled.then(|| fastrand::Rng::with_seed(cluster.seed))));
     let pace = Arc::new(Pace::new(gate.clone(), (!serves).then(|| journal.clone())));
     let runtime = pace.runtime().map_err(|error| Error::cluster(format!("cannot start a runtime: {error}")))?;
     // Dropped before the runtime, which would wait for the hold for ever, also when a test panics.
@@ -70,9 +73,13 @@ pub(crate) fn run<T>(cluster: &Cluster, purpose: &Purpose, body: impl AsyncFnOnc
         #[cfg(not(feature = "net"))]
         let http = Arc::new(towtank_keda::Offline);
         let (systems, extensions) = Systems::install(manager, cluster, ground.supplied(), http)?;
-        let tank = Tank::new(systems, Embedded { server, gate: gate.clone(), pace: pace.clone(), token });
+        let tank =
+            Tank::new(cluster.has_faults, systems, Embedded { server, gate: gate.clone(), pace: pace.clone(), token });
         ground.start(&tank, cluster, extensions).await?;
         tank.settle().await;
+        if cluster.has_faults {
+            tank.disturb(&ApiFaults::mixed())?;
+        }
 
         let mut body = pin!(body(&tank));
         std::future::poll_fn(|context| {

@@ -99,6 +99,15 @@ impl Server {
         }
     }
 
+    /// A real server's watches cannot be made to expire.
+    pub fn expire_watches(&self) {
+        match self {
+            Self::Fake(api) => api.expire_watches(),
+            #[cfg(feature = "net")]
+            Self::Real(_) => {}
+        }
+    }
+
     /// Gives a real server time on the wall's clock. The fake never needs any.
     #[cfg_attr(not(feature = "net"), expect(unused_variables))]
     pub async fn sleep(&self, duration: Duration) {
@@ -111,13 +120,18 @@ impl Server {
 
 #[cfg_attr(not(feature = "net"), expect(unused_variables))]
 fn fake_options(cluster: &Cluster, purpose: &Purpose, clock: Clock, token: &str, pace: &Arc<Pace>) -> Options {
+    let runtime = tokio::runtime::Handle::current();
     Options {
         seed: cluster.seed,
-        clock: Arc::new(move || clock.now()),
+        // A watch's body can be read on another runtime, whose clock is the wall's.
+        clock: Arc::new(move || {
+            let _virtual_time = runtime.enter();
+            clock.now()
+        }),
         service_account_admission: cluster.controllers != Controllers::None,
         admin_token: token.to_owned(),
         managed_fields: *purpose != Purpose::Scenario,
-        shuffle_uids: false,
+        shuffle_uids: cluster.is_shuffled,
         // A webhook's address in a manifest is never called by a scenario: nothing leaves the process.
         #[cfg(feature = "net")]
         webhook_transport: (*purpose != Purpose::Scenario)

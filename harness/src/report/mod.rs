@@ -58,7 +58,12 @@ pub struct Report {
     bill: crate::Bill,
     waiting: Vec<reasons::Waiting>,
     warnings: Vec<String>,
-    outcome: String,
+    pub(crate) outcome: String,
+}
+
+/// The subject of a note that is about no one object.
+pub(crate) fn nothing() -> towtank_runtime::ObjectRef {
+    towtank_runtime::Resource::new("", "", "").named("", "")
 }
 
 fn in_seconds<S: serde::Serializer>(duration: &Duration, serializer: S) -> Result<S::Ok, S::Error> {

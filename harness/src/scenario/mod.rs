@@ -101,8 +101,14 @@ impl Scenario {
                 return Err(error.with_report(tank.report().await?));
             }
             let stopped = self.end(tank).await;
+            let concluded = if self.cluster.is_shuffled { Some(tank.conclude().await) } else { None };
             let mut report = tank.report().await?;
-            report.stopped = stopped;
+            report.stopped = concluded.as_ref().map(|_| "run on to check that it comes to rest".to_owned()).or(stopped);
+            match concluded {
+                Some(Err(error)) => return Err(error.with_report(report)),
+                Some(Ok(outcome)) => report.outcome = outcome,
+                None => {}
+            }
             Ok(report)
         })
     }

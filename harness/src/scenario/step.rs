@@ -2,11 +2,12 @@
 
 use std::time::Duration;
 
-use towtank_runtime::{GoDuration, Resource, duration};
+use towtank_runtime::{GoDuration, duration};
 
 use super::query::{Choice, read_claim};
 use crate::{
     Error, ErrorKind, Expectation, Objects, Result, Tank,
+    embedded::ApiFaults,
     input::{Document, Manifest, Place},
     tank::LoadChange,
 };
@@ -27,6 +28,8 @@ const VERBS: &[(&str, Reader)] = &[
     ("expect", read_expect),
     ("get", |argument| argument.read::<Choice>().map(|choice| Action::Get(choice.into()))),
     ("fault", |argument| crate::tank::read_faults(argument).map(Action::Fault)),
+    ("apiFaults", |argument| crate::tank::read_api_faults(argument).map(Action::ApiFaults)),
+    ("crash", |argument| argument.read().map(Action::Crash)),
     ("podRuns", |argument| crate::tank::read_pod_runs(argument).map(Action::PodRuns)),
     ("bill", |argument| argument.read().map(Action::Bill)),
     ("snapshot", |argument| argument.read().map(Action::Snapshot)),
@@ -55,8 +58,21 @@ enum Action {
     Get(Objects),
     Fault(Vec<towtank_cloud::Fault>),
     PodRuns(Vec<towtank_cloud::PodRun>),
+    ApiFaults(ApiFaults),
+    Crash(Crash),
     Bill(String),
     Snapshot(String),
+}
+
+/// Kills a controller, and starts it afresh.
+#[derive(Clone, serde::Deserialize, schemars::JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct Crash {
+    /// A controller or a whole system, as the timeline names it.
+    controller: String,
+    /// How long it stays down.
+    #[serde(default, rename = "for")]
+    downtime: GoDuration,
 }
 
 impl Step {
@@ -102,7 +118,12 @@ impl Step {
                     .notes([truth]))
             }
         };
-        outcome.map_err(|error| error.at(self.place.clone()))
+        match outcome {
+            Err(error) if tank.has_faults && matches!(error.kind(), ErrorKind::Expectation | ErrorKind::Refused) => {
+                Ok(())
+            }
+            outcome => outcome.map_err(|error| error.at(self.place.clone())),
+        }
     }
 }
 
@@ -124,7 +145,10 @@ impl Action {
             Self::Get(objects) => tank.remark(format!("get {objects}\n{}", tank.table(objects).await?)),
             Self::Fault(faults) => tank.inject_faults(faults).await,
             Self::PodRuns(rules) => tank.add_pod_runs(rules),
+            Self::ApiFaults(faults) => tank.disturb(faults)?,
+            Self::Crash(crash) => tank.crash(&crash.controller, crash.downtime.0).await?,
             Self::Bill(title) => tank.remark(format!("bill: {title}\n{}", tank.bill())),
+            Self::Snapshot(_) if tank.has_faults => {}
             Self::Snapshot(name) => tank.snapshot(name).await?,
         }
         Ok(())
@@ -134,7 +158,7 @@ impl Action {
 impl Tank {
     /// Puts something in the timeline that is about no one object.
     pub(crate) fn remark(&self, text: impl Into<String>) {
-        self.note(Resource::new("", "", "").named("", ""), text);
+        self.note(crate::report::nothing(), text);
     }
 }
 

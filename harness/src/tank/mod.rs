@@ -1,6 +1,7 @@
 //! A running cluster, and the verbs that act on it.
 
 mod admin;
+mod api_faults;
 mod apply;
 mod cloud;
 mod expectation;
@@ -13,6 +14,7 @@ pub(crate) mod state;
 use std::{cell::RefCell, collections::BTreeMap, time::Duration};
 
 pub(crate) use admin::{Admin, Kind};
+pub(crate) use api_faults::read_api_faults;
 pub use cloud::Bill;
 pub(crate) use cloud::{read_faults, read_pod_runs};
 pub use expectation::Expectation;
@@ -40,26 +42,34 @@ pub struct Tank {
     pub(crate) systems: Systems,
     pub(crate) embedded: Embedded,
     pub(crate) admin: Admin,
+    /// Whether the whole run is under faults, so that a scenario's own timings mean nothing.
+    pub(crate) has_faults: bool,
     /// The last manifest applied at each path, so that applying another removes what it no longer has.
     applied: RefCell<BTreeMap<String, Vec<u8>>>,
     /// The outcomes that `snapshot` took, each with its name.
     pub(crate) snapshots: RefCell<Vec<(String, String)>>,
 }
 
+impl Drop for Tank {
+    fn drop(&mut self) {
+        self.embedded.gate.calm();
+    }
+}
+
 impl Tank {
-    pub(crate) fn new(systems: Systems, embedded: Embedded) -> Self {
+    pub(crate) fn new(has_faults: bool, systems: Systems, embedded: Embedded) -> Self {
         let admin = Admin::new(embedded.gate.client(Caller::Harness), systems.manager.journal().clone());
-        Self { systems, embedded, admin, applied: RefCell::default(), snapshots: RefCell::default() }
+        Self { systems, embedded, admin, has_faults, applied: RefCell::default(), snapshots: RefCell::default() }
     }
 
     /// A client that is the cluster's admin. Its writes show in the timeline as `client`.
     pub fn client(&self) -> kube::Client {
-        self.embedded.gate.client(Caller::User("client"))
+        self.embedded.gate.client(Caller::CLIENT)
     }
 
     /// The API server as a tower service.
     pub fn service(&self) -> ApiService {
-        ApiService::new(self.embedded.gate.clone(), Caller::User("client"))
+        ApiService::new(self.embedded.gate.clone(), Caller::CLIENT)
     }
 
     /// The admin's bearer token, for [`service`](Self::service).
@@ -76,7 +86,7 @@ impl Tank {
     {
         let client = self.embedded.gate.client(Caller::User(name));
         self.systems.manager.add_task(name, move |_| Box::pin(start(client.clone())));
-        self.systems.manager.start(|known| known == name);
+        self.systems.start_added(name);
         self.settle().await;
     }
 

@@ -2,8 +2,12 @@
 
 mod aks_provisioning;
 mod api_server;
+mod faults;
+mod job_kinds;
 mod kueue;
+mod label_policies;
 mod nodes;
+mod pending_workloads;
 mod recorded;
 mod runner;
 mod scaling;

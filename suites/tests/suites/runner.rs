@@ -44,7 +44,7 @@ async fn rotate(
     finalizer(&Api::default_namespaced(client.clone()), "example.com/rotator", source, async |event| {
         let Event::Apply(source) = event else { return Ok(Action::await_change()) };
         let round = (started.elapsed().as_secs() / 600).to_string();
-        let metadata = json!({"ownerReferences": [source.controller_owner_ref(&())], "labels": {"round": round}});
+        let metadata = json!({"name": source.name_any(), "ownerReferences": [source.controller_owner_ref(&())], "labels": {"round": round}});
         let secret = Patch::Apply(json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata}));
         let secrets = Api::<Secret>::default_namespaced(client.clone());
         secrets.patch(&source.name_any(), &PatchParams::apply("rotator"), &secret).await?;

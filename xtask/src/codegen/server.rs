@@ -93,3 +93,7 @@ impl Drop for Server {
         }
     }
 }
+
+fn free_port() -> Result<u16> {
+    Ok(TcpListener::bind("127.0.0.1:0")?.local_addr()?.port())
+}

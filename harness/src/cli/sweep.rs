@@ -1,0 +1,47 @@
+//! `towtank run --seeds`.
+
+use serde_json::json;
+
+use super::{output::Format, parallel::in_parallel, print, run::Input};
+use crate::{Error, ErrorKind, Result, Scenario, Sweep};
+
+/// Gives 1 if any seed fails.
+pub(super) fn run(inputs: &[Input], seeds: u64, threads: usize, format: Format) -> Result<u8> {
+    if matches!(format, Format::Junit) {
+        return Err(Error::input("--seeds prints text or JSON"));
+    }
+    let mut sweeps = Vec::new();
+    for input in inputs {
+        let first = input.scenario.cluster.seed;
+        let seeds: Vec<u64> = (0..seeds).map(|offset| first.wrapping_add(offset)).collect();
+        let mut outcomes = in_parallel(&seeds, threads, |seed| {
+            let mut scenario: Scenario = input.scenario.clone();
+            scenario.cluster = scenario.cluster.seed(*seed).shuffled();
+            scenario.run().map(|report| report.outcome().to_owned())
+        });
+        // Bad input is no result of a race.
+        if let Some(index) =
+            outcomes.iter().position(|outcome| outcome.as_ref().is_err_and(|error| error.kind() == ErrorKind::Input))
+        {
+            outcomes.swap_remove(index)?;
+        }
+        sweeps.push((input, Sweep::of(seeds.into_iter().zip(outcomes))));
+    }
+
+    if matches!(format, Format::Json) {
+        let sweeps: Vec<_> =
+            sweeps.iter().map(|(input, sweep)| json!({"name": input.name, "results": sweep})).collect();
+        print(&format!("{:#}\n", json!({"formatVersion": super::output::JSON_FORMAT_VERSION, "sweeps": sweeps})))?;
+    } else {
+        for (input, sweep) in &sweeps {
+            let faults = if input.scenario.cluster.has_faults { " --faults" } else { "" };
+            let replay = if sweep.results().len() > 1 || sweep.failing_seed().is_some() {
+                format!("\nTo replay a seed, put `--seed N --shuffle{faults}` in place of `--seeds`.\n")
+            } else {
+                String::new()
+            };
+            print(&format!("{}: {sweep}{replay}\n", input.name))?;
+        }
+    }
+    Ok(sweeps.iter().any(|(_, sweep)| sweep.failing_seed().is_some()).into())
+}

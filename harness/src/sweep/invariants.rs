@@ -1,0 +1,169 @@
+//! What must hold in every run, whatever the races. It is checked apart from the controllers that should ensure it.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
+
+use parking_lot::Mutex;
+use towtank_kueue::api::{ClusterQueue, Cohort, Workload};
+use towtank_runtime::{
+    ApiError, Cache, Change, Context, Controller, Feed, Manager, Queue, Resources, View, Wake, duration, elapsed,
+    objects::{Conditions, Node, Pod, PodDisruptionBudget},
+};
+
+use super::quota;
+use crate::{Error, ErrorKind, Result, Tank, embedded::ApiFaults};
+
+/// A cluster is at rest once its timeline has gained no line for this long.
+const REST: Duration = crate::minutes(30);
+const MOST_RESTS_AWAITED: usize = 48;
+
+#[derive(Clone, Default)]
+pub(crate) struct Violations(Arc<Mutex<Vec<String>>>);
+
+pub(crate) fn install(manager: &Manager, violations: Violations) {
+    manager.add("invariants", move |cx| Watcher {
+        pods: cx.feed(),
+        workloads: cx.feed(),
+        nodes: cx.cache(),
+        budgets: cx.cache(),
+        queues: cx.cache(),
+        cohorts: cx.cache(),
+        ever_admitted: BTreeMap::new(),
+        suspects: BTreeSet::new(),
+        violations: violations.clone(),
+        cx,
+    });
+}
+
+impl Tank {
+    /// Ends the faults, lets the cluster come to rest, and gives the outcome if every invariant has held.
+    pub(crate) async fn conclude(&self) -> Result<String> {
+        self.disturb(&ApiFaults::default())?;
+        // After faults, only the state at rest can be compared.
+        let undisturbed = if self.has_faults { None } else { Some(self.outcome().await?) };
+        let mut violations = Vec::new();
+        if !self.comes_to_rest().await {
+            violations.push(format!("the cluster is not at rest after {}", duration::format(self.elapsed())));
+        }
+        violations.splice(..0, self.systems.violations.0.lock().drain(..));
+        match (violations.is_empty(), undisturbed) {
+            (true, Some(outcome)) => Ok(outcome),
+            (true, None) => self.outcome().await,
+            (false, _) => Err(Error::new(ErrorKind::Expectation, "an invariant does not hold").notes(violations)),
+        }
+    }
+
+    async fn comes_to_rest(&self) -> bool {
+        for _ in 0..MOST_RESTS_AWAITED {
+            let lines = self.timeline().lines().count();
+            self.advance(REST).await;
+            if self.timeline().lines().count() == lines {
+                return true;
+            }
+        }
+        false
+    }
+}
+
+struct Watcher {
+    cx: Context,
+    pods: Feed<Pod>,
+    workloads: Feed<Workload>,
+    nodes: Cache<Node>,
+    budgets: Cache<PodDisruptionBudget>,
+    queues: Cache<ClusterQueue>,
+    cohorts: Cache<Cohort>,
+    /// By the UID of each Job that has had a Workload.
+    ever_admitted: BTreeMap<String, bool>,
+    /// Nodes that a pod was just bound to.
+    suspects: BTreeSet<String>,
+    violations: Violations,
+}
+
+impl Watcher {
+    fn report(&self, violation: String) {
+        let at = duration::format(elapsed(self.cx.clock().started(), self.cx.now()));
+        self.violations.0.lock().push(format!("at {at}, {violation}"));
+    }
+
+    fn see_workload(&mut self, change: &Change<Workload>) {
+        let Some(workload) = &change.new else { return };
+        if let Some(job) = workload.controller().filter(|owner| owner.kind == "Job") {
+            *self.ever_admitted.entry(job.uid.clone()).or_default() |= workload.is_admitted();
+        }
+        if workload.has_quota() && change.old.as_ref().is_some_and(|old| !old.has_quota()) {
+            quota::excess(workload, &self.workloads.list(), &self.queues.list(), &self.cohorts.list())
+                .into_iter()
+                .for_each(|excess| self.report(excess));
+        }
+    }
+
+    fn see_pod(&mut self, change: &Change<Pod>) {
+        let is_evicted = |pod: &Pod| {
+            pod.status
+                .conditions
+                .of_type("DisruptionTarget")
+                .is_some_and(|found| found.reason == "EvictionByEvictionAPI")
+        };
+        match (&change.old, &change.new) {
+            (None, Some(pod)) => {
+                if let Some(job) = pod.controller().filter(|owner| self.ever_admitted.get(&owner.uid) == Some(&false)) {
+                    self.report(format!("Job {}/{} has a pod and was never admitted", pod.namespace(), job.name));
+                }
+            }
+            (Some(old), Some(pod)) if !old.is_bound() && pod.is_bound() => {
+                drop(self.suspects.insert(pod.spec.node_name.clone()))
+            }
+            (Some(old), Some(pod)) if !is_evicted(old) && is_evicted(pod) && old.is_ready() => self.check_budgets(pod),
+            _ => {}
+        }
+    }
+
+    fn check_budgets(&self, evicted: &Pod) {
+        for budget in self.budgets.in_namespace(evicted.namespace()).iter().filter(|budget| budget.covers(evicted)) {
+            let pods = self.pods.in_namespace(evicted.namespace());
+            let healthy = pods
+                .iter()
+                .filter(|pod| budget.covers(pod) && pod.is_active() && pod.is_ready() && pod.uid() != evicted.uid())
+                .count();
+            if (healthy as i64) < budget.status.desired_healthy.into() {
+                self.report(format!(
+                    "an eviction leaves PodDisruptionBudget {} {healthy} of the {} pods it needs",
+                    budget.key(),
+                    budget.status.desired_healthy
+                ));
+            }
+        }
+    }
+
+    fn check_capacity(&self, node: &Node) {
+        let mut requested = Resources::default();
+        self.pods
+            .linked_to(node.name())
+            .iter()
+            .filter(|pod| !pod.is_finished())
+            .for_each(|pod| requested += pod.requests());
+        if !requested.fits_in(&Resources::from(&node.status.allocatable)) {
+            self.report(format!("the pods on Node {} ask for more than it has: {requested}", node.name()));
+        }
+    }
+}
+
+impl Controller for Watcher {
+    type Key = ();
+
+    fn observe(&mut self, _: &mut Queue<()>) {
+        self.workloads.drain().iter().for_each(|change| self.see_workload(change));
+        self.pods.drain().iter().for_each(|change| self.see_pod(change));
+        for name in std::mem::take(&mut self.suspects) {
+            self.nodes.find("", &name).inspect(|node| self.check_capacity(node));
+        }
+    }
+
+    async fn reconcile(&mut self, (): &()) -> Result<Wake, ApiError> {
+        Ok(Wake::OnChange)
+    }
+}

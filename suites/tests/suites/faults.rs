@@ -1,0 +1,116 @@
+//! API faults, crashes, and sweeps over seeds.
+
+use k8s_openapi::api::core::v1::ConfigMap;
+use rstest::rstest;
+use serde_json::json;
+use towtank::{
+    Cluster, Objects, Result, Scenario, Tank,
+    kube::{
+        Api, Client,
+        api::{Patch, PatchParams},
+    },
+    minutes, seconds,
+};
+
+use crate::support::{assert_in_order, fixture};
+
+fn gated_job() -> Result<Scenario> {
+    Scenario::from_file(fixture("aks-provisioning/gated-job.yaml"))
+}
+
+#[rstest]
+#[case::conflicts("{conflicts: 1}", 409, false)]
+#[case::throttling("{throttling: 1}", 429, false)]
+#[case::errors("{errors: 1}", 500, false)]
+#[case::lost_replies("{lostReplies: 1}", 504, true)]
+fn a_controller_meets_the_fault_asked_for(#[case] faults: &str, #[case] code: u16, #[case] is_written: bool) -> Result {
+    towtank::run(Cluster::new().controllers_off(), async |tank| {
+        tank.apply("{apiVersion: v1, kind: ConfigMap, metadata: {name: a}}").await?;
+        tank.api_faults(faults)?;
+        let (heard, hears) = std::sync::mpsc::channel();
+        tank.add_controller("writer", move |client| {
+            let heard = heard.clone();
+            async move { heard.send(set(&client, "a", "written").await).unwrap() }
+        })
+        .await;
+        assert!(matches!(hears.try_recv(), Ok(Err(towtank::kube::Error::Api(status))) if status.code == code));
+        tank.expect(
+            &Objects::of("cm").named("a").count(is_written.into()).matching(json!({"data": {"owner": "written"}})),
+        )
+        .await
+    })
+}
+
+#[test]
+fn a_crashed_controller_takes_up_its_work_again() -> Result {
+    towtank::run(gated_job()?.cluster(), async |tank| {
+        tank.apply_path(fixture("aks-provisioning/manifests/queues.yaml")).await?;
+        tank.crash("kueue", minutes(5)).await?;
+        tank.apply_path(fixture("aks-provisioning/manifests/job.yaml")).await?;
+        tank.advance(minutes(4)).await;
+        tank.expect(&Objects::of("Workload").count(0)).await?;
+        tank.wait_until(&Objects::of("Job").are("Complete"), minutes(5)).await?;
+        assert_in_order(&tank.timeline(), &["crashes, and is down for 5m0s", "5m0s", "gets a Workload"]);
+        Ok(())
+    })
+}
+
+async fn set(client: &Client, name: &str, owner: &str) -> towtank::kube::Result<ConfigMap> {
+    let patch = Patch::Merge(json!({"data": {"owner": owner}}));
+    Api::default_namespaced(client.clone()).patch(name, &PatchParams::default(), &patch).await
+}
+
+/// Each replica takes the lock if it looks free, with nothing to notice that the other did so too.
+async fn elect_carelessly(tank: &Tank) -> Result {
+    tank.apply("{apiVersion: v1, kind: ConfigMap, metadata: {name: lock}}").await?;
+    for replica in ["primary", "standby"] {
+        let claim = move |client: Client| async move {
+            tokio::time::sleep(seconds(1)).await;
+            if Api::<ConfigMap>::default_namespaced(client.clone()).get("lock").await.unwrap().data.is_none() {
+                set(&client, "lock", replica).await.unwrap();
+            }
+        };
+        tank.add_controller(replica, claim).await;
+    }
+    tank.advance(seconds(1)).await;
+    tank.expect(&Objects::of("cm").named("lock").exist().matching(json!({"data": {"owner": "standby"}}))).await
+}
+
+#[test]
+fn a_sweep_catches_a_racy_operator_and_its_seed_replays() -> Result {
+    let cluster = Cluster::new().controllers_off();
+    towtank::run(cluster.clone(), elect_carelessly)?;
+
+    let sweep = towtank::sweep(&cluster, 0..8, elect_carelessly);
+    assert_eq!(sweep.results().len(), 2, "{sweep}");
+    let replayed = towtank::run(cluster.seed(sweep.failing_seed().unwrap()).shuffled(), elect_carelessly);
+    assert!(replayed.unwrap_err().to_string().contains(r#"data.owner is "primary""#));
+    Ok(())
+}
+
+#[test]
+fn the_invariants_notice_an_overcommitted_node() -> Result {
+    let cluster = Cluster::from_yaml("nodePools: [{name: small, allocatable: {cpu: 1, memory: 1Gi, pods: 9}}]")?;
+    let sweep = towtank::sweep(&cluster, 0..1, async |tank| {
+        let spec = json!({"containers": [{"name": "main", "image": "x", "resources": {"requests": {"cpu": 2}}}]});
+        tank.apply_object(&json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "large"}, "spec": spec}))
+            .await?;
+        let binding = json!({"metadata": {"name": "large"}, "target": {"name": "small-0"}}).to_string();
+        let request = http::Request::post("/api/v1/namespaces/default/pods/large/binding").body(binding.into());
+        tank.client().request_text(request.unwrap()).await?;
+        Ok(())
+    });
+    assert!(sweep.to_string().contains("the pods on Node small-0 ask for more than it has"), "{sweep}");
+    Ok(())
+}
+
+#[rstest]
+#[case("aks-provisioning/gated-job", "Job cas-kueue-demo/kueue-cas-job: Complete 3/3")]
+#[case("cluster-scaling/scale-up", "Ready 10/10")]
+#[case("karpenter-workshop/three-zones", "Ready 10/10")]
+#[case("pending-workloads/six-jobs", "Complete 3/3")]
+fn the_work_gets_done_under_faults(#[case] name: &str, #[case] done: &str) -> Result {
+    let sweep = Scenario::from_file(fixture(&format!("{name}.yaml")))?.sweep(0..3, true);
+    assert!(sweep.results().iter().all(|result| !result.failed && result.text.contains(done)), "{sweep}");
+    Ok(())
+}
