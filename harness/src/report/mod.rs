@@ -1,5 +1,6 @@
 //! What a run has to show: the timeline, the end state, what still waits, and the outcome.
 
+mod nodes;
 mod outcome;
 mod owners;
 mod reasons;
@@ -168,8 +169,8 @@ impl Tank {
     /// The timeline, the state now as tables, what waits, the warnings and the outcome.
     pub async fn report(&self) -> Result<Report> {
         let outcome = self.outcome().await?;
-        let mut end_state = Vec::new();
-        for kind in END_STATE_KINDS {
+        let mut end_state = vec![nodes::table(self).await?];
+        for kind in END_STATE_KINDS.into_iter().filter(|kind| *kind != "nodes") {
             if self.admin.kind_if_served(kind).await?.is_some() {
                 end_state.push(Table::of(&self.admin, &Objects::of(kind)).await?);
             }

@@ -16,7 +16,7 @@ use crate::{
 
 /// Nodes say all that their claims would.
 const LEFT_OUT: [&str; 1] = ["nodeclaims.karpenter.sh"];
-const POOL_LABELS: [&str; 2] = ["karpenter.sh/nodepool", "agentpool"];
+pub(super) const POOL_LABELS: [&str; 2] = ["karpenter.sh/nodepool", "agentpool"];
 
 pub(super) async fn describe(admin: &Admin) -> Result<String> {
     let mut owners = Owners::new(admin);

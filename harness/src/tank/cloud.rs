@@ -11,6 +11,9 @@ use crate::{
     input::{Document, Source},
 };
 
+/// As cloud providers reckon it.
+const HOURS_A_MONTH: f64 = 730.0;
+
 impl Tank {
     /// Makes something go wrong in the cloud. This is the `fault` of a scenario file, and takes the same YAML:
     /// `{kind: stockOut, capacityType: spot, for: 30m}`.
@@ -133,11 +136,12 @@ impl fmt::Display for Bill {
             rows.push(("(all)", self.clone()));
         }
         let width = rows.iter().map(|(name, _)| name.len()).fold(4, usize::max);
-        writeln!(f, "{:width$}   NODE-HOURS       COST   NODES NOW   HOURLY NOW", "POOL")?;
+        writeln!(f, "{:width$}   NODE-HOURS       COST   NODES NOW   HOURLY NOW   MONTHLY NOW", "POOL")?;
         for (name, bill) in rows {
             let hours = bill.machines.iter().fold(0.0, |sum, machine| sum + machine.hours);
             let (cost, nodes, hourly) = (bill.total(), bill.running().count(), bill.hourly());
-            writeln!(f, "{name:width$}   {hours:10.2}   {cost:8.2}   {nodes:9}   {hourly:10.4}")?;
+            let monthly = hourly * HOURS_A_MONTH;
+            writeln!(f, "{name:width$}   {hours:10.2}   {cost:8.2}   {nodes:9}   {hourly:10.4}   {monthly:11.2}")?;
         }
         Ok(())
     }

@@ -80,7 +80,10 @@ impl Planning {
         let now = self.cx.now();
         let cluster = self.caches.picture(&self.provider, now);
         let planner = Planner::new(&cluster, &self.provider.config);
-        let unusable = unusable_pools(&cluster, &planner);
+        let mut unusable = unusable_pools(&cluster, &planner);
+        if self.provider.next_restock(now).is_some() {
+            unusable.push("the cloud has refused some offerings, and they are left out for now".into());
+        }
         if !planner.has_pools() {
             for pod in &cluster.pending {
                 match &unusable[..] {
@@ -135,7 +138,7 @@ impl Planning {
             if !pod.is_bound() {
                 let verdict = match nomination.is_starting {
                     true => format!("waits for NodeClaim {name} to be initialized"),
-                    false => format!("Karpenter launches nothing, as it expects the pod to fit {}", nomination.place),
+                    false => format!("no node is launched, as it should fit {}", nomination.place),
                 };
                 self.cx.set_verdict(pod, vec![verdict]);
             }
@@ -150,16 +153,16 @@ impl Planning {
         }
         let mut reasons: Vec<&str> = refused.objections.iter().map(|objection| gist(&objection.text)).collect();
         reasons.dedup();
-        let details = refused.objections.iter().filter(|objection| !objection.pool.is_empty());
+        let details = refused.objections.iter().filter(|it| !it.pool.is_empty() && !it.text.contains("(NodePool="));
         let details = details.map(|objection| format!("NodePool {}: {}", objection.pool, objection.text));
         self.explain(&refused.pod, reasons.join("; "), details.chain(unusable.iter().cloned()).collect());
     }
 
     fn explain(&mut self, pod: &Pod, reason: String, mut details: Vec<String>) {
         if self.provisioning.told.insert(pod.uid().to_owned(), reason.clone()).is_none() {
-            self.cx.note(pod, format!("gets no node: {reason}"));
+            self.cx.note(pod, format!("left without a node: {reason}"));
         }
-        details.insert(0, format!("Karpenter launches no node for it: {reason}"));
+        details.insert(0, format!("no node is launched: {reason}"));
         self.cx.set_verdict(pod, details);
     }
 }

@@ -4,6 +4,8 @@ mod draft;
 mod group;
 mod shape;
 mod simulation;
+#[cfg(test)]
+mod tests;
 mod topology;
 
 use std::{
