@@ -4,6 +4,7 @@ mod aks_provisioning;
 mod api_server;
 mod faults;
 mod job_kinds;
+mod karpenter;
 mod kueue;
 mod label_policies;
 mod nodes;

@@ -17,6 +17,7 @@ use crate::{
     Config,
     api::{NODE_CLASS_READY, NodeClaim, NodePool, VALIDATION_SUCCEEDED},
     cluster::Cluster,
+    pods,
     scheduling::{Draft, Nomination, Planner, Refused},
 };
 
@@ -92,6 +93,9 @@ impl Planning {
                 }
             }
             return Vec::new();
+        }
+        for pod in cluster.pending.iter().filter(|pod| pods::has_volume_claims(pod)) {
+            self.cx.not_modelled(pod, "Karpenter's choice of zone for persistent volumes");
         }
         let plan = planner.plan(&[], &mut self.rng);
         for (pool, message) in &planner.barren {

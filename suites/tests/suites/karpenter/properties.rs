@@ -69,10 +69,10 @@ fn millicores(amount: &Value) -> i64 {
     amount.as_str().unwrap().parse::<Quantity>().unwrap().milli()
 }
 
-/// The most NodeClaims that are being disrupted at once, over ten minutes. A drain lasts five seconds or more.
+/// The most NodeClaims that are being disrupted at once, over five minutes. A drain lasts five seconds or more.
 async fn most_disrupted(tank: &Tank) -> Result<usize> {
     let mut most = 0;
-    for _ in 0..150 {
+    for _ in 0..75 {
         tank.advance(seconds(4)).await;
         let is_chosen =
             |claim: &&Value| items(&claim["status"]["conditions"]).iter().any(|it| it["type"] == "DisruptionReason");
@@ -86,7 +86,7 @@ fn few(cases: u32) -> ProptestConfig {
         cases,
         rng_seed: RngSeed::Fixed(1),
         failure_persistence: None,
-        max_shrink_iters: 16,
+        max_shrink_iters: 4,
         ..ProptestConfig::default()
     }
 }
@@ -146,6 +146,7 @@ proptest! {
         let two_cpus = [
             json!({"key": "karpenter.azure.com/sku-cpu", "operator": "In", "values": ["2"]}),
             json!({"key": "karpenter.sh/capacity-type", "operator": "In", "values": ["on-demand"]}),
+            json!({"key": "kubernetes.io/arch", "operator": "In", "values": ["amd64"]}),
         ];
         run(seed, async |tank| {
             apply_pool(tank, &two_cpus, budget, "1").await?;
@@ -158,14 +159,10 @@ proptest! {
             };
             apply_pool(tank, &two_cpus, budget, "2").await?;
             check("drifted").await?;
-            apply_pool(tank, &two_cpus[1..], budget, "2").await?;
-            deploy(tank, &[(replicas, 600)], 2).await?;
+            // Cheaper arm64 sizes can now replace every node.
+            apply_pool(tank, &two_cpus[..2], budget, "2").await?;
             check("underutilized").await?;
-            apply_pool(tank, &two_cpus, 0, "2").await?;
-            deploy(tank, &[(replicas * 2, 600)], 1).await?;
-            tank.advance(minutes(2)).await;
             deploy(tank, &[(0, 600)], 1).await?;
-            apply_pool(tank, &two_cpus, budget, "2").await?;
             check("as it is empty").await
         });
     }

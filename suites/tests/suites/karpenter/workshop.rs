@@ -112,8 +112,8 @@ fn a_zone_without_the_size_is_named_as_the_reason() -> Result {
 #[test]
 fn right_sized_nodes_cost_less_than_a_pool_of_one_size() -> Result {
     play("cluster-scaling/right-sized-nodes", async |tank| {
-        assert_in_order(&tank.timeline(), &["with one size", "0.8160", "with Karpenter"]);
-        assert!((0.1..0.6).contains(&tank.bill().hourly()), "{}", tank.bill());
+        let hourly = ["onesize", "any-size"].map(|pool| format!("{:.3}", tank.bill().of_pool(pool).hourly()));
+        assert_eq!(hourly, ["0.816", "0.536"]);
         Ok(())
     })
 }
