@@ -172,7 +172,7 @@ pub struct Requirements(BTreeMap<Name, Requirement>);
 #[derive(Clone, Debug)]
 pub enum Conflict {
     Undefined(Name),
-    Disjoint { key: Name, wanted: Requirement, possible: Requirement },
+    Disjoint { key: Name, wanted: Box<Requirement>, possible: Box<Requirement> },
 }
 
 impl Requirements {
@@ -228,7 +228,7 @@ impl Requirements {
             match possible(key) {
                 None if !wanted.accepts_absence() && !open(key) => return Some(Conflict::Undefined(key.clone())),
                 Some(possible) if disjoint.is_none() && !possible.agrees_with(wanted) => {
-                    let (wanted, possible) = (wanted.clone(), possible.clone());
+                    let (wanted, possible) = (Box::new(wanted.clone()), Box::new(possible.clone()));
                     disjoint = Some(Conflict::Disjoint { key: key.clone(), wanted, possible });
                 }
                 _ => {}
