@@ -27,8 +27,9 @@ pub enum Held {
     Down,
 }
 
+/// The names are the reasons of the `ScalingLimited` condition.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Limit {
+pub enum Bound {
     ScaleUpLimit,
     ScaleDownLimit,
     TooManyReplicas,
@@ -39,7 +40,7 @@ pub enum Limit {
 pub struct Decision {
     pub replicas: i32,
     pub held: Option<Held>,
-    pub limit: Option<Limit>,
+    pub limit: Option<Bound>,
 }
 
 /// A time as of which the history is read.
@@ -101,10 +102,10 @@ impl History {
             }
         };
         let (replicas, limit) = match stable {
-            _ if stable > ceiling && ceiling < spec.max_replicas => (ceiling, Some(Limit::ScaleUpLimit)),
-            _ if stable > spec.max_replicas => (spec.max_replicas, Some(Limit::TooManyReplicas)),
-            _ if stable < floor && floor > spec.min_replicas => (floor, Some(Limit::ScaleDownLimit)),
-            _ if stable < spec.min_replicas => (spec.min_replicas, Some(Limit::TooFewReplicas)),
+            _ if stable > ceiling && ceiling < spec.max_replicas => (ceiling, Some(Bound::ScaleUpLimit)),
+            _ if stable > spec.max_replicas => (spec.max_replicas, Some(Bound::TooManyReplicas)),
+            _ if stable < floor && floor > spec.min_replicas => (floor, Some(Bound::ScaleDownLimit)),
+            _ if stable < spec.min_replicas => (spec.min_replicas, Some(Bound::TooFewReplicas)),
             _ => (stable, None),
         };
         let held = (stable != proposed).then_some(if stable > proposed { Held::Up } else { Held::Down });

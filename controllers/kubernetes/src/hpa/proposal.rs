@@ -106,7 +106,7 @@ impl<'a> Census<'a> {
     pub fn propose_average(&self, target: i64, current: i32) -> Result<Proposal, String> {
         let average = |usage: &[(&Pod, i64)]| mean(usage) as f64 / target as f64;
         let measured = self.measured()?;
-        let replicas = self.replicas(measured.clone(), current, &average, &|_| target);
+        let replicas = self.replicas(measured.clone(), current, average, |_| target);
         let average_value = Some(Quantity::from_milli(mean(&measured)));
         Ok(Proposal { replicas, current: Amounts { average_value, ..Amounts::default() } })
     }
@@ -131,7 +131,7 @@ impl<'a> Census<'a> {
         let busy = |pod: &Pod| requests[pod.name()].saturating_mul(target.max(100).into()) / 100;
         let average_value = Some(Quantity::from_milli(mean(&measured)));
         Ok(Proposal {
-            replicas: self.replicas(measured, current, &ratio, &busy),
+            replicas: self.replicas(measured, current, ratio, busy),
             current: Amounts { average_utilization: Some(utilization), average_value, value: None },
         })
     }
@@ -153,8 +153,8 @@ impl<'a> Census<'a> {
         &self,
         mut usage: Vec<(&'a Pod, i64)>,
         current: i32,
-        ratio_of: &dyn Fn(&[(&Pod, i64)]) -> f64,
-        busy: &dyn Fn(&Pod) -> i64,
+        ratio_of: impl Fn(&[(&Pod, i64)]) -> f64,
+        busy: impl Fn(&Pod) -> i64,
     ) -> i32 {
         let (first, measured) = (ratio_of(&usage), usage.len());
         usage.extend(self.members.iter().filter_map(|(pod, standing)| match standing {

@@ -11,7 +11,7 @@ use towtank_runtime::{
 };
 
 use super::{
-    history::{self, Decision, Held, History, Limit, Moment},
+    history::{self, Bound, Decision, Held, History, Moment},
     measure::Meter,
     proposal::Proposal,
     types::{Hpa, Metric, MetricKind, Status},
@@ -205,10 +205,10 @@ impl<'a> Pass<'a> {
 
         let (up_window, down_window) = history::windows(spec);
         let obstacle = match (limit, held) {
-            (Some(Limit::ScaleUpLimit), _) => Some("the rate of scaling up is limited".into()),
-            (Some(Limit::ScaleDownLimit), _) => Some("the rate of scaling down is limited".into()),
-            (Some(Limit::TooManyReplicas), _) => Some(format!("maxReplicas is {replicas}")),
-            (Some(Limit::TooFewReplicas), _) => Some(format!("minReplicas is {replicas}")),
+            (Some(Bound::ScaleUpLimit), _) => Some("the rate of scaling up is limited".into()),
+            (Some(Bound::ScaleDownLimit), _) => Some("the rate of scaling down is limited".into()),
+            (Some(Bound::TooManyReplicas), _) => Some(format!("maxReplicas is {replicas}")),
+            (Some(Bound::TooFewReplicas), _) => Some(format!("minReplicas is {replicas}")),
             (None, Some(Held::Up)) => Some(format!("more were asked for within {down_window}s")),
             (None, Some(Held::Down)) => Some(format!("fewer were asked for within {up_window}s")),
             (None, None) => None,
@@ -217,7 +217,7 @@ impl<'a> Pass<'a> {
         if let Some(obstacle) = obstacle {
             note = format!("{note}; that asks for {proposed}, but {obstacle}");
             // Resting at the minimum is not waiting.
-            self.verdict = (limit != Some(Limit::TooFewReplicas)).then(|| format!("holds {replicas} replicas: {note}"));
+            self.verdict = (limit != Some(Bound::TooFewReplicas)).then(|| format!("holds {replicas} replicas: {note}"));
         }
         let reason = match proposed.cmp(&current) {
             std::cmp::Ordering::Greater => format!("{} above target", metric.title()),
@@ -276,7 +276,7 @@ impl Held {
     }
 }
 
-impl Limit {
+impl Bound {
     fn message(self) -> &'static str {
         match self {
             Self::ScaleUpLimit => "the desired replica count is increasing faster than the maximum scale rate",
