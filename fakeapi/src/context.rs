@@ -59,7 +59,7 @@ impl Context<'_> {
 
     /// Every served version of every resource, custom ones included.
     pub fn resources(&self) -> Vec<Arc<Resource>> {
-        self.state.registry.borrow().served()
+        self.state.registry.borrow().served_in(|_| true)
     }
 
     /// Objects in recent use are not parsed again, so this suits admission.
@@ -82,22 +82,22 @@ impl Context<'_> {
     }
 
     /// Runs the whole of a create, admission included. The object names its own namespace.
-    pub fn create(&self, storage: &str, mut object: Value) -> ApiResult<Value> {
+    pub fn create(&self, storage: &str, mut object: Value) -> ApiResult<Arc<Value>> {
         let resource = self.resource(storage).ok_or_else(ApiError::unknown_path)?;
         let namespace = text(&object["metadata"]["namespace"]).to_owned();
         write::normalise(&resource, &mut object).map_err(ApiError::bad_request)?;
         let target = Target { resource: &resource, namespace: &namespace, name: "", subresource: "" };
         let created = write::create(self, target, object)?;
-        Ok(Value::clone(&self.value(&created)))
+        Ok(created.value())
     }
 
     /// Stores an object that exists as it is given: no admission, validation or change of generation.
-    pub fn replace(&self, storage: &str, object: Value) -> ApiResult<Value> {
+    pub fn replace(&self, storage: &str, object: Value) -> ApiResult<Arc<Value>> {
         let resource = self.resource(storage).ok_or_else(ApiError::unknown_path)?;
         let (namespace, name) = (text(&object["metadata"]["namespace"]), text(&object["metadata"]["name"]));
         let old = self.find(storage, namespace, name).ok_or_else(|| ApiError::not_found(&resource, name))?;
         let replaced = write::commit(self, &resource, object, Some(&old))?;
-        Ok(Value::clone(&self.value(&replaced)))
+        Ok(replaced.value())
     }
 
     /// Runs the whole of a DELETE, given its `DeleteOptions` (or null).

@@ -42,8 +42,8 @@ pub fn serve(cx: &Context<'_>, path: &str, accept: &str) -> Reply {
         }
         ["version"] => Some(version()),
         [root @ ("api" | "apis")] if wants_aggregated(accept) => {
-            let groups = groups(cx).into_iter().filter(|group| group.name.is_empty() == (*root == "api"));
-            let items: Value = groups.map(|group| group.aggregated()).collect();
+            let groups = groups(cx, |name| name.is_empty() == (*root == "api"));
+            let items: Value = groups.iter().map(Group::aggregated).collect();
             let list = json!({"kind": "APIGroupDiscoveryList", "apiVersion": "apidiscovery.k8s.io/v2", "metadata": {}, "items": items});
             return Reply::Raw { code: 200, content_type: AGGREGATED, body: json::to_bytes(&list).into() };
         }
@@ -53,10 +53,10 @@ pub fn serve(cx: &Context<'_>, path: &str, accept: &str) -> Reply {
             "serverAddressByClientCIDRs": [{"clientCIDR": "0.0.0.0/0", "serverAddress": "127.0.0.1:443"}],
         })),
         ["apis"] => {
-            let groups: Value = groups(cx).iter().filter(|group| !group.name.is_empty()).map(Group::summary).collect();
+            let groups: Value = groups(cx, |name| !name.is_empty()).iter().map(Group::summary).collect();
             Some(json!({"kind": "APIGroupList", "apiVersion": "v1", "groups": groups}))
         }
-        ["apis", name] => groups(cx).iter().find(|group| group.name == *name).map(|group| {
+        ["apis", name] => groups(cx, |known| known == *name).first().map(|group| {
             let mut summary = group.summary();
             json::merge(&mut summary, json!({"kind": "APIGroup", "apiVersion": "v1"}));
             summary
@@ -108,7 +108,7 @@ fn version() -> Value {
 fn root_paths(cx: &Context<'_>) -> Vec<String> {
     let fixed = ["/api", "/api/v1", "/apis", "/healthz", "/livez", "/openapi/v2", "/openapi/v3", "/readyz", "/version"];
     let mut paths = Vec::from(fixed.map(String::from));
-    for Group { name, versions } in groups(cx).iter().filter(|group| !group.name.is_empty()) {
+    for Group { name, versions } in &groups(cx, |name| !name.is_empty()) {
         paths.push(format!("/apis/{name}"));
         paths.extend(versions.iter().map(|(version, _)| format!("/apis/{name}/{version}")));
     }
@@ -117,7 +117,7 @@ fn root_paths(cx: &Context<'_>) -> Vec<String> {
 }
 
 fn resource_list(cx: &Context<'_>, group: &str, version: &str) -> Option<Value> {
-    let group = groups(cx).into_iter().find(|known| known.name == group)?;
+    let group = groups(cx, |known| known == group).pop()?;
     let (_, entries) = group.versions.iter().find(|(known, _)| known == version)?;
     let resources: Value = entries.iter().map(Entry::plain).collect();
     Some(
@@ -125,17 +125,17 @@ fn resource_list(cx: &Context<'_>, group: &str, version: &str) -> Option<Value> 
     )
 }
 
-fn groups(cx: &Context<'_>) -> Vec<Group> {
+fn groups(cx: &Context<'_>, is_wanted: impl Fn(&str) -> bool) -> Vec<Group> {
     let mut groups: Vec<Group> = Vec::new();
     let mut add = |name: &str, version: &str, entries: Vec<Entry>| {
         let group =
             find_or_push(&mut groups, |group| group.name == name, || Group { name: name.into(), versions: vec![] });
         find_or_push(&mut group.versions, |(known, _)| known == version, || (version.into(), vec![])).1.extend(entries);
     };
-    for resource in cx.resources() {
+    for resource in cx.state.registry.borrow().served_in(&is_wanted) {
         add(&resource.group, &resource.version, entries(&resource));
     }
-    for api in &cx.state.registry.borrow().aggregated {
+    for api in cx.state.registry.borrow().aggregated.iter().filter(|api| is_wanted(&api.group)) {
         let entries = api.resources.iter().map(|served| {
             let (resource, subresource) = served.name.split_once('/').unwrap_or((&served.name, ""));
             Entry {

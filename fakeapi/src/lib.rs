@@ -23,6 +23,7 @@ mod read;
 mod registry;
 mod request;
 mod resource;
+mod restore;
 mod routes;
 mod schema;
 mod selector;

@@ -20,7 +20,7 @@ use crate::error::{ApiError, ApiResult};
 use crate::read::failure;
 use crate::registry::Registry;
 use crate::store::Store;
-use crate::{Body, Options, auth, crd, kinds, routes};
+use crate::{Body, Options, auth, crd, kinds, restore, routes};
 
 pub const MAX_BODY_BYTES: usize = 3 * 1024 * 1024;
 
@@ -92,6 +92,12 @@ impl ApiServer {
             auth::authorize(&cx, &Attributes { verb, path, ..Attributes::default() })
         });
         verdict.map_err(|error| Box::new(failure(&error)))
+    }
+
+    /// Stores objects as they are, with their statuses, and passes none through admission. The error has the index of
+    /// the one that cannot be read, and then none is stored.
+    pub fn restore(&self, objects: Vec<serde_json::Value>) -> Result<Vec<restore::Restored>, (usize, String)> {
+        self.as_admin(|cx| restore::restore(cx, objects).inspect_err(|_| cx.state.store.borrow_mut().undo_pending()))
     }
 
     /// Every open watch gets a 410 and ends.

@@ -23,6 +23,7 @@ pub struct Cluster {
     pub(crate) controllers: Controllers,
     pub(crate) is_shuffled: bool,
     pub(crate) has_faults: bool,
+    pub(crate) is_lean: bool,
     /// The file as it was written.
     pub(crate) written: serde_json::Value,
     pub(crate) target: Option<Target>,
@@ -127,6 +128,13 @@ impl Cluster {
     #[must_use]
     pub fn with_faults(self) -> Self {
         Self { has_faults: true, ..self.shuffled() }
+    }
+
+    /// Makes a large test faster, as `towtank run` does for itself: objects get no `managedFields` until something is
+    /// applied to them, and our controllers record no Events. The timeline and the outcome stay the same.
+    #[must_use]
+    pub fn lean(self) -> Self {
+        Self { is_lean: true, ..self }
     }
 
     /// Makes it a bare API server: no controllers, none of their CRDs, and no ServiceAccount admission.

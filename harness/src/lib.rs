@@ -31,13 +31,23 @@
 #[cfg(feature = "cli")]
 mod cli;
 mod cluster;
+#[cfg(feature = "cli")]
+mod compare;
 mod embedded;
 mod error;
+mod explain;
+mod findings;
+#[cfg(feature = "cli")]
+mod history;
+#[cfg(feature = "cli")]
+mod html;
 #[cfg(feature = "net")]
 mod http;
 mod input;
 #[cfg(feature = "net")]
 mod kubeconfig;
+mod limits;
+mod load;
 mod report;
 mod responses;
 mod scenario;
@@ -58,6 +68,8 @@ pub use cli::main as __main;
 pub use cluster::Cluster;
 pub use embedded::{ApiBody, ApiService};
 pub use error::{Error, ErrorKind, Result};
+pub use explain::Explanation;
+pub use findings::Finding;
 pub use k8s_openapi;
 pub use kube;
 pub use report::Report;

@@ -71,6 +71,11 @@ impl Systems {
         Ok((Self { manager, cloud, pod_runs: runs, load, violations, chosen: chosen.into() }, extensions))
     }
 
+    /// Stops the controllers until the next start. The caches go on.
+    pub fn hold(&self) {
+        self.manager.stop(|name| self.chosen.borrow().contains(&name));
+    }
+
     pub fn start(&self) {
         self.manager.start(|name| self.chosen.borrow().contains(&name));
     }

@@ -87,7 +87,15 @@ fn parse_within_limits(text: &str) -> Result<Vec<Node>, YamlError> {
         Ok(documents) => Ok(documents.into_iter().filter(|node| !node.is_null()).collect()),
         Err(error) => {
             let message = error.to_string();
-            let message = message.rsplit_once(" at line ").map_or(&*message, |(cause, _)| cause).to_owned();
+            let message = match message.rsplit_once(" at line ").map_or(&*message, |(cause, _)| cause) {
+                cause if cause.contains("recursion limit") || cause.contains("Depth {") => {
+                    format!("it is nested more than {MAX_DEPTH} levels deep")
+                }
+                cause if cause.starts_with("alias replay limit") => {
+                    format!("its aliases expand to more than {MAX_ALIASED_VALUES} values")
+                }
+                cause => cause.to_owned(),
+            };
             Err(YamlError { message, position: error.location().map(Position::from) })
         }
     }

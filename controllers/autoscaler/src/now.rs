@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicI64, Ordering};
 
-use towtank_runtime::{Clock, GoDuration, Timestamp};
+use towtank_runtime::{Clock, GoDuration, Timestamp, later};
 
 pub(crate) struct Now {
     pub at: Timestamp,
@@ -20,7 +20,7 @@ impl Now {
     ///
     /// Upstream asks for strictly more time, but each of its loops runs a little late, so the same loop says yes.
     pub fn is_after(&self, from: Timestamp, wait: GoDuration) -> bool {
-        self.has_reached(self.clock.deadline(from, wait.0))
+        self.has_reached(later(from, wait.0))
     }
 
     pub fn has_reached(&self, time: Timestamp) -> bool {

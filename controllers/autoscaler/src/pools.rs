@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use towtank_runtime::{GoDuration, Timestamp, View, fit::NodeState};
+use towtank_runtime::{GoDuration, Timestamp, View, fit::NodeState, later};
 
 use crate::{
     Config,
@@ -165,7 +165,7 @@ impl Pool {
     /// Gives how long the pool is now left alone.
     pub fn back_off(&mut self, code: &'static str, message: String, config: &Config, now: &Now) -> GoDuration {
         let is_remembered =
-            |backoff: &&Backoff| now.at < now.clock.deadline(backoff.since, config.node_group_backoff_reset_timeout.0);
+            |backoff: &&Backoff| now.at < later(backoff.since, config.node_group_backoff_reset_timeout.0);
         let length = match self.backoff.as_ref().filter(is_remembered) {
             None => config.initial_node_group_backoff_duration,
             Some(earlier) if self.active_backoff(now).is_some() => earlier.length,

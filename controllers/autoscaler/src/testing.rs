@@ -17,7 +17,7 @@ pub fn config(flags: Value) -> Config {
 }
 
 pub fn at(second: i64) -> Now {
-    Now::new(&Clock::new(Timestamp::UNIX_EPOCH, 1), Timestamp::from_second(second).unwrap())
+    Now::new(&Clock::new(Timestamp::UNIX_EPOCH), Timestamp::from_second(second).unwrap())
 }
 
 pub fn node(name: &str, cpu: &str) -> Arc<Node> {

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use towtank_runtime::{objects::*, *};
+use towtank_runtime::{later, objects::*, *};
 
 use crate::{discovery::served_kinds, pods};
 
@@ -105,7 +105,7 @@ impl Controller for Budgets {
         let clock = self.cx.clock();
         let status = status(&budget, &pods, expected, clock);
         self.cx.update_status(&budget, &budget.status, &status).await?;
-        Ok(Wake::earliest(status.disrupted_pods.values().map(|evicted| clock.deadline(*evicted, DELETION_TIMEOUT))))
+        Ok(Wake::earliest(status.disrupted_pods.values().map(|evicted| later(*evicted, DELETION_TIMEOUT))))
     }
 }
 
@@ -117,7 +117,7 @@ fn status(
 ) -> BudgetStatus {
     let mut status = budget.status.clone();
     status.disrupted_pods.retain(|name, evicted| {
-        clock.deadline(*evicted, DELETION_TIMEOUT) > clock.now()
+        later(*evicted, DELETION_TIMEOUT) > clock.now()
             && pods.iter().any(|pod| pod.name() == name && !pod.is_deleting())
     });
     status.disruptions_allowed = 0;
@@ -155,7 +155,7 @@ mod tests {
     fn percentages_round_up_and_a_failed_count_allows_nothing() {
         let allowed = |spec, expected| {
             let pods = vec![ready_pod(json!({}), true); 7];
-            status(&view(json!({"spec": spec})), &pods, expected, &Clock::new(at(0), 1)).disruptions_allowed
+            status(&view(json!({"spec": spec})), &pods, expected, &Clock::new(at(0))).disruptions_allowed
         };
         assert_eq!(allowed(json!({"minAvailable": "50%"}), Ok(7)), 3);
         assert_eq!(allowed(json!({"maxUnavailable": "50%"}), Ok(7)), 4);

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use serde_json::Value;
-use towtank_runtime::{objects::*, *};
+use towtank_runtime::{later, objects::*, *};
 
 use crate::{
     discovery::{Item, Kind, Kinds},
@@ -79,7 +79,7 @@ impl Controller for NamespaceDeletion {
         let Some(namespace) = self.namespaces.find("", name).filter(|it| is_to_be_emptied(it)) else {
             return Ok(Wake::OnChange);
         };
-        let start = self.cx.clock().deadline(namespace.metadata.deletion_timestamp.unwrap_or_default(), GRACE);
+        let start = later(namespace.metadata.deletion_timestamp.unwrap_or_default(), GRACE);
         if start > self.cx.now() {
             return Ok(Wake::At(start));
         }

@@ -7,7 +7,8 @@ use towtank_runtime::{objects::*, *};
 
 /// Upstream's recorder merges similar events after this many.
 const DISTINCT_EVENTS: usize = 9;
-const LARGEST_BATCH: usize = 512;
+/// Few enough that each pod is still in the processor's cache when it is bound and started.
+const LARGEST_BATCH: usize = 32;
 static PODS: Resource = Pod::RESOURCE;
 
 pub fn tolerate_absence<T>(result: Result<T, ApiError>) -> Result<(), ApiError> {

@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 
 use crate::{Addressed, Context, Meta, Object, ObjectRef, Partial, Resource, View, json, objects::Pod};
 
-const JSON: &str = "application/json";
+pub(crate) const JSON: &str = "application/json";
 /// Only a broken watch makes a write wait this long for its caches.
 const CACHE_PATIENCE: Duration = Duration::from_secs(5);
 
@@ -58,11 +58,11 @@ pub(crate) struct Api {
 
 impl Api {
     pub async fn get(&self, path: &str) -> Result<Bytes, ApiError> {
-        self.stream(path).await?.collect_bytes().await.map_err(ApiError::local)
+        self.stream(path, JSON).await?.collect_bytes().await.map_err(ApiError::local)
     }
 
-    pub async fn stream(&self, path: &str) -> Result<Body, ApiError> {
-        self.open(Method::GET, path, JSON, Vec::new()).await
+    pub async fn stream(&self, path: &str, accept: &'static str) -> Result<Body, ApiError> {
+        self.open(Method::GET, path, (header::ACCEPT, accept), Vec::new()).await
     }
 
     pub async fn send(
@@ -72,7 +72,7 @@ impl Api {
         content_type: &'static str,
         body: &Value,
     ) -> Result<Bytes, ApiError> {
-        self.open(method, path, content_type, json::to_bytes(body))
+        self.open(method, path, (header::CONTENT_TYPE, content_type), json::to_bytes(body))
             .await?
             .collect_bytes()
             .await
@@ -83,13 +83,13 @@ impl Api {
         &self,
         method: Method,
         path: &str,
-        content_type: &'static str,
+        (type_header, media_type): (header::HeaderName, &'static str),
         body: Vec<u8>,
     ) -> Result<Body, ApiError> {
         let request = http::Request::builder()
             .method(method)
             .uri(path)
-            .header(header::CONTENT_TYPE, header::HeaderValue::from_static(content_type))
+            .header(type_header, header::HeaderValue::from_static(media_type))
             .header(header::USER_AGENT, header::HeaderValue::from_static(self.agent))
             .body(Body::from(body))
             .map_err(ApiError::local)?;

@@ -1,4 +1,4 @@
-//! The cluster's time: virtual on the fake, the wall's on a real target.
+//! The cluster's virtual time.
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
@@ -12,15 +12,14 @@ pub struct Clock(Arc<Inner>);
 struct Inner {
     started: Timestamp,
     origin: Instant,
-    speed_up: u32,
     /// How many sleepers wait for each time.
     due: Mutex<BTreeMap<Timestamp, usize>>,
 }
 
 impl Clock {
-    /// Follows tokio's clock, which now reads `started`. [`Clock::scaled`] divides by `speed_up`.
-    pub fn new(started: Timestamp, speed_up: u32) -> Self {
-        Self(Arc::new(Inner { started, origin: Instant::now(), speed_up: speed_up.max(1), due: Mutex::default() }))
+    /// Follows tokio's clock, which now reads `started`.
+    pub fn new(started: Timestamp) -> Self {
+        Self(Arc::new(Inner { started, origin: Instant::now(), due: Mutex::default() }))
     }
 
     pub fn started(&self) -> Timestamp {
@@ -36,24 +35,14 @@ impl Clock {
         Timestamp::from_second(self.now().as_second()).expect("a second of a valid time is valid")
     }
 
-    /// How long a timer of the imitated program lasts on this target. Every such timer goes through here.
-    pub fn scaled(&self, duration: Duration) -> Duration {
-        duration / self.0.speed_up
-    }
-
     /// When a timer that starts now ends.
     pub fn after(&self, duration: Duration) -> Timestamp {
-        self.deadline(self.now(), duration)
-    }
-
-    /// When a timer that started at `from` ends.
-    pub fn deadline(&self, from: Timestamp, duration: Duration) -> Timestamp {
-        later(from, self.scaled(duration))
+        later(self.now(), duration)
     }
 
     /// The first run, at or after `not_before`, of a loop that runs every `interval`, first at `phase + interval`.
     pub fn next_tick(&self, phase: Timestamp, interval: Duration, not_before: Timestamp) -> Timestamp {
-        let interval = self.scaled(interval).as_millis().max(1);
+        let interval = interval.as_millis().max(1);
         let ticks = elapsed(phase, not_before).as_nanos().div_ceil(interval * 1_000_000).max(1);
         later(phase, Duration::from_millis(u64::try_from(ticks * interval).unwrap_or(u64::MAX)))
     }
@@ -102,7 +91,7 @@ mod tests {
     #[test]
     fn a_loop_keeps_its_phase() {
         let at = |second| Timestamp::from_second(second).unwrap();
-        let clock = Clock::new(at(0), 1);
+        let clock = Clock::new(at(0));
         let ticks = [3, 13, 14, 1000].map(|now| clock.next_tick(at(3), Duration::from_secs(10), at(now)));
         assert_eq!(ticks, [at(13), at(13), at(23), at(1003)]);
     }

@@ -75,8 +75,14 @@ impl Context {
     }
 
     pub fn event(&self, subject: &impl Addressed, kind: EventType, reason: &str, message: impl Into<String>) {
-        let (subject, reason) = (subject.reference(), reason.to_owned());
-        self.manager.record(Event { subject, source: self.event_source, kind, reason, message: message.into() });
+        let source = self.event_source;
+        self.manager.record(|| Event {
+            subject: subject.reference(),
+            source,
+            kind,
+            reason: reason.to_owned(),
+            message: message.into(),
+        });
     }
 
     /// Adds a line to the timeline, after the subject's kind and name: `admitted by ClusterQueue research`.

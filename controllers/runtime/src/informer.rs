@@ -14,8 +14,14 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 use tokio::sync::Notify;
 
-use crate::{ApiError, Key, Meta, Partial, Resource, View, api::Api, journal::Journal};
+use crate::{
+    ApiError, Key, Meta, Partial, Resource, View,
+    api::{Api, JSON},
+    journal::Journal,
+};
 
+const METADATA: &str = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1";
+const METADATA_LIST: &str = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1";
 const HEALTHY_WATCH: Duration = Duration::from_secs(1);
 const FIRST_RETRY: Duration = Duration::from_millis(100);
 const LAST_RETRY: Duration = Duration::from_secs(30);
@@ -68,6 +74,7 @@ pub(crate) struct Informer {
     pub journal: Journal,
     pub resource: Resource,
     pub mirror: Weak<dyn Mirror>,
+    pub wants_only_metadata: bool,
 }
 
 #[derive(Deserialize)]
@@ -102,14 +109,15 @@ impl Informer {
     }
 
     async fn list(&self) -> Result<u64, ApiError> {
-        let reply = self.api.get(&self.resource.path("")).await;
+        let reply =
+            self.api.stream(&self.resource.path(""), if self.wants_only_metadata { METADATA_LIST } else { JSON }).await;
         let mirror = self.mirror.upgrade().ok_or_else(|| ApiError::local("the cache is gone"))?;
         if reply.as_ref().is_err_and(ApiError::is_not_found) {
             // A kind that is not installed has no objects.
             mirror.retain(&BTreeSet::new());
             mirror.progress().reach(1);
         }
-        let body = reply?;
+        let body = reply?.collect_bytes().await.map_err(ApiError::local)?;
         let list: List = serde_json::from_slice(&body)?;
         let items = list.items.unwrap_or_default();
         let keys =
@@ -126,7 +134,7 @@ impl Informer {
             None => self.list().await?,
         };
         let path = format!("{}?watch=true&timeoutSeconds=0&resourceVersion={version}", self.resource.path(""));
-        let mut body = self.api.stream(&path).await?;
+        let mut body = self.api.stream(&path, if self.wants_only_metadata { METADATA } else { JSON }).await?;
         let mut unread = Vec::new();
         while let Some(Ok(frame)) = body.frame().await {
             let (Ok(data), Some(mirror)) = (frame.into_data(), self.mirror.upgrade()) else { break };

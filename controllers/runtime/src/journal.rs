@@ -11,6 +11,9 @@ use tokio::sync::Notify;
 
 use crate::ObjectRef;
 
+/// Enough for half a million Jobs, in about 4 GiB.
+const MOST_NOTES: usize = 10_000_000;
+
 #[derive(Clone, Default)]
 pub struct Journal {
     pages: Arc<Mutex<Pages>>,
@@ -97,6 +100,10 @@ impl Journal {
         let mut pages = self.pages();
         if !pages.discard_notes {
             pages.notes.push(note);
+        }
+        if pages.notes.len() == MOST_NOTES {
+            drop(pages);
+            self.fail(format!("the timeline has reached its limit of {MOST_NOTES} entries: let less time pass"));
         }
     }
 

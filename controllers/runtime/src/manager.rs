@@ -1,10 +1,13 @@
 //! Owns the controllers of one cluster and what they share.
 
 use std::{
-    any::Any,
+    any::{Any, TypeId},
     collections::BTreeMap,
     panic::AssertUnwindSafe,
-    sync::{Arc, Weak},
+    sync::{
+        Arc, Weak,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
 };
 
 use futures::{FutureExt, future::BoxFuture};
@@ -16,7 +19,7 @@ use tokio::{
 };
 
 use crate::{
-    Cache, Clock, Context, Controller, Object, Resource, View,
+    Cache, Clock, Context, Controller, Object, Partial, Resource, View,
     api::Api,
     cache::Store,
     controller,
@@ -35,6 +38,7 @@ struct Shared {
     seed: u64,
     journal: Journal,
     events: mpsc::UnboundedSender<(Timestamp, Event)>,
+    discards_events: AtomicBool,
     started: watch::Sender<bool>,
     /// How many controllers are at work.
     working: watch::Sender<usize>,
@@ -64,6 +68,7 @@ impl Manager {
             seed,
             journal,
             events,
+            discards_events: AtomicBool::new(false),
             started: watch::Sender::new(false),
             working: watch::Sender::new(0),
             caches: Mutex::default(),
@@ -116,12 +121,18 @@ impl Manager {
         let store = Arc::new(Store::<T>::new());
         let weak = Arc::downgrade(&store);
         views.push(Registered { typed: weak.clone(), mirror: weak.clone() });
-        self.inform(resource.clone(), weak);
+        self.inform(resource.clone(), weak, TypeId::of::<T>() == TypeId::of::<Partial>());
         Cache(store)
     }
 
-    fn inform(&self, resource: Resource, mirror: Weak<dyn Mirror>) {
-        let informer = Informer { api: self.api("informer"), journal: self.journal().clone(), resource, mirror };
+    fn inform(&self, resource: Resource, mirror: Weak<dyn Mirror>, wants_only_metadata: bool) {
+        let informer = Informer {
+            api: self.api("informer"),
+            journal: self.journal().clone(),
+            resource,
+            mirror,
+            wants_only_metadata,
+        };
         let mut started = self.0.started.subscribe();
         tokio::spawn(async move {
             if started.wait_for(|started| *started).await.is_ok() {
@@ -173,9 +184,16 @@ impl Manager {
         self.0.caches.lock().get(resource).into_iter().flatten().filter_map(|view| view.mirror.upgrade()).collect()
     }
 
-    pub(crate) fn record(&self, event: Event) {
-        // The recorder ends only with the runtime.
-        let _ = self.0.events.send((self.clock().stamp(), event));
+    /// For a run in which nobody can read them. They are a third of all requests.
+    pub fn discard_events(&self) {
+        self.0.discards_events.store(true, Relaxed);
+    }
+
+    pub(crate) fn record(&self, event: impl FnOnce() -> Event) {
+        if !self.0.discards_events.load(Relaxed) {
+            // The recorder ends only with the runtime.
+            let _ = self.0.events.send((self.clock().stamp(), event()));
+        }
     }
 
     pub(crate) fn begin_work(&self) -> Work {

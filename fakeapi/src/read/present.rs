@@ -121,12 +121,9 @@ impl Presenter {
         let row =
             json!({"cells": [metadata["name"], count("spec"), count("status"), age], "object": self.metadata(scale)});
         let columns = [("Name", "string"), ("Desired", "integer"), ("Available", "integer"), ("Age", "string")];
-        let mut table = self.table(&[], Include::Nothing, json!({"resourceVersion": metadata["resourceVersion"]}));
-        json::merge(
-            &mut table,
-            json!({"columnDefinitions": columns.map(|(name, kind)| column(name, kind, "")), "rows": [row]}),
-        );
-        self.plain(200, &table)
+        let columns = columns.map(|(name, kind)| column(name, kind, ""));
+        let head = self.table_head(&json!({"resourceVersion": metadata["resourceVersion"]}), &json!(columns));
+        self.respond(200, with_items(head, [json::to_bytes(&row)]).into())
     }
 
     pub fn list(&self, calls: &Calls, objects: &[Arc<Stored>], mut metadata: Value) -> ApiResult<Response<Body>> {
@@ -134,28 +131,30 @@ impl Presenter {
         if resource.custom && self.form == Form::Whole {
             json::object_at(&mut metadata, &[]).entry("continue").or_insert("".into());
         }
-        if self.form == Form::Whole && objects.iter().all(|stored| is_verbatim(resource, stored)) {
-            return Ok(self.respond(200, self.verbatim_list(objects, &metadata).into()));
-        }
-        let objects = served_all(calls, resource, objects.iter().map(Arc::as_ref))?;
-        let (kind, api_version, items): (_, _, Value) = match self.form {
-            Form::Table(include) => return Ok(self.plain(200, &self.table(&objects, include, metadata))),
-            Form::Metadata => {
-                let items = objects.iter().map(|object| self.metadata(object)).collect();
-                ("PartialObjectMetadataList", self.api_version.into(), items)
-            }
+        let are_verbatim = objects.iter().all(|stored| is_verbatim(resource, stored));
+        let converted =
+            if are_verbatim { Vec::new() } else { served_all(calls, resource, objects.iter().map(Arc::as_ref))? };
+        let body = match self.form {
+            Form::Whole if are_verbatim => self.verbatim_list(objects, &metadata),
             Form::Whole => {
-                let items = objects.into_iter().map(Arc::unwrap_or_clone).map(|mut item| {
+                let items = converted.into_iter().map(Arc::unwrap_or_clone).map(|mut item| {
                     json::object_at(&mut item, &[])
                         .retain(|key, _| resource.custom || key != "kind" && key != "apiVersion");
-                    item
+                    json::to_bytes(&item)
                 });
-                (resource.list_kind.as_str(), resource.api_version(), items.collect())
+                with_items(list_head(&resource.list_kind, &resource.api_version(), &metadata), items)
             }
+            Form::Metadata => with_items(
+                list_head("PartialObjectMetadataList", self.api_version, &metadata),
+                objects.iter().map(|stored| self.metadata_json(stored)),
+            ),
+            // One at a time, as a parsed object is ten times the size of its JSON.
+            Form::Table(include) if are_verbatim => {
+                self.table(objects.iter().map(|stored| stored.value()), include, &metadata)
+            }
+            Form::Table(include) => self.table(converted, include, &metadata),
         };
-        let mut list = json!({"kind": kind, "apiVersion": api_version, "metadata": metadata});
-        list["items"] = items;
-        Ok(self.plain(200, &list))
+        Ok(self.respond(200, body.into()))
     }
 
     pub fn event(&mut self, calls: &Calls, change: Change, stored: &Stored) -> ApiResult<Bytes> {
@@ -171,11 +170,11 @@ impl Presenter {
         let object =
             json!({"kind": self.resource.kind, "apiVersion": self.resource.api_version(), "metadata": metadata});
         let object = match self.form {
-            Form::Whole => object,
-            Form::Metadata => self.metadata(&object),
-            Form::Table(include) => self.table(&[], include, json!({"resourceVersion": metadata["resourceVersion"]})),
+            Form::Whole => json::to_bytes(&object),
+            Form::Metadata => json::to_bytes(&self.metadata(&object)),
+            Form::Table(include) => self.table([], include, &json!({"resourceVersion": metadata["resourceVersion"]})),
         };
-        event("BOOKMARK", &json::to_bytes(&object))
+        event("BOOKMARK", &object)
     }
 
     fn object_json(&self, calls: &Calls, stored: &Stored) -> ApiResult<Bytes> {
@@ -186,16 +185,14 @@ impl Presenter {
             Form::Metadata => self.metadata_json(stored),
             Form::Table(include) => {
                 let metadata = json!({"resourceVersion": stored.version.to_string()});
-                json::to_bytes(&self.table(&[object()?], include, metadata))
+                self.table([object()?], include, &metadata)
             }
         };
         Ok(bytes.into())
     }
 
     fn verbatim_list(&self, objects: &[Arc<Stored>], metadata: &Value) -> Vec<u8> {
-        let (kind, api_version) = (&self.resource.list_kind, self.resource.api_version());
-        let mut out =
-            format!(r#"{{"kind":"{kind}","apiVersion":"{api_version}","metadata":{metadata},"items":["#).into_bytes();
+        let mut out = list_head(&self.resource.list_kind, &self.resource.api_version(), metadata).into_bytes();
         out.reserve(objects.iter().map(|stored| stored.size()).sum());
         for (index, stored) in objects.iter().enumerate() {
             if index > 0 {
@@ -214,20 +211,22 @@ impl Presenter {
 
     fn metadata_json(&self, stored: &Stored) -> Vec<u8> {
         let head = format!(r#"{{"kind":"PartialObjectMetadata","apiVersion":"{}","metadata":"#, self.api_version);
-        [head.as_bytes(), &json::to_bytes(&stored.value()["metadata"]), b"}"].concat()
+        [head.as_bytes(), &stored.metadata_json(), b"}"].concat()
     }
 
     fn metadata(&self, object: &Value) -> Value {
         json!({"kind": "PartialObjectMetadata", "apiVersion": self.api_version, "metadata": object["metadata"]})
     }
 
-    fn table(&self, objects: &[Arc<Value>], include: Include, metadata: Value) -> Value {
+    fn table(&self, objects: impl IntoIterator<Item = Arc<Value>>, include: Include, metadata: &Value) -> Vec<u8> {
         let (strategy, now) = (&self.resource.strategy, (self.clock)());
         let columns = strategy.columns();
-        let rows = objects.iter().map(|object| {
-            let cells = match columns {
-                Some(_) => strategy.cells(object, now),
-                None => vec![object["metadata"]["name"].clone(), object["metadata"]["creationTimestamp"].clone()],
+        let has_columns = columns.is_some();
+        let rows = objects.into_iter().map(|object| {
+            let object = &*object;
+            let cells = match has_columns {
+                true => strategy.cells(object, now),
+                false => vec![object["metadata"]["name"].clone(), object["metadata"]["creationTimestamp"].clone()],
             };
             let conditions = strategy.row_conditions(object);
             let object = match include {
@@ -235,18 +234,23 @@ impl Presenter {
                 Include::Metadata => self.metadata(object),
                 Include::Object => Value::clone(object),
             };
-            let mut row = json!({"cells": cells, "object": object});
+            let mut row = Value::from_iter([("cells", cells.into()), ("object", object)]);
             if let Some(conditions) = conditions {
                 row["conditions"] = conditions;
             }
-            row
+            json::to_bytes(&row)
         });
-        let rows: Value = rows.collect();
 
         let columns =
             columns.unwrap_or_else(|| vec![column("Name", "string", "name"), column("Created At", "date", "")]);
-        let columns = Some(columns).filter(|_| !self.sent_columns);
-        json!({"kind": "Table", "apiVersion": self.api_version, "metadata": metadata, "columnDefinitions": columns, "rows": rows})
+        with_items(self.table_head(metadata, &Some(columns).filter(|_| !self.sent_columns).into()), rows)
+    }
+
+    fn table_head(&self, metadata: &Value, columns: &Value) -> String {
+        let version = self.api_version;
+        format!(
+            r#"{{"kind":"Table","apiVersion":"{version}","metadata":{metadata},"columnDefinitions":{columns},"rows":["#
+        )
     }
 
     fn respond(&self, code: u16, json: Bytes) -> Response<Body> {
@@ -255,6 +259,22 @@ impl Presenter {
             None => respond(code, JSON, json),
         }
     }
+}
+
+fn list_head(kind: &str, api_version: &str, metadata: &Value) -> String {
+    format!(r#"{{"kind":"{kind}","apiVersion":"{api_version}","metadata":{metadata},"items":["#)
+}
+
+/// `head` ends where its list opens.
+fn with_items(head: String, items: impl IntoIterator<Item = Vec<u8>>) -> Vec<u8> {
+    let mut out = head.into_bytes();
+    for item in items {
+        out.extend_from_slice(&item);
+        out.push(b',');
+    }
+    out.pop_if(|last| *last == b',');
+    out.extend_from_slice(b"]}");
+    out
 }
 
 /// One entry of an `Accept` header that the server understands.

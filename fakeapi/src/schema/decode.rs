@@ -23,13 +23,19 @@ pub struct DecodeError(pub String);
 
 /// Gives the paths of the unknown fields, which it removes: `spec.containers[0].colour`.
 pub fn decode(schema: &Schema, value: &mut Value) -> Result<Vec<String>, DecodeError> {
-    let mut decoder = Decoder::default();
+    decode_except(&[], schema, value)
+}
+
+/// Leaves alone the top-level fields that are `settled`: those that come unchanged from the store.
+pub fn decode_except(settled: &[&str], schema: &Schema, value: &mut Value) -> Result<Vec<String>, DecodeError> {
+    let mut decoder = Decoder { settled, ..Decoder::default() };
     decoder.value(schema, value, &Place { parent: None, step: Step::Root, owner: None })?;
     Ok(decoder.unknown)
 }
 
 #[derive(Default)]
-struct Decoder {
+struct Decoder<'a> {
+    settled: &'a [&'a str],
     unknown: Vec<String>,
     scratch: String,
 }
@@ -48,7 +54,7 @@ enum Step<'a> {
     Index(usize),
 }
 
-impl Decoder {
+impl Decoder<'_> {
     fn value(&mut self, schema: &Schema, value: &mut Value, place: &Place<'_>) -> Result<(), DecodeError> {
         if value.is_null() {
             *value = zero(schema);
@@ -85,6 +91,7 @@ impl Decoder {
     ) -> Result<(), DecodeError> {
         let mut failure = None;
         let mut always_present = 0;
+        let settled = if place.parent.is_none() { self.settled } else { &[] };
         fields.retain(|name, value| {
             let field = definition.field(name);
             let place =
@@ -98,7 +105,9 @@ impl Decoder {
             if value.is_null() || failure.is_some() {
                 return false;
             }
-            failure = self.value(&field.schema, value, &place).err();
+            if !settled.contains(&name.as_str()) {
+                failure = self.value(&field.schema, value, &place).err();
+            }
             let kept = !field.is_empty(value);
             always_present += usize::from(kept && field.is_always_written());
             kept

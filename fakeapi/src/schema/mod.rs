@@ -9,7 +9,7 @@ mod decode;
 
 use serde_json::Value;
 
-pub use self::decode::decode;
+pub use self::decode::{decode, decode_except};
 
 #[derive(Clone, Debug)]
 pub struct Schema {
@@ -190,7 +190,8 @@ impl Schema {
 
 impl Struct {
     pub fn field(&self, name: &str) -> Option<&Field> {
-        self.fields.binary_search_by(|field| field.name.as_str().cmp(name)).ok().map(|index| &self.fields[index])
+        // Most names differ in their first letter, and a call of memcmp costs more than that.
+        self.fields.binary_search_by(|field| field.name.bytes().cmp(name.bytes())).ok().map(|index| &self.fields[index])
     }
 
     /// `Pod`.

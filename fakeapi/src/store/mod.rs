@@ -148,17 +148,25 @@ impl Store {
         })
     }
 
-    pub fn keep_parsed(&mut self, value: Arc<Value>) {
+    fn keep_parsed(&mut self, value: Arc<Value>) {
         if self.parsed.len() == PARSED_OBJECTS {
             self.parsed.pop_front();
         }
         self.parsed.push_back(value);
     }
 
+    /// An old version is freed while it is still in the processor's cache.
+    fn forget_parsed(&mut self, stored: &Stored) {
+        let kept = stored.parsed().and_then(|value| self.parsed.iter().rposition(|kept| Arc::ptr_eq(kept, &value)));
+        kept.map(|index| self.parsed.remove(index));
+    }
+
     /// `object` has the next version.
     pub fn put(&mut self, storage: &str, object: Arc<Stored>, now: Timestamp) {
         if storage == EVENTS {
             self.event_writes.push_back((now, object.key.clone(), object.version));
+        } else if let Some(value) = object.parsed() {
+            self.keep_parsed(value);
         }
         let before = self.collection(storage).objects.insert(object.key.clone(), object.clone());
         self.record(storage, before, object, false);
@@ -263,6 +271,7 @@ impl Store {
 
     fn record(&mut self, storage: &str, before: Option<Arc<Stored>>, after: Arc<Stored>, deleted: bool) {
         self.version = after.version;
+        before.iter().for_each(|before| self.forget_parsed(before));
         self.pending.push((storage.into(), Record { size: after.size(), before, after, deleted }));
     }
 }

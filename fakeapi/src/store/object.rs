@@ -1,5 +1,6 @@
 //! One version of one object.
 
+use std::ops::Range;
 use std::sync::{Arc, OnceLock, Weak};
 
 use bytes::Bytes;
@@ -35,6 +36,9 @@ struct Serialised {
     event: Bytes,
     object_at: usize,
     after_type_at: usize,
+    metadata: Range<usize>,
+    /// The value of `resourceVersion`, if there is one.
+    version: Option<Range<usize>>,
 }
 
 impl Stored {
@@ -80,8 +84,6 @@ impl Stored {
 
     /// The same content under the version of the change that removes it from somebody's view.
     pub fn departing(&self, version: u64) -> Self {
-        let mut object = Arc::unwrap_or_clone(self.value());
-        object["metadata"]["resourceVersion"] = version.to_string().into();
         Self {
             key: self.key.clone(),
             version,
@@ -89,7 +91,7 @@ impl Stored {
             fields: self.fields.clone(),
             epoch: self.epoch,
             change: Change::Deleted,
-            serialised: serialise(Change::Deleted, &object).into(),
+            serialised: self.serialised().departing(version).into(),
             parsed: Mutex::default(),
             pinned: None,
         }
@@ -108,6 +110,13 @@ impl Stored {
     pub fn json_after_type(&self) -> &[u8] {
         let Serialised { event, after_type_at, .. } = self.serialised();
         &event[*after_type_at..event.len() - EVENT_END.len()]
+    }
+
+    pub fn metadata_json(&self) -> Bytes {
+        match &self.pinned {
+            Some(object) => json::to_bytes(&object["metadata"]).into(),
+            None => self.serialised().event.slice(self.serialised().metadata.clone()),
+        }
     }
 
     pub fn event(&self, change: Change) -> Bytes {
@@ -137,6 +146,23 @@ impl Stored {
     }
 }
 
+impl Serialised {
+    fn departing(&self, version: u64) -> Self {
+        let old = self.version.clone().expect("what is stored has a version");
+        let (head, number) = (event_start(Change::Deleted), format!("\"{version}\""));
+        let parts =
+            [head.as_bytes(), &self.event[self.object_at..old.start], number.as_bytes(), &self.event[old.end..]];
+        let moved = |offset: usize| offset - self.object_at + head.len();
+        Self {
+            event: parts.concat().into(),
+            object_at: head.len(),
+            after_type_at: moved(self.after_type_at),
+            metadata: moved(self.metadata.start)..moved(self.metadata.end) + number.len() - old.len(),
+            version: Some(moved(old.start)..moved(old.start) + number.len()),
+        }
+    }
+}
+
 const EVENT_END: &[u8] = b"}\n";
 
 pub fn key(namespace: &str, name: &str) -> String {
@@ -148,31 +174,80 @@ pub fn event(kind: &str, object: &[u8]) -> Bytes {
     [b"{\"type\":\"", kind.as_bytes(), b"\",\"object\":", object, EVENT_END].concat().into()
 }
 
+fn event_start(change: Change) -> &'static str {
+    match change {
+        Change::Added => r#"{"type":"ADDED","object":"#,
+        Change::Modified => r#"{"type":"MODIFIED","object":"#,
+        Change::Deleted => r#"{"type":"DELETED","object":"#,
+    }
+}
+
 fn serialise(change: Change, object: &Value) -> Serialised {
     let mut out = Vec::with_capacity(4096);
-    for part in ["{\"type\":\"", change.name(), "\",\"object\":"] {
-        out.extend_from_slice(part.as_bytes());
-    }
+    out.extend_from_slice(event_start(change).as_bytes());
     let object_at = out.len();
     out.push(b'{');
     for key in ["kind", "apiVersion"] {
-        write_field(&mut out, key, &object[key]);
+        write_field(&mut out, key, |out| write_value(out, &object[key]));
     }
-    let after_type_at = out.len();
+    let (after_type_at, mut metadata, mut version) = (out.len(), 0..0, None);
     for (key, value) in object.as_object().into_iter().flatten() {
-        if key != "kind" && key != "apiVersion" {
-            write_field(&mut out, key, value);
+        match key.as_str() {
+            "kind" | "apiVersion" => {}
+            "metadata" => metadata = write_field(&mut out, key, |out| version = write_metadata(out, value)),
+            _ => _ = write_field(&mut out, key, |out| write_value(out, value)),
         }
     }
-    out.pop();
-    out.push(b'}');
+    close(&mut out);
     out.extend_from_slice(EVENT_END);
-    Serialised { event: Bytes::copy_from_slice(&out), object_at, after_type_at }
+    Serialised { event: Bytes::copy_from_slice(&out), object_at, after_type_at, metadata, version }
 }
 
-fn write_field(out: &mut Vec<u8>, key: &str, value: &Value) {
-    serde_json::to_writer(&mut *out, key).expect("writing to memory cannot fail");
+/// Gives where the version lies.
+fn write_metadata(out: &mut Vec<u8>, metadata: &Value) -> Option<Range<usize>> {
+    let mut version = None;
+    out.push(b'{');
+    for (key, value) in metadata.as_object().into_iter().flatten() {
+        let written = write_field(out, key, |out| write_value(out, value));
+        version = version.or((key == "resourceVersion").then_some(written));
+    }
+    close(out);
+    version
+}
+
+/// Gives where the value lies.
+fn write_field(out: &mut Vec<u8>, key: &str, write: impl FnOnce(&mut Vec<u8>)) -> Range<usize> {
+    write_value(out, key);
     out.push(b':');
-    serde_json::to_writer(&mut *out, value).expect("writing to memory cannot fail");
+    let start = out.len();
+    write(out);
     out.push(b',');
+    start..out.len() - 1
+}
+
+fn write_value(out: &mut Vec<u8>, value: &(impl serde::Serialize + ?Sized)) {
+    serde_json::to_writer(out, value).expect("writing to memory cannot fail");
+}
+
+fn close(out: &mut Vec<u8>) {
+    out.pop_if(|last| *last == b',');
+    out.push(b'}');
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_departure_changes_only_the_objects_own_version() {
+        let at = |version: &str| {
+            let metadata = json!({"labels": {"resourceVersion": "9"}, "resourceVersion": version, "uid": "u"});
+            json!({"kind": "K", "apiVersion": "v1", "data": {"resourceVersion": "9"}, "metadata": metadata, "spec": 1})
+        };
+        let parts = |it: Serialised| (it.event, it.object_at, it.after_type_at, it.metadata, it.version);
+        let departed = serialise(Change::Added, &at("9")).departing(1000);
+        assert_eq!(parts(departed), parts(serialise(Change::Deleted, &at("1000"))));
+    }
 }

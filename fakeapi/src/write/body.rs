@@ -18,16 +18,22 @@ const MAX_ORDERED_FIELDS: usize = 100;
 
 /// Prunes or decodes an object of the resource's own kind, and defaults it. Gives the paths of the fields that it dropped.
 pub fn normalise(resource: &Resource, object: &mut Value) -> Result<Vec<String>, String> {
+    normalise_except(&[], resource, object)
+}
+
+fn normalise_except(settled: &[&str], resource: &Resource, object: &mut Value) -> Result<Vec<String>, String> {
     if let Some(kind) = &resource.definition {
         return kind.normalise(object);
     }
-    let unknown = decode_builtin(&resource.api_version(), &resource.kind, object)?;
+    let unknown = decode_builtin(settled, &resource.api_version(), &resource.kind, object)?;
     resource.strategy.default(object);
     Ok(unknown)
 }
 
 /// Does the same for the body of `target`, which for some subresources is of another kind.
-pub fn normalise_body(target: Target<'_>, object: &mut Value) -> Result<Vec<String>, String> {
+///
+/// The top-level fields that are `settled` are as they were stored.
+pub fn normalise_body(target: Target<'_>, settled: &[&str], object: &mut Value) -> Result<Vec<String>, String> {
     // Decoding would drop the empty list, which like a list of one empty entry clears the managers.
     let managers = object.get_mut("metadata").and_then(|metadata| metadata.get_mut("managedFields"));
     if let Some(Value::Array(entries)) = managers.filter(|_| !target.name.is_empty()) {
@@ -36,20 +42,20 @@ pub fn normalise_body(target: Target<'_>, object: &mut Value) -> Result<Vec<Stri
     match target.resource.subresource(target.subresource).and_then(|subresource| subresource.kind) {
         Some(_) => {
             let (api_version, kind) = target.resource.body_type(target.subresource);
-            decode_builtin(&api_version, kind, object)
+            decode_builtin(&[], &api_version, kind, object)
         }
-        None => normalise(target.resource, object),
+        None => normalise_except(settled, target.resource, object),
     }
 }
 
-fn decode_builtin(api_version: &str, kind: &str, object: &mut Value) -> Result<Vec<String>, String> {
+fn decode_builtin(settled: &[&str], api_version: &str, kind: &str, object: &mut Value) -> Result<Vec<String>, String> {
     if object.is_null() {
         metadata_mut(object);
     } else if !object.is_object() {
         return Err("the body is not an object".into());
     }
     let schema = Schema::builtin(api_version, kind).unwrap_or(Schema::any());
-    let unknown = schema::decode(schema, object).map_err(|error| error.0)?;
+    let unknown = schema::decode_except(settled, schema, object).map_err(|error| error.0)?;
     for (key, value) in [("apiVersion", api_version), ("kind", kind)] {
         if object[key] != value {
             object[key] = value.into();
@@ -95,7 +101,7 @@ pub fn object(cx: &Context<'_>, request: &Request<'_>, target: Target<'_>) -> Ap
         let version = api_version.rsplit('/').next().unwrap_or_default();
         ApiError::bad_request(format!("{kind} in version {version:?} cannot be handled as a {kind}: {why}"))
     };
-    let mut unknown = normalise_body(target, &mut object).map_err(refuse)?;
+    let mut unknown = normalise_body(target, &[], &mut object).map_err(refuse)?;
     if !is_custom && unknown.len() <= MAX_ORDERED_FIELDS {
         unknown.sort_by_cached_key(|path| position(request.body, path));
     }

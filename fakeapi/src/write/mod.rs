@@ -125,7 +125,6 @@ pub fn commit(
         return Err(ApiError::unclassified("etcdserver: request is too large"));
     }
     let mut store = cx.state.store.borrow_mut();
-    store.keep_parsed(object);
     store.put(&resource.storage, stored.clone(), cx.now);
     drop(store);
     crd::after_write(cx, resource, &stored);

@@ -2,8 +2,9 @@
 
 use std::{collections::BTreeMap, pin::pin, time::Duration};
 
-use futures::{StreamExt, TryStreamExt, future::join_all};
+use futures::{StreamExt, future::join_all};
 use http::Request;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep_until};
@@ -17,8 +18,8 @@ const QUEUES: usize = COHORTS * 6;
 const SIZES: [(u64, u64, u64, u64, u64); 3] =
     [(350, 1, 50, 100, 200), (100, 5, 100, 500, 500), (50, 20, 200, 1200, 1000)];
 
-pub fn run(tenths: u64) -> Result {
-    towtank::run(Cluster::new(), async |tank| {
+pub fn run(cluster: Cluster, tenths: u64) -> Result {
+    towtank::run(cluster, async |tank| {
         add_queues(tank).await?;
         let total = SIZES.iter().map(|size| size.0 * tenths / 10).sum::<u64>() as usize * QUEUES;
         tank.add_controller("owners", move |client| own(client, total)).await;
@@ -65,35 +66,50 @@ async fn submit(client: Client, tenths: u64) {
 
 #[derive(Clone, Deserialize)]
 struct Workload {
-    metadata: towtank::kube::api::ObjectMeta,
+    metadata: Metadata,
     #[serde(default)]
     status: Status,
+}
+
+#[derive(Clone, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Metadata {
+    name: String,
+    resource_version: String,
+    annotations: BTreeMap<String, String>,
 }
 
 #[derive(Clone, Default, Deserialize)]
 struct Status {
     #[serde(default)]
-    conditions: Vec<Value>,
+    conditions: Vec<Condition>,
 }
 
 impl Workload {
     fn is(&self, kind: &str) -> bool {
-        self.status.conditions.iter().any(|condition| condition["type"] == kind && condition["status"] == "True")
+        self.status.conditions.iter().any(|condition| condition.type_ == kind && condition.status == "True")
     }
 
     /// A conflict needs no retry, as the change that caused it comes as an event.
     async fn set(&self, client: &Client, changes: &[(&str, &str, &str)], mut status: Value) -> bool {
         let mut conditions = self.status.conditions.clone();
-        let time = conditions[0]["lastTransitionTime"].clone();
+        let time = conditions[0].last_transition_time.clone();
         for (kind, value, reason) in changes {
-            conditions.retain(|condition| condition["type"] != *kind);
-            conditions.push(
-                json!({"type": kind, "status": value, "reason": reason, "message": "", "lastTransitionTime": time}),
-            );
+            conditions.retain(|condition| condition.type_ != *kind);
+            let [type_, status, reason, message] = [kind, value, reason, ""].map(str::to_owned);
+            let last_transition_time = time.clone();
+            conditions.push(Condition {
+                type_,
+                status,
+                reason,
+                message,
+                last_transition_time,
+                observed_generation: None,
+            });
         }
-        status["conditions"] = conditions.into();
+        status["conditions"] = json!(conditions);
         let patch = json!({"metadata": {"resourceVersion": self.metadata.resource_version}, "status": status});
-        let path = format!("{WORKLOADS}/{}/status", self.metadata.name.as_deref().unwrap_or_default());
+        let path = format!("{WORKLOADS}/{}/status", self.metadata.name);
         send(client, Request::patch(path), "application/merge-patch+json", &patch).await
     }
 }
@@ -102,8 +118,7 @@ impl Workload {
 async fn own(client: Client, total: usize) {
     use towtank::kube::api::WatchEvent;
     let watch = Request::get(format!("{WORKLOADS}?watch=true")).body(Vec::new()).expect("a valid request");
-    let mut events =
-        pin!(client.request_events::<Workload>(watch).await.expect("a watch").into_stream().ready_chunks(4096));
+    let mut events = pin!(client.request_events::<Workload>(watch).await.expect("a watch").ready_chunks(4096));
     let (mut running, mut finished): (BTreeMap<String, (Instant, Workload)>, usize) = Default::default();
     while finished < total {
         let next_end = running.values().map(|(end, _)| *end).min().unwrap_or(Instant::now() + hours(2));
@@ -112,14 +127,14 @@ async fn own(client: Client, total: usize) {
             biased;
             chunk = events.next() => for event in chunk.expect("the watch goes on") {
                 let Ok(WatchEvent::Modified(workload)) = event else { continue };
-                let name = workload.metadata.name.clone().unwrap_or_default();
+                let name = workload.metadata.name.clone();
                 let earlier = running.remove(&name).map(|(end, _)| end);
                 if workload.is("Finished") || !workload.is("QuotaReserved") {
                     evicted.remove(&name);
                 } else if workload.is("Evicted") {
                     evicted.insert(name, workload);
                 } else {
-                    let runs = workload.metadata.annotations.iter().flatten().find_map(|(_, runs)| runs.parse().ok()).unwrap_or(0);
+                    let runs = workload.metadata.annotations["runs"].parse().expect("milliseconds");
                     running.insert(name, (earlier.unwrap_or(Instant::now() + Duration::from_millis(runs)), workload));
                 }
             },

@@ -5,15 +5,13 @@
 #![allow(clippy::disallowed_methods, reason = "wall time is what is measured")]
 
 mod kueue;
+mod process;
 mod scenarios;
 
-use std::{
-    fs,
-    io::{BufRead, BufReader},
-    path::Path,
-    process::{Command, Stdio},
-    time::{Duration, Instant},
-};
+use std::{env, fs, path::Path, process::Command, time::Duration};
+
+use process::Figure;
+use towtank::Cluster;
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -22,109 +20,121 @@ type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 
 /// Makes this program the child that runs Kueue's benchmark, at so many tenths of its size.
 const KUEUE_CHILD: &str = "TOWTANK_BENCH_KUEUE_TENTHS";
+const LEAN_CHILD: &str = "TOWTANK_BENCH_LEAN";
+/// Makes this program the child that starts a cluster, and says so.
+const START_CHILD: &str = "TOWTANK_BENCH_START";
 /// What takes less than this is run several times, and the median given.
 const SHORT: Duration = Duration::from_secs(1);
 const REPEATS: usize = 11;
 
+#[derive(Clone, Copy)]
 enum Work {
     Fixture(&'static str),
-    Scenario(String),
+    Scenario(&'static str),
+    /// A scenario of so many tenths of the full size.
+    Sized(fn(u64) -> String),
+    Start,
     Serve,
-    Kueue { tenths: u64 },
+    Kueue {
+        is_lean: bool,
+    },
 }
 
-#[derive(Clone, Copy, PartialEq, PartialOrd, Eq, Ord)]
-struct Figure {
-    time: Duration,
-    peak_kib: u64,
+#[derive(PartialEq)]
+enum Targets {
+    Fake,
+    /// The real control plane can do it within minutes.
+    FakeAndLocal,
 }
 
-fn benchmarks() -> Vec<(&'static str, Work)> {
-    vec![
-        ("start, with every controller", Work::Scenario("steps: []".into())),
-        ("serve, until ready", Work::Serve),
-        ("gated-job", Work::Fixture("aks-provisioning/gated-job.yaml")),
-        ("cluster-scaling exercise", Work::Fixture("cluster-scaling/scale-down.yaml")),
-        ("thirty idle days", Work::Scenario(scenarios::IDLE.into())),
-        ("karpenter: 2,000 pods", Work::Fixture("karpenter/two-thousand-pods.yaml")),
-        ("deployment: 1,000 pods on 100 nodes", Work::Scenario(scenarios::deployment(1_000, 100))),
-        ("deployment: 10,000 pods on 1,000 nodes", Work::Scenario(scenarios::deployment(10_000, 1_000))),
-        ("kueue: 1,500 workloads", Work::Kueue { tenths: 1 }),
-        ("kueue: 15,000 workloads", Work::Kueue { tenths: 10 }),
-        ("limit: 15,000 pods on 500 nodes", Work::Scenario(scenarios::deployment(15_000, 500))),
-        ("limit: 150,000 pods on 5,000 nodes", Work::Scenario(scenarios::deployment(150_000, 5_000))),
-    ]
-}
+const BENCHMARKS: [(&str, Work, Targets); 11] = [
+    ("Start, with every controller", Work::Start, Targets::FakeAndLocal),
+    ("`serve`, until ready", Work::Serve, Targets::Fake),
+    ("gated-job", Work::Fixture("aks-provisioning/gated-job.yaml"), Targets::FakeAndLocal),
+    ("The cluster-scaling exercise", Work::Fixture("cluster-scaling/scale-down.yaml"), Targets::FakeAndLocal),
+    ("Thirty idle days", Work::Scenario(scenarios::IDLE), Targets::Fake),
+    ("Karpenter: 2,000 pods", Work::Fixture("karpenter/two-thousand-pods.yaml"), Targets::Fake),
+    (
+        "Deployment: 10,000 pods on 1,000 nodes",
+        Work::Sized(|tenths| scenarios::deployment(1_000 * tenths, 100 * tenths)),
+        Targets::FakeAndLocal,
+    ),
+    ("Kueue: 15,000 Workloads", Work::Kueue { is_lean: false }, Targets::Fake),
+    ("Kueue, on a `lean` cluster", Work::Kueue { is_lean: true }, Targets::Fake),
+    ("A week: 20,000 gated Jobs on up to 500 nodes", Work::Sized(scenarios::week), Targets::Fake),
+    (
+        "The limit: 150,000 pods on 5,000 nodes",
+        Work::Sized(|tenths| scenarios::deployment(15_000 * tenths, 500 * tenths)),
+        Targets::Fake,
+    ),
+];
 
 fn main() -> Result<()> {
-    if let Ok(tenths) = std::env::var(KUEUE_CHILD) {
-        return Ok(kueue::run(tenths.parse()?)?);
+    if let Ok(tenths) = env::var(KUEUE_CHILD) {
+        let cluster = if env::var_os(LEAN_CHILD).is_some() { Cluster::new().lean() } else { Cluster::new() };
+        return Ok(kueue::run(cluster, tenths.parse()?)?);
     }
-    let wanted: Vec<String> = std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();
-    println!("| Benchmark | Time | Peak memory |\n|---|---|---|");
-    for (name, work) in benchmarks() {
-        if wanted.is_empty() || wanted.iter().any(|part| name.contains(part)) {
-            let mut figures = vec![measure(&work)?];
-            while figures[0].time < SHORT && figures.len() < REPEATS {
-                figures.push(measure(&work)?);
-            }
-            figures.sort();
-            let peak = figures.iter().map(|figure| figure.peak_kib).max().unwrap_or(0);
-            println!("| {name} | {:.1?} | {} MiB |", figures[figures.len() / 2].time, peak.div_ceil(1024));
+    if env::var_os(START_CHILD).is_some() {
+        return Ok(towtank::run(Cluster::new(), async |_| {
+            println!("started");
+            std::thread::sleep(SHORT);
+            Ok(())
+        })?);
+    }
+    let wanted: Vec<String> = env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();
+    let has_control_plane = env::split_paths(&env::var_os("PATH").unwrap_or_default())
+        .any(|folder| folder.join("kube-apiserver").is_file());
+    println!("| Benchmark | towtank | At a tenth | Growth | On `local` | Ratio |\n|---|---|---|---|---|---|");
+    for (name, work, targets) in BENCHMARKS {
+        if !wanted.is_empty() && !wanted.iter().any(|part| name.to_lowercase().contains(&part.to_lowercase())) {
+            continue;
         }
+        let whole = median(work, 10)?;
+        let tenth = matches!(work, Work::Sized(_) | Work::Kueue { .. }).then(|| median(work, 1)).transpose()?;
+        let real = (has_control_plane && targets == Targets::FakeAndLocal).then(|| measure(work, 10, "local"));
+        let (tenth, growth) = tenth.map(|tenth| (tenth.to_string(), ratio(whole, tenth))).unwrap_or_default();
+        let (real, gain) = real.transpose()?.map(|real| (real.to_string(), ratio(real, whole))).unwrap_or_default();
+        println!("| {name} | {whole} | {tenth} | {growth} | {real} | {gain} |");
     }
     Ok(())
 }
 
-fn measure(work: &Work) -> Result<Figure> {
+/// Of the times, then of the memories.
+fn ratio(larger: Figure, smaller: Figure) -> String {
+    let memory = larger.peak_kib as f64 / smaller.peak_kib as f64;
+    format!("{:.1}×, {memory:.1}×", larger.time.div_duration_f64(smaller.time))
+}
+
+fn median(work: Work, tenths: u64) -> Result<Figure> {
+    let mut figures = vec![measure(work, tenths, "fake")?];
+    while figures[0].time < SHORT && figures.len() < REPEATS {
+        figures.push(measure(work, tenths, "fake")?);
+    }
+    figures.sort_by_key(|figure| figure.time);
+    let peak_kib = figures.iter().map(|figure| figure.peak_kib).max().unwrap_or(0);
+    Ok(Figure { time: figures[figures.len() / 2].time, peak_kib })
+}
+
+fn measure(work: Work, tenths: u64, target: &str) -> Result<Figure> {
     let folder = tempfile::tempdir()?;
+    let written = |text: &str| fs::write(folder.path().join("scenario.yaml"), text).map(|()| ["run", "scenario.yaml"]);
     let mut command = Command::new(env!("CARGO_BIN_EXE_towtank"));
     match work {
         Work::Fixture(path) => {
             command.arg("run").arg(Path::new(env!("CARGO_MANIFEST_DIR")).join("../fixtures").join(path))
         }
-        Work::Scenario(text) => {
-            fs::write(folder.path().join("scenario.yaml"), text)?;
-            command.args(["run", "scenario.yaml"])
+        Work::Scenario(text) => command.args(written(text)?),
+        Work::Sized(text) => command.args(written(&text(tenths))?),
+        Work::Start => {
+            return process::until_ready(
+                Command::new(env::current_exe()?).env(START_CHILD, "1").env("TOWTANK_TARGET", target),
+            );
         }
-        Work::Serve => return until_ready(command.current_dir(&folder).arg("serve")),
-        Work::Kueue { tenths } => {
-            command = Command::new(std::env::current_exe()?);
-            command.env(KUEUE_CHILD, tenths.to_string())
+        Work::Serve => return process::until_ready(command.current_dir(&folder).arg("serve")),
+        Work::Kueue { is_lean } => {
+            command = Command::new(env::current_exe()?);
+            command.env(KUEUE_CHILD, tenths.to_string()).envs(is_lean.then_some((LEAN_CHILD, "1")))
         }
     };
-    until_exit(command.current_dir(&folder).env("TOWTANK_TARGET", "fake"))
-}
-
-fn until_exit(command: &mut Command) -> Result<Figure> {
-    let began = Instant::now();
-    let mut child = command.stdout(Stdio::null()).spawn()?;
-    let id = child.id();
-    let sampler = std::thread::spawn(move || {
-        let samples = std::iter::from_fn(|| peak_kib(id).inspect(|_| std::thread::sleep(Duration::from_millis(2))));
-        samples.max().unwrap_or(0)
-    });
-    let (status, time) = (child.wait()?, began.elapsed());
-    if !status.success() {
-        return Err(format!("{command:?} ended with {status}").into());
-    }
-    Ok(Figure { time, peak_kib: sampler.join().unwrap_or(0) })
-}
-
-fn until_ready(command: &mut Command) -> Result<Figure> {
-    let began = Instant::now();
-    let mut child = command.stdout(Stdio::piped()).spawn()?;
-    let is_ready = BufReader::new(child.stdout.take().ok_or("no output")?).lines().next().is_some();
-    let time = began.elapsed();
-    std::thread::sleep(Duration::from_millis(200));
-    let peak_kib = peak_kib(child.id()).unwrap_or(0);
-    child.kill()?;
-    child.wait()?;
-    if is_ready { Ok(Figure { time, peak_kib }) } else { Err("serve did not start".into()) }
-}
-
-/// Only Linux tells.
-fn peak_kib(process: u32) -> Option<u64> {
-    let status = fs::read_to_string(format!("/proc/{process}/status")).ok()?;
-    status.lines().find_map(|line| line.strip_prefix("VmHWM:"))?.trim().trim_end_matches(" kB").parse().ok()
+    process::until_exit(command.current_dir(&folder).env("TOWTANK_TARGET", target))
 }

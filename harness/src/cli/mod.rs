@@ -1,9 +1,12 @@
 //! The command line.
 
 mod advance;
+mod compare;
+mod explain;
 mod output;
 mod parallel;
 mod run;
+mod schema;
 mod snapshots;
 mod sweep;
 
@@ -34,6 +37,10 @@ const EXIT_CODES: &str =
 enum Command {
     /// Run scenarios or plain manifests, and print the timeline, the end state and what still waits
     Run(run::RunArgs),
+    /// Say why a job, Workload or pod waits and when it will start, or what keeps a node
+    Explain(explain::ExplainArgs),
+    /// Run two configurations under the same load, and print their waits, losses and costs side by side
+    Compare(compare::CompareArgs),
     /// Serve a cluster on loopback, for kubectl and any other client
     Serve(ServeArgs),
     /// Move the clock of a served cluster
@@ -45,6 +52,8 @@ enum Command {
         #[arg(long, value_name = "FILE")]
         kubeconfig: Option<PathBuf>,
     },
+    /// Print the JSON Schema of scenario files or cluster files, for an editor
+    Schema { file: schema::File },
     /// Print a script that completes these commands in a shell
     Completions { shell: clap_complete::Shell },
 }
@@ -91,6 +100,9 @@ fn parse_speed(text: &str) -> Result<f64, &'static str> {
 pub fn main() -> ExitCode {
     let outcome = match Cli::parse().command {
         Command::Run(arguments) => run::run(&arguments),
+        Command::Explain(arguments) => explain::explain(&arguments).map(|()| 0),
+        Command::Schema { file } => schema::print_schema(file).map(|()| 0),
+        Command::Compare(arguments) => compare::compare(&arguments).map(|()| 0),
         Command::Serve(arguments) => start_serving(arguments).map(|()| 0),
         Command::Advance { duration, kubeconfig } => advance::advance(duration, kubeconfig).map(|()| 0),
         Command::Completions { shell } => {

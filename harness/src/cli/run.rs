@@ -7,7 +7,6 @@ use std::{
 };
 
 use clap::Args;
-use towtank_runtime::duration;
 
 use super::{
     ClusterArgs, complain,
@@ -17,7 +16,7 @@ use super::{
     snapshots::{self, Mode},
 };
 use crate::{
-    Error, Result, Scenario,
+    Error, Result, Scenario, html,
     input::{Document, Manifest, Source, yaml_files},
     scenario::Ending,
     target::{Target, setting},
@@ -30,8 +29,14 @@ pub(super) struct RunArgs {
     paths: Vec<PathBuf>,
     #[command(flatten)]
     cluster: ClusterArgs,
+    /// A scenario whose steps follow those given, such as a week of jobs
+    #[arg(long, value_name = "PATH", conflicts_with = "update_snapshots")]
+    load: Option<PathBuf>,
+    /// Write the run as one HTML page: jobs, quota, nodes and cost over time
+    #[arg(long, value_name = "FILE.html")]
+    report: Option<PathBuf>,
     /// How long to run after the last step [default: for manifests, until nothing more is due, at most 24h]
-    #[arg(long = "for", value_name = "DURATION", value_parser = duration::parse)]
+    #[arg(long = "for", value_name = "DURATION", value_parser = crate::limits::parse_wait)]
     duration: Option<Duration>,
     /// How to print the results
     #[arg(long, short, value_enum, default_value = "text")]
@@ -49,7 +54,7 @@ pub(super) struct RunArgs {
     #[arg(long, conflicts_with_all = ["cluster", "seed", "duration", "target", "upstream"])]
     update_snapshots: bool,
     /// Repeat each run over this many seeds, shuffled, check the invariants, and group the outcomes
-    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..=1_000_000), conflicts_with_all = ["update_snapshots", "junit"])]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..=1_000_000), conflicts_with_all = ["update_snapshots", "junit", "report"])]
     seeds: Option<u64>,
     /// Let the seed shuffle ties and same-instant order, and check the invariants, as --seeds does
     #[arg(long, conflicts_with = "update_snapshots")]
@@ -78,7 +83,7 @@ impl RunArgs {
 
     fn snapshot_mode(&self) -> Result<Mode> {
         let is_another_run = self.cluster.cluster.is_some() || self.cluster.seed.is_some() || self.duration.is_some();
-        let is_another_run = is_another_run || self.shuffle || self.faults;
+        let is_another_run = is_another_run || self.shuffle || self.faults || self.load.is_some();
         let is_ci = std::env::var("CI").is_ok_and(|value| !matches!(&*value, "" | "0" | "false"));
         match self.update_snapshots {
             true if is_ci => {
@@ -108,7 +113,12 @@ pub(super) fn run(arguments: &RunArgs) -> Result<u8> {
     let (mode, (shard, shards)) = (arguments.snapshot_mode()?, arguments.shard);
     let all = load(&arguments.paths, arguments.cluster.cluster.as_deref())?;
     let mut inputs: Vec<Input> = all.into_iter().skip(shard - 1).step_by(shards).collect();
+    if arguments.report.is_some() && inputs.len() > 1 {
+        return Err(Error::input(format!("a report shows one run, and these are {}", inputs.len())));
+    }
+    let load = arguments.load.as_deref().map(super::compare::read).transpose()?;
     for input in &mut inputs {
+        load.iter().for_each(|load| input.scenario.put_under(load));
         arguments.adjust(&mut input.scenario)?;
         if mode == Mode::Update && input.file.is_none() {
             return Err(Error::input(format!("only a scenario file has snapshots, and {} is none", input.name)));
@@ -119,7 +129,7 @@ pub(super) fn run(arguments: &RunArgs) -> Result<u8> {
     if let Some(seeds) = arguments.seeds {
         return super::sweep::run(&inputs, seeds, threads, arguments.output);
     }
-    let runs = in_parallel(&inputs, threads, |input| input.run(mode));
+    let runs = in_parallel(&inputs, threads, |input| input.run(mode, arguments.report.as_deref()));
     print(&arguments.output.render(&runs))?;
     if let Some(path) = &arguments.junit {
         let written = std::fs::write(path, Format::Junit.render(&runs));
@@ -136,8 +146,9 @@ pub(super) struct Input {
 }
 
 impl Input {
-    fn run(&self, mode: Mode) -> Run {
-        let outcome = self.scenario.run().and_then(|report| {
+    fn run(&self, mode: Mode, page: Option<&Path>) -> Run {
+        let outcome = page.map_or_else(|| self.scenario.run(), |page| html::run(&self.scenario, &self.name, page));
+        let outcome = outcome.and_then(|report| {
             match self.file.iter().try_for_each(|file| snapshots::check(file, &report, mode)) {
                 Ok(()) => Ok(report),
                 Err(error) => Err(error.with_report(report)),

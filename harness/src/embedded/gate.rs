@@ -8,22 +8,18 @@ use std::sync::Arc;
 use bytes::Bytes;
 use futures::FutureExt;
 use http::{Method, Request, Response, StatusCode};
-use http_body_util::BodyExt;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot};
 use towtank_fakeapi::Trusted;
-use towtank_runtime::{
-    Clock, Resource,
-    journal::{Journal, Note},
-    json,
-};
+use towtank_runtime::{Clock, journal::Journal};
 
 use super::{
     ApiBody, ApiService, Server, Trouble,
+    narration::answer,
     runaway::Allowance,
     trouble::{Fate, Mishap},
 };
-use crate::{report::nothing, responses::status_response};
+use crate::responses::status_response;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Caller {
@@ -212,58 +208,4 @@ async fn answer_with_fate(
     }
     // The caller may have given up.
     let _ = reply.send(response);
-}
-
-async fn answer(
-    api: &Server,
-    journal: &Journal,
-    clock: &Clock,
-    caller: Caller,
-    request: Request<Bytes>,
-) -> Response<ApiBody> {
-    let noted = match caller {
-        Caller::User(actor) => write_of(&request).map(|text| (actor, text)),
-        _ => None,
-    };
-    let mut response = api.clone().handle(request).await;
-    if let Some((actor, verb)) = noted {
-        let (head, body) = response.into_parts();
-        let Ok(body) = body.collect().await.map(|body| body.to_bytes());
-        let reply = json::parse(&body).unwrap_or_default();
-        let (subject, text) = match subject_of(&reply).filter(|_| head.status.is_success()) {
-            Some(subject) => (subject, verb),
-            None => (nothing(), format!("is refused: {}", json::text(&reply["message"]))),
-        };
-        // A conflict or a missing object is routine for a controller, and a binding has no subject.
-        if subject != nothing() || matches!(head.status.as_u16(), 400 | 403 | 415 | 422) {
-            journal.note(Note { at: clock.now(), actor, subject, text });
-        }
-        response = Response::from_parts(head, body.into());
-    }
-    response
-}
-
-/// How the timeline puts a write. Events are left out, since kube's recorder names them by the wall clock.
-fn write_of(request: &Request<Bytes>) -> Option<String> {
-    let path = request.uri().path();
-    let is_dry = request.uri().query().is_some_and(|query| query.contains("dryRun="));
-    let verb = match *request.method() {
-        _ if is_dry || path.split('/').any(|part| part == "events") => return None,
-        Method::POST => "created",
-        Method::PUT => "updated",
-        Method::PATCH => "patched",
-        Method::DELETE => "deleted",
-        _ => return None,
-    };
-    Some(if path.ends_with("/status") { format!("status {verb}") } else { verb.to_owned() })
-}
-
-/// A reply is the object or, for one that is gone, a Status that names it.
-fn subject_of(reply: &serde_json::Value) -> Option<towtank_runtime::ObjectRef> {
-    let (names, kind) = match reply["kind"].as_str()? {
-        "Status" => (&reply["details"], reply["details"]["kind"].as_str()?),
-        kind => (&reply["metadata"], kind),
-    };
-    let resource = Resource { kind: kind.to_owned().into(), ..nothing().resource };
-    Some(resource.named(json::text(&names["namespace"]), names["name"].as_str()?))
 }

@@ -1,6 +1,7 @@
 //! Runs a cluster: our controllers on one thread, on a paused clock, over the fake API server or a real one.
 
 mod gate;
+mod narration;
 mod pace;
 mod runaway;
 mod server;
@@ -24,10 +25,16 @@ pub(crate) enum Purpose {
     /// A Rust test, whose clients may look at anything.
     Test,
     /// A scenario or manifests, where nobody reads `managedFields`.
-    Scenario,
+    Scenario { reads_events: bool },
     /// Outside clients, for as long as they like.
     #[cfg(feature = "cli")]
     Serve { token: String },
+}
+
+impl Purpose {
+    pub fn is_scenario(&self) -> bool {
+        matches!(self, Self::Scenario { .. })
+    }
 }
 
 /// What a [`Tank`] needs of the runner.
@@ -36,6 +43,7 @@ pub(crate) struct Embedded {
     pub gate: Arc<Gate>,
     pub pace: Arc<Pace>,
     pub token: String,
+    pub purpose: Purpose,
 }
 
 pub(crate) fn run<T>(cluster: &Cluster, purpose: &Purpose, body: impl AsyncFnOnce(&Tank) -> Result<T>) -> Result<T> {
@@ -63,18 +71,25 @@ pub(crate) fn run<T>(cluster: &Cluster, purpose: &Purpose, body: impl AsyncFnOnc
 
     let whole_run = async {
         pace.hold();
-        let clock = Clock::new(cluster.start_time(), 1);
+        let clock = Clock::new(cluster.start_time());
         let server = ground.server(cluster, purpose, &clock, &token, &pace);
         tokio::spawn(gate.clone().serve(server.clone(), clock.clone()));
 
         let manager = Manager::new(gate.client(Caller::Ours), clock, journal.clone(), cluster.seed);
+        // Under a shuffle they draw from the seed, which must replay alike in a test.
+        if (cluster.is_lean || *purpose == Purpose::Scenario { reads_events: false }) && !cluster.is_shuffled {
+            manager.discard_events();
+        }
         #[cfg(feature = "net")]
         let http = Arc::new(crate::http::HttpClient::holding(pace.clone()));
         #[cfg(not(feature = "net"))]
         let http = Arc::new(towtank_keda::Offline);
         let (systems, extensions) = Systems::install(manager, cluster, ground.supplied(), http)?;
-        let tank =
-            Tank::new(cluster.has_faults, systems, Embedded { server, gate: gate.clone(), pace: pace.clone(), token });
+        let tank = Tank::new(
+            cluster.has_faults,
+            systems,
+            Embedded { server, gate: gate.clone(), pace: pace.clone(), token, purpose: purpose.clone() },
+        );
         ground.start(&tank, cluster, extensions).await?;
         tank.settle().await;
         if cluster.has_faults {

@@ -13,6 +13,7 @@ use crate::target::real::{self, Real, Remote};
 use crate::{
     Cluster, Error, Result, Tank,
     cluster::Controllers,
+    limits,
     systems::Supplied,
     target::{Target, Upstream, setting},
 };
@@ -66,9 +67,12 @@ impl Ground {
     /// Gives the server what the systems add to it, and then starts them.
     pub async fn start(&self, tank: &Tank, cluster: &Cluster, extensions: Extensions) -> Result {
         let is_bare = cluster.controllers == Controllers::None;
-        let extensions = if is_bare { Extensions::default() } else { extensions };
+        let mut extensions = if is_bare { Extensions::default() } else { extensions };
         match (self, &tank.embedded.server) {
-            (_, Server::Fake(api)) => api.install(extensions).map_err(Error::cluster)?,
+            (_, Server::Fake(api)) => {
+                extensions.admission.extend(limits::hooks().filter(|_| !is_bare));
+                api.install(extensions).map_err(Error::cluster)?;
+            }
             #[cfg(feature = "net")]
             (Self::Real(real), Server::Real(remote)) => real.prepare(remote, &tank.admin, cluster, extensions).await?,
             #[cfg(feature = "net")]
@@ -130,11 +134,11 @@ fn fake_options(cluster: &Cluster, purpose: &Purpose, clock: Clock, token: &str,
         }),
         service_account_admission: cluster.controllers != Controllers::None,
         admin_token: token.to_owned(),
-        managed_fields: *purpose != Purpose::Scenario,
+        managed_fields: !purpose.is_scenario() && !cluster.is_lean,
         shuffle_uids: cluster.is_shuffled,
         // A webhook's address in a manifest is never called by a scenario: nothing leaves the process.
         #[cfg(feature = "net")]
-        webhook_transport: (*purpose != Purpose::Scenario)
+        webhook_transport: (!purpose.is_scenario())
             .then(|| Arc::new(crate::http::HttpClient::holding(pace.clone())) as _),
         #[cfg(not(feature = "net"))]
         webhook_transport: None,

@@ -1,9 +1,13 @@
 //! Users' files, read so that every error can point into them.
 
+mod bystanders;
 mod document;
+mod dump;
+mod intake;
 mod manifest;
 mod source;
 
 pub(crate) use document::Document;
+pub(crate) use intake::Intake;
 pub(crate) use manifest::{Manifest, yaml_files};
 pub(crate) use source::{Place, Source};

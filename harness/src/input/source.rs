@@ -86,6 +86,10 @@ pub(crate) struct Place {
 }
 
 impl Place {
+    pub fn file_and_line(&self) -> (String, usize) {
+        (self.source.name.clone(), self.position.line)
+    }
+
     /// The place, and its line with the word there underlined.
     pub fn excerpt(&self) -> String {
         let Position { line, column } = self.position;

@@ -9,13 +9,13 @@ mod timeline;
 
 use std::{fmt, time::Duration};
 
-pub(crate) use reasons::Reasons;
+pub(crate) use reasons::{Reasons, evident_reason};
 use serde::Serialize;
 pub(crate) use table::Table;
-use timeline::Timeline;
+pub(crate) use timeline::{Timeline, pod_owner, pods_of};
 use towtank_runtime::duration;
 
-use crate::{Objects, Result, Tank};
+use crate::{Finding, Objects, Result, Tank};
 
 /// The kinds of the end state, from the machines up to the work.
 const END_STATE_KINDS: [&str; 21] = [
@@ -58,6 +58,7 @@ pub struct Report {
     end_state: Vec<Table>,
     bill: crate::Bill,
     waiting: Vec<reasons::Waiting>,
+    findings: Vec<Finding>,
     warnings: Vec<String>,
     pub(crate) outcome: String,
 }
@@ -67,7 +68,7 @@ pub(crate) fn nothing() -> towtank_runtime::ObjectRef {
     towtank_runtime::Resource::new("", "", "").named("", "")
 }
 
-fn in_seconds<S: serde::Serializer>(duration: &Duration, serializer: S) -> Result<S::Ok, S::Error> {
+pub(crate) fn in_seconds<S: serde::Serializer>(duration: &Duration, serializer: S) -> Result<S::Ok, S::Error> {
     serializer.serialize_f64(duration.as_secs_f64())
 }
 
@@ -85,6 +86,11 @@ impl Report {
     /// See [`Tank::outcome`].
     pub fn outcome(&self) -> &str {
         &self.outcome
+    }
+
+    /// See [`Tank::findings`].
+    pub fn findings(&self) -> &[Finding] {
+        &self.findings
     }
 
     /// See [`Tank::warnings`].
@@ -107,6 +113,10 @@ impl fmt::Display for Report {
         if !self.waiting.is_empty() {
             f.write_str("\nStill waiting\n\n")?;
             self.waiting.iter().try_for_each(|waiting| waiting.fmt(f))?;
+        }
+        if !self.findings.is_empty() {
+            f.write_str("\nFindings\n\n")?;
+            self.findings.iter().try_for_each(|finding| writeln!(f, "{finding}"))?;
         }
         if !self.warnings.is_empty() {
             f.write_str("\nWarnings\n\n")?;
@@ -161,6 +171,7 @@ impl Tank {
         }
         let unmatched = self.systems.cloud.unmatched_faults();
         warnings.extend(unmatched.iter().map(|fault| format!("the {fault} has concerned no machine")));
+        warnings.extend(self.arrivals.warning());
         warnings.sort();
         warnings.dedup();
         warnings
@@ -184,6 +195,7 @@ impl Tank {
             end_state,
             bill: self.bill(),
             waiting: Reasons::gather(self).await?.waiting(),
+            findings: self.findings().await?,
             warnings: self.warnings(),
             outcome,
         })

@@ -17,15 +17,17 @@ const COLUMNS: [&str; 11] =
 /// CPU and memory are what the node's pods request, as a share of what it has for them.
 pub(super) async fn table(tank: &Tank) -> Result<Table> {
     let mut requested: BTreeMap<String, Resources> = BTreeMap::new();
-    let pods = tank.admin.select(&Objects::of("pods")).await?.1;
-    for pod in pods.iter().filter_map(|pod| Pod::deserialize(pod).ok()).filter(|pod| !pod.is_finished()) {
+    let pods = tank.systems.manager.cache::<Pod>();
+    tank.settle().await;
+    for pod in pods.list().iter().filter(|pod| !pod.is_finished()) {
         *requested.entry(pod.spec.node_name.clone()).or_default() += pod.requests();
     }
     let charges = tank.systems.cloud.bill();
     let charges: BTreeMap<&str, _> = charges.iter().map(|charge| (charge.node.as_str(), charge)).collect();
 
     let mut rows = Vec::new();
-    for object in tank.admin.select(&Objects::of("nodes")).await?.1 {
+    let all = Objects::of("nodes");
+    for object in tank.admin.list(&all).await?.objects() {
         let Ok(node) = Node::deserialize(&object) else { continue };
         let (used, room) =
             (requested.remove(node.name()).unwrap_or_default(), Resources::from(&node.status.allocatable));

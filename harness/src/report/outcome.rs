@@ -25,11 +25,14 @@ pub(super) async fn describe(admin: &Admin) -> Result<String> {
         if admin.kind_if_served(name).await?.is_none() {
             continue;
         }
-        let (kind, objects) = admin.select(&Objects::of(name)).await?;
+        let all = Objects::of(name);
+        let listing = admin.list(&all).await?;
+        let kind = &listing.kind;
         let kind_name = &*kind.resource.kind;
         // For each group of objects: whether it can have several, and how many are in each state.
         let mut groups: BTreeMap<String, (bool, BTreeMap<String, usize>)> = BTreeMap::new();
-        for object in &objects {
+        for object in listing.objects() {
+            let object = &object;
             let group = match owners.above(&kind.reference_to(object)).await?.pop() {
                 _ if kind_name == "Node" => node_group(object),
                 Some(root) => format!("{kind_name}s of {}", root.stable_name),

@@ -45,14 +45,25 @@ impl Reasons {
             reasons.add(tank, &mut owners, actor, verdict).await?;
         }
         // What no controller of ours has looked at still deserves a word.
-        for kind in ["pods", "jobs.batch"] {
-            let (kind, objects) = tank.admin.select(&Objects::of(kind)).await?;
-            let explained: std::collections::BTreeSet<String> =
-                reasons.0.iter().flat_map(|reason| &reason.chain).map(|object| object.uid.clone()).collect();
-            for object in objects.iter().filter(|object| !explained.contains(text(&object["metadata"]["uid"]))) {
-                let Some(line) = evident_reason(&kind.resource.kind, object) else { continue };
+        for (all, waiting) in
+            [(Objects::of("pods"), "&fieldSelector=status.phase%3DPending"), (Objects::of("jobs.batch"), "")]
+        {
+            let listing = tank.admin.list_with(&all, waiting).await?;
+            let kind = &listing.kind;
+            // A real scheduler gives its verdict only in the pod's status, and an autoscaler's does not replace it.
+            let suffices =
+                |reason: &&Reason| tank.is_fake() || kind.resource.kind != "Pod" || reason.actor == "kubelet";
+            let explained: std::collections::BTreeSet<String> = reasons
+                .0
+                .iter()
+                .filter(suffices)
+                .flat_map(|reason| &reason.chain)
+                .map(|object| object.uid.clone())
+                .collect();
+            for object in listing.objects().filter(|object| !explained.contains(text(&object["metadata"]["uid"]))) {
+                let Some(line) = evident_reason(&kind.resource.kind, &object) else { continue };
                 let since = text(&object["metadata"]["creationTimestamp"]).parse().unwrap_or_default();
-                let verdict = Verdict { since, subject: kind.reference_to(object), lines: vec![line] };
+                let verdict = Verdict { since, subject: kind.reference_to(&object), lines: vec![line] };
                 reasons.add(tank, &mut owners, "status", verdict).await?;
             }
         }
@@ -114,13 +125,16 @@ fn describe<'a>(about: &ObjectRef, reasons: impl Iterator<Item = &'a Reason>) ->
     described
 }
 
-fn evident_reason(kind: &str, object: &Value) -> Option<String> {
+pub(crate) fn evident_reason(kind: &str, object: &Value) -> Option<String> {
     let spec = &object["spec"];
     let unscheduled = items(&object["status"]["conditions"])
         .iter()
         .find(|found| found["type"] == "PodScheduled" && found["status"] == "False");
     match state::of(kind, object) {
         "Suspended" => Some("it is suspended, and no Workload waits on its behalf".to_owned()),
+        "Running" if spec["managedBy"].as_str().is_some_and(|manager| manager != "kubernetes.io/job-controller") => {
+            Some(format!("spec.managedBy leaves it to {}, which towtank does not run", text(&spec["managedBy"])))
+        }
         "Gated" => {
             let gates: Vec<&str> = items(&spec["schedulingGates"]).iter().map(|gate| text(&gate["name"])).collect();
             Some(format!("it has the scheduling gates {}", gates.join(", ")))

@@ -2,11 +2,11 @@
 
 use std::fmt;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use towtank_runtime::json::{items, text};
+use towtank_runtime::json::text;
 
-use crate::{Objects, Result, tank::Admin};
+use crate::{Error, Objects, Result, tank::Admin};
 
 const TABLE: &str = "application/json;as=Table;v=v1;g=meta.k8s.io";
 /// How many rows the end state prints of each table.
@@ -19,21 +19,52 @@ pub(crate) struct Table {
     pub rows: Vec<Vec<String>>,
 }
 
+/// What is needed of the server's Table.
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Served {
+    column_definitions: Vec<Value>,
+    rows: Option<Vec<Row>>,
+}
+
+#[derive(Deserialize)]
+struct Row {
+    cells: Vec<Value>,
+    object: Named,
+}
+
+#[derive(Deserialize)]
+struct Named {
+    metadata: Names,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Names {
+    namespace: String,
+    name: String,
+}
+
 impl Table {
     /// As with `kubectl get -A`, a column gives the namespace unless one was asked for.
     pub async fn of(admin: &Admin, objects: &Objects) -> Result<Self> {
         let kind = admin.kind(None, &objects.kind).await?;
-        let table = admin.get_as(&objects.path(&kind), TABLE).await?.success()?;
-        let definitions = items(&table["columnDefinitions"]).iter().enumerate();
+        let table = admin.get_unparsed(&objects.path(&kind), TABLE).await?;
+        let table: Served = serde_json::from_slice(&table)
+            .map_err(|error| Error::cluster(format!("the server has no table of {}: {error}", objects.kind)))?;
+        let definitions = table.column_definitions.iter().enumerate();
         let shown: Vec<(usize, &Value)> =
             definitions.filter(|(_, column)| column["priority"].as_i64().unwrap_or(0) == 0).collect();
         let with_namespace = kind.namespaced && objects.namespace.is_none();
 
         let names = shown.iter().map(|(_, column)| text(&column["name"]).to_uppercase());
         let columns = with_namespace.then(|| "NAMESPACE".to_owned()).into_iter().chain(names).collect();
-        let rows = items(&table["rows"]).iter().filter(|row| objects.includes(&row["object"])).map(|row| {
-            let namespace = with_namespace.then(|| cell(&row["object"]["metadata"]["namespace"]));
-            namespace.into_iter().chain(shown.iter().map(|(index, _)| cell(&row["cells"][index]))).collect()
+        let rows = table.rows.iter().flatten().filter(|row| objects.includes(&row.object.metadata.name)).map(|row| {
+            let namespace = with_namespace.then(|| row.object.metadata.namespace.clone());
+            namespace
+                .into_iter()
+                .chain(shown.iter().map(|(index, _)| row.cells.get(*index).map(cell).unwrap_or_default()))
+                .collect()
         });
         Ok(Self { resource: kind.resource.plural.into_owned(), columns, rows: rows.collect() })
     }

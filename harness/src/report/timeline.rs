@@ -9,7 +9,7 @@ use crate::Tank;
 
 #[derive(Clone, Serialize)]
 #[serde(transparent)]
-pub(super) struct Timeline(Vec<Line>);
+pub(crate) struct Timeline(Vec<Line>);
 
 #[derive(Clone, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -22,21 +22,30 @@ struct Line {
     /// How often the actor said the same again, with nothing else about the subject in between.
     #[serde(skip_serializing_if = "towtank_runtime::objects::is_default")]
     repeats: usize,
+    /// When it last did, if that was later.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    until_seconds: Option<f64>,
 }
 
 impl Timeline {
     pub fn of(tank: &Tank) -> Self {
+        Self::of_some(tank, |_| true)
+    }
+
+    pub fn of_some(tank: &Tank, is_wanted: impl Fn(&Note) -> bool) -> Self {
         let pages = tank.journal().pages();
         let mut lines: Vec<Line> = Vec::new();
         let mut last_line_about: BTreeMap<&ObjectRef, usize> = BTreeMap::new();
         for instant in pages.notes.chunk_by(|one, other| one.at == other.at) {
             // The line, and the number of pods in it, for each thing said of an owner's pods in this instant.
             let mut shared: BTreeMap<(&str, String, &str), (usize, usize)> = BTreeMap::new();
-            for Note { at, actor, subject, text } in instant {
+            for Note { at, actor, subject, text } in instant.iter().filter(|note| is_wanted(note)) {
+                let at = elapsed(tank.clock().started(), *at);
                 if let Some(last) = last_line_about.get(subject).map(|index| &mut lines[*index])
                     && (last.actor, &last.text) == (actor, text)
                 {
                     last.repeats += 1;
+                    last.until_seconds = (at > last.at).then_some(at.as_secs_f64());
                     continue;
                 }
                 let group =
@@ -46,8 +55,14 @@ impl Timeline {
                     *index
                 });
                 if index == lines.len() {
-                    let at = elapsed(tank.clock().started(), *at);
-                    lines.push(Line { at, actor, subject: name_of(subject), text: text.clone(), repeats: 0 });
+                    lines.push(Line {
+                        at,
+                        actor,
+                        subject: name_of(subject),
+                        text: text.clone(),
+                        repeats: 0,
+                        until_seconds: None,
+                    });
                 }
                 last_line_about.insert(subject, index);
             }
@@ -60,12 +75,12 @@ impl Timeline {
 }
 
 /// The controller of a pod, as a subject.
-pub(super) fn pod_owner(subject: &ObjectRef) -> Option<String> {
+pub(crate) fn pod_owner(subject: &ObjectRef) -> Option<String> {
     let (kind, name) = subject.owner.as_ref().filter(|_| subject.resource.kind == "Pod")?;
     Some(format!("{kind} {}/{name}", subject.key.namespace))
 }
 
-pub(super) fn pods_of(count: usize, owner: &str) -> String {
+pub(crate) fn pods_of(count: usize, owner: &str) -> String {
     format!("{count} pod{} of {owner}", if count == 1 { "" } else { "s" })
 }
 
@@ -79,12 +94,14 @@ impl fmt::Display for Timeline {
         let times: Vec<String> = self.0.iter().map(|line| duration::format(line.at)).collect();
         let time_width = times.iter().map(String::len).max().unwrap_or(0);
         let actor_width = self.0.iter().map(|line| line.actor.len()).max().unwrap_or(0);
-        for (Line { actor, subject, text, repeats, .. }, time) in self.0.iter().zip(times) {
+        for (Line { actor, subject, text, repeats, until_seconds, .. }, time) in self.0.iter().zip(times) {
             let mut parts = text.lines().map(|part| part.replace(char::is_control, " "));
             let said = format!("{subject} {}", parts.next().unwrap_or_default());
             write!(f, "{time:>time_width$}  {actor:actor_width$}  {}", said.trim())?;
             if *repeats > 0 {
-                write!(f, " ({} times)", repeats + 1)?;
+                let until =
+                    until_seconds.map(|last| format!(", until {}", duration::format(Duration::from_secs_f64(last))));
+                write!(f, " ({} times{})", repeats + 1, until.unwrap_or_default())?;
             }
             parts.try_for_each(|part| write!(f, "\n{:indent$}{part}", "", indent = time_width + actor_width + 6))?;
             writeln!(f)?;

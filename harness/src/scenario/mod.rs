@@ -1,6 +1,8 @@
 //! Scenario files: a cluster, and the steps to take on it.
 
 mod query;
+#[cfg(feature = "cli")]
+pub(crate) mod schema;
 mod step;
 
 use std::{path::Path, time::Duration};
@@ -34,14 +36,17 @@ pub(crate) enum Ending {
 }
 
 /// The keys of a scenario file. The cluster and the steps are read from the document, which knows their lines.
-#[derive(Deserialize)]
+#[derive(Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 #[expect(dead_code, reason = "some keys are only checked here")]
 struct Keys {
     description: Option<String>,
+    #[schemars(with = "Option<String>")]
     cluster: Option<IgnoredAny>,
+    /// What generated names, UIDs and tie-breaks come from.
     #[serde(default)]
     seed: u64,
+    #[schemars(with = "Vec<String>")]
     steps: Vec<IgnoredAny>,
     /// Why no real target can run it.
     fake_only: Option<String>,
@@ -96,25 +101,39 @@ impl Scenario {
     ///
     /// That of the first step that fails, with [the run up to then](crate::Error::report).
     pub fn run(&self) -> Result<Report> {
-        embedded::run(&self.cluster, &Purpose::Scenario, async |tank| {
-            if let Err(error) = tank.play(self).await {
-                return Err(error.with_report(tank.report().await?));
-            }
-            let stopped = self.end(tank).await;
-            let concluded = if self.cluster.is_shuffled { Some(tank.conclude().await) } else { None };
-            let mut report = tank.report().await?;
-            report.stopped = concluded.as_ref().map(|_| "run on to check that it comes to rest".to_owned()).or(stopped);
-            match concluded {
-                Some(Err(error)) => return Err(error.with_report(report)),
-                Some(Ok(outcome)) => report.outcome = outcome,
-                None => {}
-            }
-            Ok(report)
-        })
+        embedded::run(&self.cluster, &self.purpose(), async |tank| self.run_on(tank).await)
+    }
+
+    pub(crate) fn purpose(&self) -> Purpose {
+        Purpose::Scenario { reads_events: self.steps.iter().any(Step::reads_events) }
+    }
+
+    pub(crate) async fn run_on(&self, tank: &Tank) -> Result<Report> {
+        if let Err(error) = tank.play(self).await {
+            return Err(error.with_report(tank.report().await?));
+        }
+        let stopped = self.end(tank).await;
+        let concluded = if self.cluster.is_shuffled { Some(tank.conclude().await) } else { None };
+        let mut report = tank.report().await?;
+        report.stopped = concluded.as_ref().map(|_| "run on to check that it comes to rest".to_owned()).or(stopped);
+        match concluded {
+            Some(Err(error)) => return Err(error.with_report(report)),
+            Some(Ok(outcome)) => report.outcome = outcome,
+            None => {}
+        }
+        Ok(report)
+    }
+
+    /// Adds the steps of a load. The seed and the ending become the load's, and so does the cluster if it has none.
+    #[cfg(feature = "cli")]
+    pub(crate) fn put_under(&mut self, load: &Self) {
+        let cluster = if self.cluster.written.is_null() { load.cluster() } else { self.cluster() };
+        (self.cluster, self.ending) = (cluster.seed(load.cluster.seed), load.ending);
+        self.steps.extend(load.steps.iter().cloned());
     }
 
     /// Says why the clock stopped, unless the steps say it.
-    async fn end(&self, tank: &Tank) -> Option<String> {
+    pub(crate) async fn end(&self, tank: &Tank) -> Option<String> {
         let why = match self.ending {
             Ending::AtOnce => return None,
             Ending::After(duration) => {

@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde_json::Value;
 use towtank_runtime::GoDuration;
 
-use crate::{Expectation, Objects, Result, input::Document};
+use crate::{Expectation, Objects, Result, input::Document, limits};
 
 const DEFAULT_PATIENCE: Duration = crate::hours(1);
 
@@ -51,13 +51,13 @@ pub(super) struct Claim {
     /// A part of the reason why it waits.
     because: Option<String>,
     /// For `waitUntil`: how long to wait; 1h if absent.
+    #[expect(dead_code, reason = "it is read from the document, which knows its line")]
     within: Option<GoDuration>,
 }
 
 /// The expectation, and how long `waitUntil` waits for it.
 pub(super) fn read_claim(document: &Document) -> Result<(Expectation, Duration)> {
-    let Claim { kind, name, namespace, selector, path, code, count, state, matches, because, within } =
-        document.read()?;
+    let Claim { kind, name, namespace, selector, path, code, count, state, matches, because, .. } = document.read()?;
     let mut expectation = match (kind, path) {
         (Some(kind), None) if code.is_none() => Objects { kind, name, namespace, selector }.exist(),
         (None, Some(path)) if [name, namespace, selector].iter().all(Option::is_none) => {
@@ -74,5 +74,9 @@ pub(super) fn read_claim(document: &Document) -> Result<(Expectation, Duration)>
     expectation = state.into_iter().fold(expectation, Expectation::state);
     expectation = matches.into_iter().fold(expectation, Expectation::matching);
     expectation = because.into_iter().fold(expectation, Expectation::because);
-    Ok((expectation, within.map_or(DEFAULT_PATIENCE, |within| within.0)))
+    Ok((expectation, document.get("within").map_or(Ok(DEFAULT_PATIENCE), |within| read_wait(&within))?))
+}
+
+pub(super) fn read_wait(document: &Document) -> Result<Duration> {
+    limits::check_wait(document.read::<GoDuration>()?.0).map_err(|cause| document.error("", cause))
 }

@@ -4,18 +4,19 @@ use std::time::Duration;
 
 use towtank_runtime::{GoDuration, duration};
 
-use super::query::{Choice, read_claim};
+use super::query::{Choice, read_claim, read_wait};
 use crate::{
     Error, ErrorKind, Expectation, Objects, Result, Tank,
     embedded::ApiFaults,
     input::{Document, Manifest, Place},
+    load::Load,
     tank::LoadChange,
 };
 
 type Reader = fn(&Document) -> Result<Action>;
 
 /// Each verb, and how its argument is read.
-const VERBS: &[(&str, Reader)] = &[
+pub(super) const VERBS: &[(&str, Reader)] = &[
     ("apply", |argument| manifests(argument).map(Action::Apply)),
     ("patch", |argument| manifests(argument).map(|patches| Action::Patch(patches, ""))),
     ("patchStatus", |argument| manifests(argument).map(|patches| Action::Patch(patches, "/status"))),
@@ -23,7 +24,9 @@ const VERBS: &[(&str, Reader)] = &[
     ("load", |argument| LoadChange::read("load", argument).map(Action::Load)),
     ("metric", |argument| LoadChange::read("metric", argument).map(Action::Load)),
     ("queue", |argument| LoadChange::read("queue", argument).map(Action::Load)),
-    ("wait", |argument| argument.read().map(|GoDuration(duration)| Action::Wait(duration))),
+    ("jobs", |argument| Load::read_streams(argument).map(Action::Jobs)),
+    ("trace", |argument| Load::read_traces(argument).map(Action::Jobs)),
+    ("wait", |argument| read_wait(argument).map(Action::Wait)),
     ("waitUntil", |argument| read_claim(argument).map(|(expectation, within)| Action::WaitUntil(expectation, within))),
     ("expect", read_expect),
     ("get", |argument| argument.read::<Choice>().map(|choice| Action::Get(choice.into()))),
@@ -45,13 +48,14 @@ pub(super) struct Step {
 }
 
 #[derive(Clone)]
-enum Action {
+pub(super) enum Action {
     Apply(Vec<Manifest>),
     /// With the subresource.
     Patch(Vec<Manifest>, &'static str),
     Delete(Objects),
     DeleteManifests(Vec<Manifest>),
     Load(LoadChange),
+    Jobs(Vec<Load>),
     Wait(Duration),
     WaitUntil(Expectation, Duration),
     Expect(Vec<(Expectation, Place)>),
@@ -67,7 +71,7 @@ enum Action {
 /// Kills a controller, and starts it afresh.
 #[derive(Clone, serde::Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields)]
-struct Crash {
+pub(super) struct Crash {
     /// A controller or a whole system, as the timeline names it.
     controller: String,
     /// How long it stays down.
@@ -103,6 +107,15 @@ impl Step {
         Ok(Self { action: read(&document.part(&entry.value))?, refused, place: document.place(&entry.key) })
     }
 
+    pub fn reads_events(&self) -> bool {
+        match &self.action {
+            Action::Get(objects) | Action::Delete(objects) => objects.are_events(),
+            Action::WaitUntil(expectation, _) => expectation.is_about_events(),
+            Action::Expect(expectations) => expectations.iter().any(|(expectation, _)| expectation.is_about_events()),
+            _ => false,
+        }
+    }
+
     pub async fn take(&self, tank: &Tank) -> Result {
         let outcome = match (self.action.take(tank).await, &self.refused) {
             (outcome, None) => outcome,
@@ -135,6 +148,7 @@ impl Action {
             Self::Delete(objects) => tank.delete(objects).await?,
             Self::DeleteManifests(manifests) => tank.delete_manifests(manifests).await?,
             Self::Load(change) => tank.change_load(change).await,
+            Self::Jobs(loads) => tank.start_loads(loads).await?,
             Self::Wait(duration) => tank.advance(*duration).await,
             Self::WaitUntil(expectation, within) => tank.wait_until(expectation, *within).await?,
             Self::Expect(expectations) => {

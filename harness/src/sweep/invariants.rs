@@ -115,7 +115,7 @@ impl Watcher {
                 }
             }
             (Some(old), Some(pod)) if !old.is_bound() && pod.is_bound() => {
-                drop(self.suspects.insert(pod.spec.node_name.clone()))
+                self.suspects.insert(pod.spec.node_name.clone());
             }
             (Some(old), Some(pod)) if !is_evicted(old) && is_evicted(pod) && old.is_ready() => self.check_budgets(pod),
             _ => {}

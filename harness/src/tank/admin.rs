@@ -2,8 +2,10 @@
 
 use std::{cell::RefCell, rc::Rc};
 
+use bytes::Bytes;
 use http::{Method, header};
-use serde_json::Value;
+use serde::Deserialize;
+use serde_json::{Value, value::RawValue};
 use towtank_runtime::{
     ObjectRef, Resource,
     journal::Journal,
@@ -61,12 +63,37 @@ pub(crate) struct Reply {
 }
 
 impl Reply {
+    fn parse(code: u16, bytes: &[u8]) -> Self {
+        let as_message = |_| serde_json::json!({"message": String::from_utf8_lossy(bytes).trim()});
+        Self { code, body: json::parse(bytes).unwrap_or_else(as_message) }
+    }
+
     pub fn is_success(&self) -> bool {
         self.code < 300
     }
 
     pub fn success(self) -> Result<Value> {
         if self.is_success() { Ok(self.body) } else { Err(Error::new(ErrorKind::Refused, text(&self.body["message"]))) }
+    }
+}
+
+/// The reply to a list. A parsed object is ten times the size of its JSON, so they are parsed one at a time.
+pub(crate) struct Listing<'a> {
+    pub kind: Kind,
+    wanted: &'a Objects,
+    json: Bytes,
+}
+
+impl Listing<'_> {
+    pub fn objects(&self) -> impl Iterator<Item = Value> {
+        #[derive(Deserialize)]
+        struct List<'a> {
+            #[serde(borrow)]
+            items: Vec<&'a RawValue>,
+        }
+        let items = serde_json::from_slice(&self.json).map_or(Vec::new(), |list: List| list.items);
+        let objects = items.into_iter().filter_map(|item| json::parse(item.get().as_bytes()).ok());
+        objects.filter(|object| self.wanted.includes(text(&object["metadata"]["name"])))
     }
 }
 
@@ -83,6 +110,15 @@ impl Admin {
         self.send(http::Request::get(path).header(header::ACCEPT, accept), Vec::new()).await
     }
 
+    /// For a reply that may be large. A refusal is an error.
+    pub async fn get_unparsed(&self, path: &str, accept: &str) -> Result<Bytes> {
+        let (code, json) = self.exchange(http::Request::get(path).header(header::ACCEPT, accept), Vec::new()).await?;
+        if code >= 300 {
+            Reply::parse(code, &json).success()?;
+        }
+        Ok(json)
+    }
+
     /// A PATCH is a merge patch.
     pub async fn write(&self, method: Method, path: &str, body: &Value) -> Result<Reply> {
         let content_type = if method == Method::PATCH { "application/merge-patch+json" } else { JSON };
@@ -91,6 +127,10 @@ impl Admin {
     }
 
     async fn send(&self, request: http::request::Builder, body: Vec<u8>) -> Result<Reply> {
+        self.exchange(request, body).await.map(|(code, json)| Reply::parse(code, &json))
+    }
+
+    async fn exchange(&self, request: http::request::Builder, body: Vec<u8>) -> Result<(u16, Bytes)> {
         let request = request.header(header::USER_AGENT, "towtank").body(body.into());
         let request = request.map_err(|error| Error::input(format!("this makes no valid request: {error}")))?;
         let (head, body) = self.client.send(request).await?.into_parts();
@@ -98,10 +138,7 @@ impl Admin {
         for quoted in warnings.filter_map(|warning| warning.strip_prefix("299 - ")) {
             self.journal.warn(None, serde_json::from_str(quoted).unwrap_or_else(|_| quoted.to_owned()));
         }
-        let bytes = body.collect_bytes().await?;
-        let body = json::parse(&bytes)
-            .unwrap_or_else(|_| serde_json::json!({"message": String::from_utf8_lossy(&bytes).trim()}));
-        Ok(Reply { code: head.status.as_u16(), body })
+        Ok((head.status.as_u16(), body.collect_bytes().await?))
     }
 
     /// Without a version, the preferred one.
@@ -127,6 +164,11 @@ impl Admin {
         Ok(self.kinds.borrow().iter().find(|kind| kind.is_called(name)).cloned())
     }
 
+    /// As of the last time that the server was asked.
+    pub fn known_kinds(&self) -> Rc<[Kind]> {
+        self.kinds.borrow().clone()
+    }
+
     async fn discover(&self) -> Result<Rc<[Kind]>> {
         let mut kinds = Vec::new();
         for root in ["/api", "/apis"] {
@@ -146,10 +188,19 @@ impl Admin {
     }
 
     pub async fn select(&self, objects: &Objects) -> Result<(Kind, Vec<Value>)> {
-        let kind = self.kind(None, &objects.kind).await?;
-        let mut list = self.get(&objects.path(&kind)).await?.success()?;
-        let found = list["items"].as_array_mut().map(std::mem::take).unwrap_or_default();
-        Ok((kind, found.into_iter().filter(|object| objects.includes(object)).collect()))
+        let listing = self.list(objects).await?;
+        Ok((listing.kind.clone(), listing.objects().collect()))
+    }
+
+    pub async fn list<'a>(&self, wanted: &'a Objects) -> Result<Listing<'a>> {
+        self.list_with(wanted, "").await
+    }
+
+    /// `parameters` are added to the query, each after a `&`.
+    pub async fn list_with<'a>(&self, wanted: &'a Objects, parameters: &str) -> Result<Listing<'a>> {
+        let kind = self.kind(None, &wanted.kind).await?;
+        let json = self.get_unparsed(&(wanted.path(&kind) + parameters), JSON).await?;
+        Ok(Listing { kind, wanted, json })
     }
 }
 

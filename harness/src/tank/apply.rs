@@ -66,21 +66,22 @@ impl Tank {
         self.delete_manifests(&Manifest::read(path.as_ref())?).await
     }
 
-    pub(crate) async fn apply_manifests(&self, manifests: &[Manifest]) -> Result {
-        for manifest in Manifest::in_dependency_order(manifests) {
-            let kind = self.kind_of(manifest).await?;
-            let target = kind.named(manifest.namespace(), manifest.name());
-            let collection = kind.resource.path(&target.key.namespace) + STRICT;
-            let (mut reply, mut done) =
-                (self.admin.write(Method::POST, &collection, &manifest.object).await?, "created");
-            if reply.body["reason"] == "AlreadyExists" && !manifest.name().is_empty() {
-                let patch = self.patch_to_apply(&target, &manifest.object);
-                (reply, done) =
-                    (self.admin.write(Method::PATCH, &(target.path() + STRICT), &patch).await?, "configured");
-            }
-            self.finish_write(&kind, manifest, reply, done).await?;
-            self.applied.borrow_mut().insert(target.path(), json::to_bytes(&manifest.object));
+    pub(crate) async fn apply_manifest(&self, kind: &Kind, manifest: &Manifest, is_noted: bool) -> Result {
+        let target = kind.named(manifest.namespace(), manifest.name());
+        let collection = kind.resource.path(&target.key.namespace) + STRICT;
+        let create = || self.admin.write(Method::POST, &collection, &manifest.object);
+        let (mut reply, mut done) = (create().await?, "created");
+        let lacks_namespace = reply.code == 404 && reply.body["details"]["kind"] == "namespaces";
+        if lacks_namespace && self.supply_namespace(manifest.namespace()).await? {
+            reply = create().await?;
         }
+        if reply.body["reason"] == "AlreadyExists" && !manifest.name().is_empty() {
+            let patch = self.patch_to_apply(&target, &manifest.object);
+            (reply, done) = (self.admin.write(Method::PATCH, &(target.path() + STRICT), &patch).await?, "configured");
+        }
+        self.finish_write(kind, manifest, &reply, is_noted.then_some(done)).await?;
+        self.intake.record(&reply.body, manifest);
+        self.applied.borrow_mut().insert(target.path(), json::to_bytes(&manifest.object));
         Ok(())
     }
 
@@ -97,14 +98,16 @@ impl Tank {
             let kind = self.kind_of(manifest).await?;
             let path = format!("{}{subresource}{STRICT}", named_by(&kind, manifest)?.path());
             let reply = self.admin.write(Method::PATCH, &path, &manifest.object).await?;
-            self.finish_write(&kind, manifest, reply, &describe_patch(&manifest.object)).await?;
+            self.finish_write(&kind, manifest, &reply, Some(&describe_patch(&manifest.object))).await?;
         }
         Ok(())
     }
 
     pub(crate) async fn delete_manifests(&self, manifests: &[Manifest]) -> Result {
         let mut targets = Vec::new();
-        for manifest in Manifest::in_dependency_order(manifests).into_iter().rev() {
+        for manifest in
+            Manifest::in_dependency_order(manifests).into_iter().rev().filter(|it| !self.intake.has_left_out(it))
+        {
             let target = named_by(&self.kind_of(manifest).await?, manifest)?;
             self.admin.get(&target.path()).await?.success().map_err(|error| error.at(manifest.document.place("")))?;
             targets.push(target);
@@ -133,11 +136,13 @@ impl Tank {
     }
 
     /// Controllers react between one object and the next, as they do to kubectl.
-    async fn finish_write(&self, kind: &Kind, manifest: &Manifest, reply: Reply, done: &str) -> Result {
+    async fn finish_write(&self, kind: &Kind, manifest: &Manifest, reply: &Reply, done: Option<&str>) -> Result {
         if !reply.is_success() {
-            return Err(refusal::explain(&self.admin, kind, manifest, &reply).await);
+            return Err(refusal::explain(&self.admin, kind, manifest, reply).await);
         }
-        self.note(kind.reference_to(&reply.body), done);
+        if let Some(done) = done {
+            self.note(kind.reference_to(&reply.body), done);
+        }
         self.settle().await;
         Ok(())
     }

@@ -68,11 +68,22 @@ impl Expectation {
         Self { reason: Some(reason.into()), ..self }
     }
 
+    pub(crate) fn is_about_events(&self) -> bool {
+        match &self.subject {
+            Subject::Objects(objects) => objects.are_events(),
+            Subject::Reply { path, .. } => path.contains("/events"),
+        }
+    }
+
     pub(super) async fn holds(&self, tank: &Tank) -> Result<bool> {
         Ok(self.shortfall(tank, false).await?.is_none())
     }
 
     pub(super) async fn check(&self, tank: &Tank) -> Result {
+        // The reasons are worth gathering only for a failure.
+        if self.holds(tank).await? {
+            return Ok(());
+        }
         let Some(truth) = self.shortfall(tank, true).await? else { return Ok(()) };
         Err(Error::new(ErrorKind::Expectation, format!("at {}, expected {self}", duration::format(tank.elapsed())))
             .notes(truth))
@@ -84,27 +95,32 @@ impl Expectation {
             Subject::Objects(objects) => objects,
             Subject::Reply { path, code } => return self.shortfall_of_reply(tank, path, *code).await,
         };
-        let (kind, found) = tank.admin.select(objects).await?;
-        self.check_state_name(&kind)?;
+        let listing = tank.admin.list(objects).await?;
+        let kind = &listing.kind;
+        self.check_state_name(kind)?;
         let reasons =
             if self.reason.is_some() || explained { Reasons::gather(tank).await? } else { Reasons::default() };
-        let failures: Vec<(&Value, String)> =
-            found.iter().filter_map(|object| Some((object, self.failure(&kind, object, &reasons)?))).collect();
-        let meeting = found.len() - failures.len();
+        let (mut meeting, mut failures) = (0, Vec::new());
+        for object in listing.objects() {
+            match self.failure(kind, &object, &reasons) {
+                Some(failure) => failures.push((kind.reference_to(&object), failure)),
+                None => meeting += 1,
+            }
+        }
         if self.count.map_or(meeting > 0 && failures.is_empty(), |count| meeting == count) {
             return Ok(None);
         }
 
         let mut truth = Vec::new();
-        if found.is_empty() {
+        let found = meeting + failures.len();
+        if found == 0 {
             truth.push(format!("there is no {objects}"));
         } else if self.count.is_some() {
-            truth.push(format!("there are {meeting}, of {} in all", found.len()));
+            truth.push(format!("there are {meeting}, of {found} in all"));
         }
-        for (object, failure) in failures.iter().take(SHOWN) {
-            let reference = kind.reference_to(object);
+        for (reference, failure) in failures.iter().take(SHOWN) {
             truth.push(format!("{reference} {failure}"));
-            truth.extend(reasons.about(&reference).into_iter().map(|line| format!("  {line}")));
+            truth.extend(reasons.about(reference).into_iter().map(|line| format!("  {line}")));
         }
         truth.extend((failures.len() > SHOWN).then(|| format!("and {} more", failures.len() - SHOWN)));
         Ok(Some(truth))

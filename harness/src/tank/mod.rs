@@ -5,6 +5,7 @@ mod api_faults;
 mod apply;
 mod cloud;
 mod expectation;
+mod jobs;
 mod load;
 mod objects;
 mod pattern;
@@ -29,6 +30,8 @@ use towtank_runtime::{
 use crate::{
     ApiService, Result,
     embedded::{Caller, Embedded, Server},
+    input::Intake,
+    load::Arrivals,
     systems::Systems,
 };
 
@@ -44,6 +47,8 @@ pub struct Tank {
     pub(crate) admin: Admin,
     /// Whether the whole run is under faults, so that a scenario's own timings mean nothing.
     pub(crate) has_faults: bool,
+    pub(crate) intake: Intake,
+    pub(crate) arrivals: Arrivals,
     /// The last manifest applied at each path, so that applying another removes what it no longer has.
     applied: RefCell<BTreeMap<String, Vec<u8>>>,
     /// The outcomes that `snapshot` took, each with its name.
@@ -59,7 +64,16 @@ impl Drop for Tank {
 impl Tank {
     pub(crate) fn new(has_faults: bool, systems: Systems, embedded: Embedded) -> Self {
         let admin = Admin::new(embedded.gate.client(Caller::Harness), systems.manager.journal().clone());
-        Self { systems, embedded, admin, has_faults, applied: RefCell::default(), snapshots: RefCell::default() }
+        Self {
+            systems,
+            embedded,
+            admin,
+            has_faults,
+            intake: Intake::default(),
+            arrivals: Arrivals::default(),
+            applied: RefCell::default(),
+            snapshots: RefCell::default(),
+        }
     }
 
     /// A client that is the cluster's admin. Its writes show in the timeline as `client`.

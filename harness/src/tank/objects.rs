@@ -2,9 +2,6 @@
 
 use std::fmt;
 
-use serde_json::Value;
-use towtank_runtime::json::text;
-
 use super::{Expectation, Kind, pattern};
 
 /// Some objects of one kind.
@@ -67,9 +64,14 @@ impl Objects {
         format!("{}?{}", kind.resource.path(namespace), query.finish())
     }
 
+    pub(crate) fn are_events(&self) -> bool {
+        let kind = self.kind.split('.').next().unwrap_or_default();
+        ["ev", "event", "events"].iter().any(|name| kind.eq_ignore_ascii_case(name))
+    }
+
     /// The server knows no wildcards, so names are checked here.
-    pub(crate) fn includes(&self, object: &Value) -> bool {
-        self.name.as_ref().is_none_or(|name| pattern::text_matches(name, text(&object["metadata"]["name"])))
+    pub(crate) fn includes(&self, written: &str) -> bool {
+        self.name.as_ref().is_none_or(|name| pattern::text_matches(name, written))
     }
 }
 

@@ -1,8 +1,12 @@
 //! Tests of the `towtank` binary.
 
+mod compare;
+mod job_load;
+mod limits;
 mod load;
 mod real_clients;
 mod run;
 mod serve;
 mod support;
 mod targets;
+mod tutorial;

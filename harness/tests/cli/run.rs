@@ -102,11 +102,6 @@ fn a_failed_expectation_says_what_where_and_what_instead() {
     "quantities must match"
 )]
 #[case::invalid_name("apiVersion: v1\nkind: ConfigMap\nmetadata:\n  name: A_b\n", "in.yaml:4:", "RFC 1123")]
-#[case::no_namespace(
-    "apiVersion: v1\nkind: ConfigMap\nmetadata:\n  name: a\n  namespace: b\n",
-    "in.yaml:5:",
-    "add the Namespace"
-)]
 #[case::missing_separator(&CONFIG_MAP.repeat(2), "in.yaml:5:", "is a `---` missing?")]
 #[case::unknown_step("steps:\n  - wait: 1s\n  - wiat: 1s\n", "in.yaml:3:", "did you mean `wait`?")]
 #[case::no_unit("steps:\n  - wait: 30\n", "in.yaml:2:", "a number and a unit")]
@@ -127,6 +122,21 @@ fn bad_input_names_the_file_the_line_and_the_cause(#[case] text: &str, #[case] p
     let run = run(&[("in.yaml", text)], &["in.yaml"]);
     assert_eq!((run.code, run.stdout.as_str()), (Some(2), ""), "{}", run.stderr);
     assert!(run.stderr.contains(place) && run.stderr.contains(cause), "{}", run.stderr);
+}
+
+#[test]
+fn a_missing_namespace_is_made_with_a_warning() {
+    let run = run(&[("in.yaml", &format!("{CONFIG_MAP}  namespace: b\n"))], &["in.yaml"]);
+    assert!(run.code == Some(0) && run.stdout.contains("no manifest holds Namespace b"), "{}", run.stdout);
+}
+
+#[rstest]
+#[case("expect: {kind: Event, matches: {reason: Scheduled}, count: 1}")]
+#[case("waitUntil: {kind: ev, matches: {reason: Scheduled}, count: 1}")]
+#[case("expect: {path: /api/v1/events, matches: {items: [{reason: Scheduled}]}}")]
+fn a_scenario_that_asks_for_events_finds_them(#[case] step: &str) {
+    let run = run(&[("nap.yaml", &format!("{NAP}  - {step}\n"))], &["nap.yaml"]);
+    assert_eq!(run.code, Some(0), "{}", run.stderr);
 }
 
 #[test]

@@ -9,14 +9,17 @@ use http_body_util::{BodyDataStream, Full};
 use tower::ServiceExt;
 use towtank::{Cluster, Tank};
 
-use super::{Body, Case, Target};
+use super::{Body, Case, Target, explained::unexplained};
 
 impl Case {
-    /// Replays it on a fresh fake cluster, and gives the differences.
+    /// Replays it on a fresh fake cluster, and gives the differences, or else what waits without a cause.
     pub fn replay_embedded(&self) -> Vec<String> {
         let verdict = Cluster::from_yaml(&self.cluster_file()).and_then(|cluster| {
             let cluster = if self.is_bare() { cluster.controllers_off() } else { cluster };
-            towtank::run(cluster, async |tank| Ok(self.replay(tank).await))
+            towtank::run(cluster, async |tank| {
+                let differences = self.replay(tank).await;
+                if self.is_bare() || !differences.is_empty() { Ok(differences) } else { unexplained(tank).await }
+            })
         });
         verdict.unwrap_or_else(|error| vec![error.to_string()])
     }

@@ -3,6 +3,7 @@
 mod client;
 mod embedded;
 mod exchanges;
+mod explained;
 mod steps;
 mod views;
 

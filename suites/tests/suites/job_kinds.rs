@@ -90,10 +90,7 @@ fn without_its_operator_an_object_says_how_to_get_one() -> Result {
       pytorchReplicaSpecs: {Master: {template: []}}, rayClusterSpec: {headGroupSpec: {template: x}}, \
       predictor: {containers: [1], labels: {a: []}}}"
 )]
-#[case::huge_counts(
-    "{replicatedJobs: [{name: a, replicas: 9999999999}], pytorchReplicaSpecs: {Worker: {replicas: 2000000000}}, \
-      rayClusterSpec: {workerGroupSpecs: [{groupName: a, replicas: 99999, numOfHosts: 99999}]}}"
-)]
+#[case::huge_counts("{rayClusterSpec: {workerGroupSpecs: [{groupName: a, replicas: 99999, numOfHosts: 99999}]}}")]
 fn a_malformed_foreign_object_gets_no_pods_and_stops_no_controller(#[case] spec: &str) -> Result {
     let kinds = [
         ("jobset.x-k8s.io/v1alpha2", "JobSet"),

@@ -2,9 +2,13 @@
 
 mod aks_provisioning;
 mod api_server;
+mod explain;
 mod faults;
+mod findings;
+mod input;
 mod job_kinds;
 mod karpenter;
+mod kubernetes;
 mod kueue;
 mod label_policies;
 mod nodes;
@@ -12,8 +16,4 @@ mod pending_workloads;
 mod recorded;
 mod runner;
 mod scaling;
-mod job_kinds;
-mod label_policies;
-mod pending_workloads;
-mod kubernetes;
 mod support;

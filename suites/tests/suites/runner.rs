@@ -114,6 +114,22 @@ fn thirty_processes_print_the_same_timeline() -> Result {
 }
 
 #[test]
+fn a_lean_cluster_drops_its_bookkeeping_and_nothing_else() -> Result {
+    let scenario = Scenario::from_file(fixture("aks-provisioning/gated-job.yaml"))?;
+    let [full, lean] = [scenario.cluster(), scenario.cluster().lean()].map(|cluster| {
+        towtank::run(cluster.target("fake")?, async |tank| {
+            tank.play(&scenario).await?;
+            let has_managers = tank.get(&Objects::of("Job")).await?[0]["metadata"]["managedFields"].is_array();
+            Ok((tank.timeline(), has_managers, !tank.get(&Objects::of("Event")).await?.is_empty()))
+        })
+    });
+    let (timeline, has_managers, has_events) = full?;
+    assert!(has_managers && has_events);
+    assert_eq!(lean?, (timeline, false, false));
+    Ok(())
+}
+
+#[test]
 fn a_controller_that_never_rests_is_named() {
     let restless = async |client: Client| {
         loop {

@@ -1,8 +1,11 @@
 //! Runs the scenario files in `fixtures/`.
 
-use std::path::{Path, PathBuf};
+use std::{
+    collections::BTreeSet,
+    path::{Path, PathBuf},
+};
 
-use towtank::{ErrorKind, Result, Scenario, Tank};
+use towtank::{ErrorKind, Finding, Result, Scenario, Tank};
 
 pub fn fixture(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../fixtures").join(path)
@@ -18,6 +21,7 @@ pub fn play(name: &str, check: impl AsyncFnOnce(&Tank) -> Result) -> Result {
         tank.play(&scenario).await.inspect_err(|_| eprintln!("{}", tank.timeline()))?;
         let texts = (tank.is_fake().then(|| tank.timeline()), tank.outcome().await?);
         if tank.is_fake() {
+            assert_findings(name, tank).await?;
             check(tank).await?;
         }
         Ok(texts)
@@ -38,6 +42,23 @@ pub fn play(name: &str, check: impl AsyncFnOnce(&Tank) -> Result) -> Result {
             insta::assert_snapshot!(format!("{stem}.timeline"), timeline);
         }
     });
+    Ok(())
+}
+
+/// The scenarios that show a mistake, with the check that must find it. On all others no check may fire.
+const MISTAKES: &[(&str, &str)] = &[
+    ("aks-provisioning/troubleshooting-requests-off", "unanswered-gate"),
+    ("aks-provisioning/troubleshooting", "unsupplied-flavor"),
+    ("cluster-scaling/scale-down-blocked", "idle-node"),
+    ("karpenter/beside-kueue", "unanswered-gate"),
+    ("label-policies/namespace-selectors", "missing-namespace-selector"),
+];
+
+async fn assert_findings(name: &str, tank: &Tank) -> Result {
+    let findings = tank.findings().await?;
+    let found: BTreeSet<&str> = findings.iter().map(Finding::check).collect();
+    let expected = MISTAKES.iter().filter(|(scenario, _)| *scenario == name).map(|(_, check)| *check).collect();
+    assert_eq!(found, expected, "{findings:#?}");
     Ok(())
 }
 

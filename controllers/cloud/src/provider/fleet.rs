@@ -67,14 +67,16 @@ pub(crate) struct Fleet {
     departed: BTreeMap<String, Timestamp>,
     /// How many machines each node pool has ever had.
     numbers: BTreeMap<String, u64>,
+    /// The node pool of each adopted machine whose name does not tell it.
+    adopted: BTreeMap<String, String>,
     faults: Vec<Scheduled>,
     bill: Vec<Charge>,
 }
 
 impl Fleet {
     pub fn new(clock: Clock, rng: fastrand::Rng, notices: Topic<Notice>) -> Self {
-        let (instances, departed, numbers) = Default::default();
-        Self { clock, rng, notices, instances, departed, numbers, faults: Vec::new(), bill: Vec::new() }
+        let (instances, departed, numbers, adopted) = Default::default();
+        Self { clock, rng, notices, instances, departed, numbers, adopted, faults: Vec::new(), bill: Vec::new() }
     }
 
     pub fn instance(&self, node: &str) -> Option<&Instance> {
@@ -83,7 +85,42 @@ impl Fleet {
 
     pub fn members<'a>(&'a self, pool: &'a str) -> impl Iterator<Item = &'a Instance> {
         let named_like = self.instances.range(format!("{pool}-")..format!("{pool}.")).map(|(_, instance)| instance);
-        named_like.filter(move |instance| instance.in_node_pool && instance.launch.pool == pool)
+        let named_like = named_like.filter(|instance| !self.adopted.contains_key(&instance.launch.node));
+        let adopted = self.adopted.keys().filter_map(|node| self.instances.get(node));
+        named_like.chain(adopted).filter(move |instance| instance.in_node_pool && instance.launch.pool == pool)
+    }
+
+    pub fn adopted_by(&self, node: &str) -> Option<&str> {
+        self.adopted.get(node).map(String::as_str)
+    }
+
+    /// Takes on a machine that has its Node already. `ready_at` is given its boot time.
+    pub fn adopt(&mut self, launch: Launch, in_node_pool: bool, ready_at: impl FnOnce(Duration) -> Option<Timestamp>) {
+        let number = launch.node.strip_prefix(&format!("{}-", launch.pool)).and_then(|rest| rest.parse::<u32>().ok());
+        match number {
+            _ if !in_node_pool => {}
+            None => drop(self.adopted.insert(launch.node.clone(), launch.pool.clone())),
+            Some(number) => {
+                let next = self.numbers.entry(launch.pool.clone()).or_default();
+                *next = (*next).max(u64::from(number) + 1);
+            }
+        }
+        let ready_at = ready_at(launch.boot_time.draw(&mut self.rng));
+        let instance = self.start(launch);
+        (instance.must_register, instance.in_node_pool, instance.ready_at) = (false, in_node_pool, ready_at);
+    }
+
+    /// Takes machines away as if they had never been, and gives their nodes.
+    pub fn unmake(&mut self, is_meant: impl Fn(&Launch) -> bool) -> Vec<String> {
+        let unmade = self.instances.extract_if(.., |_, instance| is_meant(&instance.launch));
+        let unmade: BTreeMap<usize, String> = unmade.map(|(node, instance)| (instance.charge, node)).collect();
+        for index in unmade.keys().rev() {
+            self.bill.remove(*index);
+        }
+        for instance in self.instances.values_mut() {
+            instance.charge -= unmade.range(..instance.charge).count();
+        }
+        unmade.into_values().collect()
     }
 
     pub fn next_number(&self, pool: &str) -> u64 {

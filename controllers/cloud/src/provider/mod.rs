@@ -1,15 +1,17 @@
 //! The cloud's API: launch and terminate machines, resize pools, inject faults, read the bill.
 
+mod adoption;
 mod fleet;
 
 use std::sync::Arc;
 
 use parking_lot::{Mutex, MutexGuard};
 use towtank_runtime::{
-    Clock, Context, Inbox, Labels, Topic,
+    Clock, Context, Inbox, Labels, Topic, later,
     objects::{Node, Taint, ZONE_LABEL},
 };
 
+pub use self::adoption::Adoption;
 pub(crate) use self::fleet::{Fleet, Instance, Turn};
 use crate::{CapacityType, Charge, Config, Fault, InstanceType, NodePool, Span, catalogue::Catalogue, node};
 
@@ -161,6 +163,9 @@ impl Cloud {
 
     /// The node pool that a machine is in, or was in.
     pub fn pool_of(&self, provider_id: &str) -> Option<&str> {
+        if let Some(pool) = self.fleet().adopted_by(node_of(provider_id)) {
+            return self.pool(pool).map(|(pool, _)| pool.name.as_str());
+        }
         let (name, number) = node_of(provider_id).rsplit_once('-')?;
         self.pool(name).filter(|_| number.parse::<u64>().is_ok()).map(|(pool, _)| pool.name.as_str())
     }
@@ -168,7 +173,7 @@ impl Cloud {
     /// Its `at` counts from now.
     pub fn inject(&self, fault: Fault) {
         let from = self.0.clock.after(fault.at.0);
-        let until = fault.lasts.map(|lasts| self.0.clock.deadline(from, lasts.0));
+        let until = fault.lasts.map(|lasts| later(from, lasts.0));
         self.fleet().schedule(fault, from, until);
         self.0.injections.publish(());
     }
@@ -236,7 +241,7 @@ mod tests {
     fn cloud(pool: Value, faults: Value) -> Cloud {
         let config = Config::deserialize(json!({"faults": faults})).unwrap();
         let pools = [NodePool::deserialize(pool).unwrap()];
-        Cloud::new(Clock::new(Timestamp::UNIX_EPOCH, 1), fastrand::Rng::with_seed(0), &config, &pools)
+        Cloud::new(Clock::new(Timestamp::UNIX_EPOCH), fastrand::Rng::with_seed(0), &config, &pools)
     }
 
     fn zones(cloud: &Cloud) -> String {

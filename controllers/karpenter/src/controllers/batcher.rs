@@ -8,7 +8,7 @@ use std::{
     time::Duration,
 };
 
-use towtank_runtime::{Clock, Timestamp};
+use towtank_runtime::{Clock, Timestamp, later};
 
 use crate::Config;
 
@@ -96,7 +96,7 @@ impl Batcher {
     }
 
     fn closing_time(&self, opened: Timestamp, joined: Timestamp) -> Timestamp {
-        self.clock.deadline(joined, self.idle).min(self.clock.deadline(opened, self.longest))
+        later(joined, self.idle).min(later(opened, self.longest))
     }
 }
 
@@ -109,7 +109,7 @@ mod tests {
     }
 
     fn batcher() -> Batcher {
-        Batcher::new(&Clock::new(at(0), 1), &Config::default())
+        Batcher::new(&Clock::new(at(0)), &Config::default())
     }
 
     #[test]

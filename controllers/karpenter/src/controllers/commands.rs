@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use towtank_runtime::{ApiError, Delete, Timestamp, View, Wake, objects::Conditions};
+use towtank_runtime::{ApiError, Delete, Timestamp, View, Wake, later, objects::Conditions};
 
 use super::{Planning, counted, dollars, edit_conditions, recorder::Reason, set_disrupted_taint};
 use crate::{
@@ -77,7 +77,7 @@ impl Planning {
                         self.recorder.publish(claim, event, &format!("Disrupting NodeClaim: {reason}"));
                     }
                 }
-                Some(_) if self.cx.now() < self.cx.clock().deadline(*started, PATIENCE) => {
+                Some(_) if self.cx.now() < later(*started, PATIENCE) => {
                     position += 1;
                     continue;
                 }
@@ -91,7 +91,7 @@ impl Planning {
             self.underway.remove(position);
             self.release_abandoned().await?;
         }
-        Ok(Wake::earliest(self.underway.iter().map(|it| self.cx.clock().deadline(it.started, PATIENCE))))
+        Ok(Wake::earliest(self.underway.iter().map(|it| later(it.started, PATIENCE))))
     }
 
     /// Takes the marks of disruption off the nodes that no command is about, as after a failure or a restart.

@@ -10,7 +10,7 @@ use serde_json::json;
 use towtank_cloud::{Notice, What};
 use towtank_runtime::{
     Addressed, ApiError, Change, Context, Controller, Delete, EventType, Feed, Inbox, OwnerReference, Queue, Timestamp,
-    Topic, View, Wake, if_unchanged,
+    Topic, View, Wake, if_unchanged, later,
     objects::{Conditions, Node, Pod},
 };
 
@@ -92,7 +92,7 @@ impl Lifecycle {
                 *claim = self.cx.patch(claim, patch).await?.parse()?;
                 Ok(Next::Continue)
             }
-            Attempt::Refused { reason, message } if clock.deadline(claim.created(), LAUNCH_TIMEOUT) <= now => {
+            Attempt::Refused { reason, message } if later(claim.created(), LAUNCH_TIMEOUT) <= now => {
                 self.registrations.publish(Registration::failed(claim, reason, &message));
                 Ok(Next::Delete("it has not launched within 5m".into()))
             }
@@ -115,7 +115,7 @@ impl Lifecycle {
         let mut conditions = conditions_of(claim, status, self.cx.clock().stamp());
         let Some(node) = node else {
             conditions.unknown(REGISTERED, "NodeNotFound", "Node not registered with cluster");
-            let deadline = self.cx.clock().deadline(claim.created(), REGISTRATION_TIMEOUT);
+            let deadline = later(claim.created(), REGISTRATION_TIMEOUT);
             if self.cx.now() < deadline {
                 return Ok(Next::WaitUntil(deadline));
             }
@@ -186,9 +186,7 @@ impl Lifecycle {
         let pool = self.pools.find("", claim.pool()).filter(|_| !status.provider_id.is_empty())?;
         let initialized = status.conditions.of_type(INITIALIZED).filter(|it| it.is_true());
         let calm_since = initialized.and_then(|it| status.last_pod_event_time.or(it.last_transition_time));
-        let due = calm_since
-            .zip(pool.spec.disruption.consolidate_after.get())
-            .map(|(since, wait)| clock.deadline(since, wait));
+        let due = calm_since.zip(pool.spec.disruption.consolidate_after.get()).map(|(since, wait)| later(since, wait));
         let mut conditions = conditions_of(claim, status, clock.stamp());
         match due {
             Some(due) if due <= now => conditions.holds(CONSOLIDATABLE),
@@ -206,7 +204,7 @@ impl Lifecycle {
         if let (Some(grace), Some(deleted), None) =
             (grace, claim.metadata.deletion_timestamp, claim.annotation(TERMINATION_TIME))
         {
-            let deadline = self.cx.clock().deadline(deleted, grace);
+            let deadline = later(deleted, grace);
             self.cx.patch(claim, json!({"metadata": {"annotations": {TERMINATION_TIME: deadline}}})).await?;
             let message = format!("All pods will be deleted by {deadline}");
             self.cx.event(claim, EventType::Warning, "TerminationGracePeriodExpiring", message);
@@ -285,7 +283,7 @@ impl Controller for Lifecycle {
                 continue;
             };
             let (clock, last) = (self.cx.clock(), claim.status.last_pod_event_time);
-            if last.is_none_or(|last| clock.deadline(last, POD_EVENT_GAP) <= clock.now()) {
+            if last.is_none_or(|last| later(last, POD_EVENT_GAP) <= clock.now()) {
                 self.stirred.insert(claim.name().to_owned());
                 queue.add(claim.name().to_owned());
             }
@@ -308,7 +306,7 @@ impl Controller for Lifecycle {
             return self.cx.set_finalizer(&claim, FINALIZER, true).await.map(|()| Wake::OnChange);
         }
         let lifetime = claim.spec.expire_after.clone();
-        let expiry = lifetime.as_ref().and_then(Span::get).map(|it| self.cx.clock().deadline(claim.created(), it));
+        let expiry = lifetime.as_ref().and_then(Span::get).map(|it| later(claim.created(), it));
         let mut status = claim.status.clone();
         let next = match lifetime.filter(|_| expiry.is_some_and(|expiry| expiry <= self.cx.now())) {
             Some(Span(lifetime)) => Next::Delete(format!("it has expired after {lifetime}")),

@@ -65,8 +65,8 @@ impl Termination {
         claim: Option<&NodeClaim>,
         drain: &mut Drain,
     ) -> Result<Option<Vec<Timestamp>>, ApiError> {
-        let (clock, now) = (self.cx.clock().clone(), self.cx.now());
-        let given_up = |pod: &Pod| pod.metadata.deletion_timestamp.map(|time| clock.deadline(time, STUCK_AFTER));
+        let now = self.cx.now();
+        let given_up = |pod: &Pod| pod.metadata.deletion_timestamp.map(|time| later(time, STUCK_AFTER));
         let mut waiting = self.pods.linked_to(node.name());
         waiting
             .retain(|pod| !pod.is_finished() && pods::is_drainable(pod) && given_up(pod).is_none_or(|time| now < time));
@@ -155,15 +155,15 @@ impl Termination {
 
     /// Gives the times to look again, or nothing once the node is released.
     async fn terminate(&mut self, node: &Node, drain: &mut Drain) -> Result<Option<Vec<Timestamp>>, ApiError> {
-        let (clock, now) = (self.cx.clock().clone(), self.cx.now());
         let claim = self.claims.linked_to(&node.spec.provider_id).pop();
+        let now = self.cx.now();
         if let Some(claim) = claim.as_ref().filter(|claim| !claim.is_deleting()) {
             self.cx.delete(claim, Delete::Gracefully).await?;
             return Ok(Some(vec![now]));
         }
         // No kubelet is left to stop the pods of a machine that has gone.
-        let silent_at = Some(clock.deadline(drain.started, SILENCE_TOLERATED))
-            .filter(|_| !self.cloud.has_instance(&node.spec.provider_id));
+        let silent_at =
+            Some(later(drain.started, SILENCE_TOLERATED)).filter(|_| !self.cloud.has_instance(&node.spec.provider_id));
         if silent_at.is_none_or(|time| now < time && node.is_ready()) {
             set_disrupted_taint(&self.cx, node, true).await?;
             if node.label(EXCLUDED_LABEL).is_none() {
@@ -173,7 +173,7 @@ impl Termination {
                 edit_conditions(&self.cx, claim, |conditions| conditions.unknown(DRAINED, "Draining", "Draining"))
                     .await?;
             }
-            let earliest_end = Some(clock.deadline(drain.started, SHORTEST_DRAIN)).filter(|end| now < *end);
+            let earliest_end = Some(later(drain.started, SHORTEST_DRAIN)).filter(|end| now < *end);
             let times = self.drain(node, claim.as_deref(), drain).await?.or(earliest_end.map(|end| vec![end]));
             if let Some(mut times) = times {
                 times.extend(silent_at);
@@ -201,7 +201,7 @@ fn wave(pod: &Pod) -> (bool, bool) {
 fn next_attempt(first: Timestamp, clock: &Clock) -> Timestamp {
     let (mut attempt, mut delay) = (first, FIRST_BACKOFF);
     while delay < LAST_BACKOFF {
-        (attempt, delay) = (clock.deadline(attempt, delay), delay * 2);
+        (attempt, delay) = (later(attempt, delay), delay * 2);
         if attempt > clock.now() {
             return attempt;
         }

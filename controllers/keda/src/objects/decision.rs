@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use towtank_runtime::{Clock, Timestamp, View};
+use towtank_runtime::{Clock, Timestamp, View, later};
 
 use crate::api::{PAUSED_SCALE_IN, PAUSED_SCALE_OUT, ScaledObject, is_switched_on};
 
@@ -51,7 +51,7 @@ pub fn decide(object: &ScaledObject, situation: &Situation, clock: &Clock) -> St
             Some(time) => (time, spec.cooldown_period.unwrap_or(300)),
             None => (object.created(), spec.initial_cooldown_period.unwrap_or(0)),
         };
-        return match clock.deadline(since, Duration::from_secs(seconds.try_into().unwrap_or(0))) {
+        return match later(since, Duration::from_secs(seconds.try_into().unwrap_or(0))) {
             _ if is_switched_on(object, PAUSED_SCALE_IN) => Step::Stay,
             until if until > clock.now() => Step::CoolDown { until },
             _ => Step::Deactivate(idle.unwrap_or(min)),

@@ -5,7 +5,7 @@ mod plan;
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use serde_json::{Value, json};
-use towtank_runtime::{fit::daemon_spec, objects::*, *};
+use towtank_runtime::{fit::daemon_spec, later, objects::*, *};
 
 use self::plan::{node_of, plan};
 use crate::{
@@ -44,11 +44,11 @@ impl DaemonSets {
     fn backoff(&mut self, set: &DaemonSet, pod: &Pod) -> Option<Timestamp> {
         let (clock, node) = (self.cx.clock(), node_of(pod));
         let (count, last) = self.failures.entry(node.to_owned()).or_default().entry(set.uid().to_owned()).or_default();
-        let until = clock.deadline(*last, crate::doubled(FIRST_BACKOFF, *count, LAST_BACKOFF));
+        let until = later(*last, crate::doubled(FIRST_BACKOFF, *count, LAST_BACKOFF));
         if until > clock.now() {
             return Some(until);
         }
-        let is_forgiven = clock.deadline(*last, 2 * LAST_BACKOFF) < clock.now();
+        let is_forgiven = later(*last, 2 * LAST_BACKOFF) < clock.now();
         (*count, *last) = (if is_forgiven { 1 } else { *count + 1 }, clock.now());
         let message = format!("Found failed daemon pod {} on node {node}, will try to kill it", pod.key());
         self.cx.event(set, EventType::Warning, "FailedDaemonPod", message);

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use towtank_runtime::{Clock, Timestamp};
+use towtank_runtime::{Timestamp, later};
 
 use super::types::{Rules, Select, Spec, Unit};
 
@@ -45,15 +45,14 @@ pub struct Decision {
 
 /// A time as of which the history is read.
 #[derive(Clone, Copy)]
-pub struct Moment<'a> {
-    pub clock: &'a Clock,
+pub struct Moment {
     pub now: Timestamp,
 }
 
-impl Moment<'_> {
+impl Moment {
     /// Real syncs drift later, so what is exactly one window old has expired.
     fn expiry(self, time: Timestamp, window: u64) -> Option<Timestamp> {
-        Some(self.clock.deadline(time, Duration::from_secs(window))).filter(|expiry| *expiry > self.now)
+        Some(later(time, Duration::from_secs(window))).filter(|expiry| *expiry > self.now)
     }
 
     fn within(self, entries: &[(Timestamp, i32)], window: u64) -> impl Iterator<Item = i32> {
@@ -77,19 +76,19 @@ impl History {
         }
     }
 
-    pub fn record_recommendation(&mut self, at: Moment<'_>, replicas: i32) {
+    pub fn record_recommendation(&mut self, at: Moment, replicas: i32) {
         self.recommendations.pop_if(|(_, last)| *last == replicas);
         self.recommendations.retain(|(time, _)| at.expiry(*time, LONGEST_MEMORY).is_some());
         self.recommendations.push((at.now, replicas));
         self.repeating = true;
     }
 
-    pub fn record_change(&mut self, at: Moment<'_>, change: i32) {
+    pub fn record_change(&mut self, at: Moment, change: i32) {
         self.changes.retain(|(time, _)| at.expiry(*time, LONGEST_MEMORY).is_some());
         self.changes.push((at.now, change));
     }
 
-    pub fn decide(&self, at: Moment<'_>, spec: &Spec, current: i32, proposed: i32) -> Decision {
+    pub fn decide(&self, at: Moment, spec: &Spec, current: i32, proposed: i32) -> Decision {
         let (up_window, down_window) = windows(spec);
         let highest = at.within(&self.recommendations, down_window).fold(proposed, i32::max);
         let (stable, floor, ceiling) = match &spec.behavior {
@@ -113,7 +112,7 @@ impl History {
     }
 
     /// The furthest count that the policies allow in the direction of `sign`.
-    fn reach(&self, at: Moment<'_>, rules: &Rules, current: i32, sign: i32) -> i32 {
+    fn reach(&self, at: Moment, rules: &Rules, current: i32, sign: i32) -> i32 {
         let counts = rules.policies.iter().map(|policy| {
             let base = at.within(&self.changes, policy.period_seconds).fold(current, i32::saturating_sub);
             let by_percent = f64::from(base) * (1.0 + f64::from(sign * policy.value) / 100.0);
@@ -133,7 +132,7 @@ impl History {
     }
 
     /// When the same proposal could next lead to another decision.
-    pub fn next_expiry(&self, at: Moment<'_>, spec: &Spec) -> Option<Timestamp> {
+    pub fn next_expiry(&self, at: Moment, spec: &Spec) -> Option<Timestamp> {
         let (up_window, down_window) = windows(spec);
         let past = self.recommendations.split_last().filter(|_| self.repeating).map(|(_, past)| past)?;
         let recommendations = past.iter().flat_map(|(time, _)| [(*time, up_window), (*time, down_window)]);
@@ -162,9 +161,9 @@ mod tests {
     /// The count after each of the proposals, which come 15 s apart.
     fn follow(behavior: Value, mut current: i32, proposals: &[i32]) -> Vec<i32> {
         let spec = serde_json::from_value(json!({"minReplicas": 1, "maxReplicas": 100, "behavior": behavior})).unwrap();
-        let (clock, mut history) = (Clock::new(Timestamp::UNIX_EPOCH, 1), History::default());
+        let mut history = History::default();
         let sync = |(index, proposed): (i64, &i32)| {
-            let at = Moment { clock: &clock, now: Timestamp::from_second(15 * index).unwrap() };
+            let at = Moment { now: Timestamp::from_second(15 * index).unwrap() };
             history.seed(at.now, current);
             let replicas = history.decide(at, &spec, current, *proposed).replicas;
             history.record_recommendation(at, *proposed);

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use towtank_metrics::Scale;
 use towtank_runtime::{
-    Clock, Quantity, Timestamp, View,
+    Clock, Quantity, Timestamp, View, later,
     objects::{Conditions, Pod, PodPhase},
 };
 
@@ -91,12 +91,11 @@ impl<'a> Census<'a> {
         let (Some(ready), Some(started)) = (pod.status.conditions.of_type("Ready"), pod.status.start_time) else {
             return true;
         };
-        let (since, initialized) =
-            (ready.last_transition_time.unwrap_or_default(), clock.deadline(started, CPU_INITIALIZATION));
+        let (since, initialized) = (ready.last_transition_time.unwrap_or_default(), later(started, CPU_INITIALIZATION));
         if initialized <= clock.now() {
-            return ready.is_false() && clock.deadline(started, INITIAL_READINESS_DELAY) > since;
+            return ready.is_false() && later(started, INITIAL_READINESS_DELAY) > since;
         }
-        let counts_from = if ready.is_false() { initialized } else { clock.deadline(since, sample.window) };
+        let counts_from = if ready.is_false() { initialized } else { later(since, sample.window) };
         let warming_up = sample.taken < counts_from;
         self.next_change = self.next_change.into_iter().chain(warming_up.then_some(counts_from)).min();
         warming_up
@@ -197,7 +196,7 @@ mod tests {
 
     /// Pods that request one CPU each and use these percentages of it. `None` has no sample, and -1 is Pending.
     fn propose(percentages: &[Option<i64>], target: i32) -> Result<i32, String> {
-        let clock = Clock::new(Timestamp::from_second(1000).unwrap(), 1);
+        let clock = Clock::new(Timestamp::from_second(1000).unwrap());
         let (mut pods, mut samples) = (Vec::new(), BTreeMap::new());
         for (index, percent) in percentages.iter().enumerate() {
             let pod = json!({

@@ -252,8 +252,8 @@ impl<'a> Pass<'a> {
         (self.status.desired_replicas, self.status.last_scale_time) = (replicas, Some(self.cx.clock().stamp()));
     }
 
-    fn moment(&self) -> Moment<'a> {
-        Moment { clock: self.cx.clock(), now: self.cx.now() }
+    fn moment(&self) -> Moment {
+        Moment { now: self.cx.now() }
     }
 
     fn set(&mut self, kind: &str, holds: bool, reason: &str, message: impl Into<String>) {

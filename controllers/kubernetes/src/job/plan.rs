@@ -6,7 +6,7 @@ use std::{
     sync::Arc,
 };
 
-use towtank_runtime::{Clock, Timestamp, View, objects::*};
+use towtank_runtime::{Clock, Timestamp, View, later, objects::*};
 
 use super::{
     indexes::Indexes,
@@ -78,7 +78,7 @@ pub fn plan(job: &Job, pods: &[Arc<Pod>], backoff: Backoff, clock: &Clock) -> Pl
 
     if !job.spec.suspend {
         let start = *plan.status.start_time.get_or_insert(clock.stamp());
-        plan.deadline = job.spec.active_deadline_seconds.map(|limit| clock.deadline(start, crate::seconds(limit)));
+        plan.deadline = job.spec.active_deadline_seconds.map(|limit| later(start, crate::seconds(limit)));
     }
     plan.fate = survey.fate(failures, plan.deadline);
     let awaiting_replacement = survey.awaiting_replacement();

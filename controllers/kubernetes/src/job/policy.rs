@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use towtank_runtime::{Clock, Timestamp, View, objects::*};
+use towtank_runtime::{Clock, Timestamp, View, later, objects::*};
 
 use super::indexes::Indexes;
 
@@ -134,7 +134,7 @@ impl Backoff {
 
     /// Until when no pod may be created, if that is still to come.
     pub fn holds_until(self, clock: &Clock) -> Option<Timestamp> {
-        let until = clock.deadline(self.last_failure, crate::doubled(FIRST_BACKOFF, self.failures, LAST_BACKOFF));
+        let until = later(self.last_failure, crate::doubled(FIRST_BACKOFF, self.failures, LAST_BACKOFF));
         (self.failures > 0 && until > clock.now()).then_some(until)
     }
 }

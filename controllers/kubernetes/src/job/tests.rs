@@ -22,7 +22,7 @@ fn pod(index: i32, exit_code: Option<i32>) -> Arc<Pod> {
 }
 
 fn plan_at(second: i64, job: Value, pods: &[Arc<Pod>]) -> Plan {
-    plan(&view(job), pods, Backoff::default(), &Clock::new(at(second), 1))
+    plan(&view(job), pods, Backoff::default(), &Clock::new(at(second)))
 }
 
 fn reason(plan: &Plan) -> &str {

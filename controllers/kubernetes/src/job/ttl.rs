@@ -1,6 +1,6 @@
 //! Deletes finished Jobs after `ttlSecondsAfterFinished`.
 
-use towtank_runtime::{objects::Job, *};
+use towtank_runtime::{later, objects::Job, *};
 
 pub struct TimeToLive {
     cx: Context,
@@ -14,7 +14,7 @@ impl TimeToLive {
 
     fn expiry(&self, job: &Job) -> Option<Timestamp> {
         let ttl = job.spec.ttl_seconds_after_finished.filter(|_| !job.is_deleting())?;
-        Some(self.cx.clock().deadline(job.ending()?.last_transition_time?, crate::seconds(ttl)))
+        Some(later(job.ending()?.last_transition_time?, crate::seconds(ttl)))
     }
 }
 

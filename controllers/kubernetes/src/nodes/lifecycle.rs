@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use serde_json::json;
-use towtank_runtime::{objects::*, *};
+use towtank_runtime::{later, objects::*, *};
 
 use crate::pods::{all_ok, tolerate_absence};
 
@@ -92,8 +92,7 @@ impl NodeLifecycle {
             down.sort_by_key(|(since, _)| *since);
             for (since, node) in down.into_iter().filter(|(_, node)| !is_evicting(node)) {
                 let noticed = clock.next_tick(clock.started(), MONITOR_PERIOD, later(since, Duration::from_millis(1)));
-                let turn =
-                    self.last_tainted.get(&zone).map_or(noticed, |last| noticed.max(clock.deadline(*last, pause)));
+                let turn = self.last_tainted.get(&zone).map_or(noticed, |last| noticed.max(later(*last, pause)));
                 if turn > clock.now() {
                     due.push(turn);
                     break;

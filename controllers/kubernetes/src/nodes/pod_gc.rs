@@ -6,7 +6,7 @@ use std::{
 };
 
 use serde_json::json;
-use towtank_runtime::{objects::*, *};
+use towtank_runtime::{later, objects::*, *};
 
 use crate::pods::tolerate_absence;
 
@@ -114,7 +114,7 @@ impl Controller for PodCollector {
             self.doomed.remove(key);
             return Ok(Wake::OnChange);
         };
-        let due = self.cx.clock().deadline(self.next_pass(), reprieve);
+        let due = later(self.next_pass(), reprieve);
         let due = *self.doomed.entry(key.clone()).or_insert(due);
         if due > self.cx.now() {
             return Ok(Wake::At(due));

@@ -2,7 +2,7 @@
 
 use std::{cmp::Reverse, collections::BTreeMap, sync::Arc, time::Duration};
 
-use towtank_runtime::{Clock, Key, Timestamp, View, fit::NamespaceLabels, objects::Pod};
+use towtank_runtime::{Clock, Key, Timestamp, View, fit::NamespaceLabels, later, objects::Pod};
 
 use super::{hints::Happening, planner::Failure};
 
@@ -84,8 +84,8 @@ impl SchedulingQueue {
         while let Some(key) = self.oldest_parked().filter(|(_, sweep)| *sweep <= now).map(|(key, _)| key.clone()) {
             self.activate(&key);
         }
-        let backed_off = Place::BackingOff(i64::MIN, Reverse(i32::MAX), 0)
-            ..Place::BackingOff(now.as_second(), Reverse(i32::MAX), 0);
+        let backed_off =
+            Place::BackingOff(i64::MIN, Reverse(i32::MAX), 0)..Place::BackingOff(now.as_second(), Reverse(i32::MAX), 0);
         let waited = Place::Delayed(Timestamp::MIN, 0)..=Place::Delayed(now, u64::MAX);
         let due: Vec<Key> =
             self.lines.range(backed_off).chain(self.lines.range(waited)).map(|(_, key)| key.clone()).collect();
@@ -127,10 +127,9 @@ impl SchedulingQueue {
 
     /// Lets a parked pod be tried again.
     pub fn activate(&mut self, key: &Key) {
-        let clock = self.clock.clone();
         self.relocate(key, |entry| match entry.place {
             Place::Parked(serial) => {
-                let until = clock.deadline(entry.entered, backoff(entry.attempt.failures));
+                let until = later(entry.entered, backoff(entry.attempt.failures));
                 Place::BackingOff(until.as_second(), Reverse(entry.attempt.pod.priority()), serial)
             }
             other => other,
@@ -148,7 +147,7 @@ impl SchedulingQueue {
     /// With the time of the sweep that will take it.
     fn oldest_parked(&self) -> Option<(&Key, Timestamp)> {
         let (_, parked) = self.parked.range(..=self.last_change).next()?;
-        let overdue = self.clock.deadline(parked.since, LONGEST_PARKED);
+        let overdue = later(parked.since, LONGEST_PARKED);
         Some((&parked.key, self.clock.next_tick(self.clock.started(), SWEEP, overdue)))
     }
 

@@ -86,7 +86,7 @@ fn siblings_spread_onto_a_smaller_node_and_other_pods_do_not() {
 
 #[test]
 fn a_parked_pod_waits_for_a_change_that_could_help_it() {
-    let (mut planner, mut queue) = (planner(&[("small", 1)]), SchedulingQueue::new(Clock::new(at(0), 1)));
+    let (mut planner, mut queue) = (planner(&[("small", 1)]), SchedulingQueue::new(Clock::new(at(0))));
     queue.upsert(&pod("low", 2, 0));
     queue.upsert(&pod("high", 2, 1));
     let attempt = queue.pop().unwrap();

@@ -69,11 +69,13 @@ impl Core {
 
     /// Only what is still so when the cycles have come to rest is written.
     async fn report_waiting(&self) -> Result<(), ApiError> {
-        let reports = self.scheduler.lock().take_unreported();
+        let reports = self.scheduler.lock().unreported.take(self.cx.now());
         let write = async |(key, (message, demand)): (Key, (Arc<str>, Arc<Demand>))| {
-            let Some(workload) = self.feeds.workloads.get(&key) else { return Ok(()) };
+            let Some(workload) = self.feeds.workloads.get(&key).filter(|it| it.is_live() && !it.has_quota()) else {
+                return Ok(());
+            };
             let written = waiting(&workload, &message, &demand, &self.cx).write(&self.admission_cx).await;
-            written.inspect_err(|_| self.scheduler.lock().report_later(key, (message, demand)))
+            written.inspect_err(|_| self.scheduler.lock().unreported.put(key, None, (message, demand)))
         };
         join_all(reports.into_iter().map(write)).await.into_iter().collect()
     }

@@ -72,7 +72,7 @@ impl<'a> Lifecycle<'a, '_> {
 
     fn retain(&self) -> Step<'a> {
         let retention = self.config.object_retention_policies.workloads.after_finished;
-        match retention.zip(self.since(FINISHED)).map(|(retention, since)| self.clock.deadline(since, retention.0)) {
+        match retention.zip(self.since(FINISHED)).map(|(retention, since)| later(since, retention.0)) {
             Some(expiry) if expiry <= self.clock.now() && !self.workload.is_deleting() => Step::Delete,
             expiry => Step::Rest(expiry.filter(|_| !self.workload.is_deleting())),
         }
@@ -80,9 +80,10 @@ impl<'a> Lifecycle<'a, '_> {
 
     /// A check that asks for a retry can say how long to wait first.
     fn postpone_retry(&self) -> Option<Step<'a>> {
-        let asked = self.workload.checks_in(CheckState::Retry).filter_map(|check| {
-            Some(self.clock.deadline(check.last_transition_time, seconds(check.requeue_after_seconds?)))
-        });
+        let asked = self
+            .workload
+            .checks_in(CheckState::Retry)
+            .filter_map(|check| Some(later(check.last_transition_time, seconds(check.requeue_after_seconds?))));
         let until =
             asked.max().map(whole_second).filter(|until| *until > self.clock.now() && self.workload.spec.active)?;
         self.change(|edit| edit.status.requeue_state.requeue_at = edit.status.requeue_state.requeue_at.max(Some(until)))
@@ -266,7 +267,7 @@ impl<'a> Lifecycle<'a, '_> {
             }
             _ => (admitted, waiting.timeout.0, WAIT_FOR_START),
         };
-        Some((self.clock.deadline(since, timeout), cause, waiting))
+        Some((later(since, timeout), cause, waiting))
     }
 
     fn time_out(&self, edit: &mut Edit, cause: &str, waiting: &WaitForPodsReady) {

@@ -12,6 +12,7 @@ mod status;
 use std::{
     collections::{BTreeSet, VecDeque},
     sync::Arc,
+    time::Duration,
 };
 
 use lifecycle::{Lifecycle, Step};
@@ -130,7 +131,11 @@ impl Controller for Core {
         match task {
             Task::Workload(key) => return self.reconcile_workload(key).await,
             Task::LocalQueue(key) => return self.reconcile_local_queue(key).await,
-            Task::Schedule => self.schedule().await?,
+            Task::Schedule => {
+                self.schedule().await?;
+                let has_more_to_say = !self.scheduler.lock().unreported.is_empty();
+                return Ok(has_more_to_say.then(|| self.cx.clock().after(Duration::from_secs(1))).into());
+            }
             Task::Retry(root) => self.retry(root),
             Task::SecondPass(key) => self.second_pass(key).await?,
             Task::ClusterQueue(name) => self.reconcile_cluster_queue(name).await?,

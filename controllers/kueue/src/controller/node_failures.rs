@@ -8,7 +8,7 @@ use std::{
 
 use serde_json::json;
 use towtank_runtime::{
-    ApiError, Context, Controller, EventType, Feed, Key, Patch, Queue, View, Wake,
+    ApiError, Context, Controller, EventType, Feed, Key, Patch, Queue, View, Wake, later,
     objects::{Condition, Conditions, HOSTNAME_LABEL, Node, Pod, Taint, Toleration},
 };
 
@@ -172,8 +172,7 @@ impl Controller for NodeFailures {
         let node = feeds.nodes.find("", name);
         let not_ready =
             node.as_ref().and_then(|node| node.status.conditions.of_type("Ready")).filter(|ready| !ready.is_true());
-        let grace_ends =
-            not_ready.and_then(|ready| Some(self.cx.clock().deadline(ready.last_transition_time?, NOT_READY_GRACE)));
+        let grace_ends = not_ready.and_then(|ready| Some(later(ready.last_transition_time?, NOT_READY_GRACE)));
         if !self.config.gate(Gate::TASReplaceNodeOnPodTermination) && grace_ends.is_some_and(|end| end > self.cx.now())
         {
             return Ok(grace_ends.into());

@@ -362,7 +362,7 @@ impl<K: Ord + Clone + Send + Sync> Reconciler<K> {
         let Some(retention) = retention.filter(|_| !workload.spec.active && workload.is_deactivated_by_kueue()) else {
             return Ok(Wake::OnChange);
         };
-        let expiry = cx.clock().deadline(evicted.last_transition_time.unwrap_or_default(), retention.0);
+        let expiry = later(evicted.last_transition_time.unwrap_or_default(), retention.0);
         if cx.now() < expiry {
             return Ok(Wake::At(expiry));
         }

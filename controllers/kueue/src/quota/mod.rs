@@ -34,7 +34,7 @@ impl Account {
         self.limits.lending.map_or(0, |lent| (self.quota - lent).max(0))
     }
 
-    fn unused_kept(&self) -> Amount {
+    pub fn unused_kept(&self) -> Amount {
         (self.kept() - self.usage).max(0)
     }
 

@@ -176,7 +176,7 @@ impl Scheduler {
                     self.lines[queue.index()].sticky = Some(waiter.ticket.clone());
                 }
             }
-            Fate::Reserves => drop(self.unreported.remove(&waiter.workload.key())),
+            Fate::Reserves => self.unreported.remove(&waiter.workload.key()),
         }
         let stays = fate != Fate::Waits || self.is_strict(queue) || !waiter.memory.is_empty();
         let memory = stays.then(|| waiter.memory.clone());
@@ -189,10 +189,9 @@ impl Scheduler {
     }
 
     fn report(&mut self, waiter: &Waiter, message: &Arc<str>) {
-        if waiter.workload.condition(QUOTA_RESERVED).is_none_or(|said| said.message != **message) {
-            self.unreported.insert(waiter.workload.key(), (message.clone(), waiter.demand.clone()));
-        } else if !self.unreported.is_empty() {
-            self.unreported.remove(&waiter.workload.key());
+        let written = waiter.workload.condition(QUOTA_RESERVED).map(|said| said.message.as_str());
+        if written != Some(message) || !self.unreported.is_empty() {
+            self.unreported.put(waiter.workload.key(), written, (message.clone(), waiter.demand.clone()));
         }
     }
 }

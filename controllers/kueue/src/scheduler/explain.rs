@@ -23,13 +23,15 @@ impl Scheduler {
     pub fn verdicts(&self, workloads: &[Arc<Workload>]) -> Vec<Verdict> {
         let mut in_line: BTreeMap<&str, Vec<String>> = BTreeMap::new();
         for book in self.ledger.queues() {
-            let (waiters, mut holdings) = (self.in_order(book.id), BTreeMap::new());
+            let (waiters, mut holdings) = (self.in_order(book.id), BTreeMap::<Cell, Vec<String>>::new());
             let head = waiters.iter().find(|(_, standing)| *standing == Standing::Ready).map(|(head, _)| *head);
             for (waiter, standing) in &waiters {
                 let ahead = head.filter(|head| *standing == Standing::Ready && head.ticket != waiter.ticket);
                 let mut lines = vec![self.why_in_line(book, waiter, ahead)];
                 for cell in self.short_cells(book, waiter) {
-                    lines.push(holdings.entry(cell).or_insert_with(|| self.holdings(book, cell)).clone());
+                    let describe =
+                        || std::iter::once(self.holdings(book, cell)).chain(self.limits(book, cell)).collect();
+                    lines.extend_from_slice(holdings.entry(cell).or_insert_with(describe));
                 }
                 in_line.insert(waiter.workload.uid(), lines);
             }
@@ -76,6 +78,26 @@ impl Scheduler {
         };
         let offers = book.groups.iter().flat_map(|group| &group.flavors);
         offers.flat_map(|offer| &offer.cells).copied().filter(is_short).collect()
+    }
+
+    /// The limits that keep it from quota which is unused in its tree.
+    fn limits(&self, book: &Book, cell: Cell) -> Vec<String> {
+        let (tree, mut lines) = (&self.ledger.tree, Vec::new());
+        let shown = |amount| tree.cells.quantity(cell, amount);
+        let own = tree.account(book.id, cell);
+        let caps_it = |limit: &Amount| own.quota + limit - own.usage < tree.free(book.root, cell);
+        if let Some(limit) = own.limits.borrowing.filter(caps_it) {
+            lines.push(format!("its cohort has more, but its borrowingLimit is {}", shown(limit)));
+        }
+        let others = self.ledger.members(book.root).iter().filter(|queue| **queue != book.id);
+        let keeping = others.filter_map(|queue| {
+            let (name, account) = (self.ledger.queue(*queue).name(), tree.account(*queue, cell));
+            let (unused, limit) = (shown(account.unused_kept()), shown(account.limits.lending?));
+            (account.unused_kept() > 0)
+                .then(|| format!("ClusterQueue {name} keeps {unused} unused, as its lendingLimit is {limit}"))
+        });
+        lines.extend(keeping.take(HOLDERS_NAMED));
+        lines
     }
 
     fn holdings(&self, book: &Book, cell: Cell) -> String {

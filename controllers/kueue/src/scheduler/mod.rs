@@ -6,6 +6,7 @@ mod cycle;
 mod explain;
 mod line;
 mod order;
+mod reports;
 mod second_pass;
 
 use std::{
@@ -16,6 +17,7 @@ use std::{
 use cycle::Memo;
 pub use cycle::{AWAITS_VICTIMS, Decision, Reservation};
 use line::{Line, Standing, Ticket, Waiter};
+use reports::Reports;
 pub use second_pass::needs_second_pass;
 use towtank_runtime::{
     Cache, Key, View,
@@ -83,7 +85,7 @@ pub struct Scheduler {
     /// Whether a tree has woken since this was last asked.
     stirred: bool,
     /// The reasons for waiting that differ from what the Workloads say.
-    unreported: BTreeMap<Key, (Arc<str>, Arc<Demand>)>,
+    pub unreported: Reports,
     /// How often each Workload has been sent back since anything else happened.
     setbacks: BTreeMap<Key, u32>,
 }
@@ -251,15 +253,6 @@ impl Scheduler {
 
     pub fn take_stirred(&mut self) -> bool {
         std::mem::take(&mut self.stirred)
-    }
-
-    pub fn take_unreported(&mut self) -> BTreeMap<Key, (Arc<str>, Arc<Demand>)> {
-        std::mem::take(&mut self.unreported)
-    }
-
-    /// For a reason that could not be written.
-    pub fn report_later(&mut self, key: Key, report: (Arc<str>, Arc<Demand>)) {
-        self.unreported.insert(key, report);
     }
 
     pub fn is_waiting_in(&self, key: &Key, queue_name: &str) -> bool {

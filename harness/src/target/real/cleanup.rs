@@ -12,38 +12,60 @@ use towtank_runtime::{
 use super::Remote;
 use crate::{Error, Result, tank::Admin};
 
-const PATIENCE: Duration = Duration::from_secs(120);
+/// For each stage.
+const PATIENCE: Duration = Duration::from_secs(90);
 
 /// Our controllers have stopped, so nobody would lift their finalizers or end pods gracefully.
+///
+/// A stage that fails does not keep the later ones from running. The first failure is given.
 pub(super) async fn remove_ours(client: &kube::Client, remote: &Remote) -> Result {
     let admin = Admin::new(client.clone(), Journal::default());
-    let created = std::mem::take(&mut *remote.created.lock());
-    let stage_of = |path: &str| match path {
-        _ if path.contains("/admissionregistration.k8s.io/") => 0,
-        // A namespace cannot go while an API that it would search does not answer.
-        _ if path.contains("/apiregistration.k8s.io/") || path.contains("/apiextensions.k8s.io/") => 2,
-        _ => 1,
-    };
-    let began = Instant::now();
-    for stage in 0..=2 {
-        let mut left: Vec<&(String, String)> =
-            created.iter().rev().filter(|(path, _)| stage_of(path) == stage).collect();
-        while let Some((waited_for, _)) = left.first() {
-            if began.elapsed() > PATIENCE {
-                return Err(Error::cluster(format!("{waited_for} and {} more are still there", left.len() - 1)));
-            }
-            let mut still_there = Vec::new();
-            for entry in left {
-                if !remove(&admin, &entry.0, &entry.1).await? {
-                    still_there.push(entry);
-                }
-            }
-            remove_pods(&admin, &created).await?;
-            tokio::time::sleep(Duration::from_millis(300)).await;
-            left = still_there;
+    let mut outcome = Ok(());
+    for stage in [Stage::Callbacks, Stage::Objects, Stage::Definitions] {
+        outcome = outcome.and(remove_stage(&admin, remote, stage).await);
+    }
+    outcome.and(remote.foreign.set_taint(&admin, false).await)
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Stage {
+    /// First, as a namespace cannot go while an aggregated API does not answer.
+    Callbacks,
+    Objects,
+    Definitions,
+}
+
+impl Stage {
+    fn of(path: &str) -> Self {
+        match path.split('/').nth(2) {
+            Some("admissionregistration.k8s.io" | "apiregistration.k8s.io") => Self::Callbacks,
+            Some("apiextensions.k8s.io") => Self::Definitions,
+            _ => Self::Objects,
         }
     }
-    remote.foreign.set_taint(&admin, false).await
+}
+
+async fn remove_stage(admin: &Admin, remote: &Remote, stage: Stage) -> Result {
+    let (created, began) = (remote.created.lock().clone(), Instant::now());
+    let mut left: Vec<&(String, String)> = created.iter().rev().filter(|(path, _)| Stage::of(path) == stage).collect();
+    while !left.is_empty() {
+        if began.elapsed() > PATIENCE {
+            let paths = left.iter().map(|(path, _)| path.clone());
+            return Err(Error::cluster(format!("some objects are still there after {PATIENCE:?}")).notes(paths));
+        }
+        let mut still_there = Vec::new();
+        for entry in left {
+            if !remove(admin, &entry.0, &entry.1).await? {
+                still_there.push(entry);
+            }
+        }
+        if stage != Stage::Callbacks {
+            remove_pods(admin, &created).await?;
+        }
+        tokio::time::sleep(Duration::from_millis(300)).await;
+        left = still_there;
+    }
+    Ok(())
 }
 
 /// The pods that Kubernetes' controllers made for our objects: those on our nodes, or held by our Kueue.
@@ -76,7 +98,7 @@ async fn remove(admin: &Admin, path: &str, uid: &str) -> Result<bool> {
         return Ok(true);
     }
     // A CRD's own finalizer removes its objects.
-    if !items(&now["metadata"]["finalizers"]).is_empty() && !path.contains("/apiextensions.k8s.io/") {
+    if !items(&now["metadata"]["finalizers"]).is_empty() && Stage::of(path) != Stage::Definitions {
         admin.write(Method::PATCH, path, &json!({"metadata": {"uid": uid, "finalizers": null}})).await?;
     }
     Ok(false)

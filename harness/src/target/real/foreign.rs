@@ -89,10 +89,6 @@ impl Foreign {
             || known.nodes.contains(text(&object["spec"]["nodeName"]))
     }
 
-    pub fn hides_event(&self, line: &[u8]) -> bool {
-        !self.is_empty() && json::parse(line).is_ok_and(|event| self.includes(&event["object"]))
-    }
-
     /// For a list or a table; any other reply is left alone.
     pub fn hide_in_list(&self, reply: Vec<u8>) -> Vec<u8> {
         let Some(mut list) = (!self.is_empty()).then(|| json::parse(&reply).ok()).flatten() else { return reply };

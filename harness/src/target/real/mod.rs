@@ -12,6 +12,7 @@ mod hooks;
 mod kind;
 mod leases;
 mod mount;
+mod owed;
 mod process;
 mod remote;
 mod timestamps;
@@ -138,9 +139,9 @@ impl Real {
         if let Some(upstream) = &self.upstream {
             let (upstream, access, configuration) =
                 (upstream.clone(), self.access.clone(), cluster.written["kueue"].clone());
-            let running = remote.blocking(move || upstream::install(&upstream, &access, configuration)).await?;
-            self.running.lock().push(Box::new(running));
-            upstream::until_answering(admin, remote, cluster).await?;
+            let program = remote.blocking(move || upstream::install(&upstream, &access, configuration)).await?;
+            upstream::until_answering(admin, remote, cluster, program.as_ref()).await?;
+            self.running.lock().push(Box::new(program));
         }
         match &self.provider {
             Provider::ControlPlane(control_plane) => control_plane.start_controllers()?,
@@ -233,8 +234,12 @@ fn skipped(reason: impl ToString) -> Error {
     Error::new(ErrorKind::Skipped, reason)
 }
 
+/// For its owner alone, as it holds credentials and etcd's sockets.
 fn temporary_folder() -> Result<tempfile::TempDir> {
-    let folder = tempfile::Builder::new().prefix("towtank-").tempdir();
+    let mut builder = tempfile::Builder::new();
+    #[cfg(unix)]
+    builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700));
+    let folder = builder.prefix("towtank-").tempdir();
     folder.map_err(|error| Error::cluster(format!("cannot make a temporary folder: {error}")))
 }
 

@@ -92,6 +92,7 @@ impl Interruptible {
         static LISTEN: Once = Once::new();
         let io = io_runtime().map_err(Error::cluster)?;
         RUNS.fetch_add(1, SeqCst);
+        let run = Self(());
         LISTEN.call_once(|| {
             let _entered = io.enter();
             let Ok(interruption) = crate::http::interruption() else { return };
@@ -101,7 +102,8 @@ impl Interruptible {
                 exit_if_done();
             });
         });
-        Ok(Self(()))
+        // Or the scenarios still to come would each start a cluster.
+        if *INTERRUPTED.borrow() { Err(Error::cluster("interrupted")) } else { Ok(run) }
     }
 }
 

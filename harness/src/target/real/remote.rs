@@ -8,10 +8,11 @@ use http_body_util::{BodyExt, StreamBody};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, mpsc};
 use towtank_fakeapi::Trusted;
-use towtank_runtime::{Clock, Partial, View};
+use towtank_runtime::{Clock, Partial, View, json};
 
 use super::{
     foreign::Foreign,
+    owed::Owed,
     timestamps::{self, Timestamps},
 };
 use crate::{ApiBody, Error, Result, embedded::Pace, http::io_runtime, responses::status_response};
@@ -33,6 +34,7 @@ pub(crate) struct Remote {
     everything_batches: bool,
     busy_until: Mutex<std::time::Instant>,
     stirred: Notify,
+    owed: Owed,
     pub(super) foreign: Foreign,
     /// The path and UID of each object made through here, in order.
     pub(super) created: Mutex<Vec<(String, String)>>,
@@ -57,6 +59,7 @@ impl Remote {
             everything_batches,
             busy_until: Mutex::new(std::time::Instant::now()),
             stirred: Notify::new(),
+            owed: Owed::default(),
             foreign: Foreign::default(),
             created: Mutex::default(),
         });
@@ -100,11 +103,14 @@ impl Remote {
             .await
     }
 
-    /// Keeps the cluster unsettled until the real programs have been quiet, and their clock shows a new second.
+    /// Keeps the cluster unsettled until the real programs owe nothing, have been quiet, and their clock shows a new second.
     async fn linger(self: Arc<Self>) {
         loop {
             self.stirred.notified().await;
-            let left = || self.busy_until.lock().checked_duration_since(std::time::Instant::now());
+            let left = || {
+                let owed = self.owed.any().then_some(POLL);
+                self.busy_until.lock().checked_duration_since(std::time::Instant::now()).or(owed)
+            };
             self.pace
                 .during_real_call(async {
                     while let Some(left) = left() {
@@ -179,8 +185,12 @@ impl Remote {
             unread.extend_from_slice(&frame.into_data().unwrap_or_default());
             while let Some(end) = unread.iter().position(|byte| *byte == b'\n') {
                 let mut line: Vec<u8> = unread.drain(..=end).collect();
-                if !self.foreign.hides_event(&line) {
-                    self.stir(&path, &line);
+                let event = json::parse(&line).unwrap_or_default();
+                if !self.foreign.includes(&event["object"]) {
+                    if event["type"] != "BOOKMARK" {
+                        self.stir(&path, &line);
+                        self.owed.see(&event);
+                    }
                     self.timestamps.translate(&mut line);
                     // If the watcher has gone, the next turn ends the relay.
                     let _ = events.send(line.into());

@@ -53,8 +53,23 @@ pub(super) fn check(upstream: &Upstream, target: &Target, cluster: &Cluster) -> 
     Ok(())
 }
 
-/// Gives what must be kept for as long as Kueue is to run.
-pub(super) fn install(upstream: &Upstream, access: &Access, configuration: Value) -> Result<Option<(Reaper, TempDir)>> {
+/// The user's program that runs Kueue, for as long as this is kept.
+pub(super) struct Program {
+    _reaper: Reaper,
+    folder: TempDir,
+}
+
+impl Program {
+    fn check_running(&self) -> Result {
+        if !self.folder.path().join("exited").exists() {
+            return Ok(());
+        }
+        let log = std::fs::read_to_string(self.folder.path().join("kueue.log")).unwrap_or_default();
+        Err(Error::cluster("the program that runs Kueue has exited").notes(process::last_lines(&log)))
+    }
+}
+
+pub(super) fn install(upstream: &Upstream, access: &Access, configuration: Value) -> Result<Option<Program>> {
     let kubectl = |arguments: &[&dyn AsRef<OsStr>]| {
         let common: [&dyn AsRef<OsStr>; 4] = [&"--kubeconfig", &access.kubeconfig, &"--context", &access.context];
         process::run("kubectl", &[&common, arguments].concat())
@@ -70,7 +85,7 @@ pub(super) fn install(upstream: &Upstream, access: &Access, configuration: Value
                 &folder.path().join("configuration.json"),
                 &configuration.as_object().map_or("{}".into(), |_| configuration.to_string()),
             )?;
-            let start = r#"KUBECONFIG=$2 "$1" "$3/configuration.json" </dev/null >kueue.log 2>&1 &"#;
+            let start = r#"{ KUBECONFIG=$2 "$1" "$3/configuration.json"; : >exited; } </dev/null >kueue.log 2>&1 &"#;
             let clean_up = r#"rm -rf "$3"; kill -KILL 0"#;
             let reaper = Reaper::new(
                 start,
@@ -78,7 +93,7 @@ pub(super) fn install(upstream: &Upstream, access: &Access, configuration: Value
                 folder.path(),
                 &[&program, &absolute(&access.kubeconfig)?, &folder.path()],
             )?;
-            return Ok(Some((reaper, folder)));
+            return Ok(Some(Program { _reaper: reaper, folder }));
         }
         Upstream::Manifest(place) => kubectl(&[&"apply", &"--server-side", &"--filename", place])?,
         Upstream::Chart { reference, version } => {
@@ -112,10 +127,16 @@ pub(super) fn install(upstream: &Upstream, access: &Access, configuration: Value
 }
 
 /// A flavor gets its finalizer from Kueue's webhook.
-pub(super) async fn until_answering(admin: &Admin, remote: &Remote, cluster: &Cluster) -> Result {
+pub(super) async fn until_answering(
+    admin: &Admin,
+    remote: &Remote,
+    cluster: &Cluster,
+    program: Option<&Program>,
+) -> Result {
     let flavor = json!({"apiVersion": "kueue.x-k8s.io/v1beta2", "kind": "ResourceFlavor", "metadata": {"name": "towtank-probe"}});
     let serves_visibility = cluster.written["kueue"]["featureGates"]["VisibilityOnDemand"] != false;
     let answers = async || {
+        program.into_iter().try_for_each(Program::check_running)?;
         let reply =
             admin.write(Method::POST, "/apis/kueue.x-k8s.io/v1beta2/resourceflavors?dryRun=All", &flavor).await?;
         let is_visible = !serves_visibility || admin.get("/apis/visibility.kueue.x-k8s.io/v1beta2").await?.is_success();

@@ -1,5 +1,6 @@
 //! Real programs against `towtank serve`. They are found on PATH, and run by the nextest profile `clients`.
 
+mod browser;
 mod helm;
 mod kubectl;
 mod pending_workloads;

@@ -105,3 +105,30 @@ fn a_workload_with_quota_keeps_its_queue_and_its_pod_sets() -> Result {
         Ok(())
     })
 }
+
+#[test]
+fn the_amounts_that_a_crowd_lacks_catch_up_a_hundred_a_second() -> Result {
+    let workload = |name: &str, gpus: u32| {
+        let pod =
+            json!({"spec": {"containers": [{"name": "main", "resources": {"requests": {"nvidia.com/gpu": gpus}}}]}});
+        let spec = json!({"queueName": "gpus", "podSets": [{"name": "main", "count": 1, "template": pod}]});
+        let metadata = json!({"name": name, "namespace": "research"});
+        json!({"apiVersion": "kueue.x-k8s.io/v1beta2", "kind": "Workload", "metadata": metadata, "spec": spec})
+    };
+    let lacking =
+        |gpus: u32, count: usize| Objects::of("Workload").count(count).because(format!(" {gpus} more needed"));
+    towtank::run(Cluster::new().lean(), async |tank| {
+        tank.apply_path(fixture("tutorial/queues.yaml")).await?;
+        let crowd = (0..120).map(|index| workload(&format!("large-{index}"), 16));
+        let items: Value = [workload("first", 4), workload("second", 5)].into_iter().chain(crowd).collect();
+        tank.apply_object(&json!({"apiVersion": "v1", "kind": "List", "items": items})).await?;
+        tank.advance(seconds(5)).await;
+        tank.expect(&lacking(9, 120)).await?;
+
+        tank.delete(&Objects::of("Workload").named("first")).await?;
+        tank.advance(seconds(1)).await;
+        tank.expect(&lacking(5, 100)).await?;
+        tank.advance(seconds(1)).await;
+        tank.expect(&lacking(5, 120)).await
+    })
+}

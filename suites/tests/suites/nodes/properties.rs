@@ -30,7 +30,9 @@ enum Move {
 }
 
 /// Two autoscaled pools as minimum and maximum, and moves, each with the number of loops that follow it.
-fn stories() -> impl Strategy<Value = (Vec<(u32, u32)>, bool, Vec<(Move, u64)>)> {
+type Story = (Vec<(u32, u32)>, bool, Vec<(Move, u64)>);
+
+fn stories() -> impl Strategy<Value = Story> {
     let faults = &["{kind: neverJoins, count: 2}", "{kind: stockOut, pool: p0, for: 3m}", "{kind: nodeLoss, count: 1}"];
     let moves = prop_oneof![
         5 => (0..3u32, 0..7u32).prop_map(|(app, replicas)| Move::Scale { app, replicas }),

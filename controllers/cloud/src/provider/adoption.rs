@@ -1,0 +1,78 @@
+//! Takes the nodes of another cluster for machines of this cloud.
+
+use std::{collections::BTreeSet, time::Duration};
+
+use towtank_runtime::{
+    View, later,
+    objects::{INSTANCE_TYPE_LABEL, Node, ZONE_LABEL},
+};
+
+use super::{Cloud, Launch, provider_id};
+use crate::{CapacityType, InstanceType, POOL_LABEL, Span, node::Health};
+
+/// The labels by which AKS, EKS and GKE name a node's pool.
+const POOL_LABELS: [&str; 4] =
+    [POOL_LABEL, "kubernetes.azure.com/agentpool", "eks.amazonaws.com/nodegroup", "cloud.google.com/gke-nodepool"];
+const KARPENTER_POOL_LABEL: &str = "karpenter.sh/nodepool";
+const SPOT_LABELS: [&str; 2] = ["karpenter.sh/capacity-type", "kubernetes.azure.com/scalesetpriority"];
+/// For a node in no node pool.
+const BOOT_TIME: Duration = Duration::from_secs(60);
+
+pub struct Adoption {
+    /// One for each node, in their order.
+    pub provider_ids: Vec<String>,
+    /// The nodes whose machines are no more.
+    pub replaced: Vec<String>,
+}
+
+impl Cloud {
+    /// A node that is labelled with a pool's name joins that pool, and the machines that the pool had vanish unbilled.
+    pub fn adopt(&self, nodes: &[Node]) -> Adoption {
+        let pool_of = |node: &Node| {
+            let mut names = POOL_LABELS.iter().filter_map(|label| node.label(label));
+            names.find_map(|name| self.pool(name)).filter(|_| node.label(KARPENTER_POOL_LABEL).is_none())
+        };
+        let pools: BTreeSet<&str> = nodes.iter().filter_map(pool_of).map(|(pool, _)| pool.name.as_str()).collect();
+        let names: BTreeSet<&str> = nodes.iter().map(View::name).collect();
+        let mut fleet = self.fleet();
+        let replaced =
+            fleet.unmake(|launch| pools.contains(launch.pool.as_str()) || names.contains(launch.node.as_str()));
+        for node in nodes {
+            let prototype = pool_of(node).map(|(_, prototype)| prototype);
+            let launch = Launch {
+                node: node.name().to_owned(),
+                zone: node.label(ZONE_LABEL).unwrap_or_default().to_owned(),
+                labels: node.metadata.labels.clone(),
+                ..prototype.cloned().unwrap_or_else(|| self.machine_like(node))
+            };
+            let now = self.0.clock.now();
+            let ready_at = |boot_time| match Health::of(node) {
+                None | Some(Health::Ready) => Some(now),
+                // One that is overdue is not booting, but broken.
+                Some(Health::Booting) => Some(later(node.created(), boot_time)).filter(|time| *time >= now),
+                Some(Health::Silent) => None,
+            };
+            fleet.adopt(launch, prototype.is_some(), ready_at);
+        }
+        Adoption { provider_ids: nodes.iter().map(|node| provider_id(node.name())).collect(), replaced }
+    }
+
+    /// A size that the catalogue lacks costs nothing.
+    fn machine_like(&self, node: &Node) -> Launch {
+        let size = node.label(INSTANCE_TYPE_LABEL).unwrap_or_default();
+        let unknown = || InstanceType {
+            name: size.to_owned(),
+            capacity: node.status.capacity.clone(),
+            ..InstanceType::default()
+        };
+        let is_spot = SPOT_LABELS.iter().any(|label| node.label(label) == Some("spot"));
+        let pool = [KARPENTER_POOL_LABEL].iter().chain(&POOL_LABELS).find_map(|label| node.label(label));
+        Launch {
+            pool: pool.unwrap_or(node.name()).to_owned(),
+            instance_type: self.0.catalogue.find(size).unwrap_or_else(unknown),
+            capacity_type: if is_spot { CapacityType::Spot } else { CapacityType::OnDemand },
+            boot_time: Span::of(BOOT_TIME),
+            ..Launch::default()
+        }
+    }
+}

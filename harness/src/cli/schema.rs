@@ -1,0 +1,20 @@
+//! `towtank schema`.
+
+use clap::ValueEnum;
+
+use super::print;
+use crate::{Result, scenario::schema};
+
+#[derive(Clone, Copy, ValueEnum)]
+pub(super) enum File {
+    Scenario,
+    Cluster,
+}
+
+pub(super) fn print_schema(file: File) -> Result {
+    let schema = match file {
+        File::Scenario => schema::of_scenario(),
+        File::Cluster => schema::of_cluster(),
+    };
+    print(&format!("{schema:#}\n"))
+}

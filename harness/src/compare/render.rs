@@ -1,0 +1,106 @@
+//! A comparison as text, JSON or Markdown.
+
+use std::time::Duration;
+
+use towtank_runtime::duration;
+
+use super::{
+    Comparison,
+    tables::{Row, Table, brief},
+};
+
+impl Comparison {
+    pub fn json(&self) -> String {
+        serde_json::to_string_pretty(self).expect("a comparison has only string keys") + "\n"
+    }
+
+    pub fn text(&self) -> String {
+        let mut text = format!("A  {}\nB  {}\n{}\n", printable(&self.a.name), printable(&self.b.name), self.extent());
+        self.tables().iter().for_each(|table| text += &format!("\n{}", aligned(table)));
+        text += &format!("\n{}\n", self.parting(printable).join("\n  "));
+        if !self.warnings.is_empty() {
+            text += "\nWarnings\n\n";
+            self.warnings.iter().for_each(|warning| text += &(printable(warning) + "\n"));
+        }
+        text
+    }
+
+    /// All that comes from users' files is in code spans, where nothing is markup, a link or a mention.
+    pub fn markdown(&self) -> String {
+        let mut text =
+            format!("### A: {} against B: {}\n\n{}\n", code(&self.a.name), code(&self.b.name), self.extent());
+        for Table { columns, rows } in self.tables() {
+            text += &format!("\n| {} |\n|:--|{}\n", columns.join(" | "), "--:|".repeat(columns.len() - 1));
+            for row in rows {
+                let label = label(&row, code).replacen("  ", "&emsp;", usize::from(row.label.starts_with(' ')));
+                text += &format!("| {} | {} |\n", label.replace('|', "\\|"), row.cells.join(" | "));
+            }
+        }
+        text += &format!("\n{}\n", self.parting(code).join("\n- "));
+        if !self.warnings.is_empty() {
+            text += "\n**Warnings**\n\n";
+            self.warnings.iter().for_each(|warning| text += &format!("- {}\n", code(warning)));
+        }
+        text
+    }
+
+    fn extent(&self) -> String {
+        format!("Each ran for {}, with seed {}.", brief(self.elapsed_seconds), self.seed)
+    }
+
+    /// A sentence, and then a line for each side.
+    fn parting(&self, quote: fn(&str) -> String) -> Vec<String> {
+        let Some(parting) = &self.first_difference else {
+            return vec!["They never part: every job and pool fares alike.".to_owned()];
+        };
+        let at = duration::format(Duration::from_millis((parting.at_seconds * 1e3).round() as u64));
+        let others = if parting.others == 0 { String::new() } else { format!(" and {} more", parting.others) };
+        vec![
+            format!("They part at {at}, over {}{others}:", quote(&parting.subject)),
+            format!("A: {}", quote(&parting.a)),
+            format!("B: {}", quote(&parting.b)),
+        ]
+    }
+}
+
+fn label(row: &Row, quote: fn(&str) -> String) -> String {
+    let names: Vec<String> = row.names.iter().map(|name| quote(name)).collect();
+    format!("{} {}", row.label, names.join(", ")).trim_end().to_owned()
+}
+
+fn aligned(table: &Table) -> String {
+    let mut lines = vec![table.columns.iter().map(|title| title.to_uppercase()).collect::<Vec<_>>()];
+    lines.extend(table.rows.iter().map(|row| [vec![label(row, printable)], row.cells.clone()].concat()));
+    let width = |column: usize| lines.iter().map(|line| line[column].chars().count()).max().unwrap_or(0);
+    let widths: Vec<usize> = (0..table.columns.len()).map(width).collect();
+    let mut text = String::new();
+    for line in &lines {
+        let cells: String =
+            line.iter().zip(&widths).skip(1).map(|(cell, width)| format!("   {cell:>width$}")).collect();
+        text += format!("{:width$}{cells}", line[0], width = widths[0]).trim_end();
+        text += "\n";
+    }
+    text
+}
+
+fn printable(text: &str) -> String {
+    text.replace(char::is_control, " ")
+}
+
+/// Its fence is longer than any run of backticks within.
+fn code(text: &str) -> String {
+    let longest = text.split(|character| character != '`').map(str::len).max().unwrap_or(0);
+    let (fence, gap) = ("`".repeat(longest + 1), if longest > 0 { " " } else { "" });
+    format!("{fence}{gap}{}{gap}{fence}", printable(text))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn nothing_breaks_out_of_a_code_span() {
+        assert_eq!(code("<b>@all</b>"), "`<b>@all</b>`");
+        assert_eq!(code("`` [x](y)\n# z`"), "``` `` [x](y) # z` ```");
+    }
+}

@@ -1,0 +1,97 @@
+//! The objects whose fate is bound up with one object's, across the layers.
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use serde_json::Value;
+use towtank_kueue::api::Workload;
+use towtank_runtime::{
+    Addressed, Cache, Object, ObjectRef, View,
+    json::{items, text},
+    objects::{Job, Pod, PodPhase, ReplicaSet, provisioning::ProvisioningRequest},
+};
+
+use crate::Tank;
+
+/// The controllers' own caches, whose index of owners spares a search of the cluster at each instant.
+pub(super) struct Relatives {
+    pub pods: Cache<Pod>,
+    jobs: Cache<Job>,
+    replica_sets: Cache<ReplicaSet>,
+    workloads: Cache<Workload>,
+    requests: Cache<ProvisioningRequest>,
+}
+
+#[derive(Default)]
+pub(super) struct Family {
+    uids: BTreeSet<String>,
+    /// Kinds and names, by which a pod that is gone names its controller.
+    controllers: BTreeSet<(String, String)>,
+    namespace: String,
+    /// Those that have not ended.
+    pub pods: Vec<Arc<Pod>>,
+    pub has_ended_pods: bool,
+    pub has_workload: bool,
+}
+
+impl Relatives {
+    pub async fn of(tank: &Tank) -> Self {
+        let manager = &tank.systems.manager;
+        let (pods, jobs, replica_sets) = (manager.cache(), manager.cache(), manager.cache());
+        let relatives = Self { pods, jobs, replica_sets, workloads: manager.cache(), requests: manager.cache() };
+        tank.settle().await;
+        relatives
+    }
+
+    pub fn family(&self, subject: &ObjectRef, object: &Value) -> Family {
+        let mut family = Family { namespace: subject.key.namespace.clone(), ..Family::default() };
+        let owners = items(&object["metadata"]["ownerReferences"]).iter().map(|owner| {
+            let (kind, name) = (text(&owner["kind"]), text(&owner["name"]));
+            (text(&owner["uid"]).to_owned(), (kind.to_owned(), name.to_owned()))
+        });
+        let mut unvisited = vec![(subject.uid.clone(), (subject.resource.kind.to_string(), subject.key.name.clone()))];
+        for (uid, name) in owners {
+            match &*subject.resource.kind {
+                // These stand for their owners.
+                "Workload" | "ProvisioningRequest" => unvisited.push((uid, name)),
+                // Of any other's owner only the Workload counts, and not the siblings.
+                _ => unvisited.extend(self.workloads.owned_by(&uid).iter().map(member)),
+            }
+        }
+        while let Some((uid, name)) = unvisited.pop() {
+            if !family.uids.insert(uid.clone()) {
+                continue;
+            }
+            if name.0 == "Pod"
+                && let Some(pod) = self.pods.find(&family.namespace, &name.1)
+            {
+                family.has_ended_pods |= !pod.is_active();
+                family.pods.extend(pod.is_active().then_some(pod));
+            }
+            family.has_workload |= name.0 == "Workload";
+            family.controllers.insert(name);
+            unvisited.extend(self.pods.owned_by(&uid).iter().map(member));
+            unvisited.extend(self.jobs.owned_by(&uid).iter().map(member));
+            unvisited.extend(self.replica_sets.owned_by(&uid).iter().map(member));
+            unvisited.extend(self.workloads.owned_by(&uid).iter().map(member));
+            unvisited.extend(self.requests.owned_by(&uid).iter().map(member));
+        }
+        family
+    }
+}
+
+fn member<T: Object>(object: &Arc<T>) -> (String, (String, String)) {
+    (object.uid().to_owned(), (T::RESOURCE.kind.to_string(), object.name().to_owned()))
+}
+
+impl Family {
+    /// Also one that is gone by now.
+    pub fn includes(&self, object: &ObjectRef) -> bool {
+        let is_named = || self.controllers.contains(&(object.resource.kind.to_string(), object.key.name.clone()));
+        let is_controlled = || object.owner.as_ref().is_some_and(|owner| self.controllers.contains(owner));
+        self.uids.contains(&object.uid) || (object.key.namespace == self.namespace && (is_named() || is_controlled()))
+    }
+
+    pub fn pending_pods(&self) -> impl Iterator<Item = ObjectRef> {
+        self.pods.iter().filter(|pod| pod.status.phase != PodPhase::Running).map(|pod| pod.reference())
+    }
+}

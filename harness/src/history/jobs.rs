@@ -1,0 +1,267 @@
+//! Joins Jobs, Workloads and pods into one history for each job.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use towtank_kueue::{
+    api::{WORKLOAD_ANNOTATION, Workload},
+    workload::{EVICTED, PREEMPTED},
+};
+use towtank_runtime::{
+    Change, Key, Labels, Meta, View,
+    journal::{Note, Verdict},
+    objects::{Conditions, Job, Pod, PodPhase, PodTemplate},
+};
+
+use super::{
+    Eviction, JobHistory, Phase, Span, Work, gpus_in,
+    standing::{Standing, without_uids},
+};
+
+/// Their Jobs are parts of one job.
+const COMPOSITE_KINDS: [&str; 2] = ["JobSet", "RayJob"];
+const POD_GROUP_LABEL: &str = "kueue.x-k8s.io/pod-group-name";
+/// How a note on a Workload or a pod starts that says why it was stopped.
+const STOPPING_NOTES: [&str; 5] = ["preempted", "evicted", "deactivated", "removed", "deleted:"];
+const MOST_ANNOTATIONS: usize = 6;
+const LONGEST_ANNOTATION: usize = 200;
+
+#[derive(Default)]
+pub(super) struct Jobs {
+    histories: Vec<JobHistory>,
+    /// By place among the histories, as are the following.
+    live: BTreeMap<usize, Standing>,
+    changed: BTreeSet<usize>,
+    /// Of the object that a user made. It stays after the job's end, so that no later change starts another.
+    by_uid: BTreeMap<String, usize>,
+    by_workload: BTreeMap<Key, usize>,
+    /// The Workloads and pods that were stopped in this instant, by UID.
+    stopped: BTreeMap<String, usize>,
+    /// The owner of each Job that is a part, by UID.
+    wholes: BTreeMap<String, String>,
+    texts: Texts,
+}
+
+/// Most jobs share their reasons, queues and sizes with others.
+#[derive(Default)]
+struct Texts(BTreeSet<Arc<str>>);
+
+impl Texts {
+    fn shared(&mut self, text: &str) -> Arc<str> {
+        if let Some(known) = self.0.get(text) {
+            return known.clone();
+        }
+        let new: Arc<str> = text.into();
+        self.0.insert(new.clone());
+        new
+    }
+}
+
+impl Jobs {
+    pub fn on_job(&mut self, change: &Change<Job>, at: f64) {
+        let job = change.latest();
+        if let Some(whole) = job.controller().filter(|owner| COMPOSITE_KINDS.contains(&owner.kind.as_str())) {
+            match change.new {
+                Some(_) => self.wholes.insert(job.uid().to_owned(), whole.uid.clone()),
+                None => self.wholes.remove(job.uid()),
+            };
+            return;
+        }
+        let index = self.index_of(job.uid(), at);
+        if change.old.is_none() {
+            let history = &mut self.histories[index];
+            history.name("Job", &job.metadata);
+            history.is_submitted = job.controller().is_none();
+            history.annotations = shown_annotations(&job.metadata.annotations);
+            history.size = self.texts.shared(&size(job.spec.parallelism.unwrap_or(1), &job.spec.template));
+            let queue = job.label("kueue.x-k8s.io/queue-name").map(|queue| format!("{}/{queue}", job.namespace()));
+            history.queue = self.texts.shared(&queue.unwrap_or_default());
+            let priority = job.label("kueue.x-k8s.io/priority-class");
+            history.priority = self.texts.shared(priority.unwrap_or(&job.spec.template.spec().priority_class_name));
+        }
+        if let Some(standing) = self.live.get_mut(&index) {
+            (standing.job, standing.is_deleted) = (Some(job.clone()), change.new.is_none() || job.is_deleting());
+            self.changed.insert(index);
+        }
+    }
+
+    pub fn on_workload(&mut self, change: &Change<Workload>, at: f64) {
+        let workload = change.latest();
+        let known = self.by_workload.get(&workload.key()).copied().filter(|_| change.old.is_some());
+        let index = known.unwrap_or_else(|| self.adopt(workload, at));
+        if change.new.is_none() {
+            self.by_workload.remove(&workload.key());
+        }
+        let (Some(standing), history) = (self.live.get_mut(&index), &mut self.histories[index]) else { return };
+        self.changed.insert(index);
+        if change.new.is_some() {
+            standing.workload = Some(workload.clone());
+            standing.is_deleted &= standing.job.is_some();
+        } else if standing.job.is_none() {
+            standing.is_deleted |= standing.workload.as_ref().is_some_and(|own| own.uid() == workload.uid());
+        } else {
+            standing.workload.take_if(|own| own.uid() == workload.uid());
+        }
+        if change.alters(|workload| (&workload.spec.queue_name, &workload.spec.priority_class_ref)) {
+            history.queue = self.texts.shared(&workload.local_queue().to_string());
+            let class = workload.spec.priority_class_ref.as_ref();
+            history.priority = self.texts.shared(class.map_or("", |class| &class.name));
+        }
+        let held_quota = change.old.as_ref().is_some_and(|old| old.has_quota() && !old.is_evicted());
+        if let Some(evicted) = workload.true_condition(EVICTED).filter(|_| held_quota) {
+            history.evictions.push(Eviction::new(at, evicted.reason == PREEMPTED, without_uids(&evicted.message)));
+            self.stopped.insert(workload.uid().to_owned(), index);
+        }
+    }
+
+    /// Finds or starts the job of a new Workload.
+    fn adopt(&mut self, workload: &Workload, at: f64) -> usize {
+        let owner = workload.controller();
+        let index = self.index_of(owner.map_or(workload.uid(), |owner| &owner.uid), at);
+        self.by_workload.insert(workload.key(), index);
+        let history = &mut self.histories[index];
+        if history.title.is_empty() {
+            history.name("Workload", &workload.metadata);
+            if owner.is_some() {
+                (history.title, history.stable_title) = (workload.title(), workload.title());
+            }
+            let sizes: Vec<String> = workload.spec.pod_sets.iter().map(|set| size(set.count, &set.template)).collect();
+            history.size = self.texts.shared(&sizes.join("; "));
+        }
+        index
+    }
+
+    pub fn on_pod(&mut self, change: &Change<Pod>, at: f64) {
+        let pod = change.latest();
+        let Some((index, standing)) = self.job_of(pod).and_then(|index| Some((index, self.live.get_mut(&index)?)))
+        else {
+            return;
+        };
+        self.changed.insert(index);
+        standing.has_had_pods = true;
+        standing.pending.remove(pod.uid());
+        let is_active = change.new.is_some() && pod.is_active();
+        if is_active && pod.status.phase == PodPhase::Pending {
+            standing.pending.insert(pod.uid().to_owned(), pod.clone());
+        } else if is_active {
+            standing.running.entry(pod.uid().to_owned()).or_insert(at);
+        } else if let Some(since) = standing.running.remove(pod.uid()) {
+            let evictions = &mut self.histories[index].evictions;
+            let is_evicted = standing.workload.as_ref().is_some_and(|workload| workload.is_evicted());
+            let disruption = pod.status.conditions.of_type("DisruptionTarget").filter(|found| found.is_true());
+            match disruption {
+                _ if pod.status.phase == PodPhase::Succeeded => return,
+                _ if is_evicted => {}
+                None => return,
+                // Pods that go in one instant go in one eviction.
+                Some(_) if evictions.last().is_some_and(|last| last.at == at) => {}
+                Some(cause) => {
+                    evictions.push(Eviction::new(at, cause.reason == "PreemptionByScheduler", cause.message.clone()));
+                    self.stopped.insert(pod.uid().to_owned(), index);
+                }
+            }
+            let (hours, requests) = ((at - since) / 3_600.0, pod.requests());
+            if let Some(eviction) = evictions.last_mut() {
+                let (cpus, gpus) = (requests.cpu as f64 / 1e3, gpus_in(requests) as f64);
+                eviction.lost += Work { pod_hours: hours, cpu_hours: hours * cpus, gpu_hours: hours * gpus };
+            }
+        }
+    }
+
+    fn job_of(&self, pod: &Pod) -> Option<usize> {
+        let owner = pod.controller().map(|owner| self.wholes.get(&owner.uid).unwrap_or(&owner.uid));
+        let by_name = || {
+            let workload = pod.label(POD_GROUP_LABEL).or(pod.annotation(WORKLOAD_ANNOTATION))?;
+            self.by_workload.get(&Key::new(pod.namespace(), workload))
+        };
+        owner.and_then(|uid| self.by_uid.get(uid)).or_else(|| self.by_uid.get(pod.uid())).or_else(by_name).copied()
+    }
+
+    fn index_of(&mut self, uid: &str, at: f64) -> usize {
+        self.by_uid.get(uid).copied().unwrap_or_else(|| {
+            let index = self.histories.len();
+            self.histories.push(JobHistory { arrived: at, ..JobHistory::default() });
+            self.live.insert(index, Standing::default());
+            self.by_uid.insert(uid.to_owned(), index);
+            index
+        })
+    }
+
+    /// `notes` are those up to the end of the instant.
+    pub fn close_instant(&mut self, at: f64, notes: &[Note]) {
+        let stopped = std::mem::take(&mut self.stopped);
+        for note in notes.iter().filter(|note| STOPPING_NOTES.iter().any(|start| note.text.starts_with(start))) {
+            if let Some(last) = stopped.get(&note.subject.uid).and_then(|at| self.histories[*at].evictions.last_mut()) {
+                last.reason.clone_from(&note.text);
+            }
+        }
+        for index in std::mem::take(&mut self.changed) {
+            let (Some(standing), history) = (self.live.get(&index), &mut self.histories[index]) else { continue };
+            let last = history.spans.last();
+            if let Some(ending) = standing.ending() {
+                history.end = Some((at, ending));
+                self.live.remove(&index);
+            } else if let Some((phase, reason)) = standing.phase(last.map(|span| span.phase))
+                && last.is_none_or(|last| last.phase != phase || !is_alike(phase, &last.reason, &reason))
+            {
+                history.spans.push(Span { from: at, phase, reason: self.texts.shared(&reason) });
+            }
+        }
+    }
+
+    /// A job that still waits gets its controllers' whole verdicts, which are too costly to ask for on the way.
+    pub fn finish(mut self, verdicts: Vec<(&'static str, Verdict)>) -> Vec<JobHistory> {
+        let mut by_subject: BTreeMap<String, Vec<String>> = BTreeMap::new();
+        for (_, verdict) in verdicts {
+            by_subject.entry(verdict.subject.uid).or_default().extend(verdict.lines);
+        }
+        for (index, standing) in &self.live {
+            let objects = [standing.job.as_ref().map(View::uid), standing.workload.as_ref().map(View::uid)];
+            let subjects = objects.into_iter().flatten().chain(standing.pending.keys().take(1).map(String::as_str));
+            let lines: Vec<String> = subjects.filter_map(|uid| by_subject.remove(uid)).flatten().collect();
+            let last = self.histories[*index].spans.last_mut();
+            if let Some(span) = last.filter(|span| span.phase != Phase::Running && !lines.is_empty()) {
+                span.reason = self.texts.shared(&lines.join("\n"));
+            }
+        }
+        self.histories
+    }
+}
+
+impl JobHistory {
+    fn name(&mut self, kind: &str, metadata: &Meta) {
+        self.title = format!("{kind} {}/{}", metadata.namespace, metadata.name);
+        self.stable_title = match metadata.generate_name.as_str() {
+            "" => self.title.clone(),
+            prefix => format!("{kind} {}/{prefix}*", metadata.namespace),
+        };
+    }
+}
+
+impl Eviction {
+    fn new(at: f64, is_preemption: bool, reason: String) -> Self {
+        Self { at, is_preemption, reason, lost: Work::default() }
+    }
+}
+
+/// How much is lacking changes with every admission and every node, and makes no new reason.
+fn is_alike(phase: Phase, one: &str, other: &str) -> bool {
+    let is_kept = |byte: &u8| phase == Phase::Running || !byte.is_ascii_digit();
+    one.bytes().filter(is_kept).eq(other.bytes().filter(is_kept))
+}
+
+fn size(pods: i32, template: &PodTemplate) -> String {
+    match (pods, template.spec().requests().to_string()) {
+        (1, requests) if requests.is_empty() => "1 pod".to_owned(),
+        (_, requests) if requests.is_empty() => format!("{pods} pods"),
+        (1, requests) => format!("1 pod with {requests}"),
+        (_, requests) => format!("{pods} pods with {requests} each"),
+    }
+}
+
+fn shown_annotations(annotations: &Labels) -> Vec<(String, String)> {
+    let own = annotations.iter().filter(|(key, _)| !key.starts_with("kubectl.kubernetes.io/")).take(MOST_ANNOTATIONS);
+    own.map(|(key, value)| (key.clone(), value.chars().take(LONGEST_ANNOTATION).collect())).collect()
+}

@@ -1,0 +1,102 @@
+//! Each pool's nodes, what pods take of them, and what they cost.
+
+use std::collections::BTreeMap;
+
+use towtank_cloud::{Charge, POOL_LABEL};
+use towtank_runtime::{
+    Change, Resources, Timestamp, View, elapsed,
+    objects::{Node, Pod},
+};
+
+use super::{PoolHistory, gpus_in};
+
+const KARPENTER_POOL_LABEL: &str = "karpenter.sh/nodepool";
+/// For Nodes that a user made.
+const NO_POOL: &str = "(no pool)";
+
+#[derive(Default)]
+pub(super) struct Machines {
+    nodes: BTreeMap<String, Machine>,
+    pools: BTreeMap<String, (Amounts, PoolHistory)>,
+}
+
+/// Nodes, millicores, those in use, GPUs, and those in use.
+type Amounts = [i64; 5];
+
+#[derive(Default)]
+struct Machine {
+    /// Nothing while only pods name it.
+    pool: Option<String>,
+    amounts: Amounts,
+}
+
+impl Machines {
+    pub fn on_node(&mut self, change: &Change<Node>, at: f64) {
+        let node = change.latest();
+        let pool = node.label(KARPENTER_POOL_LABEL).or(node.label(POOL_LABEL)).unwrap_or(NO_POOL);
+        let room = Resources::from(&node.status.allocatable);
+        self.change(node.name(), at, |machine| {
+            machine.pool = change.new.is_some().then(|| pool.to_owned());
+            let [nodes, cpu, _, gpus, _] = &mut machine.amounts;
+            (*nodes, *cpu, *gpus) = (1, room.cpu, gpus_in(&room));
+        });
+    }
+
+    pub fn on_pod(&mut self, change: &Change<Pod>, at: f64) {
+        let [old, new] =
+            [&change.old, &change.new].map(|pod| pod.as_deref().filter(|pod| pod.is_bound() && !pod.is_finished()));
+        if old.map(Pod::requests) == new.map(Pod::requests) {
+            return;
+        }
+        for (pod, sign) in [(old, -1), (new, 1)] {
+            let Some(pod) = pod else { continue };
+            self.change(&pod.spec.node_name, at, |Machine { amounts: [_, _, cpu, _, gpus], .. }| {
+                *cpu = cpu.saturating_add(sign * pod.requests().cpu);
+                *gpus = gpus.saturating_add(sign * gpus_in(pod.requests()));
+            });
+        }
+    }
+
+    /// Takes the node out of its pool's sums, changes it, and puts it back.
+    fn change(&mut self, name: &str, at: f64, change: impl FnOnce(&mut Machine)) {
+        let mut machine = self.nodes.remove(name).unwrap_or_default();
+        self.count(&machine, -1, at);
+        change(&mut machine);
+        self.count(&machine, 1, at);
+        let [_, _, used_cpu, _, used_gpus] = machine.amounts;
+        if machine.pool.is_some() || used_cpu != 0 || used_gpus != 0 {
+            self.nodes.insert(name.to_owned(), machine);
+        }
+    }
+
+    fn count(&mut self, machine: &Machine, sign: i64, at: f64) {
+        let Some(pool) = &machine.pool else { return };
+        let (sums, history) = self.pools.entry(pool.clone()).or_default();
+        sums.iter_mut().zip(machine.amounts).for_each(|(sum, amount)| *sum = sum.saturating_add(sign * amount));
+        let [nodes, cpu, used_cpu, gpus, used_gpus] = sums.map(|sum| sum as f64);
+        history.nodes.set(at, nodes);
+        history.cpus.set(at, cpu / 1e3);
+        history.used_cpus.set(at, used_cpu / 1e3);
+        history.gpus.set(at, gpus);
+        history.used_gpus.set(at, used_gpus);
+    }
+
+    pub fn finish(mut self, bill: &[Charge], started: Timestamp) -> Vec<PoolHistory> {
+        let mut turns = Vec::new();
+        for charge in bill {
+            // In billionths, so that what is added and taken off again leaves nothing.
+            let price = (charge.hourly_price * 1e9).round() as i128;
+            turns.push((&charge.pool, charge.from, price));
+            turns.extend(charge.until.map(|until| (&charge.pool, until, -price)));
+        }
+        turns.sort();
+        for turns in turns.chunk_by(|one, other| one.0 == other.0) {
+            let ((_, history), mut hourly) = (self.pools.entry(turns[0].0.clone()).or_default(), 0);
+            for (_, time, price) in turns {
+                hourly += price;
+                history.hourly_cost.set(elapsed(started, *time).as_secs_f64(), hourly as f64 / 1e9);
+            }
+        }
+        self.pools.into_iter().map(|(name, (_, history))| PoolHistory { name, ..history }).collect()
+    }
+}

@@ -1,0 +1,157 @@
+//! What became of each job, queue and pool over a run. It is recorded only for a comparison or an HTML report.
+//!
+//! Times are seconds since the cluster started.
+
+mod figures;
+mod jobs;
+mod machines;
+mod quotas;
+mod recorder;
+mod series;
+mod standing;
+
+use std::sync::Arc;
+
+pub(crate) use figures::{Figures, MachineFigures, Waits};
+pub(crate) use recorder::{Notes, Recording};
+use serde::Serialize;
+pub(crate) use series::Series;
+use towtank_runtime::{Resources, Timestamp};
+
+pub(crate) struct History {
+    pub started: Timestamp,
+    pub length: f64,
+    /// In order of arrival.
+    pub jobs: Vec<JobHistory>,
+    pub quotas: Vec<QuotaHistory>,
+    pub pools: Vec<PoolHistory>,
+    pub warnings: Vec<String>,
+}
+
+/// A batch Job, or anything else that has a Workload.
+#[derive(Default)]
+pub(crate) struct JobHistory {
+    /// `Job research/train`
+    pub title: String,
+    /// The title without what was generated, to find it again in another run.
+    pub stable_title: String,
+    /// Whether it is a Job that no controller made.
+    pub is_submitted: bool,
+    /// Its LocalQueue as `namespace/name`, or empty.
+    pub queue: Arc<str>,
+    /// Its priority class, or empty.
+    pub priority: Arc<str>,
+    /// `2 pods with cpu 8, nvidia.com/gpu 4 each`
+    pub size: Arc<str>,
+    pub annotations: Vec<(String, String)>,
+    pub arrived: f64,
+    /// Each lasts until the next, and the last until the job or the run ends.
+    pub spans: Vec<Span>,
+    pub evictions: Vec<Eviction>,
+    pub end: Option<(f64, Ending)>,
+}
+
+pub(crate) struct Span {
+    pub from: f64,
+    pub phase: Phase,
+    pub reason: Arc<str>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Phase {
+    /// For quota.
+    Waiting,
+    /// It has quota, and waits for an admission check.
+    Gated,
+    /// It may run, and none of its pods does.
+    Starting,
+    Running,
+    /// It has lost its quota, and has none again yet.
+    Evicted,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Ending {
+    Completed,
+    Failed,
+    Deleted,
+}
+
+/// The job lost its quota, or running pods.
+pub(crate) struct Eviction {
+    pub at: f64,
+    /// By Kueue or by the scheduler.
+    pub is_preemption: bool,
+    pub reason: String,
+    pub lost: Work,
+}
+
+/// What pods had done when they were stopped.
+#[derive(Clone, Copy, Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Work {
+    pub pod_hours: f64,
+    pub cpu_hours: f64,
+    pub gpu_hours: f64,
+}
+
+/// One resource of one ClusterQueue, over all its flavors.
+#[derive(Default, Serialize)]
+pub(crate) struct QuotaHistory {
+    pub queue: String,
+    pub resource: String,
+    pub nominal: Series,
+    pub reserved: Series,
+}
+
+#[derive(Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct PoolHistory {
+    pub name: String,
+    pub nodes: Series,
+    pub cpus: Series,
+    pub used_cpus: Series,
+    pub gpus: Series,
+    pub used_gpus: Series,
+    pub hourly_cost: Series,
+}
+
+impl Phase {
+    pub const ALL: [Self; 5] = [Self::Waiting, Self::Gated, Self::Starting, Self::Running, Self::Evicted];
+
+    pub fn name(self) -> &'static str {
+        ["waiting", "gated", "starting", "running", "evicted"][self as usize]
+    }
+}
+
+impl Ending {
+    pub fn name(self) -> &'static str {
+        ["completed", "failed", "deleted"][self as usize]
+    }
+}
+
+impl JobHistory {
+    /// All the time from its arrival to its end, or the run's, in which it did not run.
+    pub fn wait(&self, run_length: f64) -> f64 {
+        let ends = self.spans.iter().skip(1).map(|next| next.from).chain([self.end.map_or(run_length, |end| end.0)]);
+        let idle = self.spans.iter().zip(ends).filter(|(span, _)| span.phase != Phase::Running);
+        idle.fold(0.0, |sum, (span, end)| sum + end - span.from)
+    }
+
+    pub fn has_run(&self) -> bool {
+        self.spans.iter().any(|span| span.phase == Phase::Running) || matches!(self.end, Some((_, Ending::Completed)))
+    }
+}
+
+impl std::ops::AddAssign for Work {
+    fn add_assign(&mut self, other: Self) {
+        self.pod_hours += other.pod_hours;
+        self.cpu_hours += other.cpu_hours;
+        self.gpu_hours += other.gpu_hours;
+    }
+}
+
+/// Of any vendor.
+fn gpus_in(resources: &Resources) -> i64 {
+    resources.other().filter(|(name, _)| name.ends_with("/gpu")).fold(0, |sum, (_, gpus)| sum.saturating_add(gpus))
+}

@@ -1,0 +1,121 @@
+//! Follows the caches' feeds. It never reconciles or writes, so a run is the same with it and without.
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use towtank_kueue::api::{ClusterQueue, Workload};
+use towtank_runtime::{
+    ApiError, Context, Controller, Feed, Queue, Timestamp, Wake, elapsed,
+    journal::Journal,
+    objects::{Job, Node, Pod},
+};
+
+use super::{History, jobs::Jobs, machines::Machines, quotas::Quotas};
+use crate::Tank;
+
+const NAME: &str = "history";
+
+/// What happens to the journal's notes once they are read.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(crate) enum Notes {
+    #[default]
+    Keep,
+    /// Where no timeline will be shown.
+    Discard,
+}
+
+pub(crate) struct Recording(Arc<Mutex<State>>);
+
+#[derive(Default)]
+struct State {
+    /// Of the latest changes. More may come in it, so jobs get their phases when it is over.
+    instant: Timestamp,
+    notes: Notes,
+    notes_read: usize,
+    jobs: Jobs,
+    machines: Machines,
+    quotas: Quotas,
+}
+
+impl Recording {
+    pub async fn start(tank: &Tank, notes: Notes) -> Self {
+        let state = Arc::new(Mutex::new(State { instant: tank.clock().now(), notes, ..State::default() }));
+        let (shared, journal) = (state.clone(), tank.journal().clone());
+        tank.systems.manager.add(NAME, move |cx| Recorder {
+            state: shared.clone(),
+            journal: journal.clone(),
+            jobs: cx.feed(),
+            workloads: cx.feed(),
+            pods: cx.feed(),
+            nodes: cx.feed(),
+            queues: cx.feed(),
+            cx,
+        });
+        tank.systems.manager.start(|name| name == NAME);
+        tank.settle().await;
+        Self(state)
+    }
+
+    pub async fn finish(self, tank: &Tank) -> History {
+        tank.settle().await;
+        tank.systems.manager.stop(|name| name == NAME);
+        let (mut state, started) = (std::mem::take(&mut *self.0.lock()), tank.clock().started());
+        state.close_instant(tank.journal(), started);
+        History {
+            started,
+            length: tank.elapsed().as_secs_f64(),
+            jobs: state.jobs.finish(tank.journal().verdicts()),
+            quotas: state.quotas.finish(),
+            pools: state.machines.finish(&tank.systems.cloud.bill(), started),
+            warnings: tank.warnings(),
+        }
+    }
+}
+
+impl State {
+    fn close_instant(&mut self, journal: &Journal, started: Timestamp) {
+        let notes = &mut journal.pages().notes;
+        let read = self.notes_read + notes[self.notes_read..].partition_point(|note| note.at <= self.instant);
+        self.jobs.close_instant(elapsed(started, self.instant).as_secs_f64(), &notes[self.notes_read..read]);
+        match self.notes {
+            Notes::Keep => self.notes_read = read,
+            Notes::Discard => drop(notes.drain(..read)),
+        }
+    }
+}
+
+struct Recorder {
+    cx: Context,
+    state: Arc<Mutex<State>>,
+    journal: Journal,
+    jobs: Feed<Job>,
+    workloads: Feed<Workload>,
+    pods: Feed<Pod>,
+    nodes: Feed<Node>,
+    queues: Feed<ClusterQueue>,
+}
+
+impl Controller for Recorder {
+    type Key = ();
+
+    fn observe(&mut self, _: &mut Queue<()>) {
+        let (state, now, started) = (&mut *self.state.lock(), self.cx.now(), self.cx.clock().started());
+        if now != state.instant {
+            state.close_instant(&self.journal, started);
+            state.instant = now;
+        }
+        let at = elapsed(started, now).as_secs_f64();
+        self.jobs.drain().iter().for_each(|change| state.jobs.on_job(change, at));
+        self.workloads.drain().iter().for_each(|change| state.jobs.on_workload(change, at));
+        self.nodes.drain().iter().for_each(|change| state.machines.on_node(change, at));
+        for change in self.pods.drain() {
+            state.jobs.on_pod(&change, at);
+            state.machines.on_pod(&change, at);
+        }
+        self.queues.drain().iter().for_each(|change| state.quotas.on_queue(change, at));
+    }
+
+    async fn reconcile(&mut self, (): &()) -> Result<Wake, ApiError> {
+        Ok(Wake::OnChange)
+    }
+}

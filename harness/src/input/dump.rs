@@ -1,0 +1,229 @@
+//! Makes the output of `kubectl get -o yaml` the starting state.
+//!
+//! The objects go into the store as they are, as from a backup: a create would drop their statuses and pass them
+//! through admission again.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use http::Method;
+use jiff::{SignedDuration, Timestamp};
+use serde::Deserialize;
+use serde_json::{Value, json};
+use towtank_runtime::{
+    View,
+    json::{self, items, text},
+    objects::Node,
+};
+
+use super::{Manifest, intake::Tally};
+use crate::{Error, ErrorKind, Objects, Result, Tank, embedded::Server, tank::Kind};
+
+/// Records of the dumped cluster's own programs. With its CRD, a custom kind of another program is left out too.
+const LEFT_OUT: [&str; 4] = ["CustomResourceDefinition", "Event", "Lease", "ComponentStatus"];
+/// Times that can lie ahead of the dump.
+const DEADLINES: [&str; 3] = ["deletionTimestamp", "requeueAt", "expirationTimestamp"];
+/// Karpenter's own hashes differ from ours, which would count as drift.
+const FOREIGN_HASHES: [&str; 2] = ["karpenter.sh/nodepool-hash", "karpenter.azure.com/aksnodeclass-hash"];
+
+struct Entry<'a> {
+    manifest: &'a Manifest,
+    kind: Kind,
+    object: Value,
+}
+
+impl Manifest {
+    /// Only an API server gives an object both.
+    pub fn is_dumped(&self) -> bool {
+        ["uid", "creationTimestamp"].iter().all(|key| self.object["metadata"][key].is_string())
+    }
+}
+
+impl Tank {
+    /// No controller runs until the dump and the manifests beside it are all in, so none acts on a part.
+    pub(super) async fn start_from_dump(
+        &self,
+        dumped: &[&Manifest],
+        written: &[&Manifest],
+        tally: &mut Tally,
+    ) -> Result {
+        let place = dumped[0].document.place("metadata.uid");
+        if !self.is_fake() {
+            return Err(Error::new(ErrorKind::Skipped, "only the fake can start from a dump").at(place));
+        }
+        if !self.elapsed().is_zero() {
+            let error = Error::input("this object is from a dump, which can only be the starting state").at(place);
+            return Err(error.help("apply it before time passes, or remove its uid, resourceVersion and status"));
+        }
+        self.settle().await;
+        self.systems.hold();
+        let outcome = match self.restore(dumped, written, tally).await {
+            Ok(()) => self.apply_written(written, tally).await,
+            failed => failed,
+        };
+        self.settle().await;
+        self.systems.start();
+        self.settle().await;
+        outcome
+    }
+
+    async fn restore(&self, dumped: &[&Manifest], written: &[&Manifest], bystanders: &mut Tally) -> Result {
+        let (mut entries, mut restored) = (Vec::new(), Tally::default());
+        for &manifest in dumped {
+            if LEFT_OUT.contains(&manifest.kind()) || manifest.api_version().starts_with("metrics.k8s.io/") {
+                bystanders.add(manifest.kind());
+            } else if let Some(kind) = self.kind_to_store(manifest, bystanders).await? {
+                (if manifest.is_bystander() { &mut *bystanders } else { &mut restored }).add(manifest.kind());
+                entries.push(Entry { manifest, kind, object: manifest.object.clone() });
+            }
+        }
+        let taken = dumped.iter().filter_map(|manifest| latest_time(&manifest.object)).max();
+        let shift = taken.map_or(SignedDuration::ZERO, |taken| self.clock().stamp().duration_since(taken));
+        for Entry { object, .. } in &mut entries {
+            for_each_time(object, &mut |_, time| *time = time.checked_add(shift).unwrap_or(*time));
+        }
+        self.supply_namespaces(&entries, written).await?;
+        self.release_orphans(&mut entries);
+        self.adopt_nodes(&mut entries).await?;
+
+        let Some(api) = self.embedded.server.fake() else { return Ok(()) };
+        let objects = entries.iter_mut().map(|entry| entry.object.take()).collect();
+        let stored = api.restore(objects).map_err(|(index, cause)| {
+            let manifest = entries[index].manifest;
+            manifest.document.error("", format!("{manifest} cannot be restored: {cause}"))
+        })?;
+        for (Entry { manifest, .. }, (object, unknown)) in entries.iter().zip(stored) {
+            self.intake.record(&object, manifest);
+            for path in unknown.iter().filter(|path| !path.starts_with("status.") && !manifest.is_bystander()) {
+                self.journal()
+                    .warn(None, format!("the unknown field {path} of a dumped {} is ignored", manifest.kind()));
+            }
+        }
+        let taken = taken.map(|taken| format!(" of {taken}")).unwrap_or_default();
+        restored.remark(self, |total| format!("restored {total} from a dump{taken}"));
+        Ok(())
+    }
+
+    async fn supply_namespaces(&self, entries: &[Entry<'_>], written: &[&Manifest]) -> Result {
+        let manifests = entries.iter().map(|entry| entry.manifest).chain(written.iter().copied());
+        let given: BTreeSet<&str> = manifests.filter(|it| it.kind() == "Namespace").map(Manifest::name).collect();
+        let used: BTreeSet<&str> =
+            entries.iter().filter(|it| it.kind.namespaced).map(|it| it.manifest.namespace()).collect();
+        for name in used.difference(&given) {
+            self.supply_namespace(name).await?;
+        }
+        Ok(())
+    }
+
+    /// The garbage collector would take an object whose owner is not in the dump.
+    fn release_orphans(&self, entries: &mut [Entry]) {
+        let uids: BTreeSet<&str> =
+            entries.iter().map(|entry| text(&entry.manifest.object["metadata"]["uid"])).collect();
+        let served = self.admin.known_kinds();
+        let is_served = |owner: &Value| {
+            served
+                .iter()
+                .any(|it| owner["kind"] == *it.resource.kind && owner["apiVersion"] == *it.resource.api_version)
+        };
+        for Entry { manifest, object, .. } in entries.iter_mut() {
+            let Some(Value::Array(owners)) = object["metadata"].get_mut("ownerReferences") else { continue };
+            owners.retain(|owner| {
+                let is_missing = is_served(owner) && !uids.contains(text(&owner["uid"]));
+                if is_missing {
+                    let (owner, kind) = (text(&owner["kind"]), manifest.kind());
+                    self.journal()
+                        .warn(None, format!("the dump lacks the {owner} that owns a {kind}, which now has no owner"));
+                }
+                !is_missing
+            });
+        }
+    }
+
+    /// The dump's nodes become machines of the cloud, in place of those that their pools started with.
+    async fn adopt_nodes(&self, entries: &mut [Entry<'_>]) -> Result {
+        let mut nodes = Vec::new();
+        for Entry { manifest, object, .. } in entries.iter_mut().filter(|entry| entry.manifest.kind() == "Node") {
+            let node = Node::deserialize(&*object);
+            nodes.push(
+                node.map_err(|cause| manifest.document.error("", format!("{manifest} cannot be read: {cause}")))?,
+            );
+        }
+        let adoption = self.systems.cloud.adopt(&nodes);
+        for name in adoption.replaced.iter().filter(|name| !nodes.iter().any(|node| node.name() == *name)) {
+            self.admin.write(Method::DELETE, &format!("/api/v1/nodes/{name}"), &json!({})).await?;
+        }
+        self.remove_pods_from(&adoption.replaced).await?;
+
+        let by_name: BTreeMap<&str, &String> = nodes.iter().map(View::name).zip(&adoption.provider_ids).collect();
+        let by_old_id: BTreeMap<&str, &String> =
+            nodes.iter().map(|node| node.spec.provider_id.as_str()).zip(&adoption.provider_ids).collect();
+        for Entry { manifest, object, .. } in entries {
+            let old_id = text(&manifest.object["status"]["providerID"]);
+            match (manifest.kind(), by_name.get(manifest.name()), by_old_id.get(old_id)) {
+                ("Node", Some(id), _) => {
+                    drop(json::object_at(object, &["spec"]).insert("providerID".into(), json!(id)))
+                }
+                ("NodeClaim", _, Some(id)) if !old_id.is_empty() && *id != old_id => {
+                    object["status"]["providerID"] = json!(id);
+                    let annotations = json::object_at(object, &["metadata", "annotations"]);
+                    annotations.retain(|key, _| !FOREIGN_HASHES.contains(&key.as_str()));
+                }
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    /// Such as the pods of the cloud's own agents, which the dump has too.
+    async fn remove_pods_from(&self, nodes: &[String]) -> Result {
+        let (kind, pods) = self.admin.select(&Objects::of("pods")).await?;
+        for pod in pods.iter().filter(|pod| nodes.iter().any(|node| pod["spec"]["nodeName"] == **node)) {
+            self.admin.write(Method::DELETE, &kind.reference_to(pod).path(), &json!({"gracePeriodSeconds": 0})).await?;
+        }
+        Ok(())
+    }
+}
+
+impl Server {
+    fn fake(&self) -> Option<&towtank_fakeapi::ApiServer> {
+        match self {
+            Self::Fake(api) => Some(api),
+            #[cfg(feature = "net")]
+            Self::Real(_) => None,
+        }
+    }
+}
+
+/// A dump does not say when it was taken, but it was not before this.
+fn latest_time(object: &Value) -> Option<Timestamp> {
+    // A Lease's renewal and an Event's times are the freshest that a dump can have.
+    let others = [&object["spec"]["renewTime"], &object["lastTimestamp"]];
+    let managers = items(&object["metadata"]["managedFields"]).iter().map(|entry| &entry["time"]);
+    let mut latest = others.into_iter().chain(managers).filter_map(|time| text(time).parse::<Timestamp>().ok()).max();
+    for_each_time(&mut object.clone(), &mut |key, time| {
+        latest = latest.max(Some(*time).filter(|_| !DEADLINES.contains(&key)));
+    });
+    Timestamp::from_second(latest?.as_second()).ok()
+}
+
+/// The times that Kubernetes writes, and none in a user's labels, annotations or data.
+fn for_each_time(object: &mut Value, visit: &mut dyn FnMut(&str, &mut Timestamp)) {
+    for pointer in ["/metadata/creationTimestamp", "/metadata/deletionTimestamp", "/spec/taints", "/status"] {
+        if let Some(part) = object.pointer_mut(pointer) {
+            visit_times(pointer.rsplit('/').next().unwrap_or_default(), part, visit);
+        }
+    }
+}
+
+fn visit_times(key: &str, value: &mut Value, visit: &mut dyn FnMut(&str, &mut Timestamp)) {
+    match value {
+        Value::Object(fields) => fields.iter_mut().for_each(|(key, value)| visit_times(key, value, visit)),
+        Value::Array(list) => list.iter_mut().for_each(|item| visit_times(key, item, visit)),
+        Value::String(written) => {
+            if let Ok(mut time) = written.parse::<Timestamp>() {
+                visit(key, &mut time);
+                *written = time.to_string();
+            }
+        }
+        _ => {}
+    }
+}

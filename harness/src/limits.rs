@@ -1,0 +1,88 @@
+//! What is too large to simulate. It is refused at once, where running it would take all the time or memory there is.
+
+use std::{sync::Arc, time::Duration};
+
+use serde_json::Value;
+use towtank_machinery::hooks::{AdmissionHandler, AdmissionHook, Denial, Operation};
+use towtank_runtime::duration;
+
+/// Kubernetes supports 150,000 pods in a whole cluster.
+const MOST_PODS_OF_AN_OWNER: i64 = 200_000;
+pub(crate) const LONGEST_WAIT: Duration = Duration::from_secs(3_650 * 86_400);
+
+/// A group, its version, and the resources that say how many pods they want.
+const OWNERS: [(&str, &str, &[&str]); 6] = [
+    ("apps", "v1", &["deployments", "replicasets", "statefulsets"]),
+    ("apps", "v1", &["deployments/scale", "replicasets/scale", "statefulsets/scale"]),
+    ("batch", "v1", &["jobs", "cronjobs"]),
+    ("jobset.x-k8s.io", "v1alpha2", &["jobsets"]),
+    ("kubeflow.org", "v1", &["pytorchjobs"]),
+    ("ray.io", "v1", &["rayjobs"]),
+];
+
+pub(crate) fn hooks() -> impl Iterator<Item = AdmissionHook> {
+    OWNERS.into_iter().map(|(group, version, resources)| AdmissionHook {
+        name: "limits.towtank".to_owned(),
+        group: group.to_owned(),
+        version: version.to_owned(),
+        resources: resources.iter().map(ToString::to_string).collect(),
+        operations: vec![Operation::Create, Operation::Update],
+        handler: AdmissionHandler::Validate(Arc::new(|_, object| check_pods(&object["spec"]).map(|()| Vec::new()))),
+    })
+}
+
+fn check_pods(spec: &Value) -> Result<(), Denial> {
+    let pods = pods_wanted(spec);
+    if pods <= MOST_PODS_OF_AN_OWNER {
+        return Ok(());
+    }
+    let field = ["replicas", "parallelism"].into_iter().find(|field| spec[field].is_number());
+    let field = field.map_or("spec".to_owned(), |field| format!("spec.{field}"));
+    let message =
+        format!("{field}: {pods} pods at once are more than the {MOST_PODS_OF_AN_OWNER} that towtank simulates");
+    Err(Denial { code: 422, message })
+}
+
+/// Counts multiply on the way down to each pod template, as a JobSet's replicas and their Jobs' parallelism do.
+fn pods_wanted(part: &Value) -> i64 {
+    let count = |key: &str| part[key].as_i64();
+    let parallelism = count("parallelism").map(|most| most.min(count("completions").unwrap_or(most)));
+    let own = count("replicas").or(parallelism);
+    let below = match part {
+        Value::Object(fields) if fields.contains_key("containers") => 1,
+        Value::Object(fields) => fields.values().map(pods_wanted).fold(0, i64::saturating_add),
+        Value::Array(items) => items.iter().map(pods_wanted).fold(0, i64::saturating_add),
+        _ => return 0,
+    };
+    own.map_or(below, |own| own.saturating_mul(below.max(1)))
+}
+
+pub(crate) fn check_wait(wait: Duration) -> Result<Duration, String> {
+    match wait <= LONGEST_WAIT {
+        true => Ok(wait),
+        false => Err(format!("{} is longer than the 10 years that towtank waits", duration::format(wait))),
+    }
+}
+
+/// For a flag.
+#[cfg(feature = "cli")]
+pub(crate) fn parse_wait(text: &str) -> Result<Duration, String> {
+    check_wait(duration::parse(text).map_err(|error| error.to_string())?)
+}
+
+#[cfg(test)]
+mod tests {
+    use rstest::rstest;
+    use serde_json::json;
+
+    use super::*;
+
+    #[rstest]
+    #[case::a_scale(json!({"replicas": 7}), 7)]
+    #[case::few_completions(json!({"parallelism": 1_000_000_000, "completions": 3, "template": {"containers": []}}), 3)]
+    #[case::a_job_set(json!({"jobs": [{"replicas": 4, "spec": {"parallelism": 5}}, {"spec": {"containers": []}}]}), 21)]
+    #[case::past_any_integer(json!({"replicas": i64::MAX, "spec": {"parallelism": 5}}), i64::MAX)]
+    fn pods_are_counted_through_every_level(#[case] spec: Value, #[case] pods: i64) {
+        assert_eq!(pods_wanted(&spec), pods);
+    }
+}

@@ -1,0 +1,106 @@
+//! The controller that creates each Job when its time has come.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use parking_lot::Mutex;
+use towtank_runtime::{
+    ApiError, Context, Controller, Inbox, Manager, Object, ObjectRef, Queue, Resource, Timestamp, Topic, Wake,
+    json::text, later, objects::Job,
+};
+
+use super::{Arrival, Template};
+
+const NAME: &str = "arrivals";
+
+/// The Jobs to come. It outlives the controller, which is started by the first load.
+#[derive(Clone, Default)]
+pub(crate) struct Arrivals {
+    schedule: Arc<Mutex<Schedule>>,
+    added: Topic<()>,
+}
+
+#[derive(Default)]
+struct Schedule {
+    /// By time, then by load and the place in it.
+    due: BTreeMap<(Timestamp, usize, usize), Arrival>,
+    loads: Vec<(String, Arc<Template>)>,
+}
+
+impl Arrivals {
+    pub fn has(&self, name: &str) -> bool {
+        self.schedule.lock().loads.iter().any(|(known, _)| known == name)
+    }
+
+    pub fn add(&self, manager: &Manager, name: &str, template: Arc<Template>, arrivals: Vec<Arrival>) {
+        let (now, load) = (manager.clock().now(), self.schedule.lock().loads.len());
+        let timed = arrivals.into_iter().enumerate().map(|(index, job)| ((later(now, job.after), load, index), job));
+        self.schedule.lock().due.extend(timed);
+        self.schedule.lock().loads.push((name.to_owned(), template));
+        if load == 0 {
+            let shared = self.clone();
+            manager.add(NAME, move |cx| Submitter {
+                added: shared.added.subscribe(&cx),
+                schedule: shared.schedule.clone(),
+                is_new: true,
+                cx,
+            });
+            manager.start(|name| name == NAME);
+        }
+        self.added.publish(());
+    }
+
+    /// When the last one is due, if any is still to come.
+    #[cfg(feature = "cli")]
+    pub fn last_due(&self) -> Option<Timestamp> {
+        self.schedule.lock().due.keys().next_back().map(|(time, ..)| *time)
+    }
+
+    pub fn warning(&self) -> Option<String> {
+        let left = self.schedule.lock().due.len();
+        (left > 0).then(|| format!("{left} of the load's Jobs have yet to arrive"))
+    }
+}
+
+struct Submitter {
+    cx: Context,
+    schedule: Arc<Mutex<Schedule>>,
+    added: Inbox<()>,
+    is_new: bool,
+}
+
+impl Controller for Submitter {
+    type Key = ();
+
+    fn observe(&mut self, queue: &mut Queue<()>) {
+        if std::mem::take(&mut self.is_new) | !self.added.drain().is_empty() {
+            queue.add(());
+        }
+    }
+
+    /// One Job at a time, so that those of one instant are created in their order.
+    async fn reconcile(&mut self, (): &()) -> Result<Wake, ApiError> {
+        let (key, load, job) = {
+            let schedule = self.schedule.lock();
+            let Some((key, arrival)) = schedule.due.first_key_value() else { return Ok(Wake::OnChange) };
+            if key.0 > self.cx.now() {
+                return Ok(Wake::At(key.0));
+            }
+            let (load, template) = &schedule.loads[key.1];
+            (*key, load.clone(), template.job(arrival))
+        };
+        let subject = Job::RESOURCE.named(text(&job["metadata"]["namespace"]), text(&job["metadata"]["name"]));
+        match self.cx.create(&Job::RESOURCE, job).await {
+            Ok(written) => self.cx.note(&ObjectRef { uid: written.metadata.uid, ..subject }, "created"),
+            Err(error) if matches!(error.code, 0 | 429 | 500..) || error.is_conflict() => return Err(error),
+            Err(error) => {
+                self.cx.note(&subject, format!("was refused: {error}"));
+                // Without the name, one warning serves for all that are refused alike.
+                let cause = error.message.replace(&format!("\"{}\" ", subject.key.name), "");
+                self.cx.warn(&Resource::new("", "load", "").named("", &load), format!("a Job was refused: {cause}"));
+            }
+        }
+        let mut schedule = self.schedule.lock();
+        schedule.due.remove(&key);
+        Ok(schedule.due.keys().next().map(|(time, ..)| *time).into())
+    }
+}

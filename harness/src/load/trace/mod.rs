@@ -1,0 +1,79 @@
+//! A trace: a file with a row for each job, as a scheduler exports it or a spreadsheet saves it.
+
+mod columns;
+mod dates;
+mod numbers;
+mod rows;
+mod table;
+#[cfg(test)]
+mod tests;
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use columns::Field;
+use dates::DateOrder;
+use fastrand::Rng;
+use numbers::Mark;
+use schemars::JsonSchema;
+use serde::{Deserialize, de::IgnoredAny};
+use serde_json::Value;
+use table::Table;
+use towtank_runtime::GoDuration;
+
+use super::{Arrival, Load, Origin, Template, read_name, traits::Traits};
+use crate::{
+    Result,
+    input::{Document, Source},
+};
+
+pub(super) struct Trace {
+    jobs: Vec<Arrival>,
+    each: Traits,
+    pub warning: Option<String>,
+}
+
+/// A file of Jobs.
+// Some keys are read from the document, which knows their lines.
+#[derive(Default, Deserialize, JsonSchema)]
+#[schemars(rename = "Trace")]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase", expecting = "a path, or a map with `file`")]
+pub(crate) struct Keys {
+    #[schemars(with = "String")]
+    file: Option<IgnoredAny>,
+    name: Option<String>,
+    /// The title of the column that holds a field.
+    columns: BTreeMap<Field, String>,
+    date_order: Option<DateOrder>,
+    decimal: Option<Mark>,
+    #[schemars(with = "Option<Traits>")]
+    each: Option<IgnoredAny>,
+    #[schemars(with = "Option<Value>")]
+    template: Option<IgnoredAny>,
+    keep_for: Option<GoDuration>,
+}
+
+pub(super) fn read(step: &Document) -> Result<Load> {
+    let keys = if step.as_path().is_some() { Keys::default() } else { step.read()? };
+    let file = step.get("file").unwrap_or_else(|| step.clone());
+    let path = file.as_path().ok_or_else(|| file.error("", "a trace needs the path of its `file`"))?;
+    let source = Source::read(&path).map_err(|error| error.at(file.place("")))?;
+    let (name, each) = (read_name(step, keys.name.clone(), "trace")?, Traits::common_to(step)?);
+    let trace = Trace::parse(&source, &keys, &name, each)?;
+    Ok(Load { name, template: Template::of(step, keys.keep_for)?, origin: Origin::Trace(Arc::new(trace)) })
+}
+
+impl Trace {
+    fn parse(source: &Arc<Source>, keys: &Keys, name: &str, each: Traits) -> Result<Self> {
+        let table = Table::read(source, &keys.columns)?;
+        let warning = (!table.ignored.is_empty()).then(|| {
+            let titles: Vec<String> = table.ignored.iter().map(|title| format!("{title:?}")).collect();
+            format!("{}: these columns are not used: {}", source.name, titles.join(", "))
+        });
+        Ok(Self { jobs: rows::read(&table, keys, name, each.has_duration())?, each, warning })
+    }
+
+    pub fn arrivals(&self, mut rng: Rng) -> Vec<Arrival> {
+        let filled = |job: Arrival| Arrival { shape: job.shape.or(self.each.draw(&mut rng)), ..job };
+        self.jobs.iter().cloned().map(filled).collect()
+    }
+}

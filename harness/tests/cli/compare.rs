@@ -1,0 +1,142 @@
+//! `towtank compare`, on a load small enough to work out by hand.
+
+use std::fs;
+
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+use crate::support::{Finished, finish, folder_with, towtank};
+
+const CLUSTER: &str = "nodePools: [{name: gpu, allocatable: {cpu: 8, memory: 8Gi, nvidia.com/gpu: 4}, price: 2}]";
+
+const QUEUES: &str = "
+apiVersion: v1
+kind: List
+items:
+  - {apiVersion: &v kueue.x-k8s.io/v1beta2, kind: ResourceFlavor, metadata: {name: gpu}}
+  - {apiVersion: *v, kind: WorkloadPriorityClass, metadata: {name: low}, value: 1}
+  - {apiVersion: *v, kind: WorkloadPriorityClass, metadata: {name: high}, value: 2}
+  - {apiVersion: *v, kind: LocalQueue, metadata: {name: team}, spec: {clusterQueue: lab}}
+  - apiVersion: *v
+    kind: ClusterQueue
+    metadata: {name: lab}
+    spec:
+      namespaceSelector: {}
+      preemption: {withinClusterQueue: Never}
+      resourceGroups:
+        - coveredResources: [nvidia.com/gpu]
+          flavors: [{name: gpu, resources: [{name: nvidia.com/gpu, nominalQuota: 4}]}]
+";
+
+const LOAD: &str = "
+cluster: cluster.yaml
+steps:
+  - trace: {file: jobs.csv, each: {queue: team, gpus: 4}}
+  - wait: 2h
+";
+
+/// An hour's job fills the one node, and ten minutes later an urgent one comes. Only `preempting.yaml` lets it in.
+pub fn lab() -> TempDir {
+    folder_with(&[
+        ("cluster.yaml", CLUSTER),
+        ("patient.yaml", QUEUES),
+        ("preempting.yaml", &QUEUES.replace("Never", "LowerPriority")),
+        ("load.yaml", LOAD),
+        ("jobs.csv", "name,arrival,duration,priority\nlong,0,1h,low\nurgent,10m,20m,high\n"),
+    ])
+}
+
+#[track_caller]
+fn output(folder: &TempDir, arguments: &str) -> String {
+    let Finished { code, stdout, stderr } = finish(towtank().current_dir(folder).args(arguments.split(' ')));
+    assert_eq!((code, &*stderr), (Some(0), ""));
+    stdout
+}
+
+#[track_caller]
+fn comparison(folder: &TempDir, arguments: &str) -> Value {
+    serde_json::from_str(&output(folder, &format!("compare {arguments} --output json"))).unwrap()
+}
+
+fn both(comparison: &Value, pointer: &str) -> [f64; 2] {
+    ["a", "b"].map(|side| (comparison[side].pointer(pointer).unwrap().as_f64().unwrap() * 1e3).round() / 1e3)
+}
+
+#[test]
+fn every_figure_is_what_the_timeline_implies() {
+    let json = comparison(&lab(), "patient.yaml preempting.yaml --load load.yaml");
+    assert_eq!((&json["formatVersion"], &json["warnings"]), (&json!(1), &json!([])));
+    assert_eq!(json["a"]["waitsByQueue"][1]["priority"], "high");
+    // Quota comes free two seconds after a job's last pod ends.
+    assert_eq!(both(&json, "/waitsByQueue/1/maxSeconds"), [3002.0, 0.0]);
+    assert_eq!(both(&json, "/waitsByQueue/2/maxSeconds"), [0.0, 1202.0]);
+    assert_eq!(both(&json, "/completed"), [2.0, 2.0]);
+    assert_eq!(both(&json, "/preemptions/count"), [0.0, 1.0]);
+    assert_eq!(both(&json, "/preemptions/lost/gpuHours"), [0.0, 0.667]);
+    assert_eq!(both(&json, "/machines/gpuUtilisation"), [0.667, 0.75]);
+    assert_eq!(both(&json, "/quotas/0/utilisation"), [0.667, 0.75]);
+    assert_eq!(both(&json, "/machines/idleGpuHours"), [2.667, 2.0]);
+    assert_eq!([both(&json, "/machines/nodeHours"), both(&json, "/machines/cost")], [[2.0; 2], [4.0; 2]]);
+    let parting = &json["firstDifference"];
+    assert_eq!((&parting["atSeconds"], &parting["subject"]), (&json!(600.0), &json!("Job default/urgent")));
+    assert_eq!(parting["b"], "running: admitted by ClusterQueue lab, in flavor gpu");
+}
+
+#[test]
+fn a_job_that_never_ran_counts_with_its_wait_so_far() {
+    let folder = lab();
+    fs::write(folder.path().join("load.yaml"), LOAD.replace("2h", "15m")).unwrap();
+    let json = comparison(&folder, "patient.yaml patient.yaml --load load.yaml");
+    assert_eq!([both(&json, "/waits/neverRan"), both(&json, "/waits/maxSeconds")], [[1.0; 2], [300.0; 2]]);
+    assert_eq!(json["firstDifference"], Value::Null);
+}
+
+#[test]
+fn two_clusters_get_the_same_stream_and_a_lost_node_is_no_preemption() {
+    let steady = "nodePools: [{name: cpu, count: 2, allocatable: {cpu: 4, memory: 8Gi}, price: 1}]";
+    let folder = folder_with(&[
+        ("steady.yaml", steady),
+        ("faulty.yaml", &format!("{steady}\ncloud: {{faults: [{{kind: nodeLoss, count: 1, at: 30m}}]}}")),
+        ("load.yaml", "steps: [jobs: {rate: 20/h, count: 8, each: {cpu: 1, duration: 3h}}]"),
+    ]);
+    let json = comparison(&folder, "steady.yaml faulty.yaml --load load.yaml --for 2h");
+    assert_eq!((&json["warnings"], both(&json, "/waits/jobs")), (&json!([]), [8.0, 8.0]));
+    assert_eq!(both(&json, "/preemptions/count"), [0.0, 0.0]);
+    assert!(matches!(both(&json, "/otherEvictions/lost/cpuHours"), [0.0, lost] if lost > 0.0), "{json:#}");
+}
+
+#[test]
+fn unlike_loads_are_warned_of_and_run_equally_long() {
+    let scenario = |count: u32, wait: &str| {
+        format!("cluster: cluster.yaml\nsteps: [jobs: {{count: {count}, each: {{duration: 1m}}}}, wait: {wait}]")
+    };
+    let folder =
+        folder_with(&[("cluster.yaml", CLUSTER), ("a.yaml", &scenario(1, "1h")), ("b.yaml", &scenario(2, "3h"))]);
+    let json = comparison(&folder, "a.yaml b.yaml");
+    assert_eq!(both(&json, "/machines/cost"), [6.0, 6.0]);
+    assert_eq!(
+        json["warnings"],
+        json!(["the two did not get the same load: it differs first in Job default/job-2, at 0s"])
+    );
+}
+
+#[test]
+fn markdown_keeps_a_users_text_in_code_spans() {
+    let folder = lab();
+    fs::write(folder.path().join("jobs.csv"), "arrival,duration,<img src=x> @all\n0,1h,\n").unwrap();
+    fs::copy(folder.path().join("patient.yaml"), folder.path().join("[a](b).yaml")).unwrap();
+    let markdown = output(&folder, "compare [a](b).yaml patient.yaml --load load.yaml --output markdown");
+    assert!(markdown.contains("| queue `default/team` | 1 | 0 | 0s | 0s | 0s |\n"), "{markdown}");
+    let outside: String = markdown.split('`').step_by(2).collect();
+    for text in ["<img src=x> @all", "[a](b)"] {
+        assert!(markdown.contains(text) && !outside.contains(text), "{markdown}");
+    }
+}
+
+#[test]
+fn recording_for_a_report_leaves_the_run_as_it_is() {
+    let (folder, run) = (lab(), "run preempting.yaml --load load.yaml");
+    assert_eq!(output(&folder, run), output(&folder, &format!("{run} --report run.html")));
+    let page = fs::read_to_string(folder.path().join("run.html")).unwrap();
+    assert!(page.contains("preempted by Job default/urgent for prioritization in the ClusterQueue"));
+}

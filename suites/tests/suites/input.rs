@@ -1,0 +1,197 @@
+//! Input as people have it: helm's output, dumps of a cluster, and files as editors save them.
+
+use std::{fs, path::Path};
+
+use rstest::rstest;
+use serde_json::{Value, json};
+use towtank::{Cluster, ErrorKind, Objects, Result, Scenario, Tank, hours, minutes};
+
+use crate::support::{assert_in_order, fixture};
+
+const NODE: &str = "nodePools: [{name: main}]";
+const ALL_KINDS: &str =
+    "namespaces nodes resourceflavors clusterqueues localqueues workloads deployments replicasets jobs pods events";
+
+fn fake(cluster: &str) -> Cluster {
+    Cluster::from_yaml(cluster).unwrap().target("fake").unwrap()
+}
+
+#[test]
+fn a_chart_runs_as_helm_prints_it_and_can_be_deleted() -> Result {
+    towtank::run(fake(NODE), async |tank| {
+        tank.apply_path(fixture("input/chart.yaml")).await?;
+        tank.advance(minutes(2)).await;
+        tank.expect(&Objects::of("Job").are("Complete").count(2)).await?;
+        tank.expect(&Objects::of("Job").named("clean-up").count(0)).await?;
+        let counted = "accepted 10 objects with no part in scheduling here: 1 APIService, 1 Certificate, 1 ClusterRole";
+        assert_in_order(&tank.timeline(), &["Job ml/train created", counted, "1 helm hook\n"]);
+        let warnings = tank.warnings().join("\n");
+        assert_in_order(
+            &warnings,
+            &["no manifest holds Namespace ml", "ValidatingWebhookConfiguration trainer are not"],
+        );
+        assert!(!warnings.contains("ServiceMonitor"), "{warnings}");
+
+        tank.delete_path(fixture("input/chart.yaml")).await?;
+        tank.expect(&Objects::of("Job").count(0)).await
+    })
+}
+
+#[test]
+fn a_misspelt_or_old_kind_is_an_error_and_another_programs_is_not() -> Result {
+    let object = |kind: &str| {
+        let (version, kind) = kind.split_once(' ').unwrap();
+        format!("{{apiVersion: {version}, kind: {kind}, metadata: {{name: a}}, spec: {{replicas: 1}}}}")
+    };
+    towtank::run(fake("{}"), async |tank| {
+        for kind in [
+            "batch/v1 Jbo",
+            "batch/v1beta1 CronJob",
+            "extensions/v1beta1 Deployment",
+            "v1 Deployment",
+            "kueue.x-k8s.io/v1 ClusterQueue",
+            "kueue.k8s.io/v1beta2 ClusterQueue",
+            "kueue.sigs.k8s.io/v1beta2 ClusterQueue",
+            "karpenter.io/v1 NodePool",
+            "kustomize.config.k8s.io/v1beta1 Kustomization",
+        ] {
+            assert_eq!(tank.apply(&object(kind)).await.map_err(|error| error.kind()), Err(ErrorKind::Input), "{kind}");
+        }
+        for kind in
+            ["serving.knative.dev/v1 Service", "batch.volcano.sh/v1alpha1 Job", "gateway.networking.k8s.io/v1 Gateway"]
+        {
+            tank.apply(&object(kind)).await?;
+        }
+        assert_in_order(&tank.warnings().join("\n"), &["Job of batch.volcano.sh/v1alpha1 is not modelled"]);
+        Ok(())
+    })
+}
+
+fn utf_16(text: &str) -> Vec<u8> {
+    format!("\u{FEFF}{}", text.replace('\n', "\r\n")).encode_utf16().flat_map(u16::to_le_bytes).collect()
+}
+
+#[rstest]
+#[case::crlf(|text: &str| text.replace('\n', "\r\n").into_bytes())]
+#[case::bom(|text: &str| format!("\u{FEFF}{text}").into_bytes())]
+#[case::powershell(utf_16)]
+#[case::empty_documents(|text: &str| format!("---\n---\n# none\n---\n{text}\n---\n...\n").into_bytes())]
+#[case::comments(|text: &str| text.replace('\n', " # so\n").into_bytes())]
+#[case::merge_keys(|text: &str| text.replace("{name: main, ", "{<<: [&a {name: main, image: old}, *a], ").into_bytes())]
+fn a_file_gives_the_same_run_however_it_was_saved(#[case] save: fn(&str) -> Vec<u8>) -> Result {
+    let play = |file: &Path| {
+        let is_scenario = file.to_string_lossy().ends_with("busy.yaml");
+        let scenario = is_scenario.then(|| Scenario::from_file(file)).transpose()?;
+        towtank::run(scenario.as_ref().map_or(fake(NODE), Scenario::cluster).target("fake")?, async |tank| {
+            match &scenario {
+                Some(scenario) => tank.play(scenario).await?,
+                None => tank.apply_path(file).await?,
+            }
+            Ok(tank.timeline())
+        })
+    };
+    for name in ["busy.yaml", "chart.yaml"] {
+        let clean = fixture("input").join(name);
+        let saved = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!(
+            "{}-{:?}-{name}",
+            std::process::id(),
+            std::thread::current().id()
+        ));
+        let text = fs::read_to_string(&clean).unwrap();
+        assert_ne!(save(&text), text.as_bytes());
+        fs::write(&saved, save(&text)).unwrap();
+        let timeline = play(&saved);
+        fs::remove_file(&saved).unwrap();
+        assert_eq!(timeline?, play(&clean)?);
+    }
+    Ok(())
+}
+
+/// What `kubectl get -o json` prints.
+async fn dump(tank: &Tank, kinds: &str) -> Result<String> {
+    let mut items = Vec::new();
+    for kind in kinds.split(' ') {
+        let listed = tank.get(&Objects::of(kind)).await?;
+        items.extend(listed.into_iter().map(|object| with_type(kind, object)));
+    }
+    Ok(json!({"apiVersion": "v1", "kind": "List", "items": items}).to_string())
+}
+
+/// The items of a list of a built-in kind do not say what they are.
+fn with_type(plural: &str, mut object: Value) -> Value {
+    if object["kind"].is_null() {
+        let (version, kind) = match plural {
+            "namespaces" => ("v1", "Namespace"),
+            "nodes" => ("v1", "Node"),
+            "pods" => ("v1", "Pod"),
+            "events" => ("v1", "Event"),
+            "jobs" => ("batch/v1", "Job"),
+            "deployments" => ("apps/v1", "Deployment"),
+            "replicasets" => ("apps/v1", "ReplicaSet"),
+            other => panic!("the type of {other} is not known"),
+        };
+        (object["apiVersion"], object["kind"]) = (version.into(), kind.into());
+    }
+    object
+}
+
+/// The dump of the busy cluster, its outcome then, and its timeline from then on.
+fn busy(kinds: &str) -> Result<(Cluster, String, String, String)> {
+    let scenario = Scenario::from_file(fixture("input/busy.yaml"))?;
+    let cluster = scenario.cluster().target("fake")?;
+    towtank::run(cluster.clone(), async |tank| {
+        tank.play(&scenario).await?;
+        let (dump, outcome, past) = (dump(tank, kinds).await?, tank.outcome().await?, tank.timeline().lines().count());
+        tank.advance(hours(1)).await;
+        let future = tank.timeline().lines().skip(past).collect::<Vec<_>>().join("\n");
+        Ok((cluster, dump, outcome, future))
+    })
+}
+
+/// Each line without its time.
+fn story<'a>(lines: impl Iterator<Item = &'a str>) -> Vec<String> {
+    lines.map(|line| line.split_whitespace().skip(1).collect::<Vec<_>>().join(" ")).collect()
+}
+
+#[rstest]
+#[case::as_it_is("gpu-", "gpu-")]
+#[case::with_a_clouds_names("gpu-", "aks-gpu-1234-vmss00000")]
+fn a_dump_goes_on_where_the_cluster_was(#[case] ours: &str, #[case] theirs: &str) -> Result {
+    let (cluster, dump, outcome, future) = busy(ALL_KINDS)?;
+    let rename = |text: &str| text.replace(ours, theirs);
+    towtank::run(cluster, async |tank| {
+        tank.apply(&rename(&dump).replace("towtank://", "azure:///")).await?;
+        assert_eq!(tank.outcome().await?, outcome);
+        let start = tank.timeline();
+        assert!(
+            !["created", "admitted", "suspended", "evicted", "bound"].iter().any(|it| start.contains(it)),
+            "{start}"
+        );
+        assert_eq!(tank.warnings(), [""; 0]);
+
+        // The first Job has run for four of its ten minutes.
+        tank.wait_until(&Objects::of("Job").named("first").are("Complete"), hours(1)).await?;
+        assert_eq!(tank.elapsed().as_secs(), 361);
+        tank.advance(hours(1)).await;
+        assert_eq!(story(tank.timeline().lines().skip(start.lines().count())), story(rename(&future).lines()));
+        Ok(())
+    })
+}
+
+#[test]
+fn a_manifest_beside_a_dump_changes_it_and_a_pod_outlives_an_owner_that_is_not_dumped() -> Result {
+    let (cluster, dump, ..) = busy("nodes resourceflavors clusterqueues localqueues workloads jobs pods")?;
+    let larger = "{apiVersion: kueue.x-k8s.io/v1beta2, kind: ClusterQueue, metadata: {name: research}, spec: {resourceGroups: \
+                  [{coveredResources: [nvidia.com/gpu], flavors: [{name: gpu, resources: [{name: nvidia.com/gpu, nominalQuota: 12}]}]}]}}";
+    towtank::run(cluster, async |tank| {
+        tank.apply(&format!("{dump}\n---\n{larger}")).await?;
+        tank.advance(minutes(1)).await;
+        tank.expect(&Objects::of("Workload").are("Admitted").count(3)).await?;
+        tank.expect(&Objects::of("Pod").named("web-*").are("Running")).await?;
+        assert_in_order(&tank.warnings().join("\n"), &["the dump lacks the ReplicaSet that owns a Pod"]);
+
+        let late = tank.apply(&dump).await.unwrap_err();
+        assert!(late.message().contains("can only be the starting state"), "{late}");
+        Ok(())
+    })
+}
