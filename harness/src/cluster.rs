@@ -1,6 +1,6 @@
 //! The cluster file.
 
-use std::path::Path;
+use std::{fmt, path::Path};
 
 use jiff::Timestamp;
 use schemars::JsonSchema;
@@ -72,6 +72,12 @@ pub(crate) enum Controllers {
     None,
     /// Names of controllers or systems; `*` is all of them, and `-name` leaves one out.
     Listed(Vec<String>),
+}
+
+impl fmt::Debug for Cluster {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Cluster").field("file", &self.written).field("seed", &self.seed).finish_non_exhaustive()
+    }
 }
 
 impl Cluster {

@@ -1,25 +1,18 @@
 //! `towtank compare`.
 
-use std::{
-    path::{Path, PathBuf},
-    time::Duration,
-};
+use std::{path::PathBuf, time::Duration};
 
 use clap::{Args, ValueEnum};
 use towtank_runtime::elapsed;
 
-use super::{parallel::in_parallel, print, run};
+use super::{inputs::read_configuration, parallel::in_parallel, print};
 use crate::{
     Cluster, Error, Result, Scenario,
     compare::Comparison,
     embedded,
     history::{History, Notes, Recording},
-    input::{Document, Source},
     scenario::Ending,
 };
-
-/// In a folder of manifests, the cluster that they are for.
-const CLUSTER_FILE: &str = "cluster.yaml";
 
 #[derive(Args)]
 pub(super) struct CompareArgs {
@@ -52,15 +45,21 @@ enum Format {
 }
 
 pub(super) fn compare(arguments: &CompareArgs) -> Result {
-    let load = arguments.load.as_deref().map(read).transpose()?;
-    let mut sides = [("A", read(&arguments.a)?), ("B", read(&arguments.b)?)];
-    let seed = arguments.seed.unwrap_or(load.as_ref().unwrap_or(&sides[0].1).cluster.seed);
+    let load = arguments.load.as_deref().map(read_configuration).transpose()?;
+    let mut sides = [("A", read_configuration(&arguments.a)?), ("B", read_configuration(&arguments.b)?)];
+    if arguments.cluster.is_some() && sides.iter().all(|(_, side)| !side.cluster.written.is_null()) {
+        return Err(Error::input("both configurations have a cluster of their own").help("leave out --cluster"));
+    }
     let common = arguments.cluster.as_ref().map(Cluster::from_file).transpose()?;
     for (_, scenario) in &mut sides {
         if let Some(cluster) = common.clone().filter(|_| scenario.cluster.written.is_null()) {
-            scenario.cluster = cluster;
+            let Cluster { seed, fake_only, .. } = scenario.cluster();
+            scenario.cluster = Cluster { seed, fake_only, ..cluster };
         }
         load.iter().for_each(|load| scenario.put_under(load));
+    }
+    let seed = arguments.seed.unwrap_or(sides[0].1.cluster.seed);
+    for (_, scenario) in &mut sides {
         scenario.cluster = scenario.cluster().seed(seed).target("fake")?;
         scenario.ending = arguments.duration.map_or(scenario.ending, Ending::After);
     }
@@ -78,30 +77,6 @@ pub(super) fn compare(arguments: &CompareArgs) -> Result {
         Format::Json => comparison.json(),
         Format::Markdown => comparison.markdown(),
     })
-}
-
-/// A configuration or a load. Its cluster is unwritten unless it brings one.
-pub(super) fn read(path: &Path) -> Result<Scenario> {
-    if path.is_file() && is_cluster_file(path)? {
-        let mut scenario = Scenario::of_manifests(Vec::new());
-        scenario.cluster = Cluster::from_file(path)?;
-        return Ok(scenario);
-    }
-    let cluster_file = Some(path.join(CLUSTER_FILE)).filter(|file| file.is_file());
-    let mut inputs = run::load(&[path.to_owned()], cluster_file.as_deref())?;
-    let Some(mut scenario) = inputs.pop().filter(|_| inputs.is_empty()).map(|input| input.scenario) else {
-        return Err(Error::input(format!("{} holds several scenarios", path.display())).help("name one of them"));
-    };
-    if let Some(file) = cluster_file.filter(|_| scenario.cluster.written.is_null()) {
-        scenario.cluster = Cluster::from_file(file)?.seed(scenario.cluster.seed);
-    }
-    Ok(scenario)
-}
-
-fn is_cluster_file(path: &Path) -> Result<bool> {
-    let is_other =
-        |first: &Document| ["apiVersion", "kind", "steps", "cluster"].iter().any(|key| first.node.get(key).is_some());
-    Ok(Document::all_of(&Source::read(path)?)?.first().is_some_and(|first| !is_other(first)))
 }
 
 /// It goes on for at least so many seconds.

@@ -5,7 +5,7 @@ use std::{path::PathBuf, time::Duration};
 use clap::{Args, ValueEnum};
 use serde::Serialize;
 
-use super::{ClusterArgs, output::JSON_FORMAT_VERSION, print, run::load};
+use super::{ClusterArgs, inputs, output::JSON_FORMAT_VERSION, print};
 use crate::{Error, Explanation, Objects, Result, embedded};
 
 #[derive(Args)]
@@ -56,7 +56,7 @@ fn parse_subject(text: &str) -> Result<Objects, &'static str> {
 }
 
 pub(super) fn explain(arguments: &ExplainArgs) -> Result {
-    let inputs = load(&arguments.paths, arguments.cluster.cluster.as_deref())?;
+    let inputs = inputs::read(&arguments.paths, arguments.cluster.cluster.as_deref())?;
     let [input] = &inputs[..] else {
         let error = Error::input(format!("explain takes one scenario, and these are {}", inputs.len()));
         return Err(error.help(format!("name one, such as {}", inputs.first().map_or("", |input| &input.name))));

@@ -3,6 +3,7 @@
 mod advance;
 mod compare;
 mod explain;
+mod inputs;
 mod output;
 mod parallel;
 mod run;

@@ -10,6 +10,7 @@ use clap::Args;
 
 use super::{
     ClusterArgs, complain,
+    inputs::{self, Input},
     output::{Format, Run},
     parallel::in_parallel,
     print,
@@ -17,7 +18,6 @@ use super::{
 };
 use crate::{
     Error, Result, Scenario, html,
-    input::{Document, Manifest, Source, yaml_files},
     scenario::Ending,
     target::{Target, setting},
 };
@@ -111,12 +111,12 @@ impl RunArgs {
 /// Gives the exit code of the worst run.
 pub(super) fn run(arguments: &RunArgs) -> Result<u8> {
     let (mode, (shard, shards)) = (arguments.snapshot_mode()?, arguments.shard);
-    let all = load(&arguments.paths, arguments.cluster.cluster.as_deref())?;
+    let all = inputs::read(&arguments.paths, arguments.cluster.cluster.as_deref())?;
     let mut inputs: Vec<Input> = all.into_iter().skip(shard - 1).step_by(shards).collect();
-    if arguments.report.is_some() && inputs.len() > 1 {
+    if arguments.report.is_some() && inputs.len() != 1 {
         return Err(Error::input(format!("a report shows one run, and these are {}", inputs.len())));
     }
-    let load = arguments.load.as_deref().map(super::compare::read).transpose()?;
+    let load = arguments.load.as_deref().map(inputs::read_configuration).transpose()?;
     for input in &mut inputs {
         load.iter().for_each(|load| input.scenario.put_under(load));
         arguments.adjust(&mut input.scenario)?;
@@ -138,13 +138,6 @@ pub(super) fn run(arguments: &RunArgs) -> Result<u8> {
     Ok(runs.iter().filter_map(|run| run.outcome.as_ref().err()).map(complain).max().unwrap_or(0))
 }
 
-pub(super) struct Input {
-    pub name: String,
-    /// Absent for plain manifests and standard input.
-    file: Option<PathBuf>,
-    pub scenario: Scenario,
-}
-
 impl Input {
     fn run(&self, mode: Mode, page: Option<&Path>) -> Run {
         let outcome = page.map_or_else(|| self.scenario.run(), |page| html::run(&self.scenario, &self.name, page));
@@ -156,51 +149,4 @@ impl Input {
         });
         Run { name: self.name.clone(), outcome }
     }
-}
-
-/// Each scenario under its path or, if there is none, all manifests as one.
-pub(super) fn load(paths: &[PathBuf], cluster_file: Option<&Path>) -> Result<Vec<Input>> {
-    let cluster_file = cluster_file.and_then(|file| file.canonicalize().ok());
-    let (mut scenarios, mut documents) = (Vec::new(), Vec::new());
-    for path in paths {
-        let (scenarios_before, mut others) = (scenarios.len(), Vec::new());
-        for file in yaml_files(path)? {
-            if path.is_dir() && cluster_file.is_some() && file.canonicalize().ok() == cluster_file {
-                continue;
-            }
-            let source = Source::read(&file)?;
-            let found = Document::all_of(&source)?;
-            if found.first().is_some_and(is_scenario) {
-                let scenario = Scenario::from_document(&Document::only_one(&source, found)?)?;
-                scenarios.push(Input { name: source.name.clone(), file: file.is_file().then_some(file), scenario });
-            } else {
-                others.extend(found);
-            }
-        }
-        // Beside scenarios, the other files of a folder are those that they name.
-        if scenarios.len() == scenarios_before {
-            documents.extend(others);
-        }
-    }
-    if let Some(cluster) = documents.iter().find(|document| document.node.get("nodePools").is_some()) {
-        return Err(cluster
-            .error("nodePools", "this is a cluster file, not a manifest")
-            .help("pass it with --cluster"));
-    }
-    let manifests = Manifest::from_documents(documents)?;
-    let names = || paths.iter().map(|path| path.display().to_string()).collect::<Vec<_>>().join(" ");
-    match (scenarios.first(), manifests.first()) {
-        (Some(_), None) => Ok(scenarios),
-        (None, Some(_)) => Ok(vec![Input { name: names(), file: None, scenario: Scenario::of_manifests(manifests) }]),
-        (None, None) => Err(Error::input(format!("there is no scenario and no object in {}", names()))),
-        (Some(Input { name, .. }), Some(manifest)) => {
-            let error = manifest.document.error("", format!("this manifest is given beside the scenario {name}"));
-            Err(error.help("add an `apply` step to the scenario, or run the two apart"))
-        }
-    }
-}
-
-fn is_scenario(document: &Document) -> bool {
-    let has = |key| document.node.get(key).is_some();
-    !has("kind") && !has("apiVersion") && (has("steps") || has("cluster"))
 }

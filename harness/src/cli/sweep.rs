@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::{output::Format, parallel::in_parallel, print, run::Input};
+use super::{complain, inputs::Input, output::Format, parallel::in_parallel, print};
 use crate::{Error, ErrorKind, Result, Scenario, Sweep};
 
 /// Gives 1 if any seed fails.
@@ -19,10 +19,14 @@ pub(super) fn run(inputs: &[Input], seeds: u64, threads: usize, format: Format) 
             scenario.cluster = scenario.cluster.seed(*seed).shuffled();
             scenario.run().map(|report| report.outcome().to_owned())
         });
-        // Bad input is no result of a race.
-        if let Some(index) =
-            outcomes.iter().position(|outcome| outcome.as_ref().is_err_and(|error| error.kind() == ErrorKind::Input))
-        {
+        let is = |kind| move |outcome: &Result<String>| outcome.as_ref().is_err_and(|error| error.kind() == kind);
+        if let Some(Err(skipped)) = outcomes.iter().find(|outcome| is(ErrorKind::Skipped)(outcome)) {
+            complain(skipped);
+            continue;
+        }
+        // Bad input is no result of a race, and nor is a refusal that every seed meets.
+        let always_refused = outcomes.iter().all(is(ErrorKind::Refused)).then_some(0);
+        if let Some(index) = outcomes.iter().position(is(ErrorKind::Input)).or(always_refused) {
             outcomes.swap_remove(index)?;
         }
         sweeps.push((input, Sweep::of(seeds.into_iter().zip(outcomes))));

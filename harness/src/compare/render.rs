@@ -8,6 +8,7 @@ use super::{
     Comparison,
     tables::{Row, Table, brief},
 };
+use crate::report::printable;
 
 impl Comparison {
     pub fn json(&self) -> String {
@@ -81,10 +82,6 @@ fn aligned(table: &Table) -> String {
         text += "\n";
     }
     text
-}
-
-fn printable(text: &str) -> String {
-    text.replace(char::is_control, " ")
 }
 
 /// Its fence is longer than any run of backticks within.

@@ -95,6 +95,14 @@ impl Ground {
 }
 
 impl Server {
+    pub fn fake(&self) -> Option<&ApiServer> {
+        match self {
+            Self::Fake(api) => Some(api),
+            #[cfg(feature = "net")]
+            Self::Real(_) => None,
+        }
+    }
+
     pub async fn handle(self, request: Request<Bytes>) -> Response<ApiBody> {
         match self {
             Self::Fake(api) => api.handle(request).await.map(ApiBody::new),
@@ -105,11 +113,7 @@ impl Server {
 
     /// A real server's watches cannot be made to expire.
     pub fn expire_watches(&self) {
-        match self {
-            Self::Fake(api) => api.expire_watches(),
-            #[cfg(feature = "net")]
-            Self::Real(_) => {}
-        }
+        self.fake().into_iter().for_each(ApiServer::expire_watches);
     }
 
     /// Gives a real server time on the wall's clock. The fake never needs any.

@@ -88,10 +88,11 @@ impl Tank {
     ) -> Result<Option<Outlook>> {
         let subject = &watch.account.reference;
         let reply = self.admin.get(&subject.path()).await?;
-        let is_gone = reply.code == 404;
-        let object = if is_gone { reply.body } else { reply.success()? };
+        let object = if reply.code == 404 { reply.body } else { reply.success()? };
+        let is_gone = object["metadata"]["uid"] != subject.uid.as_str();
         let fate = match progress(subject, &object, relatives) {
-            _ if is_gone || object["metadata"]["uid"] != subject.uid.as_str() => Fate::Removed,
+            _ if is_gone && self.was_seen_to_succeed(subject) => Fate::Starts,
+            _ if is_gone => Fate::Removed,
             Progress::Runs if !is_node(subject) => Fate::Starts,
             // Pods that take no time have run, though they were never seen running.
             Progress::Ended if has_succeeded(&subject.resource.kind, &object) => Fate::Starts,
@@ -115,6 +116,13 @@ impl Tank {
             causes: if causes == watch.account.causes { Vec::new() } else { causes },
             runs_in_part: family.pods.len() > family.pending_pods().count(),
         }))
+    }
+
+    /// With no time to live, a quick job is gone before anyone sees it run.
+    fn was_seen_to_succeed(&self, subject: &ObjectRef) -> bool {
+        let pages = self.journal().pages();
+        let mut own = pages.notes.iter().rev().filter(|note| note.subject.uid == subject.uid);
+        own.any(|note| note.text.starts_with("Complete ") || note.text == "succeeded")
     }
 }
 

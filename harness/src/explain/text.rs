@@ -8,7 +8,7 @@ use super::{
     Account, Cause, Explanation, is_node,
     outlook::{Fate, Outlook},
 };
-use crate::report::Timeline;
+use crate::report::{Timeline, printable};
 
 /// How many lines of a timeline are shown. The JSON has them all.
 const LATEST_LINES: usize = 12;
@@ -22,6 +22,12 @@ impl fmt::Display for Explanation {
             account.write(f, self.at)?;
         }
         Ok(())
+    }
+}
+
+impl fmt::Debug for Explanation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
     }
 }
 
@@ -70,7 +76,6 @@ fn write_causes(f: &mut fmt::Formatter<'_>, heading: &str, causes: &[Cause]) -> 
     if !causes.is_empty() {
         writeln!(f, "\n{heading}")?;
     }
-    let printable = |line: &str| line.replace(char::is_control, " ");
     for Cause { actor, on, reason, details } in causes {
         writeln!(f, "  {actor}, on {on}: {}", printable(reason))?;
         details.iter().try_for_each(|detail| writeln!(f, "    {}", printable(detail)))?;

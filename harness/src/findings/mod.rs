@@ -22,7 +22,7 @@ use towtank_runtime::{
     objects::{Node, Pod, ReplicaSet},
 };
 
-use crate::{Result, Tank, input::Place};
+use crate::{Result, Tank, input::Place, report::printable};
 
 type Check = fn(&Evidence) -> Vec<Observation>;
 
@@ -51,6 +51,16 @@ impl Finding {
     pub fn check(&self) -> &str {
         self.check
     }
+
+    /// What is amiss.
+    pub fn message(&self) -> &str {
+        &self.message
+    }
+
+    /// What to change.
+    pub fn remedy(&self) -> &str {
+        &self.remedy
+    }
 }
 
 impl fmt::Display for Finding {
@@ -58,7 +68,6 @@ impl fmt::Display for Finding {
         if let Some((file, line)) = self.file.as_ref().zip(self.line) {
             write!(f, "{file}:{line}: ")?;
         }
-        let printable = |text: &str| text.replace(char::is_control, " ");
         write!(f, "{} [{}]\n  remedy: {}", printable(&self.message), self.check, printable(&self.remedy))
     }
 }

@@ -6,6 +6,7 @@ use std::{
 };
 
 use towtank_kueue::{
+    PRIORITY_LABEL, QUEUE_LABEL,
     api::{WORKLOAD_ANNOTATION, Workload},
     workload::{EVICTED, PREEMPTED},
 };
@@ -76,9 +77,9 @@ impl Jobs {
             history.is_submitted = job.controller().is_none();
             history.annotations = shown_annotations(&job.metadata.annotations);
             history.size = self.texts.shared(&size(job.spec.parallelism.unwrap_or(1), &job.spec.template));
-            let queue = job.label("kueue.x-k8s.io/queue-name").map(|queue| format!("{}/{queue}", job.namespace()));
+            let queue = job.label(QUEUE_LABEL).map(|queue| format!("{}/{queue}", job.namespace()));
             history.queue = self.texts.shared(&queue.unwrap_or_default());
-            let priority = job.label("kueue.x-k8s.io/priority-class");
+            let priority = job.label(PRIORITY_LABEL);
             history.priority = self.texts.shared(priority.unwrap_or(&job.spec.template.spec().priority_class_name));
         }
         if let Some(standing) = self.live.get_mut(&index) {

@@ -16,7 +16,7 @@ use towtank_runtime::{
 };
 
 use super::{Manifest, intake::Tally};
-use crate::{Error, ErrorKind, Objects, Result, Tank, embedded::Server, tank::Kind};
+use crate::{Error, ErrorKind, Objects, Result, Tank, tank::Kind};
 
 /// Records of the dumped cluster's own programs. With its CRD, a custom kind of another program is left out too.
 const LEFT_OUT: [&str; 4] = ["CustomResourceDefinition", "Event", "Lease", "ComponentStatus"];
@@ -180,16 +180,6 @@ impl Tank {
             self.admin.write(Method::DELETE, &kind.reference_to(pod).path(), &json!({"gracePeriodSeconds": 0})).await?;
         }
         Ok(())
-    }
-}
-
-impl Server {
-    fn fake(&self) -> Option<&towtank_fakeapi::ApiServer> {
-        match self {
-            Self::Fake(api) => Some(api),
-            #[cfg(feature = "net")]
-            Self::Real(_) => None,
-        }
     }
 }
 

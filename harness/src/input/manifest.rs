@@ -7,7 +7,7 @@ use std::{
 };
 
 use serde_json::Value;
-use towtank_runtime::json::text;
+use towtank_runtime::{json::text, yaml::Content};
 
 use super::{Document, Source};
 use crate::{Error, Result};
@@ -79,6 +79,9 @@ impl Manifest {
                 });
             }
             match document.node.get("items").filter(|_| field("kind").ends_with("List")) {
+                Some(list) if !list.is_null() && !matches!(list.content, Content::List(_)) => {
+                    return Err(document.error("items", "`items` must be a list").help("start each item with `- `"));
+                }
                 Some(list) => manifests
                     .extend(Self::from_documents(list.items().iter().map(|item| document.part(item)).collect())?),
                 None => manifests.push(Self { object: document.node.to_json(), document }),

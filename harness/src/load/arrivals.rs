@@ -50,7 +50,6 @@ impl Arrivals {
     }
 
     /// When the last one is due, if any is still to come.
-    #[cfg(feature = "cli")]
     pub fn last_due(&self) -> Option<Timestamp> {
         self.schedule.lock().due.keys().next_back().map(|(time, ..)| *time)
     }

@@ -11,6 +11,8 @@ use towtank_runtime::GoDuration;
 use super::{Arrival, LONGEST, Load, MOST_JOBS, Origin, Template, rate::Rate, read_name, traits::Traits};
 use crate::{Result, input::Document};
 
+const ROUNDING_ERROR: Duration = Duration::from_micros(1);
+
 pub(super) struct Stream {
     /// Without one, all arrive at once.
     rate: Option<Rate>,
@@ -128,7 +130,7 @@ impl Stream {
             let shape = entry.map_or(&plain, |(_, entry)| entry).draw(&mut rng).or(self.each.draw(&mut rng));
             Arrival { after, name: format!("{name}-{}", index + 1), written_name: None, shape }
         };
-        times.take(self.count).take_while(|after| *after < self.length).enumerate().map(arrival).collect()
+        times.take(self.count).enumerate().map(arrival).collect()
     }
 
     /// Whole seconds, as the API stores times.
@@ -140,7 +142,10 @@ impl Stream {
                 Spacing::Even => index.into(),
                 Spacing::Random => expected - (1.0 - rng.f64()).ln(),
             };
-            Duration::try_from_secs_f64(rate.seconds_until(expected).round()).ok()
+            // Cut off before rounding, or a fast stream would lose its last half second.
+            let exact = Duration::try_from_secs_f64(rate.seconds_until(expected)).ok()?;
+            (exact.saturating_add(ROUNDING_ERROR) < self.length)
+                .then(|| Duration::from_secs(exact.as_secs_f64().round() as u64))
         })
     }
 }
@@ -186,6 +191,7 @@ mod tests {
     fn even_arrivals_start_at_once_and_end_before_the_time_is_up() {
         let jobs = draw("{rate: 3/h, spacing: even, for: 1h, each: {duration: 1m}}", 0).unwrap();
         assert_eq!(jobs.iter().map(|job| job.after.as_secs()).collect::<Vec<_>>(), [0, 1200, 2400]);
+        assert_eq!(draw("{rate: 10/s, spacing: even, for: 2s, each: {duration: 1m}}", 0).unwrap().len(), 20);
     }
 
     #[rstest]

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use serde_json::{Value, json};
+use towtank_kueue::{PRIORITY_LABEL, QUEUE_LABEL};
 use towtank_runtime::{
     CPU, GPU, GoDuration, MEMORY, duration,
     json::{self, object_at},
@@ -44,8 +45,8 @@ impl Template {
             }
         };
         set(&["metadata", "annotations"], "towtank/trace-name", written_name.as_deref().map(Value::from));
-        set(&["metadata", "labels"], "kueue.x-k8s.io/queue-name", shape.queue.as_deref().map(Value::from));
-        set(&["metadata", "labels"], "kueue.x-k8s.io/priority-class", shape.priority.as_deref().map(Value::from));
+        set(&["metadata", "labels"], QUEUE_LABEL, shape.queue.as_deref().map(Value::from));
+        set(&["metadata", "labels"], PRIORITY_LABEL, shape.priority.as_deref().map(Value::from));
         set(&["spec"], "parallelism", shape.pods.map(Value::from));
         set(&["spec"], "completions", shape.pods.map(Value::from));
         let run_for = shape.duration.map(|length| duration::format(length).into());

@@ -68,8 +68,19 @@ pub(crate) fn nothing() -> towtank_runtime::ObjectRef {
     towtank_runtime::Resource::new("", "", "").named("", "")
 }
 
+/// A user's text on one line, with nothing in it that a terminal would obey.
+pub(crate) fn printable(text: &str) -> String {
+    text.replace(char::is_control, " ")
+}
+
 pub(crate) fn in_seconds<S: serde::Serializer>(duration: &Duration, serializer: S) -> Result<S::Ok, S::Error> {
     serializer.serialize_f64(duration.as_secs_f64())
+}
+
+impl fmt::Debug for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
 }
 
 impl Report {

@@ -151,6 +151,6 @@ pub(crate) fn evident_reason(kind: &str, object: &Value) -> Option<String> {
 impl fmt::Display for Waiting {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(f, "{}, since {}", self.subject, duration::format(self.since))?;
-        self.reasons.iter().try_for_each(|line| writeln!(f, "  {}", line.replace(char::is_control, " ")))
+        self.reasons.iter().try_for_each(|line| writeln!(f, "  {}", super::printable(line)))
     }
 }

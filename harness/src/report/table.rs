@@ -79,7 +79,7 @@ impl Table {
 fn cell(value: &Value) -> String {
     match value {
         Value::Null => String::new(),
-        Value::String(text) => text.replace(char::is_control, " "),
+        Value::String(text) => super::printable(text),
         other => other.to_string(),
     }
 }

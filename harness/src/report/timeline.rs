@@ -95,7 +95,7 @@ impl fmt::Display for Timeline {
         let time_width = times.iter().map(String::len).max().unwrap_or(0);
         let actor_width = self.0.iter().map(|line| line.actor.len()).max().unwrap_or(0);
         for (Line { actor, subject, text, repeats, until_seconds, .. }, time) in self.0.iter().zip(times) {
-            let mut parts = text.lines().map(|part| part.replace(char::is_control, " "));
+            let mut parts = text.lines().map(super::printable);
             let said = format!("{subject} {}", parts.next().unwrap_or_default());
             write!(f, "{time:>time_width$}  {actor:actor_width$}  {}", said.trim())?;
             if *repeats > 0 {

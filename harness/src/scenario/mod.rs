@@ -5,7 +5,7 @@ mod query;
 pub(crate) mod schema;
 mod step;
 
-use std::{path::Path, time::Duration};
+use std::{fmt, path::Path, time::Duration};
 
 use serde::{Deserialize, de::IgnoredAny};
 use step::Step;
@@ -124,11 +124,13 @@ impl Scenario {
         Ok(report)
     }
 
-    /// Adds the steps of a load. The seed and the ending become the load's, and so does the cluster if it has none.
+    /// Adds the steps of a load. It takes the load's ending, its seed if it sets one, and its cluster if this has none.
     #[cfg(feature = "cli")]
     pub(crate) fn put_under(&mut self, load: &Self) {
         let cluster = if self.cluster.written.is_null() { load.cluster() } else { self.cluster() };
-        (self.cluster, self.ending) = (cluster.seed(load.cluster.seed), load.ending);
+        let seed = if load.cluster.seed == 0 { self.cluster.seed } else { load.cluster.seed };
+        let fake_only = self.cluster.fake_only.clone().or_else(|| load.cluster.fake_only.clone());
+        (self.cluster, self.ending) = (Cluster { seed, fake_only, ..cluster }, load.ending);
         self.steps.extend(load.steps.iter().cloned());
     }
 
@@ -157,6 +159,12 @@ impl Scenario {
             }
         };
         Some(why.to_owned())
+    }
+}
+
+impl fmt::Debug for Scenario {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Scenario").field("cluster", &self.cluster).finish_non_exhaustive()
     }
 }
 

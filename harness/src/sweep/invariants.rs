@@ -14,7 +14,7 @@ use towtank_runtime::{
 };
 
 use super::quota;
-use crate::{Error, ErrorKind, Result, Tank, embedded::ApiFaults};
+use crate::{Error, ErrorKind, Objects, Result, Tank, embedded::ApiFaults};
 
 /// A cluster is at rest once its timeline has gained no line for this long.
 const REST: Duration = crate::minutes(30);
@@ -45,7 +45,10 @@ impl Tank {
         // After faults, only the state at rest can be compared.
         let undisturbed = if self.has_faults { None } else { Some(self.outcome().await?) };
         let mut violations = Vec::new();
-        if !self.comes_to_rest().await {
+        if self.has_work_to_come().await? {
+            self.journal().warn(None, "a CronJob or a load keeps making work, so coming to rest is not checked");
+            self.advance(REST).await;
+        } else if !self.comes_to_rest().await {
             violations.push(format!("the cluster is not at rest after {}", duration::format(self.elapsed())));
         }
         violations.splice(..0, self.systems.violations.0.lock().drain(..));
@@ -54,6 +57,11 @@ impl Tank {
             (true, None) => self.outcome().await,
             (false, _) => Err(Error::new(ErrorKind::Expectation, "an invariant does not hold").notes(violations)),
         }
+    }
+
+    async fn has_work_to_come(&self) -> Result<bool> {
+        let (_, cron_jobs) = self.admin.select(&Objects::of("cronjobs.batch")).await?;
+        Ok(self.arrivals.last_due().is_some() || cron_jobs.iter().any(|cron_job| cron_job["spec"]["suspend"] != true))
     }
 
     async fn comes_to_rest(&self) -> bool {

@@ -7,7 +7,7 @@ use std::{fmt, ops::Range};
 
 use serde::Serialize;
 
-use crate::{Cluster, Result, Scenario, Tank};
+use crate::{Cluster, Result, Tank};
 
 /// How many seeds of one result are listed.
 const SEEDS_SHOWN: usize = 8;
@@ -23,14 +23,6 @@ pub fn sweep(cluster: &Cluster, seeds: Range<u64>, body: impl AsyncFn(&Tank) -> 
         })
     };
     Sweep::of(seeds.map(|seed| (seed, one_run(seed))))
-}
-
-impl Scenario {
-    /// Like [`sweep`], for a scenario. With `faults`, see [`Cluster::with_faults`].
-    pub fn sweep(&self, seeds: Range<u64>, faults: bool) -> Sweep {
-        let cluster = if faults { self.cluster().with_faults() } else { self.cluster() };
-        sweep(&cluster, seeds, async |tank| tank.play(self).await)
-    }
 }
 
 /// The distinct results of a [`sweep`], the commonest first.

@@ -6,20 +6,20 @@ mod apply;
 mod cloud;
 mod expectation;
 mod jobs;
-mod load;
+mod metrics;
 mod objects;
 mod pattern;
 mod refusal;
 pub(crate) mod state;
 
-use std::{cell::RefCell, collections::BTreeMap, time::Duration};
+use std::{cell::RefCell, collections::BTreeMap, fmt, time::Duration};
 
 pub(crate) use admin::{Admin, Kind};
 pub(crate) use api_faults::read_api_faults;
 pub use cloud::Bill;
 pub(crate) use cloud::{read_faults, read_pod_runs};
 pub use expectation::Expectation;
-pub(crate) use load::LoadChange;
+pub(crate) use metrics::LoadChange;
 pub use objects::Objects;
 use serde_json::Value;
 use towtank_runtime::{
@@ -53,6 +53,12 @@ pub struct Tank {
     applied: RefCell<BTreeMap<String, Vec<u8>>>,
     /// The outcomes that `snapshot` took, each with its name.
     pub(crate) snapshots: RefCell<Vec<(String, String)>>,
+}
+
+impl fmt::Debug for Tank {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Tank").field("elapsed", &self.elapsed()).finish_non_exhaustive()
+    }
 }
 
 impl Drop for Tank {

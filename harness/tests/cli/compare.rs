@@ -140,3 +140,18 @@ fn recording_for_a_report_leaves_the_run_as_it_is() {
     let page = fs::read_to_string(folder.path().join("run.html")).unwrap();
     assert!(page.contains("preempted by Job default/urgent for prioritization in the ClusterQueue"));
 }
+
+#[rstest::rstest]
+#[case("compare . patient.yaml", "holds the scenario ./load.yaml")]
+#[case("compare load.yaml load.yaml --cluster cluster.yaml", "a cluster of their own")]
+#[case("run load.yaml --shard 2/2 --report run.html", "these are 0")]
+fn nothing_that_is_asked_for_is_passed_over(#[case] arguments: &str, #[case] cause: &str) {
+    let run = finish(towtank().current_dir(&lab()).args(arguments.split(' ')));
+    assert!(run.code == Some(2) && run.stderr.contains(cause), "{}", run.stderr);
+}
+
+#[test]
+fn a_load_without_a_seed_leaves_the_scenarios_own() {
+    let folder = folder_with(&[("a.yaml", "{seed: 7, steps: []}"), ("load.yaml", "steps: [wait: 1m]")]);
+    assert_eq!(comparison(&folder, "a.yaml a.yaml --load load.yaml")["seed"], 7);
+}

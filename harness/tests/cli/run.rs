@@ -179,3 +179,12 @@ fn shards_share_out_the_scenarios() {
         "passed   ./b.yaml\npassed   ./d.yaml\n2 passed, 0 failed, 0 skipped\n"
     );
 }
+
+#[rstest]
+#[case("apiVersion: v1\nkind: List\nitems:\n  kind: Pod\n", &[], "`items` must be a list")]
+#[case("autoscaler: {expander: least-waste}", &[], "pass it with --cluster")]
+#[case(&CONFIG_MAP.replace("name: a", "name: A"), &["--seeds", "2"], "RFC 1123")]
+fn what_is_no_usable_manifest_exits_with_2(#[case] text: &str, #[case] flags: &[&str], #[case] cause: &str) {
+    let run = run(&[("a.yaml", text)], &[&["a.yaml"], flags].concat());
+    assert!(run.code == Some(2) && run.stderr.contains(cause) && run.stderr.contains("a.yaml:"), "{}", run.stderr);
+}

@@ -79,3 +79,14 @@ fn a_preempted_job_is_told_by_whom_and_explaining_takes_no_time() -> Result {
         Ok(())
     })
 }
+
+#[test]
+fn a_job_that_is_cleaned_up_as_it_ends_has_still_started() -> Result {
+    let pool = "nodePools: [{name: main, instanceType: Standard_D2s_v3, minCount: 0, maxCount: 1}]";
+    towtank::run(towtank::Cluster::from_yaml(pool)?.target("fake")?, async |tank| {
+        tank.generate_jobs("{count: 1, keepFor: 0s, each: {cpu: 1, duration: 0s}}").await?;
+        let text = tank.forecast(&Objects::of("Job"), hours(1)).await?.to_string();
+        assert_in_order(&text, &["waits at 0s", "Complete 1/1", "It starts at"]);
+        Ok(())
+    })
+}

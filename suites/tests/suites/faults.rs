@@ -104,13 +104,30 @@ fn the_invariants_notice_an_overcommitted_node() -> Result {
     Ok(())
 }
 
+#[test]
+fn work_that_keeps_coming_is_no_failure_to_rest() -> Result {
+    let cluster = Cluster::from_yaml("nodePools: [{name: main, instanceType: Standard_D2s_v3}]")?;
+    let pod = json!({"spec": {"restartPolicy": "Never", "containers": [{"name": "main", "image": "x"}]}});
+    let spec = json!({"schedule": "*/10 * * * *", "jobTemplate": {"spec": {"template": pod}}});
+    let cron_job = json!({"apiVersion": "batch/v1", "kind": "CronJob", "metadata": {"name": "tick"}, "spec": spec});
+    let sweeps = [
+        towtank::sweep(&cluster, 0..1, async |tank| tank.apply_object(&cron_job).await),
+        towtank::sweep(&cluster, 0..1, async |tank| {
+            tank.generate_jobs("{rate: 6/h, spacing: even, for: 2d, each: {duration: 1m}}").await
+        }),
+    ];
+    assert!(sweeps.iter().all(|sweep| sweep.failing_seed().is_none()), "{sweeps:?}");
+    Ok(())
+}
+
 #[rstest]
 #[case("aks-provisioning/gated-job", "Job cas-kueue-demo/kueue-cas-job: Complete 3/3")]
 #[case("cluster-scaling/scale-up", "Ready 10/10")]
 #[case("karpenter-workshop/three-zones", "Ready 10/10")]
 #[case("pending-workloads/six-jobs", "Complete 3/3")]
 fn the_work_gets_done_under_faults(#[case] name: &str, #[case] done: &str) -> Result {
-    let sweep = Scenario::from_file(fixture(&format!("{name}.yaml")))?.sweep(0..3, true);
+    let scenario = Scenario::from_file(fixture(&format!("{name}.yaml")))?;
+    let sweep = towtank::sweep(&scenario.cluster().with_faults(), 0..3, async |tank| tank.play(&scenario).await);
     assert!(sweep.results().iter().all(|result| !result.failed && result.text.contains(done)), "{sweep}");
     Ok(())
 }

@@ -3,7 +3,7 @@
 //! Each kind is a [`Job`] to the one [`Reconciler`](reconciler::Reconciler).
 
 mod draft;
-mod keys;
+pub(crate) mod keys;
 pub(crate) mod kinds;
 mod matching;
 pub(crate) mod placement;

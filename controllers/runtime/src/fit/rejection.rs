@@ -36,19 +36,6 @@ impl Rejection {
         }
     }
 
-    /// Upstream's name for the filter.
-    pub fn plugin(self) -> &'static str {
-        match self {
-            Self::Cordoned => "NodeUnschedulable",
-            Self::Taint => "TaintToleration",
-            Self::NotNamed | Self::NodeAffinity => "NodeAffinity",
-            Self::Ports => "NodePorts",
-            Self::Resources { .. } => "NodeResourcesFit",
-            Self::SpreadLabel | Self::Spread => "PodTopologySpread",
-            Self::PodAffinity | Self::PodAntiAffinity | Self::ExistingAntiAffinity => "InterPodAffinity",
-        }
-    }
-
     /// One reason, or one for each resource that is lacking. `pod` is the one that was rejected.
     pub fn reasons(self, pod: &Pod) -> Vec<String> {
         let reason = match self {

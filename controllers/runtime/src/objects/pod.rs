@@ -239,7 +239,6 @@ pub struct ContainerStatus {
     pub name: String,
     pub restart_count: i32,
     pub state: ContainerState,
-    pub last_state: ContainerState,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
@@ -252,7 +251,6 @@ pub struct ContainerState {
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct ContainerRun {
-    pub started_at: Option<Timestamp>,
     pub finished_at: Option<Timestamp>,
     pub exit_code: i32,
 }

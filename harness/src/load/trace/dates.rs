@@ -25,9 +25,15 @@ const WEEKDAYS: [&str; 7] = ["monday", "tuesday", "wednesday", "thursday", "frid
 
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize, schemars::JsonSchema)]
 #[serde(rename_all = "camelCase")]
+#[expect(clippy::enum_variant_names, reason = "these are the words of the file")]
 pub(super) enum DateOrder {
     DayFirst,
     MonthFirst,
+    YearFirst,
+}
+
+impl DateOrder {
+    pub const ALL: [Self; 3] = [Self::DayFirst, Self::MonthFirst, Self::YearFirst];
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -37,7 +43,7 @@ pub(super) struct Moment {
     pub has_zone: bool,
 }
 
-/// `order` decides only for a date of numbers that does not start with its year.
+/// `order` decides only for a date of numbers that does not start with a year of four digits.
 pub(super) fn read(text: &str, order: DateOrder) -> Option<Moment> {
     if let Ok(time) = text.parse() {
         return Some(Moment { time, has_zone: true });
@@ -47,6 +53,9 @@ pub(super) fn read(text: &str, order: DateOrder) -> Option<Moment> {
 }
 
 fn read_loosely(text: &str, order: DateOrder) -> Option<(DateTime, Option<Offset>)> {
+    if is_compact(text) {
+        return Some((format!("{}T{}", &text[..8], &text[8..]).parse().ok()?, None));
+    }
     let text = text.to_lowercase();
     let Some(colon) = text.find(':') else { return Some((date(&text, order)?.into(), None)) };
     let before = text[..colon].trim_end_matches(|next: char| next.is_ascii_digit());
@@ -77,6 +86,24 @@ fn read_loosely(text: &str, order: DateOrder) -> Option<(DateTime, Option<Offset
     Some((date(&day, order)?.to_datetime(time), offset))
 }
 
+/// `20260302140500`. As a Unix time of any unit it would be far from this century.
+fn is_compact(text: &str) -> bool {
+    matches!(text.len(), 12 | 14) && text.starts_with("20") && text.bytes().all(|byte| byte.is_ascii_digit())
+}
+
+/// The orders that a date could be in, if nobody says.
+pub(super) fn usual_orders(text: &str) -> &'static [DateOrder] {
+    let day = text.split([' ', 'T']).next().unwrap_or_default();
+    // Nobody writes the month first with points, and only with hyphens is a short year often first.
+    if day.contains('.') {
+        &[DateOrder::DayFirst]
+    } else if day.contains('-') {
+        &DateOrder::ALL
+    } else {
+        &[DateOrder::DayFirst, DateOrder::MonthFirst]
+    }
+}
+
 /// `+2`, `+0200` or `-03:30`.
 fn zone_offset(zone: &str) -> Option<Offset> {
     let (sign, digits) =
@@ -101,10 +128,8 @@ fn date(text: &str, order: DateOrder) -> Option<Date> {
         (&[year, day], Some(month)) if year.len() == 4 => (year, month, day),
         (&[day, year], Some(month)) => (year, month, day),
         (&[year, month, day], None) if year.len() == 4 => (year, month.parse().ok()?, day),
-        // Nobody writes the month first with points.
-        (&[day, month, year], None) if order == DateOrder::DayFirst || text.contains('.') => {
-            (year, month.parse().ok()?, day)
-        }
+        (&[year, month, day], None) if order == DateOrder::YearFirst => (year, month.parse().ok()?, day),
+        (&[day, month, year], None) if order == DateOrder::DayFirst => (year, month.parse().ok()?, day),
         (&[month, day, year], None) => (year, month.parse().ok()?, day),
         _ => return None,
     };
@@ -129,7 +154,9 @@ mod tests {
             "2026-03-02 14:05:00.000 UTC",
             "2026/3/2 14:05",
             "20260302T140500Z",
-            "02.03.2026 14:05:00",
+            "03.02.2026 14:05:00",
+            "20260302140500",
+            "202603021405",
             "3/2/2026 2:05 PM",
             "3/2/26, 2:05pm",
             "2-Mar-26 14:05",

@@ -21,6 +21,8 @@ const NUMERIC: [Field; 6] = [Field::Arrival, Field::Duration, Field::Pods, Field
 const UNIX_TIME: f64 = 1e9;
 /// The years 2009 to 2064, as a spreadsheet counts days.
 const SPREADSHEET_DAYS: std::ops::Range<f64> = 40_000.0..60_000.0;
+/// Of CPUs or bytes. Its thousandths still fit an integer.
+const LARGEST_AMOUNT: f64 = 1e15;
 
 struct Reader<'a> {
     table: &'a Table,
@@ -125,8 +127,14 @@ impl Reader<'_> {
             "" => self.unit_of(field).or(default).or((number == 0.0).then_some(1.0)),
             _ => Some(field.unit(word).ok_or_else(|| about(cell, "has an unknown unit"))?),
         };
-        Ok(number
-            * unit.ok_or_else(|| about(cell, "has no unit: write it as in 16Gi, or title the column memory_gib"))?)
+        let unit =
+            unit.ok_or_else(|| about(cell, "has no unit: write it as in 16Gi, or title the column memory_gib"))?;
+        match field {
+            Field::Cpu | Field::Memory if number * unit > LARGEST_AMOUNT => {
+                Err(about(cell, "is more than any node has"))
+            }
+            _ => Ok(number * unit),
+        }
     }
 
     fn unit_of(&self, field: Field) -> Option<f64> {
@@ -161,8 +169,7 @@ impl Reader<'_> {
             let missing = || self.table.error(row.line, "", "this row has no `arrival`");
             cells.push((row, self.table.cell(row, Field::Arrival).ok_or_else(missing)?));
         }
-        let is_date =
-            |cell| [DateOrder::DayFirst, DateOrder::MonthFirst].iter().any(|o| dates::read(cell, *o).is_some());
+        let is_date = |cell| DateOrder::ALL.iter().any(|o| dates::read(cell, *o).is_some());
         let has_dates = is_date(cells[0].1) && self.unit_of(Field::Arrival).is_none();
         let seconds = if has_dates { self.dated(&cells, order)? } else { self.counted(&cells)? };
         let in_bounds = |(seconds, (row, _)): (f64, &(&Row, &str))| {
@@ -199,22 +206,23 @@ impl Reader<'_> {
         };
         let fault =
             |index: usize, cause: &str| self.error(cells[index].0, Field::Arrival, about(cells[index].1, cause));
-        let readings = [DateOrder::DayFirst, DateOrder::MonthFirst].map(|tried| all(order.unwrap_or(tried)));
-        let moments = match readings {
-            [Ok(one), Ok(other)] if spacing(&one) != spacing(&other) => {
-                let index = one.iter().zip(&other).position(|(one, other)| one != other).unwrap_or(0);
-                let help = "add `dateOrder: dayFirst` or `dateOrder: monthFirst` to the step";
-                return Err(fault(index, "could have the day or the month first").help(help));
-            }
-            [Ok(moments), _] | [_, Ok(moments)] => moments,
-            [Err(one), Err(other)] => {
-                let help = "write every date alike, as in 2026-03-02T14:05:00Z; a zone is UTC or an offset";
-                return Err(fault(one.max(other), "is not a date like those above it").help(help));
-            }
+        let orders = order.as_ref().map_or_else(|| dates::usual_orders(cells[0].1), std::slice::from_ref);
+        let readings: Vec<_> = orders.iter().map(|order| all(*order)).collect();
+        let mut whole = readings.iter().flatten();
+        let Some(moments) = whole.next() else {
+            let furthest = readings.iter().filter_map(|reading| reading.as_ref().err()).max().unwrap_or(&0);
+            let help =
+                "write every date alike, as in 2026-03-02T14:05:00Z, or give `dateOrder`; a zone is UTC or an offset";
+            return Err(fault(*furthest, "is not a date like those above it").help(help));
         };
+        if let Some(other) = whole.find(|other| spacing(other) != spacing(moments)) {
+            let index = moments.iter().zip(other).position(|(one, other)| one != other).unwrap_or(0);
+            let help = "add `dateOrder` to the step: dayFirst, monthFirst or yearFirst";
+            return Err(fault(index, "could have its day, month and year in more than one order").help(help));
+        }
         match moments.iter().position(|moment| moment.has_zone != moments[0].has_zone) {
             Some(index) => Err(fault(index, "and the first date differ in having a time zone")),
-            None => Ok(spacing(&moments)),
+            None => Ok(spacing(moments)),
         }
     }
 }

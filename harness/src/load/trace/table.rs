@@ -110,7 +110,8 @@ impl Table {
                 }
                 continue;
             }
-            let is_comment = cells.first().is_some_and(|first| first.starts_with('#')) && filled < titles.len();
+            let is_comment = cells.first().is_some_and(|first| first.starts_with('#'))
+                && (filled == 1 || cells.len() < titles.len());
             let is_header_again = filled > 0 && used.iter().all(|at| cells.get(*at) == Some(&titles[*at].as_str()));
             if filled == 0 || is_comment || is_header_again {
                 continue;

@@ -44,6 +44,7 @@ fn a_row_becomes_a_job() {
     "job,submitted,elapsed,queue,workers,cpus,mem\n\
      train,3/12/2026 11:30 PM,01:30:00,research,2,1500m,16 GiB\ntune,3/13/2026 1:00:30 AM,1m 30s,product,1,.25,512Mi"
 )]
+#[case::compact(&CLEAN.replace("2026-03-12T23:30:00Z", "20260312233000").replace("2026-03-13T01:00:30Z", "20260313010030"))]
 #[case::json_lines(
     r#"{"name": "train", "arrival": 1773358200000, "duration": "1h30m", "queue": "research", "pods": 2, "cpu": 1.5, "memory": "16Gi"}
 
@@ -54,7 +55,9 @@ fn a_trace_reads_the_same_however_it_was_saved(#[case] text: &str) {
 }
 
 #[rstest]
-#[case("arrival,duration\n01/02/2026,60\n01/03/2026,60", "2:1", "could have the day or the month first")]
+#[case("arrival,duration\n01/02/2026,60\n01/03/2026,60", "2:1", "in more than one order")]
+#[case("arrival,duration\n26-03-02 10:00,60\n26-03-03 10:00,60", "2:1", "in more than one order")]
+#[case("arrival,duration,cpu\n0,60,1e30", "2:6", "more than any node has")]
 #[case("arrival,duration\n13/02/2026,60\n02/13/2026,60", "3:1", "is not a date like those above it")]
 #[case("arrival,duration\n2026-03-02 10:00Z,60\n2026-03-02 11:00,60", "3:1", "time zone")]
 #[case("arrival,duration\n46083.5,60", "2:1", "a spreadsheet's dates")]
@@ -89,6 +92,20 @@ fn the_step_settles_what_is_ambiguous() {
     };
     assert_eq!(read("dateOrder: dayFirst, decimal: comma"), (28, 90_000));
     assert_eq!(read("dateOrder: monthFirst, decimal: point"), (1, 90));
+}
+
+#[rstest]
+#[case("01.02.2026\n01.03.2026", "{}", 28)]
+#[case("01.02.2026\n01.03.2026", "{dateOrder: monthFirst}", 1)]
+#[case("26-03-02\n26-03-04", "{dateOrder: yearFirst}", 2)]
+fn a_given_order_outranks_the_usual_one(#[case] dates: &str, #[case] keys: &str, #[case] days: u64) {
+    let text = format!("duration,arrival\n60,{}", dates.replace('\n', "\n60,"));
+    assert_eq!(jobs(&text, keys)[1].after.as_secs(), days * 86_400);
+}
+
+#[test]
+fn a_name_that_starts_like_a_comment_is_a_job() {
+    assert_eq!(jobs("name,arrival,duration,gpus\n#1,0,60,\n# a remark,,,\n#2,5,60,1", "{}").len(), 2);
 }
 
 #[test]
