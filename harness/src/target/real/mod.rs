@@ -198,6 +198,8 @@ impl Access {
         let mut config =
             kube::Config::from_custom_kubeconfig(file, &options).await.map_err(|error| unusable(&error))?;
         config.read_timeout = None;
+        // kube would go on for hours.
+        config.default_retry = false;
         if config.cluster_url.host() == Some("127.0.0.1") {
             config.proxy_url = None;
         }

@@ -23,6 +23,7 @@ const QUIET: Duration = Duration::from_millis(500);
 const QUIET_AFTER_BATCHING: Duration = Duration::from_millis(1600);
 const READY_PATIENCE: Duration = Duration::from_secs(180);
 const POLL: Duration = Duration::from_millis(200);
+const MOST_RETRIES: usize = 25;
 
 pub(crate) struct Remote {
     client: kube::Client,
@@ -145,7 +146,7 @@ impl Remote {
             .query()
             .is_some_and(|query| query.split('&').any(|pair| matches!(pair, "watch=true" | "watch=1")));
         let client = if is_admin { &self.client } else { &self.anonymous };
-        let (mut head, body) = client.send(request.map(Into::into)).await?.into_parts();
+        let (mut head, body) = send_with_retries(client, request).await?.into_parts();
         head.headers.remove(header::CONTENT_LENGTH);
         if is_watch && head.status.is_success() {
             let (events, mut received) = mpsc::unbounded_channel();
@@ -198,4 +199,16 @@ impl Remote {
             }
         }
     }
+}
+
+/// A real server turns requests away for a moment while a new kind's cache fills, or an aggregated API starts.
+async fn send_with_retries(client: &kube::Client, request: Request<Bytes>) -> Result<Response<kube::client::Body>> {
+    for _ in 0..MOST_RETRIES {
+        let response = client.send(request.clone().map(Into::into)).await?;
+        if !matches!(response.status(), StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE) {
+            return Ok(response);
+        }
+        tokio::time::sleep(POLL).await;
+    }
+    Ok(client.send(request.map(Into::into)).await?)
 }
