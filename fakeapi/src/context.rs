@@ -59,7 +59,7 @@ impl Context<'_> {
 
     /// Every served version of every resource, custom ones included.
     pub fn resources(&self) -> Vec<Arc<Resource>> {
-        self.state.registry.borrow().served_in(|_| true)
+        self.state.registry.borrow().served_in(|_| true).into_iter().cloned().collect()
     }
 
     /// Objects in recent use are not parsed again, so this suits admission.

@@ -55,11 +55,11 @@ impl Registry {
     }
 
     /// Built-in resources in their own order, then custom ones by group.
-    pub fn served_in(&self, is_wanted: impl Fn(&str) -> bool) -> Vec<Arc<Resource>> {
+    pub fn served_in(&self, is_wanted: impl Fn(&str) -> bool) -> Vec<&Arc<Resource>> {
         let in_group = |resource: &&Arc<Resource>| is_wanted(&resource.group);
         let mut custom: Vec<_> = self.custom.by_plural.values().flatten().filter(in_group).collect();
         custom.sort_by_key(|resource| &resource.group);
-        BUILT_IN.0.iter().filter(in_group).chain(custom).cloned().collect()
+        BUILT_IN.0.iter().filter(in_group).chain(custom).collect()
     }
 
     /// The stored form of each custom kind.

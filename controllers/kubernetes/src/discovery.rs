@@ -1,8 +1,8 @@
 //! Every kind that the API server stores, with the metadata of its objects.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{borrow::Cow, collections::BTreeMap, sync::Arc};
 
-use serde_json::Value;
+use serde::Deserialize;
 use towtank_runtime::{objects::*, *};
 
 pub const DEFINITIONS: Resource =
@@ -112,30 +112,55 @@ async fn follow(cx: &Context, resource: &Resource) -> Box<dyn Items> {
     }
 }
 
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct ResourceList<'a> {
+    group_version: String,
+    #[serde(borrow, default)]
+    resources: Option<Vec<Listed<'a>>>,
+}
+
+#[derive(Deserialize)]
+struct Listed<'a> {
+    #[serde(borrow)]
+    name: Cow<'a, str>,
+    #[serde(borrow)]
+    kind: Cow<'a, str>,
+    namespaced: bool,
+    verbs: Option<Vec<Verb>>,
+}
+
+#[derive(PartialEq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum Verb {
+    List,
+    Watch,
+    Delete,
+    #[serde(other)]
+    Other,
+}
+
 /// Each kind that can be watched and deleted, in the first of these versions that serves it, and whether it has namespaces.
 pub async fn served_kinds(cx: &Context, api_versions: &[&str]) -> Result<Vec<(Resource, bool)>, ApiError> {
     let path = |version: &&str| format!("/{}/{version}", if version.contains('/') { "apis" } else { "api" });
     let paths: Vec<String> = api_versions.iter().map(path).collect();
     let mut served: Vec<(Resource, bool)> = Vec::new();
-    for list in join_all(paths.iter().map(|path| cx.get(path))).await {
+    for list in join_all(paths.iter().map(|path| cx.get_unparsed(path))).await {
         let list = match list {
             // A definition has just gone, or an aggregated API is down.
             Err(error) if matches!(error.code, 404 | 503) => continue,
             list => list?,
         };
-        for entry in json::items(&list["resources"]) {
-            let text = |value: &Value| json::text(value).to_owned().into();
-            let resource = Resource {
-                api_version: text(&list["groupVersion"]),
-                kind: text(&entry["kind"]),
-                plural: text(&entry["name"]),
-            };
-            let is_stored =
-                ["list", "watch", "delete"].iter().all(|verb| json::items(&entry["verbs"]).iter().any(|it| it == verb));
-            let is_known =
-                served.iter().any(|(known, _)| known.kind == resource.kind && known.group() == resource.group());
-            if is_stored && !is_known && resource.kind != "Event" {
-                served.push((resource, entry["namespaced"] == true));
+        let ResourceList { group_version, resources } = serde_json::from_slice(&list)?;
+        for Listed { name, kind, namespaced, verbs } in resources.unwrap_or_default() {
+            let verbs = verbs.unwrap_or_default();
+            if kind == "Event" || ![Verb::List, Verb::Watch, Verb::Delete].iter().all(|verb| verbs.contains(verb)) {
+                continue;
+            }
+            let (kind, plural) = (kind.into_owned().into(), name.into_owned().into());
+            let resource = Resource { api_version: group_version.clone().into(), kind, plural };
+            if !served.iter().any(|(known, _)| known.kind == resource.kind && known.group() == resource.group()) {
+                served.push((resource, namespaced));
             }
         }
     }

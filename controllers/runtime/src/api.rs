@@ -149,7 +149,11 @@ impl Written {
 impl Context {
     /// Reads past the caches: discovery, a `scale`, an aggregated API.
     pub async fn get(&self, path: &str) -> Result<Value, ApiError> {
-        Ok(json::parse(&self.api.get(path).await?)?)
+        Ok(json::parse(&self.get_unparsed(path).await?)?)
+    }
+
+    pub async fn get_unparsed(&self, path: &str) -> Result<Bytes, ApiError> {
+        self.api.get(path).await
     }
 
     /// `apiVersion` and `kind` are filled in.

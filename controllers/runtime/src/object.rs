@@ -214,7 +214,21 @@ pub struct Partial {
     pub metadata: Meta,
 }
 
-object!(Partial);
+impl View for Partial {
+    /// Servers write the metadata before any other map, which saves a pass over the rest.
+    fn parse(json: &[u8]) -> Result<Self, serde_json::Error> {
+        match memchr::memchr_iter(b'{', json).nth(1).map(|start| json.split_at(start)) {
+            Some((before, rest)) if before.ends_with(br#","metadata":"#) => {
+                Ok(Self { metadata: Meta::deserialize(&mut serde_json::Deserializer::from_slice(rest))? })
+            }
+            _ => serde_json::from_slice(json),
+        }
+    }
+
+    fn meta(&self) -> &Meta {
+        &self.metadata
+    }
+}
 
 /// The whole of an object of any kind. It is large, so keep it for kinds with few objects.
 #[derive(Clone, Debug)]
@@ -294,4 +308,22 @@ impl<T: View> View for Arc<T> {
 
 impl<T: Object> Object for Arc<T> {
     const RESOURCE: Resource = T::RESOURCE;
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_objects_own_metadata_is_found_wherever_it_stands() {
+        let objects = [
+            r#"{"kind":"Job","metadata":{"name":"own"},"spec":{"template":{"a":1,"metadata":{"name":"inner"}}}}"#,
+            r#"{"kind":"X","data":{"a":1,"metadata":{"name":"inner"}},"metadata":{"name":"own"}}"#,
+            r#"{"kind":"X","note":",\"metadata\":{","metadata":{"name":"own"}}"#,
+            r#"{ "metadata": {"name": "own"} }"#,
+        ];
+        for json in objects {
+            assert_eq!(Partial::parse(json.as_bytes()).unwrap().name(), "own", "{json}");
+        }
+    }
 }

@@ -65,7 +65,7 @@ pub(crate) fn run<T>(cluster: &Cluster, purpose: &Purpose, body: impl AsyncFnOnc
     let pace = Arc::new(Pace::new(gate.clone(), (!serves).then(|| journal.clone())));
     let runtime = pace.runtime().map_err(|error| Error::cluster(format!("cannot start a runtime: {error}")))?;
     // Dropped before the runtime, which would wait for the hold for ever, also when a test panics.
-    let _release = pace.release_on_drop();
+    let release = pace.release_on_drop();
     // kube's backoff draws its jitter from here.
     fastrand::seed(cluster.seed);
 
@@ -103,12 +103,19 @@ pub(crate) fn run<T>(cluster: &Cluster, purpose: &Purpose, body: impl AsyncFnOnc
         })
         .await
     };
-    runtime.block_on(async {
+    let outcome = runtime.block_on(async {
         tokio::select! {
             biased;
             failure = journal.failure() => Err(Error::cluster(failure)),
             interruption = ground.interrupted() => Err(interruption),
             outcome = whole_run => outcome,
         }
-    })
+    });
+    drop(release);
+    // Nothing of a user's is left in it, so nobody need wait while a whole cluster is freed.
+    if purpose.is_scenario() && matches!(ground, Ground::Fake) {
+        // If there is no thread to be had, it is freed here.
+        let _ = std::thread::Builder::new().spawn(move || drop(runtime));
+    }
+    outcome
 }

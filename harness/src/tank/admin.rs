@@ -1,4 +1,4 @@
-//! The harness's own requests, and discovery. It uses nothing that only the fake has.
+//! The harness's own requests. It uses nothing that only the fake has.
 
 use std::{cell::RefCell, rc::Rc};
 
@@ -7,54 +7,22 @@ use http::{Method, header};
 use serde::Deserialize;
 use serde_json::{Value, value::RawValue};
 use towtank_runtime::{
-    ObjectRef, Resource,
     journal::Journal,
-    json::{self, items, text},
+    json::{self, text},
 };
 
-use super::Objects;
+use super::{
+    Objects,
+    discovery::{self, Kind, unknown_kind},
+};
 use crate::{Error, ErrorKind, Result};
 
 pub(super) const JSON: &str = "application/json";
-const DISCOVERY: &str = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList";
 
 pub(crate) struct Admin {
     client: kube::Client,
     journal: Journal,
     kinds: RefCell<Rc<[Kind]>>,
-}
-
-/// A kind in one version, as discovery lists it.
-#[derive(Clone)]
-pub(crate) struct Kind {
-    pub resource: Resource,
-    pub namespaced: bool,
-    short_names: Vec<String>,
-}
-
-impl Kind {
-    /// Any name that kubectl takes: `Job`, `jobs`, `deploy`, `jobs.batch`.
-    fn is_called(&self, name: &str) -> bool {
-        let (name, group) = name.split_once('.').map_or((name, None), |(name, group)| (name, Some(group)));
-        let mut names = [&*self.resource.kind, &*self.resource.plural]
-            .into_iter()
-            .chain(self.short_names.iter().map(String::as_str));
-        names.any(|known| known.eq_ignore_ascii_case(name)) && group.is_none_or(|group| group == self.resource.group())
-    }
-
-    pub fn named(&self, namespace: &str, name: &str) -> ObjectRef {
-        self.resource.named(if self.namespaced { namespace } else { "" }, name)
-    }
-
-    pub fn reference_to(&self, object: &Value) -> ObjectRef {
-        let metadata = &object["metadata"];
-        let controller = items(&metadata["ownerReferences"]).iter().find(|owner| owner["controller"] == true);
-        ObjectRef {
-            uid: text(&metadata["uid"]).to_owned(),
-            owner: controller.map(|owner| (text(&owner["kind"]).to_owned(), text(&owner["name"]).to_owned())),
-            ..self.named(text(&metadata["namespace"]), text(&metadata["name"]))
-        }
-    }
 }
 
 pub(crate) struct Reply {
@@ -147,7 +115,7 @@ impl Admin {
             let in_version = |kind: &&Kind| {
                 api_version.is_none_or(|wanted| kind.resource.api_version == wanted && kind.resource.kind == name)
             };
-            kinds.iter().filter(in_version).find(|kind| kind.is_called(name)).cloned()
+            discovery::find(kinds.iter().filter(in_version), name)
         };
         if let Some(kind) = known(&self.kinds.borrow()) {
             return Ok(kind);
@@ -161,7 +129,7 @@ impl Admin {
         if self.kinds.borrow().is_empty() {
             self.discover().await?;
         }
-        Ok(self.kinds.borrow().iter().find(|kind| kind.is_called(name)).cloned())
+        Ok(discovery::find(self.kinds.borrow().iter(), name))
     }
 
     /// As of the last time that the server was asked.
@@ -172,16 +140,10 @@ impl Admin {
     async fn discover(&self) -> Result<Rc<[Kind]>> {
         let mut kinds = Vec::new();
         for root in ["/api", "/apis"] {
-            let groups = self.get_as(root, DISCOVERY).await?.success()?;
-            for group in items(&groups["items"]) {
-                for version in items(&group["versions"]) {
-                    let api_version = format!("{}/{}", text(&group["metadata"]["name"]), text(&version["version"]));
-                    let listed = items(&version["resources"])
-                        .iter()
-                        .filter(|entry| items(&entry["verbs"]).contains(&"list".into()));
-                    kinds.extend(listed.map(|entry| discovered(api_version.trim_start_matches('/'), entry)));
-                }
-            }
+            let json = self.get_unparsed(root, discovery::ACCEPT).await?;
+            kinds.extend(
+                discovery::kinds(&json).map_err(|error| Error::cluster(format!("cannot read {root}: {error}")))?,
+            );
         }
         self.kinds.replace(kinds.into());
         Ok(self.kinds.borrow().clone())
@@ -202,29 +164,4 @@ impl Admin {
         let json = self.get_unparsed(&(wanted.path(&kind) + parameters), JSON).await?;
         Ok(Listing { kind, wanted, json })
     }
-}
-
-fn discovered(api_version: &str, entry: &Value) -> Kind {
-    let owned = |value: &Value| text(value).to_owned();
-    Kind {
-        resource: Resource {
-            api_version: api_version.to_owned().into(),
-            kind: owned(&entry["responseKind"]["kind"]).into(),
-            plural: owned(&entry["resource"]).into(),
-        },
-        namespaced: entry["scope"] == "Namespaced",
-        short_names: items(&entry["shortNames"]).iter().map(owned).collect(),
-    }
-}
-
-fn unknown_kind(kinds: &[Kind], api_version: Option<&str>, name: &str) -> Error {
-    let in_version = api_version.map(|version| format!(" in {version}")).unwrap_or_default();
-    let error = Error::input(format!("unknown kind `{name}`{in_version}"));
-    let versions: Vec<&str> =
-        kinds.iter().filter(|kind| kind.resource.kind == name).map(|kind| &*kind.resource.api_version).collect();
-    if versions.is_empty() {
-        let error = error.help("for a custom kind, apply its CustomResourceDefinition too");
-        return error.suggest(name, kinds.iter().map(|kind| &*kind.resource.kind));
-    }
-    error.help(format!("{name} is served in {}", versions.join(" and ")))
 }

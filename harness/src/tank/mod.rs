@@ -4,6 +4,7 @@ mod admin;
 mod api_faults;
 mod apply;
 mod cloud;
+mod discovery;
 mod expectation;
 mod jobs;
 mod metrics;
@@ -14,10 +15,11 @@ pub(crate) mod state;
 
 use std::{cell::RefCell, collections::BTreeMap, fmt, time::Duration};
 
-pub(crate) use admin::{Admin, Kind};
+pub(crate) use admin::Admin;
 pub(crate) use api_faults::read_api_faults;
 pub use cloud::Bill;
 pub(crate) use cloud::{read_faults, read_pod_runs};
+pub(crate) use discovery::Kind;
 pub use expectation::Expectation;
 pub(crate) use metrics::LoadChange;
 pub use objects::Objects;

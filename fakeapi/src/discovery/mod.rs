@@ -1,40 +1,46 @@
 //! The paths that describe the server: discovery in both its forms, the version and health.
 
+mod documents;
+
 use std::cmp::Reverse;
 
+use serde::Serialize;
 use serde_json::{Value, json};
 use towtank_machinery::json;
 
+use self::documents::{AggregatedList, ResourceList};
 use crate::context::Context;
 use crate::error::ApiError;
 use crate::kinds;
+use crate::registry::Registry;
 use crate::resource::Resource;
 use crate::strategy::Reply;
 
 const AGGREGATED: &str = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList";
 
-struct Group {
-    name: String,
+struct Group<'a> {
+    name: &'a str,
     /// The preferred one is first.
-    versions: Vec<(String, Vec<Entry>)>,
+    versions: Vec<(&'a str, Vec<Entry<'a>>)>,
 }
 
 /// A resource or a subresource.
 #[derive(Default)]
-struct Entry {
-    resource: String,
-    subresource: String,
-    singular: String,
+struct Entry<'a> {
+    resource: &'a str,
+    subresource: &'a str,
+    singular: &'a str,
     namespaced: bool,
-    kind: String,
+    kind: &'a str,
     /// Of a kind from another group.
     group_version: Option<(&'static str, &'static str)>,
-    verbs: Vec<String>,
-    short_names: Vec<String>,
-    categories: Vec<String>,
+    verbs: Vec<&'a str>,
+    short_names: &'a [String],
+    categories: &'a [String],
 }
 
 pub fn serve(cx: &Context<'_>, path: &str, accept: &str) -> Reply {
+    let registry = &*cx.state.registry.borrow();
     let segments: Vec<&str> = path.trim_matches('/').split('/').collect();
     let body = match segments.as_slice() {
         ["healthz" | "livez" | "readyz"] | ["healthz" | "livez" | "readyz", "ping" | "log" | "etcd"] => {
@@ -42,10 +48,8 @@ pub fn serve(cx: &Context<'_>, path: &str, accept: &str) -> Reply {
         }
         ["version"] => Some(version()),
         [root @ ("api" | "apis")] if wants_aggregated(accept) => {
-            let groups = groups(cx, |name| name.is_empty() == (*root == "api"));
-            let items: Value = groups.iter().map(Group::aggregated).collect();
-            let list = json!({"kind": "APIGroupDiscoveryList", "apiVersion": "apidiscovery.k8s.io/v2", "metadata": {}, "items": items});
-            return Reply::Raw { code: 200, content_type: AGGREGATED, body: json::to_bytes(&list).into() };
+            let groups = groups(registry, |name| name.is_empty() == (*root == "api"));
+            return document(AGGREGATED, &AggregatedList::of(&groups));
         }
         ["api"] => Some(json!({
             "kind": "APIVersions",
@@ -53,17 +57,17 @@ pub fn serve(cx: &Context<'_>, path: &str, accept: &str) -> Reply {
             "serverAddressByClientCIDRs": [{"clientCIDR": "0.0.0.0/0", "serverAddress": "127.0.0.1:443"}],
         })),
         ["apis"] => {
-            let groups: Value = groups(cx, |name| !name.is_empty()).iter().map(Group::summary).collect();
+            let groups: Value = groups(registry, |name| !name.is_empty()).iter().map(Group::summary).collect();
             Some(json!({"kind": "APIGroupList", "apiVersion": "v1", "groups": groups}))
         }
-        ["apis", name] => groups(cx, |known| known == *name).first().map(|group| {
+        ["apis", name] => groups(registry, |known| known == *name).first().map(|group| {
             let mut summary = group.summary();
             json::merge(&mut summary, json!({"kind": "APIGroup", "apiVersion": "v1"}));
             summary
         }),
-        ["api", version] => resource_list(cx, "", version),
-        ["apis", group, version] => resource_list(cx, group, version),
-        [""] => Some(json!({"paths": root_paths(cx)})),
+        ["api", version] => return resource_list(registry, "", version).unwrap_or_else(|| not_found(path)),
+        ["apis", group, version] => return resource_list(registry, group, version).unwrap_or_else(|| not_found(path)),
+        [""] => Some(json!({"paths": root_paths(registry)})),
         _ => None,
     };
     body.map_or_else(|| not_found(path), |body| Reply::Json(200, body))
@@ -80,6 +84,11 @@ pub fn not_found(path: &str) -> Reply {
 
 fn plain_text(code: u16, text: &'static str) -> Reply {
     Reply::Raw { code, content_type: "text/plain; charset=utf-8", body: text.into() }
+}
+
+fn document(content_type: &'static str, body: &impl Serialize) -> Reply {
+    let body = serde_json::to_vec(body).expect("a discovery document has only string keys");
+    Reply::Raw { code: 200, content_type, body: body.into() }
 }
 
 fn wants_aggregated(accept: &str) -> bool {
@@ -105,10 +114,10 @@ fn version() -> Value {
     })
 }
 
-fn root_paths(cx: &Context<'_>) -> Vec<String> {
+fn root_paths(registry: &Registry) -> Vec<String> {
     let fixed = ["/api", "/api/v1", "/apis", "/healthz", "/livez", "/openapi/v2", "/openapi/v3", "/readyz", "/version"];
     let mut paths = Vec::from(fixed.map(String::from));
-    for Group { name, versions } in &groups(cx, |name| !name.is_empty()) {
+    for Group { name, versions } in &groups(registry, |name| !name.is_empty()) {
         paths.push(format!("/apis/{name}"));
         paths.extend(versions.iter().map(|(version, _)| format!("/apis/{name}/{version}")));
     }
@@ -116,34 +125,30 @@ fn root_paths(cx: &Context<'_>) -> Vec<String> {
     paths
 }
 
-fn resource_list(cx: &Context<'_>, group: &str, version: &str) -> Option<Value> {
-    let group = groups(cx, |known| known == group).pop()?;
-    let (_, entries) = group.versions.iter().find(|(known, _)| known == version)?;
-    let resources: Value = entries.iter().map(Entry::plain).collect();
-    Some(
-        json!({"kind": "APIResourceList", "apiVersion": "v1", "groupVersion": group.qualify(version), "resources": resources}),
-    )
+fn resource_list(registry: &Registry, group: &str, version: &str) -> Option<Reply> {
+    let group = groups(registry, |known| known == group).pop()?;
+    let (_, entries) = group.versions.iter().find(|(known, _)| *known == version)?;
+    Some(document("application/json", &ResourceList::of(group.qualify(version), entries)))
 }
 
-fn groups(cx: &Context<'_>, is_wanted: impl Fn(&str) -> bool) -> Vec<Group> {
-    let mut groups: Vec<Group> = Vec::new();
-    let mut add = |name: &str, version: &str, entries: Vec<Entry>| {
-        let group =
-            find_or_push(&mut groups, |group| group.name == name, || Group { name: name.into(), versions: vec![] });
-        find_or_push(&mut group.versions, |(known, _)| known == version, || (version.into(), vec![])).1.extend(entries);
+fn groups<'a>(registry: &'a Registry, is_wanted: impl Fn(&str) -> bool) -> Vec<Group<'a>> {
+    let mut groups: Vec<Group<'a>> = Vec::new();
+    let mut add = |name: &'a str, version: &'a str, entries: Vec<Entry<'a>>| {
+        let group = find_or_push(&mut groups, |group| group.name == name, || Group { name, versions: vec![] });
+        find_or_push(&mut group.versions, |(known, _)| *known == version, || (version, vec![])).1.extend(entries);
     };
-    for resource in cx.state.registry.borrow().served_in(&is_wanted) {
-        add(&resource.group, &resource.version, entries(&resource));
+    for resource in registry.served_in(&is_wanted) {
+        add(&resource.group, &resource.version, entries(resource));
     }
-    for api in cx.state.registry.borrow().aggregated.iter().filter(|api| is_wanted(&api.group)) {
+    for api in registry.aggregated.iter().filter(|api| is_wanted(&api.group)) {
         let entries = api.resources.iter().map(|served| {
             let (resource, subresource) = served.name.split_once('/').unwrap_or((&served.name, ""));
             Entry {
-                resource: resource.into(),
-                subresource: subresource.into(),
+                resource,
+                subresource,
                 namespaced: served.namespaced,
-                kind: served.kind.clone(),
-                verbs: served.verbs.clone(),
+                kind: &served.kind,
+                verbs: served.verbs.iter().map(String::as_str).collect(),
                 ..Entry::default()
             }
         });
@@ -152,7 +157,7 @@ fn groups(cx: &Context<'_>, is_wanted: impl Fn(&str) -> bool) -> Vec<Group> {
     for group in &mut groups {
         group.versions.sort_by_cached_key(|(version, _)| version_rank(version));
         for (_, entries) in &mut group.versions {
-            entries.sort_by(|a, b| (&a.resource, &a.subresource).cmp(&(&b.resource, &b.subresource)));
+            entries.sort_by_key(|entry| (entry.resource, entry.subresource));
         }
     }
     groups
@@ -179,24 +184,24 @@ pub fn version_rank(version: &str) -> (u8, Reverse<(u64, u64)>, String) {
     (stage, Reverse(numbers), version.into())
 }
 
-fn entries(resource: &Resource) -> Vec<Entry> {
-    let entry = |verbs: &[&str]| Entry {
-        resource: resource.plural.clone(),
+fn entries(resource: &Resource) -> Vec<Entry<'_>> {
+    let entry = |verbs: &[&'static str]| Entry {
+        resource: &resource.plural,
         namespaced: resource.namespaced,
-        kind: resource.kind.clone(),
-        verbs: verbs.iter().map(|verb| (*verb).into()).collect(),
+        kind: &resource.kind,
+        verbs: verbs.to_vec(),
         ..Entry::default()
     };
     let mut entries = vec![Entry {
-        singular: resource.singular.clone(),
-        short_names: resource.short_names.clone(),
-        categories: resource.categories.clone(),
+        singular: &resource.singular,
+        short_names: &resource.short_names,
+        categories: &resource.categories,
         ..entry(resource.verbs)
     }];
     for subresource in &resource.subresources {
-        let mut entry = Entry { subresource: subresource.name.into(), ..entry(subresource.verbs) };
+        let mut entry = Entry { subresource: subresource.name, ..entry(subresource.verbs) };
         if let Some((group, version, kind)) = subresource.kind {
-            entry.kind = kind.into();
+            entry.kind = kind;
             entry.group_version = (group != resource.group).then_some((group, version));
         }
         entries.push(entry);
@@ -204,7 +209,7 @@ fn entries(resource: &Resource) -> Vec<Entry> {
     entries
 }
 
-impl Group {
+impl Group<'_> {
     fn qualify(&self, version: &str) -> String {
         if self.name.is_empty() { version.into() } else { format!("{}/{version}", self.name) }
     }
@@ -214,60 +219,6 @@ impl Group {
             self.versions.iter().map(|(name, _)| json!({"groupVersion": self.qualify(name), "version": name}));
         let versions: Value = versions.collect();
         json!({"name": self.name, "preferredVersion": versions[0], "versions": versions})
-    }
-
-    fn aggregated(&self) -> Value {
-        let versions = self.versions.iter().map(|(version, entries)| {
-            let families = entries.chunk_by(|a, b| a.resource == b.resource);
-            let resources: Value = families.map(|family| self.aggregated_resource(version, family)).collect();
-            json!({"version": version, "resources": resources, "freshness": "Current"})
-        });
-        let metadata = if self.name.is_empty() { json!({}) } else { json!({"name": self.name}) };
-        json!({"metadata": metadata, "versions": versions.collect::<Value>()})
-    }
-
-    fn aggregated_resource(&self, version: &str, family: &[Entry]) -> Value {
-        let kind = |entry: &Entry| {
-            let (group, version) = entry.group_version.unwrap_or((&self.name, version));
-            json!({"group": group, "version": version, "kind": entry.kind})
-        };
-        let first = &family[0];
-        let scope = if first.namespaced { "Namespaced" } else { "Cluster" };
-        let mut resource =
-            json!({"resource": first.resource, "scope": scope, "singularResource": first.singular, "verbs": []});
-        for entry in family {
-            if entry.subresource.is_empty() {
-                json::merge(&mut resource, json!({"responseKind": kind(entry), "verbs": entry.verbs}));
-                entry.add_aliases(&mut resource);
-            } else {
-                let subresource =
-                    json!({"subresource": entry.subresource, "responseKind": kind(entry), "verbs": entry.verbs});
-                json::list_at(&mut resource, &[], "subresources").push(subresource);
-            }
-        }
-        resource
-    }
-}
-
-impl Entry {
-    fn plain(&self) -> Value {
-        let Self { resource, subresource, singular, namespaced, kind, verbs, .. } = self;
-        let name = if subresource.is_empty() { resource.clone() } else { format!("{resource}/{subresource}") };
-        let mut plain =
-            json!({"name": name, "singularName": singular, "namespaced": namespaced, "kind": kind, "verbs": verbs});
-        if let Some((group, version)) = self.group_version {
-            json::merge(&mut plain, json!({"group": group, "version": version}));
-        }
-        self.add_aliases(&mut plain);
-        plain
-    }
-
-    fn add_aliases(&self, described: &mut Value) {
-        for (key, names) in [("shortNames", &self.short_names), ("categories", &self.categories)] {
-            if !names.is_empty() {
-                described[key] = names.as_slice().into();
-            }
-        }
     }
 }
 
