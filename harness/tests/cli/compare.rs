@@ -146,7 +146,8 @@ fn recording_for_a_report_leaves_the_run_as_it_is() {
 #[case("compare load.yaml load.yaml --cluster cluster.yaml", "a cluster of their own")]
 #[case("run load.yaml --shard 2/2 --report run.html", "these are 0")]
 fn nothing_that_is_asked_for_is_passed_over(#[case] arguments: &str, #[case] cause: &str) {
-    let run = finish(towtank().current_dir(&lab()).args(arguments.split(' ')));
+    let folder = lab();
+    let run = finish(towtank().current_dir(&folder).args(arguments.split(' ')));
     assert!(run.code == Some(2) && run.stderr.contains(cause), "{}", run.stderr);
 }
 
