@@ -47,9 +47,7 @@ impl Systems {
         extensions.extend(towtank_autoscaler::install(&manager, &file.autoscaler, &cloud));
         let mut kueue = towtank_kueue::install(&manager, &file.kueue);
         if supplied.kueue {
-            // The job kinds that Kueue manages still need their CRDs.
-            kueue.crds.retain(|crd| crd["spec"]["group"] != "kueue.x-k8s.io");
-            kueue = Extensions { crds: kueue.crds, ..Extensions::default() };
+            kueue = Extensions { crds: towtank_kueue::crds_for_upstream(), ..Extensions::default() };
         }
         extensions.extend(kueue);
         towtank_kueue::operators::install(&manager, &file.operators);

@@ -22,7 +22,10 @@ use std::sync::Arc;
 pub use config::Config;
 use config::Gate;
 use controller::{Core, SharedScheduler, housekeeping::Housekeeping, node_failures::NodeFailures};
-pub use jobs::keys::{PRIORITY_LABEL, QUEUE_LABEL};
+pub use jobs::{
+    keys::{PRIORITY_LABEL, QUEUE_LABEL},
+    kinds::crds_for_upstream,
+};
 use towtank_runtime::{Extensions, Manager};
 
 /// Adds Kueue's controllers, and gives what the API server must mount for them.

@@ -12,6 +12,7 @@ use towtank_runtime::{
 
 use super::{
     keys::{MAX_TIME_LABEL, PREBUILT_LABEL, PRIORITY_LABEL, QUEUE_LABEL, label, parse_int},
+    kinds::RAY_CLUSTER,
     policy::Policy,
 };
 
@@ -29,7 +30,7 @@ const UNMODELLED: [(&str, Resource); 11] = [
         "leaderworkerset.x-k8s.io/leaderworkerset",
         Resource::new("leaderworkerset.x-k8s.io/v1", "LeaderWorkerSet", "leaderworkersets"),
     ),
-    ("ray.io/raycluster", Resource::new("ray.io/v1", "RayCluster", "rayclusters")),
+    ("ray.io/raycluster", RAY_CLUSTER),
     ("ray.io/rayservice", Resource::new("ray.io/v1", "RayService", "rayservices")),
     (
         "sparkoperator.k8s.io/sparkapplication",

@@ -3,7 +3,7 @@
 use serde::Deserialize;
 use serde_json::Value;
 use towtank_runtime::{
-    Meta, Object,
+    Meta, Object, Resource,
     crd::{Crd, Version, any_object},
     json, object,
     objects::PodTemplate,
@@ -55,6 +55,14 @@ pub fn crds() -> Vec<Value> {
             .version(version("v1beta1", &service))
             .build(),
     ]
+}
+
+pub const RAY_CLUSTER: Resource = Resource::new("ray.io/v1", "RayCluster", "rayclusters");
+
+/// What the real Kueue needs to manage these kinds. It reconciles no RayJob until it can watch RayClusters.
+pub fn crds_for_upstream() -> Vec<Value> {
+    let ray_cluster = Crd::namespaced(&RAY_CLUSTER).version(Version::with_spec("v1", any_object()));
+    crds().into_iter().chain([ray_cluster.build()]).collect()
 }
 
 pub fn count(value: &Value, default: i32) -> i32 {

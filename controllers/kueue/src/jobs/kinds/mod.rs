@@ -15,8 +15,9 @@ use towtank_runtime::{
     hooks::AdmissionHook, if_unchanged, json, objects::PodTemplate,
 };
 
+pub use self::foreign::crds_for_upstream;
 pub(crate) use self::{
-    foreign::{InferenceService, JobSet, PyTorchJob, RayJob, count, crds},
+    foreign::{InferenceService, JobSet, PyTorchJob, RAY_CLUSTER, RayJob, count, crds},
     job_set::JOB_INDEX_LABEL,
     pytorch::REPLICA_INDEX_LABEL,
 };
