@@ -18,7 +18,10 @@ const pointAt = (lane, time) => {
   const box = lanes.canvas.getBoundingClientRect();
   const [x, y] = [lanes.xOf(time), lanes.groups[0].top + (lane + 0.5) * lanes.pitch];
   lanes.canvas.dispatchEvent(new PointerEvent("pointermove", { clientX: box.left + x, clientY: box.top + y }));
-  const pixel = [...lanes.pen.getImageData(x, y, 1, 1).data.slice(0, 3)].map((part) => part.toString(16)).join("");
+  // Read from a copy, as Chromium warns of repeated reads from one canvas.
+  const copy = new OffscreenCanvas(1, 1).getContext("2d");
+  copy.drawImage(lanes.canvas, -Math.floor(x), -Math.floor(y));
+  const pixel = [...copy.getImageData(0, 0, 1, 1).data.slice(0, 3)].map((part) => part.toString(16)).join("");
   return { pixel, tip: byId("tip").hidden ? null : [...byId("tip").children].map((line) => line.textContent) };
 };
 const choose = (id, value) => {
