@@ -27,6 +27,7 @@
 //! ```
 
 #![warn(missing_docs)]
+#![cfg_attr(not(feature = "cli"), allow(dead_code, unused_imports, reason = "a few items serve the binary alone"))]
 
 #[cfg(feature = "cli")]
 mod cli;
