@@ -64,8 +64,8 @@ fn name_of(target: &str) -> &str {
 
 fn run_on(target: &str, arguments: &Arguments, junit: &Path) -> Result<Column> {
     let mut command = crate::cargo();
-    // The whole workspace's features, so that what the tests built is used again.
-    command.args(["build", "--quiet", "--workspace", "--bins", "--message-format=json-render-diagnostics"]);
+    // Asking for a test brings in the features of the dev-dependencies, so what `cargo test` built is used again.
+    command.args(["build", "--quiet", "--workspace", "--test=cli", "--message-format=json-render-diagnostics"]);
     command.args((name_of(target) == "container").then_some("--features=towtank/container"));
     let built = command.stderr(Stdio::inherit()).output()?;
     let messages =
