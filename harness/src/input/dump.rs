@@ -6,22 +6,19 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use http::Method;
-use jiff::{SignedDuration, Timestamp};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use towtank_runtime::{
     View,
-    json::{self, items, text},
+    json::{self, text},
     objects::Node,
 };
 
-use super::{Manifest, intake::Tally};
+use super::{Manifest, dump_times::Taken, intake::Tally};
 use crate::{Error, ErrorKind, Objects, Result, Tank, tank::Kind};
 
 /// Records of the dumped cluster's own programs. With its CRD, a custom kind of another program is left out too.
 const LEFT_OUT: [&str; 4] = ["CustomResourceDefinition", "Event", "Lease", "ComponentStatus"];
-/// Times that can lie ahead of the dump.
-const DEADLINES: [&str; 3] = ["deletionTimestamp", "requeueAt", "expirationTimestamp"];
 /// Karpenter's own hashes differ from ours, which would count as drift.
 const FOREIGN_HASHES: [&str; 2] = ["karpenter.sh/nodepool-hash", "karpenter.azure.com/aksnodeclass-hash"];
 
@@ -76,10 +73,9 @@ impl Tank {
                 entries.push(Entry { manifest, kind, object: manifest.object.clone() });
             }
         }
-        let taken = dumped.iter().filter_map(|manifest| latest_time(&manifest.object)).max();
-        let shift = taken.map_or(SignedDuration::ZERO, |taken| self.clock().stamp().duration_since(taken));
+        let taken = Taken::of(dumped);
         for Entry { object, .. } in &mut entries {
-            for_each_time(object, &mut |_, time| *time = time.checked_add(shift).unwrap_or(*time));
+            taken.shift(object, self.clock().stamp());
         }
         self.supply_namespaces(&entries, written).await?;
         self.release_orphans(&mut entries);
@@ -98,7 +94,7 @@ impl Tank {
                     .warn(None, format!("the unknown field {path} of a dumped {} is ignored", manifest.kind()));
             }
         }
-        let taken = taken.map(|taken| format!(" of {taken}")).unwrap_or_default();
+        let taken = taken.at.map(|taken| format!(" of {taken}")).unwrap_or_default();
         restored.remark(self, |total| format!("restored {total} from a dump{taken}"));
         Ok(())
     }
@@ -180,40 +176,5 @@ impl Tank {
             self.admin.write(Method::DELETE, &kind.reference_to(pod).path(), &json!({"gracePeriodSeconds": 0})).await?;
         }
         Ok(())
-    }
-}
-
-/// A dump does not say when it was taken, but it was not before this.
-fn latest_time(object: &Value) -> Option<Timestamp> {
-    // A Lease's renewal and an Event's times are the freshest that a dump can have.
-    let others = [&object["spec"]["renewTime"], &object["lastTimestamp"]];
-    let managers = items(&object["metadata"]["managedFields"]).iter().map(|entry| &entry["time"]);
-    let mut latest = others.into_iter().chain(managers).filter_map(|time| text(time).parse::<Timestamp>().ok()).max();
-    for_each_time(&mut object.clone(), &mut |key, time| {
-        latest = latest.max(Some(*time).filter(|_| !DEADLINES.contains(&key)));
-    });
-    Timestamp::from_second(latest?.as_second()).ok()
-}
-
-/// The times that Kubernetes writes, and none in a user's labels, annotations or data.
-fn for_each_time(object: &mut Value, visit: &mut dyn FnMut(&str, &mut Timestamp)) {
-    for pointer in ["/metadata/creationTimestamp", "/metadata/deletionTimestamp", "/spec/taints", "/status"] {
-        if let Some(part) = object.pointer_mut(pointer) {
-            visit_times(pointer.rsplit('/').next().unwrap_or_default(), part, visit);
-        }
-    }
-}
-
-fn visit_times(key: &str, value: &mut Value, visit: &mut dyn FnMut(&str, &mut Timestamp)) {
-    match value {
-        Value::Object(fields) => fields.iter_mut().for_each(|(key, value)| visit_times(key, value, visit)),
-        Value::Array(list) => list.iter_mut().for_each(|item| visit_times(key, item, visit)),
-        Value::String(written) => {
-            if let Ok(mut time) = written.parse::<Timestamp>() {
-                visit(key, &mut time);
-                *written = time.to_string();
-            }
-        }
-        _ => {}
     }
 }

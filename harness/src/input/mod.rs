@@ -3,6 +3,7 @@
 mod bystanders;
 mod document;
 mod dump;
+mod dump_times;
 mod intake;
 mod manifest;
 mod source;

@@ -179,6 +179,22 @@ fn a_dump_goes_on_where_the_cluster_was(#[case] ours: &str, #[case] theirs: &str
 }
 
 #[test]
+fn a_dump_of_a_real_target_has_two_clocks_and_its_pods_keep_their_progress() -> Result {
+    let (cluster, dump, outcome, _) = busy(ALL_KINDS)?;
+    let created = regex::Regex::new(r#"(creationTimestamp"?: *"?)2026-01-01"#).unwrap();
+    let by_the_wall = created.replace_all(&dump, "${1}2026-09-01");
+    assert_ne!(by_the_wall, dump);
+    towtank::run(cluster, async |tank| {
+        tank.apply(&by_the_wall).await?;
+        assert_eq!(tank.outcome().await?, outcome);
+        // The latest virtual time in it is 3m59s.
+        tank.wait_until(&Objects::of("Job").named("first").are("Complete"), hours(1)).await?;
+        assert_eq!(tank.elapsed().as_secs(), 362);
+        Ok(())
+    })
+}
+
+#[test]
 fn a_manifest_beside_a_dump_changes_it_and_a_pod_outlives_an_owner_that_is_not_dumped() -> Result {
     let (cluster, dump, ..) = busy("nodes resourceflavors clusterqueues localqueues workloads jobs pods")?;
     let larger = "{apiVersion: kueue.x-k8s.io/v1beta2, kind: ClusterQueue, metadata: {name: research}, spec: {resourceGroups: \
