@@ -116,6 +116,9 @@ pub fn main() -> ExitCode {
 }
 
 fn start_serving(ServeArgs { cluster, kubeconfig, speed, controllers }: ServeArgs) -> Result {
+    // Huge pages speed up a run, but an idle server would hold 2 MiB for each one that it has touched.
+    #[cfg(target_os = "linux")]
+    let _ = rustix::thread::disable_transparent_huge_pages(true);
     let cluster = cluster.over(Cluster::new())?;
     let cluster = match &controllers[..] {
         [] => cluster,
