@@ -10,9 +10,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use base64::Engine;
-use serde_json::Value;
 use sha2::{Digest, Sha256};
-use towtank_machinery::json::{self, text};
+use towtank_machinery::json::{self, Value, text};
 
 use crate::error::{ApiError, ApiResult};
 use crate::options::{WebhookCall, WebhookTransport};

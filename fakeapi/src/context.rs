@@ -4,8 +4,7 @@ use std::cell::RefCell;
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use serde_json::Value;
-use towtank_machinery::json::text;
+use towtank_machinery::json::{Value, text};
 
 use crate::calls::Calls;
 use crate::error::{ApiError, ApiResult};
@@ -62,42 +61,36 @@ impl Context<'_> {
         self.state.registry.borrow().served_in(|_| true).into_iter().cloned().collect()
     }
 
-    /// Objects in recent use are not parsed again, so this suits admission.
-    pub fn get(&self, storage: &str, namespace: &str, name: &str) -> Option<Arc<Value>> {
-        self.find(storage, namespace, name).map(|stored| self.value(&stored))
+    pub fn get(&self, storage: &str, namespace: &str, name: &str) -> Option<Value> {
+        self.find(storage, namespace, name).map(|stored| stored.value.clone())
     }
 
     /// An empty namespace lists all.
-    pub fn list(&self, storage: &str, namespace: &str) -> Vec<Arc<Value>> {
-        let stored: Vec<_> = self.state.store.borrow().scan(storage, namespace).cloned().collect();
-        stored.iter().map(|stored| self.value(stored)).collect()
+    pub fn list(&self, storage: &str, namespace: &str) -> Vec<Value> {
+        self.state.store.borrow().scan(storage, namespace).map(|stored| stored.value.clone()).collect()
     }
 
     pub fn find(&self, storage: &str, namespace: &str, name: &str) -> Option<Arc<Stored>> {
         self.state.store.borrow().get(storage, namespace, name).cloned()
     }
 
-    pub fn value(&self, stored: &Stored) -> Arc<Value> {
-        self.state.store.borrow_mut().value(stored)
-    }
-
     /// Runs the whole of a create, admission included. The object names its own namespace.
-    pub fn create(&self, storage: &str, mut object: Value) -> ApiResult<Arc<Value>> {
+    pub fn create(&self, storage: &str, mut object: Value) -> ApiResult<Value> {
         let resource = self.resource(storage).ok_or_else(ApiError::unknown_path)?;
         let namespace = text(&object["metadata"]["namespace"]).to_owned();
         write::normalise(&resource, &mut object).map_err(ApiError::bad_request)?;
         let target = Target { resource: &resource, namespace: &namespace, name: "", subresource: "" };
         let created = write::create(self, target, object)?;
-        Ok(created.value())
+        Ok(created.value.clone())
     }
 
     /// Stores an object that exists as it is given: no admission, validation or change of generation.
-    pub fn replace(&self, storage: &str, object: Value) -> ApiResult<Arc<Value>> {
+    pub fn replace(&self, storage: &str, object: Value) -> ApiResult<Value> {
         let resource = self.resource(storage).ok_or_else(ApiError::unknown_path)?;
         let (namespace, name) = (text(&object["metadata"]["namespace"]), text(&object["metadata"]["name"]));
         let old = self.find(storage, namespace, name).ok_or_else(|| ApiError::not_found(&resource, name))?;
         let replaced = write::commit(self, &resource, object, Some(&old))?;
-        Ok(replaced.value())
+        Ok(replaced.value.clone())
     }
 
     /// Runs the whole of a DELETE, given its `DeleteOptions` (or null).

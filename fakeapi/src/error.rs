@@ -2,8 +2,8 @@
 
 use std::fmt::Display;
 
-use serde_json::{Map, Value, json};
 pub use towtank_machinery::field::{FieldError, aggregate};
+use towtank_machinery::json::{Map, Value, json};
 
 use crate::resource::Resource;
 
@@ -176,6 +176,6 @@ impl Details {
     }
 }
 
-fn without_empty<const N: usize>(fields: [(&str, &str); N]) -> Map<String, Value> {
+fn without_empty<const N: usize>(fields: [(&str, &str); N]) -> Map {
     fields.into_iter().filter(|(_, text)| !text.is_empty()).map(|(key, text)| (key.into(), text.into())).collect()
 }

@@ -3,8 +3,7 @@
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use jiff::Timestamp;
-use serde_json::{Map, Value};
-use towtank_machinery::json;
+use towtank_machinery::json::{self, Map, Value};
 
 use crate::schema::{Field, Scalar, Schema, Shape, Struct};
 
@@ -36,13 +35,7 @@ pub fn decode(body: &[u8]) -> Result<Value> {
 }
 
 /// `outer` holds the numbers of the embedded structs being read, whose fields belong to `definition` in JSON.
-fn read_fields(
-    definition: &Struct,
-    outer: &[u32],
-    mut bytes: &[u8],
-    object: &mut Map<String, Value>,
-    depth: usize,
-) -> Result<()> {
+fn read_fields(definition: &Struct, outer: &[u32], mut bytes: &[u8], object: &mut Map, depth: usize) -> Result<()> {
     if depth > MAX_DEPTH {
         return Err("the protobuf message is nested too deeply".into());
     }
@@ -61,7 +54,7 @@ fn read_fields(
             Shape::Map(of) => {
                 let entry = wire.bytes()?;
                 let value = read_value(of, &field.name, part(entry, 2)?, depth)?;
-                json::object_at(slot, &[]).insert(part(entry, 1)?.text()?, value);
+                json::object_at(slot, &[]).insert(part(entry, 1)?.text()?.into(), value);
             }
             _ => *slot = read_value(&field.schema, &field.name, wire, depth)?,
         }
@@ -70,7 +63,7 @@ fn read_fields(
 }
 
 fn read_items(of: &Schema, name: &str, wire: Wire<'_>, list: &mut Value, depth: usize) -> Result<()> {
-    let mut items = if let Value::Array(items) = list.take() { items } else { Vec::new() };
+    let mut items = if let Value::Array(items) = list.take() { items.into() } else { Vec::new() };
     match (of.shape(), wire) {
         (Shape::Scalar(Scalar::Int32 | Scalar::Int64), Wire::Bytes(mut packed)) => {
             while !packed.is_empty() {
@@ -89,7 +82,7 @@ fn read_value(schema: &Schema, name: &str, wire: Wire<'_>, depth: usize) -> Resu
         Shape::Any => read_untyped(name, wire.bytes()?, depth),
         // A map's value cannot repeat, so a list there is wrapped in a message.
         Shape::List(of) => {
-            let (mut list, mut bytes) = (Value::Array(Vec::new()), wire.bytes()?);
+            let (mut list, mut bytes) = (json::json!([]), wire.bytes()?);
             while !bytes.is_empty() {
                 read_items(of, name, next_field(&mut bytes)?.1, &mut list, depth + 1)?;
             }
@@ -230,7 +223,7 @@ fn varint(bytes: &mut &[u8]) -> Result<u64> {
 mod tests {
     use proptest::collection::{btree_map, vec};
     use proptest::prelude::*;
-    use serde_json::json;
+    use towtank_machinery::json::json;
 
     use super::*;
 

@@ -2,6 +2,8 @@
 
 use bytes::Bytes;
 use http::{HeaderMap, Method, header};
+use towtank_machinery::handover::Handover;
+use towtank_machinery::json::Value;
 
 use crate::context::Attributes;
 
@@ -12,6 +14,7 @@ pub struct Request<'a> {
     pub query: &'a Query,
     pub headers: &'a HeaderMap,
     pub body: &'a Bytes,
+    pub handover: Option<&'a Handover>,
 }
 
 pub struct Query(pub Vec<(String, String)>);
@@ -65,7 +68,13 @@ impl<'a> Request<'a> {
             let name = terms.find_map(|term| term.strip_prefix("metadata.name="));
             attributes.name = name.map_or("", |name| name.trim_start_matches('='));
         }
-        Self { attributes, names_object, query, headers: request.headers(), body: request.body() }
+        let handover = request.extensions().get();
+        Self { attributes, names_object, query, headers: request.headers(), body: request.body(), handover }
+    }
+
+    /// The body, if it came as a value.
+    pub fn sent(&self) -> Option<&'a Value> {
+        self.handover?.sent.as_ref()
     }
 
     pub fn header(&self, name: header::HeaderName) -> &'a str {

@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, OnceLock};
 
-use serde_json::Value;
+use towtank_machinery::json::Value;
 
 use crate::crd::CustomKind;
 use crate::schema::Schema;

@@ -2,8 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use serde_json::Value;
-use towtank_machinery::json::{self, text};
+use towtank_machinery::json::{self, Value, text};
 
 use crate::context::Context;
 use crate::write;
@@ -41,11 +40,11 @@ pub fn restore(cx: &Context<'_>, mut objects: Vec<Value>) -> Result<Vec<Restored
         }
         // A watcher takes an object of another UID for another object only if it has seen the first one go.
         let mut old = cx.find(&resource.storage, namespace, name);
-        if let Some(other) = old.take_if(|old| old.value()["metadata"]["uid"] != object["metadata"]["uid"]) {
+        if let Some(other) = old.take_if(|old| old.value["metadata"]["uid"] != object["metadata"]["uid"]) {
             write::remove(cx, resource, &other);
         }
         let stored = write::commit(cx, resource, object, old.as_ref()).map_err(|error| error.message.clone())?;
-        Ok::<_, String>((Value::clone(&cx.value(&stored)), unknown))
+        Ok::<_, String>((stored.value.clone(), unknown))
     };
     objects.into_iter().map(put).enumerate().map(|(index, outcome)| outcome.map_err(|cause| (index, cause))).collect()
 }
@@ -81,7 +80,7 @@ fn rename(value: &mut Value, renamed: &BTreeMap<String, String>) {
     match value {
         Value::Object(fields) => fields.values_mut().for_each(|value| rename(value, renamed)),
         Value::Array(list) => list.iter_mut().for_each(|item| rename(item, renamed)),
-        Value::String(text) => renamed.get(text).into_iter().for_each(|uid| text.clone_from(uid)),
+        Value::String(text) => renamed.get(text.as_str()).into_iter().for_each(|uid| *text = uid.into()),
         _ => {}
     }
 }

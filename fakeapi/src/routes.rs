@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use http::{Response, header};
-use serde_json::Value;
 use towtank_machinery::hooks::ApiRead;
+use towtank_machinery::json::Value;
 
 use crate::context::{Attributes, Context};
 use crate::error::{ApiError, ApiResult};

@@ -96,7 +96,10 @@ impl ApiServer {
 
     /// Stores objects as they are, with their statuses, and passes none through admission. The error has the index of
     /// the one that cannot be read, and then none is stored.
-    pub fn restore(&self, objects: Vec<serde_json::Value>) -> Result<Vec<restore::Restored>, (usize, String)> {
+    pub fn restore(
+        &self,
+        objects: Vec<towtank_machinery::json::Value>,
+    ) -> Result<Vec<restore::Restored>, (usize, String)> {
         self.as_admin(|cx| restore::restore(cx, objects).inspect_err(|_| cx.state.store.borrow_mut().undo_pending()))
     }
 

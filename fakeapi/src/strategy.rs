@@ -5,8 +5,8 @@
 //! admission, storage. A view's objects are converted just after `default`, so the later steps are the stored resource's.
 
 use bytes::Bytes;
-use serde_json::Value;
 use towtank_machinery::hooks::Operation;
+use towtank_machinery::json::Value;
 
 use crate::context::Context;
 use crate::error::{ApiError, ApiResult, FieldError};
@@ -50,7 +50,7 @@ pub trait Strategy: Send + Sync {
     /// The value of one of `Resource::selectable_fields`.
     fn field(&self, object: &Value, name: &str) -> String {
         match name.split('.').try_fold(object, |value, key| value.get(key)) {
-            Some(Value::String(text)) => text.clone(),
+            Some(Value::String(text)) => text.to_string(),
             Some(value @ (Value::Bool(_) | Value::Number(_))) => value.to_string(),
             _ => String::new(),
         }

@@ -25,7 +25,7 @@ pub struct Cluster {
     pub(crate) has_faults: bool,
     pub(crate) is_lean: bool,
     /// The file as it was written.
-    pub(crate) written: serde_json::Value,
+    pub(crate) written: towtank_runtime::json::Value,
     pub(crate) target: Option<Target>,
     pub(crate) upstream: Option<Upstream>,
     /// Why no real target can run it.

@@ -3,8 +3,10 @@
 use std::{fs, io::Write, path::Path};
 
 use base64::{Engine, engine::general_purpose::STANDARD};
-use serde_json::{Value, json};
-use towtank_runtime::{json::items, yaml};
+use towtank_runtime::{
+    json::{Value, items, json},
+    yaml,
+};
 
 use crate::{Error, Result};
 

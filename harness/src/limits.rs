@@ -2,9 +2,9 @@
 
 use std::{sync::Arc, time::Duration};
 
-use serde_json::Value;
 use towtank_machinery::hooks::{AdmissionHandler, AdmissionHook, Denial, Operation};
 use towtank_runtime::duration;
+use towtank_runtime::json::Value;
 
 /// Kubernetes supports 150,000 pods in a whole cluster.
 const MOST_PODS_OF_AN_OWNER: i64 = 200_000;
@@ -73,7 +73,7 @@ pub(crate) fn parse_wait(text: &str) -> Result<Duration, String> {
 #[cfg(test)]
 mod tests {
     use rstest::rstest;
-    use serde_json::json;
+    use towtank_runtime::json::json;
 
     use super::*;
 

@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 use http::{Response, StatusCode, header};
-use serde_json::{Value, json};
+use towtank_runtime::json::{Value, json};
 
 /// A refusal, as an API server words it.
 pub(crate) fn status_response<B: From<Bytes>>(code: StatusCode, message: &str) -> Response<B> {

@@ -1,5 +1,6 @@
 //! Durations as Go and kubectl spell them.
 
+use crate::json;
 use std::{borrow::Cow, fmt, time::Duration};
 
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
@@ -108,9 +109,9 @@ impl Serialize for GoDuration {
 
 impl<'de> Deserialize<'de> for GoDuration {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let text = match serde_json::Value::deserialize(deserializer)? {
-            serde_json::Value::String(text) => text,
-            other => other.to_string(),
+        let text = match json::Value::deserialize(deserializer)? {
+            json::Value::String(text) => text,
+            other => other.to_string().into(),
         };
         parse(&text).map(Self).map_err(de::Error::custom)
     }

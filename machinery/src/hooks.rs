@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use serde_json::Value;
+use crate::json::Value;
 
 #[derive(Clone, Default)]
 pub struct Extensions {

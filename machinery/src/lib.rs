@@ -2,6 +2,7 @@
 
 pub mod duration;
 pub mod field;
+pub mod handover;
 pub mod hooks;
 pub mod json;
 pub mod labels;

@@ -1,6 +1,6 @@
 //! The grammar of names, label keys and label values. Each check gives upstream's complaints, or none.
 
-use serde_json::Value;
+use crate::json::Value;
 
 use crate::field::FieldError;
 

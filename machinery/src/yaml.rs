@@ -2,8 +2,8 @@
 
 use std::{fmt, thread};
 
+use crate::json::Value;
 use serde::{Deserialize, Deserializer, de};
-use serde_json::Value;
 use serde_saphyr::{DuplicateKeyPolicy, Location, Spanned};
 
 /// The deepest nesting that is read.
@@ -230,7 +230,7 @@ impl<'de> de::Visitor<'de> for AnyContent {
         let mut entries = Vec::new();
         while let Some((key, value)) = map.next_entry::<Node, Node>()? {
             let text = match key.content {
-                Content::Scalar(Value::String(text)) => text,
+                Content::Scalar(Value::String(text)) => text.into(),
                 Content::Scalar(other) => other.to_string(),
                 _ => return Err(de::Error::custom("a key must be text; is this an unrendered {{ template }}?")),
             };
@@ -242,7 +242,7 @@ impl<'de> de::Visitor<'de> for AnyContent {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
+    use crate::json::json;
 
     use super::*;
 

@@ -1,3 +1,4 @@
 //! The guides, the recorded cases and real clients, run against towtank.
 
+pub mod json;
 pub mod recorded;

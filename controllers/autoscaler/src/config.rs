@@ -4,9 +4,12 @@ use std::{collections::BTreeMap, time::Duration};
 
 use schemars::JsonSchema;
 use serde::Deserialize;
-use serde_json::Value;
 use towtank_cloud::Invalid;
-use towtank_runtime::{GoDuration, json, suggest};
+use towtank_runtime::{
+    GoDuration,
+    json::{self, Value},
+    suggest,
+};
 
 use crate::{limits::Limit, scale_up::Expander};
 
@@ -214,8 +217,8 @@ impl Config {
     pub fn check(&self) -> Result<(), Invalid> {
         let listed = || WITHOUT_EFFECT.split(' ').chain(NOT_MODELLED.split(' '));
         if let Some(unknown) = self.other.keys().find(|flag| listed().all(|known| known != *flag)) {
-            let mut schema = schemars::schema_for!(Self).to_value();
-            let modelled = json::object_at(&mut schema, &["properties"]).keys().map(String::as_str);
+            let mut schema = schemars::schema_for!(Self).to_value().into();
+            let modelled = json::object_at(&mut schema, &["properties"]).keys().map(json::Text::as_str);
             let meant = suggest::closest(unknown, modelled.chain(listed().map(|flag| flag as &str)));
             let advice = meant.map(|meant| format!("; did you mean {meant:?}?")).unwrap_or_default();
             return Err((unknown.clone(), format!("the cluster autoscaler has no flag {unknown:?}{advice}")));
@@ -270,7 +273,7 @@ impl Config {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
+    use towtank_runtime::json::json;
 
     use crate::{scale_up::Expander, testing::config};
 

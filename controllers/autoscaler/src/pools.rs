@@ -178,7 +178,7 @@ impl Pool {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
+    use towtank_runtime::json::json;
 
     use crate::testing::{at, config, pool};
 

@@ -1,6 +1,7 @@
 //! The text of the status ConfigMap.
 
 use std::collections::BTreeMap;
+use towtank_runtime::json;
 
 use towtank_runtime::Timestamp;
 
@@ -96,7 +97,7 @@ fn scale_down(candidates: u32) -> Entry {
 fn scalar(text: &str) -> String {
     let is_word = ["true", "false", "null", "yes", "no", "on", "off", "y", "n"].contains(&text);
     let is_plain = text.starts_with(|c: char| c.is_ascii_alphabetic()) && !text.contains([':', '#', '\n']) && !is_word;
-    if is_plain { text.to_owned() } else { serde_json::Value::from(text).to_string() }
+    if is_plain { text.to_owned() } else { json::Value::from(text).to_string() }
 }
 
 /// Remembers since when each entry has had its status.

@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use serde::Deserialize;
-use serde_json::json;
 use towtank_runtime::{
     View,
     fit::{NodeState, Snapshot, daemon_pod},
+    json::json,
     objects::{DaemonSet, HOSTNAME_LABEL, Node, Pod},
 };
 
@@ -56,7 +56,7 @@ impl Template {
     /// As upstream, it expects a kube-proxy of 100m whether or not the cluster has one.
     pub fn described_as(node: Node, pool: &str, daemon_sets: &[Arc<DaemonSet>], config: &Config) -> Self {
         let mut state = blank(node, pool, config);
-        let kube_proxy = Pod::deserialize(json!({
+        let kube_proxy = Pod::deserialize(&json!({
             "metadata": {"name": "kube-proxy", "namespace": "kube-system"},
             "spec": {"containers": [{"resources": {"requests": {"cpu": "100m"}}}]},
         }));

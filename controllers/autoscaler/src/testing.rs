@@ -3,17 +3,17 @@
 use std::sync::Arc;
 
 use serde::Deserialize;
-use serde_json::{Value, json};
 use towtank_runtime::{
     Clock, Timestamp,
     fit::NodeState,
+    json::{self, Value, json},
     objects::{Node, Pod},
 };
 
 use crate::{Config, now::Now, pools::Pool, template::Template};
 
 pub fn config(flags: Value) -> Config {
-    Config::deserialize(flags).unwrap()
+    Config::deserialize(&flags).unwrap()
 }
 
 pub fn at(second: i64) -> Now {
@@ -23,7 +23,7 @@ pub fn at(second: i64) -> Now {
 pub fn node(name: &str, cpu: &str) -> Arc<Node> {
     let size = json!({"cpu": cpu, "memory": "16Gi", "pods": "110"});
     let status = json!({"capacity": size, "allocatable": size, "conditions": [{"type": "Ready", "status": "True"}]});
-    Arc::new(Node::deserialize(json!({"metadata": {"name": name}, "status": status})).unwrap())
+    Arc::new(Node::deserialize(&json!({"metadata": {"name": name}, "status": status})).unwrap())
 }
 
 /// Its minimum is 0, and all of its nodes are Ready.
@@ -46,6 +46,6 @@ pub fn pod(name: &str, cpu: &str, changes: Value) -> Arc<Pod> {
         "metadata": {"name": name, "uid": name, "namespace": "demo", "ownerReferences": [owner]},
         "spec": {"containers": [{"resources": {"requests": {"cpu": cpu}}}]},
     });
-    towtank_runtime::json::merge(&mut pod, changes);
-    Arc::new(Pod::deserialize(pod).unwrap())
+    json::merge(&mut pod, changes);
+    Arc::new(Pod::deserialize(&pod).unwrap())
 }

@@ -122,7 +122,7 @@ fn reserved(amount: i64, brackets: &[(i64, i64)]) -> i64 {
 #[cfg(test)]
 mod tests {
     use serde::Deserialize;
-    use serde_json::json;
+    use towtank_runtime::json::json;
 
     use super::*;
 
@@ -148,7 +148,7 @@ mod tests {
     #[test]
     fn a_users_type_hides_the_size_of_its_name() {
         let own = json!({"name": "Standard_D4s_v3", "capacity": {"cpu": 4, "memory": "1Gi"}, "prices": {"spot": 1}});
-        let catalogue = Catalogue::new(&Config::deserialize(json!({"instanceTypes": [own]})).unwrap());
+        let catalogue = Catalogue::new(&Config::deserialize(&json!({"instanceTypes": [own]})).unwrap());
         assert_eq!(catalogue.find("Standard_D4s_v3").unwrap().allocatable[CPU].milli(), 4_000);
         assert_eq!(catalogue.all(128, 250).len(), 105);
     }

@@ -73,12 +73,12 @@ pub(crate) fn unknown_size(name: &str, catalogue: &Catalogue) -> String {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::{Value, json};
+    use towtank_runtime::json::{Value, json};
 
     use super::*;
 
     fn complaint(pools: Value) -> String {
-        let (path, cause) = check_pools(&Vec::deserialize(pools).unwrap(), &Config::default()).unwrap_err();
+        let (path, cause) = check_pools(&Vec::deserialize(&pools).unwrap(), &Config::default()).unwrap_err();
         format!("{path}: {cause}")
     }
 

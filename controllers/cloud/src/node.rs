@@ -2,9 +2,9 @@
 
 use std::net::Ipv4Addr;
 
-use serde_json::{Value, json};
 use towtank_runtime::{
     Labels, Meta, Timestamp,
+    json::{Value, json},
     objects::{Condition, Conditions, HOSTNAME_LABEL, Node, NodeSpec, NodeStatus},
 };
 

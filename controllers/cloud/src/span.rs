@@ -4,8 +4,8 @@ use std::{borrow::Cow, time::Duration};
 
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
-use serde_json::{Value, json};
 use towtank_runtime::GoDuration;
+use towtank_runtime::json::{Value, json};
 
 /// Written `2m`, or `{min: 2m, max: 5m}`.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -39,9 +39,9 @@ impl<'de> Deserialize<'de> for Span {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let written = Value::deserialize(deserializer)?;
         if !written.is_object() {
-            return GoDuration::deserialize(written).map(|fixed| Self::of(fixed.0)).map_err(de::Error::custom);
+            return GoDuration::deserialize(&written).map(|fixed| Self::of(fixed.0)).map_err(de::Error::custom);
         }
-        match Range::deserialize(written).map_err(de::Error::custom)? {
+        match Range::deserialize(&written).map_err(de::Error::custom)? {
             Range { min, max } if min > max => Err(de::Error::custom(format!("min, {min}, is above max, {max}"))),
             Range { min, max } => Ok(Self { min: min.0, max: max.0 }),
         }
@@ -77,7 +77,7 @@ mod tests {
 
     #[test]
     fn a_range_gives_every_second_within_it() {
-        let span = Span::deserialize(json!({"min": "58s", "max": "1m"})).unwrap();
+        let span = Span::deserialize(&json!({"min": "58s", "max": "1m"})).unwrap();
         let mut rng = fastrand::Rng::with_seed(1);
         let drawn: BTreeSet<u64> = (0..50).map(|_| span.draw(&mut rng).as_secs()).collect();
         assert_eq!(drawn, BTreeSet::from([58, 59, 60]));
@@ -85,7 +85,7 @@ mod tests {
 
     #[test]
     fn a_range_the_wrong_way_round_is_refused() {
-        let error = Span::deserialize(json!({"min": "2m", "max": "1m"})).unwrap_err();
+        let error = Span::deserialize(&json!({"min": "2m", "max": "1m"})).unwrap_err();
         assert_eq!(error.to_string(), "min, 2m0s, is above max, 1m0s");
     }
 }

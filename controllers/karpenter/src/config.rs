@@ -100,7 +100,7 @@ impl Config {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
+    use towtank_runtime::json::json;
 
     use super::*;
 
@@ -120,7 +120,7 @@ mod tests {
             ),
         ];
         for (written, expected) in cases {
-            let (path, cause) = Config::deserialize(written).unwrap().check().unwrap_err();
+            let (path, cause) = Config::deserialize(&written).unwrap().check().unwrap_err();
             assert_eq!(format!("{path}: {cause}"), expected);
         }
     }

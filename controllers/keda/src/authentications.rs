@@ -1,7 +1,6 @@
 //! Keeps each authentication's list of the ScaledObjects and ScaledJobs that use it.
 
-use serde_json::json;
-use towtank_runtime::{ApiError, Context, Controller, Feed, ObjectRef, Queue, View, Wake};
+use towtank_runtime::{ApiError, Context, Controller, Feed, ObjectRef, Queue, View, Wake, json::json};
 
 use crate::api::{
     AUTHENTICATIONS, Authentication, AuthenticationStatus, CLUSTER_AUTHENTICATIONS, ScaledJob, ScaledObject, Trigger,

@@ -3,11 +3,10 @@
 use std::sync::Arc;
 
 use serde::Deserialize;
-use serde_json::Value;
 use towtank_runtime::{
     Cache, Manager, Raw, View,
     hooks::{AdmissionHandler, AdmissionHook, AdmissionRequest, Denial, Operation},
-    json::{items, text},
+    json::{Value, items, text},
     objects::{Deployment, LimitRange, PodTemplate, StatefulSet},
 };
 

@@ -70,7 +70,7 @@ impl Budgets {
             return Ok(Ok(None));
         };
         match self.cx.get(&(resource.named(namespace, &owner.name).path() + "/scale")).await {
-            Ok(scale) => Ok(Ok(Some(serde_json::from_value(scale["spec"]["replicas"].clone()).unwrap_or(0)))),
+            Ok(scale) => Ok(Ok(Some(json::from_value(&scale["spec"]["replicas"]).unwrap_or(0)))),
             Err(error) if error.is_not_found() => {
                 Ok(Err(format!("{}.{} does not implement the scale subresource", resource.plural, resource.group())))
             }
@@ -146,7 +146,7 @@ fn status(
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
+    use towtank_runtime::json::json;
 
     use super::*;
     use crate::testing::{at, ready_pod, view};

@@ -3,8 +3,12 @@
 use std::{sync::Arc, time::Duration};
 
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
-use towtank_runtime::{cron::Schedule, objects::*, *};
+use towtank_runtime::{
+    cron::Schedule,
+    json::{Value, json},
+    objects::*,
+    *,
+};
 
 use crate::pods;
 
@@ -125,7 +129,7 @@ impl CronJobs {
             (Ok(written), _) => {
                 self.cx.event(cron, EventType::Normal, "SuccessfulCreate", format!("Created job {name}"));
                 self.cx.note(cron, format!("started Job {name}"));
-                written.metadata.uid
+                written.uid().to_owned()
             }
             (Err(error), Some(existing)) if error.is_already_exists() => existing.uid().to_owned(),
             (Err(error), _) => {

@@ -2,8 +2,7 @@
 
 use std::{collections::BTreeMap, ops::Deref, sync::Arc};
 
-use serde_json::json;
-use towtank_runtime::{objects::*, *};
+use towtank_runtime::{json::json, objects::*, *};
 
 use crate::pods::tolerate_absence;
 
@@ -92,7 +91,7 @@ fn selects(owner: &impl Owner, object: &impl View) -> bool {
 }
 
 /// A patch that replaces the object's reference to one owner.
-fn relinked(object: &impl View, uid: &str, with: Option<OwnerReference>) -> serde_json::Value {
+fn relinked(object: &impl View, uid: &str, with: Option<OwnerReference>) -> towtank_runtime::json::Value {
     let others = object.meta().owner_references.iter().filter(|owner| owner.uid != uid).cloned();
     if_unchanged(object, json!({"metadata": {"ownerReferences": Vec::from_iter(others.chain(with))}}))
 }

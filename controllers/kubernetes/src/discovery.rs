@@ -145,13 +145,13 @@ pub async fn served_kinds(cx: &Context, api_versions: &[&str]) -> Result<Vec<(Re
     let path = |version: &&str| format!("/{}/{version}", if version.contains('/') { "apis" } else { "api" });
     let paths: Vec<String> = api_versions.iter().map(path).collect();
     let mut served: Vec<(Resource, bool)> = Vec::new();
-    for list in join_all(paths.iter().map(|path| cx.get_unparsed(path))).await {
+    for list in join_all(paths.iter().map(|path| cx.get(path))).await {
         let list = match list {
             // A definition has just gone, or an aggregated API is down.
             Err(error) if matches!(error.code, 404 | 503) => continue,
             list => list?,
         };
-        let ResourceList { group_version, resources } = serde_json::from_slice(&list)?;
+        let ResourceList { group_version, resources } = json::from_value(&list)?;
         for Listed { name, kind, namespaced, verbs } in resources.unwrap_or_default() {
             let verbs = verbs.unwrap_or_default();
             if kind == "Event" || ![Verb::List, Verb::Watch, Verb::Delete].iter().all(|verb| verbs.contains(verb)) {

@@ -1,7 +1,10 @@
 //! Keeps an object that every namespace has.
 
-use serde_json::{Value, json};
-use towtank_runtime::{objects::*, *};
+use towtank_runtime::{
+    json::{Value, json},
+    objects::*,
+    *,
+};
 
 pub struct Furnisher {
     cx: Context,

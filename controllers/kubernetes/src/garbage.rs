@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use serde_json::{Value, json};
+use towtank_runtime::json::{self, Value, json};
 use towtank_runtime::*;
 
 use crate::{
@@ -111,7 +111,7 @@ impl GarbageCollector {
         let namespace = if kind.namespaced { dependant.namespace.as_str() } else { "" };
         match self.cx.get(&kind.resource.named(namespace, &owner.name).path()).await {
             Ok(live) if live["metadata"]["uid"] == owner.uid => {
-                Ok(standing_of(&serde_json::from_value::<Partial>(live)?.metadata))
+                Ok(standing_of(&json::from_value::<Partial>(&live)?.metadata))
             }
             Err(error) if !error.is_not_found() => Err(error),
             _ => Ok(Standing::Gone),

@@ -2,8 +2,7 @@
 
 use std::time::Duration;
 
-use serde_json::Value;
-use towtank_runtime::{later, objects::*, *};
+use towtank_runtime::{json::Value, later, objects::*, *};
 
 use crate::{
     discovery::{Item, Kind, Kinds},

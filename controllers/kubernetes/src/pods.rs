@@ -2,8 +2,11 @@
 
 use std::{cmp::Reverse, sync::Arc, time::Duration};
 
-use serde_json::{Value, json};
-use towtank_runtime::{objects::*, *};
+use towtank_runtime::{
+    json::{Value, json},
+    objects::*,
+    *,
+};
 
 /// Upstream's recorder merges similar events after this many.
 const DISTINCT_EVENTS: usize = 9;
@@ -73,7 +76,7 @@ pub async fn create(
         }
         for result in join_all(batch.into_iter().map(|pod| cx.create(&PODS, pod))).await {
             match result {
-                Ok(written) => names.push(written.metadata.name),
+                Ok(written) => names.push(written.name().to_owned()),
                 Err(error) => refusal = Some(error),
             }
         }

@@ -115,7 +115,7 @@ fn removal_order(active: &[Arc<Pod>], related: &[Arc<Pod>], now: Timestamp) -> V
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
+    use towtank_runtime::json::json;
 
     use super::*;
     use crate::testing::{at, view};

@@ -3,8 +3,11 @@
 use std::sync::Arc;
 
 use serde::Deserialize;
-use serde_json::{Value, json};
-use towtank_runtime::{objects::*, *};
+use towtank_runtime::{
+    json::{Value, json},
+    objects::*,
+    *,
+};
 
 use crate::dependants::{Dependants, Owner};
 

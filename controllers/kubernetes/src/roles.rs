@@ -1,7 +1,7 @@
 //! Fills each ClusterRole that has an `aggregationRule` with the rules of those it selects.
 
 use serde::Deserialize;
-use serde_json::{Value, json};
+use towtank_runtime::json::{Value, json};
 use towtank_runtime::*;
 
 #[derive(Default, Deserialize)]

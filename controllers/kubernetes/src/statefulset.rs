@@ -2,8 +2,11 @@
 
 use std::{collections::BTreeMap, ops::Range, sync::Arc};
 
-use serde_json::{Value, json};
-use towtank_runtime::{objects::*, *};
+use towtank_runtime::{
+    json::{Value, json},
+    objects::*,
+    *,
+};
 
 use crate::{
     dependants::{Dependants, queue_owners},

@@ -2,16 +2,16 @@
 
 use std::{sync::Arc, time::Duration};
 
-use serde_json::{Value, json};
 use towtank_runtime::{
     Timestamp, View,
+    json::{Value, json},
     objects::{Condition, Pod},
 };
 
 use crate::pods::Availability;
 
 pub fn view<T: View>(object: Value) -> Arc<T> {
-    Arc::new(T::parse(object.to_string().as_bytes()).unwrap())
+    Arc::new(T::read(&object).unwrap())
 }
 
 pub fn at(second: i64) -> Timestamp {

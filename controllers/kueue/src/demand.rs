@@ -205,17 +205,17 @@ fn invalid(path: impl Fn() -> String, mut resources: Vec<&String>, rule: &str) -
 
 #[cfg(test)]
 mod tests {
-    use serde_json::{Value, json};
     use towtank_runtime::View;
+    use towtank_runtime::json::{self, Value, json};
 
     use super::*;
 
     fn demand(resources: Value, config: Value, range: Value) -> Demand {
         let pod_set = json!({"count": 2, "template": {"spec": {"containers": [{"resources": resources}]}}});
-        let workload = Workload::parse(json!({"spec": {"podSets": [pod_set]}}).to_string().as_bytes()).unwrap();
-        let limit_ranges = [Arc::new(serde_json::from_value(json!({"spec": {"limits": [range]}})).unwrap())];
+        let workload = Workload::read(&json!({"spec": {"podSets": [pod_set]}})).unwrap();
+        let limit_ranges = [Arc::new(json::from_value(&json!({"spec": {"limits": [range]}})).unwrap())];
         let surroundings = Surroundings { limit_ranges: &limit_ranges, overhead_of: &|_| None };
-        Demand::of(&workload, &serde_json::from_value(config).unwrap(), &surroundings)
+        Demand::of(&workload, &json::from_value(&config).unwrap(), &surroundings)
     }
 
     #[test]

@@ -2,10 +2,10 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use serde_json::{Value, json};
 use towtank_runtime::{
     Cache, View,
     hooks::{AggregatedApi, AggregatedResource, ApiRead, Denial},
+    json::{Value, json},
 };
 
 use crate::{

@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use serde_json::{Value, json};
 use towtank_runtime::{
     CPU, Cache, LabelSelector, MEMORY, Meta, Quantity, Timestamp, View,
     hooks::{AggregatedApi, AggregatedResource, ApiRead, Denial},
+    json::{Value, json},
     objects::{Container, Node},
     quantity::Format,
     selector,

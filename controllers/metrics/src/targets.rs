@@ -2,10 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use serde_json::json;
 use towtank_runtime::{
     ApiError, Context, Feed, Key, ObjectRef, Partial, Resource, View,
-    json::{items, text},
+    json::{items, json, text},
 };
 
 const CRDS: Resource =

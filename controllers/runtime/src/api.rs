@@ -4,13 +4,17 @@
 
 use std::time::Duration;
 
-use bytes::Bytes;
 use http::{Method, header};
 use kube::client::Body;
 use serde::Serialize;
-use serde_json::{Value, json};
+use towtank_machinery::handover::Handover;
 
-use crate::{Addressed, Context, Meta, Object, ObjectRef, Partial, Resource, View, json, objects::Pod};
+use crate::{
+    Addressed, Context, Meta, Object, ObjectRef, Resource, View,
+    json::{self, Value, json},
+    object::version_of,
+    objects::Pod,
+};
 
 pub(crate) const JSON: &str = "application/json";
 /// Only a broken watch makes a write wait this long for its caches.
@@ -54,15 +58,13 @@ pub(crate) struct Api {
     pub client: kube::Client,
     /// The User-Agent, and so the field manager.
     pub agent: &'static str,
+    /// Whether the server is in this process, and takes a body as a value.
+    pub hands_over: bool,
 }
 
 impl Api {
-    pub async fn get(&self, path: &str) -> Result<Bytes, ApiError> {
-        self.stream(path, JSON).await?.collect_bytes().await.map_err(ApiError::local)
-    }
-
-    pub async fn stream(&self, path: &str, accept: &'static str) -> Result<Body, ApiError> {
-        self.open(Method::GET, path, (header::ACCEPT, accept), Vec::new()).await
+    pub async fn stream(&self, path: &str, accept: &'static str) -> Result<Reply, ApiError> {
+        self.open(Method::GET, path, (header::ACCEPT, accept), None).await
     }
 
     pub async fn send(
@@ -71,12 +73,8 @@ impl Api {
         path: &str,
         content_type: &'static str,
         body: &Value,
-    ) -> Result<Bytes, ApiError> {
-        self.open(method, path, (header::CONTENT_TYPE, content_type), json::to_bytes(body))
-            .await?
-            .collect_bytes()
-            .await
-            .map_err(ApiError::local)
+    ) -> Result<Value, ApiError> {
+        self.open(method, path, (header::CONTENT_TYPE, content_type), Some(body)).await?.value().await
     }
 
     async fn open(
@@ -84,23 +82,40 @@ impl Api {
         method: Method,
         path: &str,
         (type_header, media_type): (header::HeaderName, &'static str),
-        body: Vec<u8>,
-    ) -> Result<Body, ApiError> {
+        body: Option<&Value>,
+    ) -> Result<Reply, ApiError> {
+        let handover = Handover::sending(body.filter(|_| self.hands_over).cloned());
+        let written = body.filter(|_| !self.hands_over).map_or_else(Body::empty, |body| json::to_bytes(body).into());
         let request = http::Request::builder()
             .method(method)
             .uri(path)
             .header(type_header, header::HeaderValue::from_static(media_type))
             .header(header::USER_AGENT, header::HeaderValue::from_static(self.agent))
-            .body(Body::from(body))
+            .extension(handover.clone())
+            .body(written)
             .map_err(ApiError::local)?;
         let (head, body) = self.client.send(request).await.map_err(ApiError::local)?.into_parts();
         if head.status.is_success() {
-            return Ok(body);
+            return Ok(Reply { body, handover });
         }
         let bytes = body.collect_bytes().await.map_err(ApiError::local)?;
         let status = json::parse(&bytes).unwrap_or_else(|_| json!({"message": String::from_utf8_lossy(&bytes)}));
         let text = |key: &str| json::text(&status[key]).to_owned();
         Err(ApiError { code: head.status.as_u16(), reason: text("reason"), message: text("message") })
+    }
+}
+
+pub(crate) struct Reply {
+    pub body: Body,
+    pub handover: Handover,
+}
+
+impl Reply {
+    pub async fn value(self) -> Result<Value, ApiError> {
+        match self.handover.take() {
+            Some(value) => Ok(value),
+            None => Ok(json::parse(&self.body.collect_bytes().await.map_err(ApiError::local)?)?),
+        }
     }
 }
 
@@ -120,7 +135,7 @@ impl From<Value> for Patch {
 
 /// Makes a merge or strategic patch fail with a conflict if the object has changed since it was read.
 pub fn if_unchanged(object: &impl View, mut patch: Value) -> Value {
-    let version = object.meta().resource_version.to_string();
+    let version = json::digits(object.meta().resource_version);
     json::object_at(&mut patch, &["metadata"]).insert("resourceVersion".into(), version.into());
     patch
 }
@@ -136,24 +151,27 @@ pub enum Delete {
 
 /// The server's reply to a write.
 pub struct Written {
-    pub metadata: Meta,
-    pub json: Bytes,
+    pub json: Value,
 }
 
 impl Written {
+    pub fn name(&self) -> &str {
+        json::text(&self.json["metadata"]["name"])
+    }
+
+    pub fn uid(&self) -> &str {
+        json::text(&self.json["metadata"]["uid"])
+    }
+
     pub fn parse<T: View>(&self) -> Result<T, ApiError> {
-        Ok(T::parse(&self.json)?)
+        Ok(T::read(&self.json)?)
     }
 }
 
 impl Context {
     /// Reads past the caches: discovery, a `scale`, an aggregated API.
     pub async fn get(&self, path: &str) -> Result<Value, ApiError> {
-        Ok(json::parse(&self.get_unparsed(path).await?)?)
-    }
-
-    pub async fn get_unparsed(&self, path: &str) -> Result<Bytes, ApiError> {
-        self.api.get(path).await
+        self.api.stream(path, JSON).await?.value().await
     }
 
     /// `apiVersion` and `kind` are filled in.
@@ -182,7 +200,7 @@ impl Context {
         new: &S,
     ) -> Result<(), ApiError> {
         if old != new {
-            let status = json::merge_diff(&serde_json::to_value(old)?, &serde_json::to_value(new)?);
+            let status = json::merge_diff(&json::to_value(old)?, &json::to_value(new)?);
             self.patch_status(object, if_unchanged(object, json!({"status": status}))).await?;
         }
         Ok(())
@@ -272,12 +290,12 @@ impl Context {
             options["preconditions"] = json!({"uid": target.uid});
         }
         let left = match self.api.send(Method::DELETE, &target.path(), JSON, &options).await {
-            Ok(reply) => Partial::parse(&reply)?.metadata,
+            Ok(reply) => reply,
             Err(error) if error.is_not_found() => return Ok(()),
             Err(error) => return Err(error),
         };
-        // The reply is a Status, which has no name, or else the object.
-        if left.name.is_empty() || left.deletion_timestamp.is_none() {
+        // The reply is a Status, or else the object.
+        if left["metadata"]["deletionTimestamp"].is_null() {
             self.until_gone(&target).await;
         } else {
             self.until_shown(&target.resource, &left).await;
@@ -285,20 +303,22 @@ impl Context {
         Ok(())
     }
 
-    async fn shown(&self, resource: &Resource, json: Bytes) -> Result<Written, ApiError> {
-        let metadata = Partial::parse(&json)?.metadata;
-        self.until_shown(resource, &metadata).await;
-        Ok(Written { metadata, json })
+    async fn shown(&self, resource: &Resource, json: Value) -> Result<Written, ApiError> {
+        self.until_shown(resource, &json).await;
+        Ok(Written { json })
     }
 
-    async fn until_shown(&self, resource: &Resource, written: &Meta) {
-        let target = ObjectRef { uid: written.uid.clone(), ..resource.named(&written.namespace, &written.name) };
-        let released = written.deletion_grace_period_seconds == Some(0) && written.finalizers.is_empty();
+    async fn until_shown(&self, resource: &Resource, written: &Value) {
+        let metadata = &written["metadata"];
+        let [namespace, name, uid] = ["namespace", "name", "uid"].map(|key| json::text(&metadata[key]));
+        let target = ObjectRef { uid: uid.to_owned(), ..resource.named(namespace, name) };
+        let released = metadata["deletionGracePeriodSeconds"] == 0 && json::items(&metadata["finalizers"]).is_empty();
         // Namespaces and CRDs are held by more than their metadata.
         if released && !matches!(&*resource.kind, "Namespace" | "CustomResourceDefinition") {
             self.until_gone(&target).await;
         } else {
-            self.until_cached(&target, &|version, _| version >= written.resource_version).await;
+            let written = version_of(written);
+            self.until_cached(&target, &|version, _| version >= written).await;
         }
     }
 

@@ -11,6 +11,7 @@ use parking_lot::RwLock;
 use crate::{
     Context, Inbox, Key, Meta, Topic, View,
     informer::{Mirror, Progress},
+    json::Value,
 };
 
 /// Lists come in the order of namespace and name.
@@ -141,8 +142,8 @@ impl<T: View> Mirror for Store<T> {
         &self.progress
     }
 
-    fn upsert(&self, json: &[u8]) -> Result<(Key, u64), serde_json::Error> {
-        let new = Arc::new(T::parse(json)?);
+    fn upsert(&self, json: &Value) -> Result<(Key, u64), serde_json::Error> {
+        let new = Arc::new(T::read(json)?);
         let (key, version) = (new.key(), new.meta().resource_version);
         let known = self.content.read().find(&key.namespace, &key.name).cloned();
         match known {
@@ -248,7 +249,7 @@ impl<T> Clone for Change<T> {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
+    use crate::json::json;
 
     use super::*;
     use crate::objects::Pod;
@@ -259,7 +260,7 @@ mod tests {
         let write = |version: &str, owner: &str, node: &str| {
             let metadata =
                 json!({"name": "a", "namespace": "n", "resourceVersion": version, "ownerReferences": [{"uid": owner}]});
-            cache.0.upsert(json!({"metadata": metadata, "spec": {"nodeName": node}}).to_string().as_bytes()).unwrap();
+            cache.0.upsert(&json!({"metadata": metadata, "spec": {"nodeName": node}})).unwrap();
         };
         let counts =
             || [cache.owned_by("x").len(), cache.owned_by("y").len(), cache.linked_to("node").len(), cache.len()];

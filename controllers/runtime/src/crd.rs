@@ -6,9 +6,11 @@
 //! A field is required unless it is an `Option` or has a serde default.
 
 use schemars::{JsonSchema, generate::SchemaSettings};
-use serde_json::{Value, json};
 
-use crate::{Resource, json};
+use crate::{
+    Resource,
+    json::{self, Value, json},
+};
 
 pub struct Crd(Value);
 
@@ -121,7 +123,7 @@ pub fn schema_of<T: JsonSchema>() -> Value {
     let mut settings = SchemaSettings::draft07();
     (settings.inline_subschemas, settings.meta_schema) = (true, None);
     settings.transforms.clear();
-    let mut schema = settings.into_generator().into_root_schema_for::<T>().to_value();
+    let mut schema = settings.into_generator().into_root_schema_for::<T>().to_value().into();
     make_structural(&mut schema);
     schema
 }

@@ -4,10 +4,9 @@ use std::collections::BTreeMap;
 
 use http::Method;
 use jiff::Timestamp;
-use serde_json::json;
 use tokio::sync::mpsc::UnboundedReceiver;
 
-use crate::{ObjectRef, Resource, api::Api, join_all};
+use crate::{ObjectRef, Resource, api::Api, join_all, json::json};
 
 const EVENTS: Resource = Resource::new("v1", "Event", "events");
 /// How many distinct events are remembered, so that a repeat raises a count.

@@ -10,14 +10,14 @@ use std::{
 };
 
 use http_body_util::BodyExt;
-use serde::Deserialize;
-use serde_json::value::RawValue;
 use tokio::sync::Notify;
 
 use crate::{
     ApiError, Key, Meta, Partial, Resource, View,
-    api::{Api, JSON},
+    api::{Api, JSON, Reply},
     journal::Journal,
+    json::{self, Value},
+    object::version_of,
 };
 
 const METADATA: &str = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1";
@@ -30,7 +30,7 @@ const LAST_RETRY: Duration = Duration::from_secs(30);
 pub(crate) trait Mirror: Send + Sync {
     fn progress(&self) -> &Arc<Progress>;
     /// Gives the object's key and version.
-    fn upsert(&self, json: &[u8]) -> Result<(Key, u64), serde_json::Error>;
+    fn upsert(&self, json: &Value) -> Result<(Key, u64), serde_json::Error>;
     fn remove(&self, key: &Key);
     fn retain(&self, keys: &BTreeSet<Key>);
     fn test(&self, key: &Key, test: &dyn Fn(Option<&Meta>) -> bool) -> bool;
@@ -77,20 +77,6 @@ pub(crate) struct Informer {
     pub wants_only_metadata: bool,
 }
 
-#[derive(Deserialize)]
-struct List<'a> {
-    metadata: Meta,
-    #[serde(borrow)]
-    items: Option<Vec<&'a RawValue>>,
-}
-
-#[derive(Deserialize)]
-struct WatchEvent<'a> {
-    r#type: &'a str,
-    #[serde(borrow)]
-    object: &'a RawValue,
-}
-
 impl Informer {
     pub async fn run(self) {
         let (mut resume_from, mut delay) = (None, Duration::ZERO);
@@ -117,14 +103,11 @@ impl Informer {
             mirror.retain(&BTreeSet::new());
             mirror.progress().reach(1);
         }
-        let body = reply?.collect_bytes().await.map_err(ApiError::local)?;
-        let list: List = serde_json::from_slice(&body)?;
-        let items = list.items.unwrap_or_default();
-        let keys =
-            items.iter().filter_map(|item| self.upsert(&*mirror, item.get().as_bytes()).ok()).map(|(key, _)| key);
-        mirror.retain(&keys.collect());
-        mirror.progress().reach(list.metadata.resource_version);
-        Ok(list.metadata.resource_version)
+        let list = reply?.value().await?;
+        let items = json::items(&list["items"]).iter();
+        mirror.retain(&items.filter_map(|item| self.upsert(&*mirror, item).ok()).map(|(key, _)| key).collect());
+        mirror.progress().reach(version_of(&list));
+        Ok(version_of(&list))
     }
 
     /// Gives the version from which another watch can go on, if there is one.
@@ -134,18 +117,20 @@ impl Informer {
             None => self.list().await?,
         };
         let path = format!("{}?watch=true&timeoutSeconds=0&resourceVersion={version}", self.resource.path(""));
-        let mut body = self.api.stream(&path, if self.wants_only_metadata { METADATA } else { JSON }).await?;
+        let Reply { mut body, handover } =
+            self.api.stream(&path, if self.wants_only_metadata { METADATA } else { JSON }).await?;
         let mut unread = Vec::new();
         while let Some(Ok(frame)) = body.frame().await {
             let (Ok(data), Some(mirror)) = (frame.into_data(), self.mirror.upgrade()) else { break };
             unread.extend_from_slice(&data);
             let mut start = 0;
-            for end in memchr::memchr_iter(b'\n', &unread) {
-                match self.apply(&*mirror, &unread[start..end])? {
+            let lines =
+                memchr::memchr_iter(b'\n', &unread).map(|end| &unread[std::mem::replace(&mut start, end + 1)..end]);
+            for event in handover.take().map(Ok).into_iter().chain(lines.map(json::parse)) {
+                match self.apply(&*mirror, &event?)? {
                     Some(reached) => version = reached,
                     None => return Ok(None),
                 }
-                start = end + 1;
             }
             unread.drain(..start);
             mirror.progress().reach(version);
@@ -154,41 +139,29 @@ impl Informer {
     }
 
     /// Gives the event's version, or nothing for an error event.
-    fn apply(&self, mirror: &dyn Mirror, line: &[u8]) -> Result<Option<u64>, serde_json::Error> {
-        let (kind, object) = split_event(line)?;
+    fn apply(&self, mirror: &dyn Mirror, event: &Value) -> Result<Option<u64>, serde_json::Error> {
+        let (kind, object) = (json::text(&event["type"]), &event["object"]);
         if matches!(kind, "ADDED" | "MODIFIED") {
             return self.upsert(mirror, object).map(|(_, version)| Some(version));
         }
         if kind == "ERROR" {
             return Ok(None);
         }
-        let last = Partial::parse(object)?;
         if kind == "DELETED" {
-            mirror.remove(&last.key());
-            self.journal.forget(last.uid());
+            let [namespace, name, uid] = ["namespace", "name", "uid"].map(|key| json::text(&object["metadata"][key]));
+            mirror.remove(&Key::new(namespace, name));
+            self.journal.forget(uid);
         }
-        Ok(Some(last.metadata.resource_version))
+        Ok(Some(version_of(object)))
     }
 
-    fn upsert(&self, mirror: &dyn Mirror, json: &[u8]) -> Result<(Key, u64), serde_json::Error> {
+    fn upsert(&self, mirror: &dyn Mirror, json: &Value) -> Result<(Key, u64), serde_json::Error> {
         mirror.upsert(json).or_else(|error| {
-            let unreadable = Partial::parse(json)?;
+            let unreadable = Partial::read(json)?;
             let subject = unreadable.reference_as(&self.resource);
             self.journal.warn(Some(subject), format!("it is ignored, as it cannot be read: {error}"));
             mirror.remove(&unreadable.key());
             Ok((unreadable.key(), unreadable.metadata.resource_version))
         })
-    }
-}
-
-/// Servers write the type first, which saves a pass over the object.
-fn split_event(line: &[u8]) -> Result<(&str, &[u8]), serde_json::Error> {
-    let as_usually_written = |kind: &'static str| {
-        let rest = line.strip_prefix(br#"{"type":""#)?.strip_prefix(kind.as_bytes())?;
-        Some((kind, rest.strip_prefix(br#"","object":"#)?.strip_suffix(b"}")?))
-    };
-    match ["MODIFIED", "ADDED", "DELETED"].into_iter().find_map(as_usually_written) {
-        Some(parts) => Ok(parts),
-        None => serde_json::from_slice(line).map(|event: WatchEvent| (event.r#type, event.object.get().as_bytes())),
     }
 }

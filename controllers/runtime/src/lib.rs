@@ -4,7 +4,7 @@
 //! write to, a clock, and the journal. A controller owns its state and runs alone, so it needs no locks:
 //!
 //! ```
-//! use serde_json::json;
+//! use crate::json::json;
 //! use towtank_runtime::{objects::Pod, *};
 //!
 //! struct Labeller {
@@ -71,6 +71,7 @@ pub use topic::{Inbox, Topic};
 pub use towtank_machinery::{
     duration::{self, GoDuration},
     field::{self, FieldError},
+    handover::Handover,
     hooks::{self, Extensions},
     json,
     labels::{self, LabelSelector, Labels},

@@ -33,7 +33,7 @@ use crate::{
 pub struct Manager(Arc<Shared>);
 
 struct Shared {
-    client: kube::Client,
+    api: Api,
     clock: Clock,
     seed: u64,
     journal: Journal,
@@ -59,11 +59,13 @@ struct Entry {
 }
 
 impl Manager {
-    pub fn new(client: kube::Client, clock: Clock, journal: Journal, seed: u64) -> Self {
+    /// A server that is `in_process` is sent values rather than their text.
+    pub fn new(client: kube::Client, in_process: bool, clock: Clock, journal: Journal, seed: u64) -> Self {
         let (events, recorded) = mpsc::unbounded_channel();
-        tokio::spawn(events::record(Api { client: client.clone(), agent: "event-recorder" }, recorded));
+        let api = Api { client, agent: "event-recorder", hands_over: in_process };
+        tokio::spawn(events::record(api.clone(), recorded));
         Self(Arc::new(Shared {
-            client,
+            api,
             clock,
             seed,
             journal,
@@ -177,7 +179,7 @@ impl Manager {
     }
 
     pub(crate) fn api(&self, agent: &'static str) -> Api {
-        Api { client: self.0.client.clone(), agent }
+        Api { agent, ..self.0.api.clone() }
     }
 
     pub(crate) fn mirrors(&self, resource: &Resource) -> Vec<Arc<dyn Mirror>> {

@@ -5,9 +5,9 @@
 
 use std::{borrow::Cow, fmt, sync::Arc};
 
+use crate::json::{Text, Value, text};
 use jiff::Timestamp;
 use serde::{Deserialize, Deserializer, Serialize};
-use serde_json::Value;
 
 use crate::Labels;
 
@@ -95,7 +95,11 @@ pub struct Meta {
 }
 
 fn number_in_text<'de, D: Deserializer<'de>>(deserializer: D) -> Result<u64, D::Error> {
-    Ok(String::deserialize(deserializer)?.parse().unwrap_or_default())
+    Ok(Text::deserialize(deserializer)?.parse().unwrap_or_default())
+}
+
+pub(crate) fn version_of(object: &Value) -> u64 {
+    text(&object["metadata"]["resourceVersion"]).parse().unwrap_or_default()
 }
 
 fn time_or_null<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Timestamp, D::Error> {
@@ -117,7 +121,7 @@ pub struct OwnerReference {
 
 /// Anything that a cache can hold. Implement it with [`object!`](crate::object!).
 pub trait View: Sized + Send + Sync + 'static {
-    fn parse(json: &[u8]) -> Result<Self, serde_json::Error>;
+    fn read(json: &Value) -> Result<Self, serde_json::Error>;
 
     fn meta(&self) -> &Meta;
 
@@ -183,9 +187,9 @@ pub trait Object: View {
 macro_rules! object {
     ($view:ty $(, link = $link:expr)?) => {
         impl $crate::View for $view {
-            // Not generic, so that the parser is compiled once, beside the type.
-            fn parse(json: &[u8]) -> Result<Self, serde_json::Error> {
-                serde_json::from_slice(json)
+            // Not generic, so that the reader is compiled once, beside the type.
+            fn read(json: &$crate::json::Value) -> Result<Self, serde_json::Error> {
+                $crate::json::from_value(json)
             }
 
             fn meta(&self) -> &$crate::Meta {
@@ -214,23 +218,9 @@ pub struct Partial {
     pub metadata: Meta,
 }
 
-impl View for Partial {
-    /// Servers write the metadata before any other map, which saves a pass over the rest.
-    fn parse(json: &[u8]) -> Result<Self, serde_json::Error> {
-        match memchr::memchr_iter(b'{', json).nth(1).map(|start| json.split_at(start)) {
-            Some((before, rest)) if before.ends_with(br#","metadata":"#) => {
-                Ok(Self { metadata: Meta::deserialize(&mut serde_json::Deserializer::from_slice(rest))? })
-            }
-            _ => serde_json::from_slice(json),
-        }
-    }
+object!(Partial);
 
-    fn meta(&self) -> &Meta {
-        &self.metadata
-    }
-}
-
-/// The whole of an object of any kind. It is large, so keep it for kinds with few objects.
+/// The whole of an object of any kind.
 #[derive(Clone, Debug)]
 pub struct Raw {
     pub metadata: Meta,
@@ -293,8 +283,8 @@ impl<T: Object> Addressed for T {
 }
 
 impl<T: View> View for Arc<T> {
-    fn parse(json: &[u8]) -> Result<Self, serde_json::Error> {
-        T::parse(json).map(Arc::new)
+    fn read(json: &Value) -> Result<Self, serde_json::Error> {
+        T::read(json).map(Arc::new)
     }
 
     fn meta(&self) -> &Meta {
@@ -308,22 +298,4 @@ impl<T: View> View for Arc<T> {
 
 impl<T: Object> Object for Arc<T> {
     const RESOURCE: Resource = T::RESOURCE;
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn an_objects_own_metadata_is_found_wherever_it_stands() {
-        let objects = [
-            r#"{"kind":"Job","metadata":{"name":"own"},"spec":{"template":{"a":1,"metadata":{"name":"inner"}}}}"#,
-            r#"{"kind":"X","data":{"a":1,"metadata":{"name":"inner"}},"metadata":{"name":"own"}}"#,
-            r#"{"kind":"X","note":",\"metadata\":{","metadata":{"name":"own"}}"#,
-            r#"{ "metadata": {"name": "own"} }"#,
-        ];
-        for json in objects {
-            assert_eq!(Partial::parse(json.as_bytes()).unwrap().name(), "own", "{json}");
-        }
-    }
 }

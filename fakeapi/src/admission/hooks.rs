@@ -3,8 +3,8 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use serde_json::Value;
 use towtank_machinery::hooks::{AdmissionHandler, AdmissionHook, AdmissionRequest};
+use towtank_machinery::json::Value;
 
 use super::{convert, denied};
 use crate::error::ApiResult;

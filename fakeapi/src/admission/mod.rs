@@ -3,8 +3,8 @@
 mod hooks;
 mod webhooks;
 
-use serde_json::Value;
 use towtank_machinery::hooks::Operation;
+use towtank_machinery::json::Value;
 
 use crate::error::{ApiError, ApiResult};
 use crate::kinds;

@@ -5,9 +5,8 @@ use std::sync::Arc;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use serde_json::{Value, json};
 use towtank_machinery::hooks::Operation;
-use towtank_machinery::json::{self, items, text};
+use towtank_machinery::json::{self, Value, items, json, text};
 use towtank_machinery::labels::{LabelSelector, Labels};
 
 use super::{convert, denied, renormalise};
@@ -67,7 +66,7 @@ pub fn validate(write: &Write<'_>, object: &Value) -> ApiResult<()> {
 }
 
 /// No webhook sees its own configuration, so a broken one can always be removed.
-fn configurations(write: &Write<'_>, storage: &str) -> Vec<Arc<Value>> {
+fn configurations(write: &Write<'_>, storage: &str) -> Vec<Value> {
     if write.resource.group == "admissionregistration.k8s.io" { Vec::new() } else { write.cx.list(storage, "") }
 }
 
@@ -163,8 +162,8 @@ fn covers(rule: &Value, write: &Write<'_>, resource: &Resource) -> bool {
 
 fn selects(write: &Write<'_>, webhook: &Value, object: &Value) -> bool {
     let matches = |selector: &str, object: &Value| {
-        let selector: LabelSelector = serde_json::from_value(webhook[selector].clone()).unwrap_or_default();
-        selector.matches(&serde_json::from_value::<Labels>(object["metadata"]["labels"].clone()).unwrap_or_default())
+        let selector: LabelSelector = json::from_value(&webhook[selector]).unwrap_or_default();
+        selector.matches(&json::from_value::<Labels>(&object["metadata"]["labels"]).unwrap_or_default())
     };
     let mut versions = [Some(object).filter(|object| !object.is_null()), write.old].into_iter().flatten();
     let in_namespace = match write.cx.get("namespaces", "", write.namespace) {

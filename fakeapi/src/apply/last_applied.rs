@@ -1,7 +1,6 @@
 //! Lets `kubectl apply --server-side` take over from client-side apply, and keeps the way back open.
 
-use serde_json::Value;
-use towtank_machinery::json::{self, text};
+use towtank_machinery::json::{self, Value, text};
 
 use super::set::FieldSet;
 use super::typed;

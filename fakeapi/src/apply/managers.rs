@@ -1,7 +1,6 @@
 //! The entries of `metadata.managedFields`.
 
-use serde_json::{Value, json};
-use towtank_machinery::json::{self, items, text};
+use towtank_machinery::json::{self, Value, items, json, text};
 
 use super::set::FieldSet;
 use crate::error::ApiError;

@@ -5,8 +5,7 @@ mod managers;
 mod set;
 mod typed;
 
-use serde_json::{Map, Value, json};
-use towtank_machinery::json::{items, text};
+use towtank_machinery::json::{Map, Value, items, json, text};
 
 use self::managers::Manager;
 pub use self::managers::same_but_for_times;

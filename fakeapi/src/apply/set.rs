@@ -2,8 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use serde_json::{Map, Value};
-use towtank_machinery::json;
+use towtank_machinery::json::{self, Map, Value};
 
 /// A tree of steps, each spelt as in `fieldsV1`: `f:name`, `k:{"port":80}` or `v:"item"`. No branch is empty.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -89,7 +88,7 @@ impl FieldSet {
                 set.member = true;
             } else {
                 let child = Self::from_fields_v1(below);
-                set.children.insert(step.clone(), if child.is_empty() { Self::leaf() } else { child });
+                set.children.insert(step.to_string(), if child.is_empty() { Self::leaf() } else { child });
             }
         }
         set

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use serde_json::{Map, Value};
+use towtank_machinery::json::{Map, Value};
 
 use super::set::{FieldSet, describe};
 use crate::schema::{ListType, Scalar, Schema, Shape};
@@ -28,7 +28,7 @@ fn is_named(schema: &Schema, key: &str) -> bool {
 
 /// The parts of a value that can have owners of their own.
 enum Parts<'a> {
-    Fields(&'a Map<String, Value>),
+    Fields(&'a Map),
     Items(&'a [Value]),
     None,
 }
@@ -126,7 +126,9 @@ pub fn merge(schema: &Schema, live: &mut Value, configuration: &Value) {
                 merge(schema.child(key), fields.entry(key).or_insert(Value::Null), field);
             }
         }
-        (Parts::Items(sent), Value::Array(items)) => *items = merge_items(schema, std::mem::take(items), sent),
+        (Parts::Items(sent), Value::Array(items)) => {
+            *items = merge_items(schema, std::mem::take(items).into(), sent).into()
+        }
         (_, live) => *live = configuration.clone(),
     }
 }

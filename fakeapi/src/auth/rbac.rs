@@ -1,9 +1,8 @@
 //! Role-based access control.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
 
-use serde_json::Value;
+use towtank_machinery::json::Value;
 
 use super::{ACCOUNT_PREFIX, MASTERS};
 use crate::context::{Attributes, Context, User};
@@ -16,7 +15,7 @@ const CLUSTER_ROLES: &str = "clusterroles.rbac.authorization.k8s.io";
 
 /// The rules that one binding gives a user, or why its role gives none.
 pub struct Grant {
-    binding: Arc<Value>,
+    binding: Value,
     subject: usize,
     pub rules: Result<Vec<Value>, String>,
 }
@@ -44,7 +43,7 @@ pub fn grants(cx: &Context<'_>, user: &User, namespace: &str) -> Vec<Grant> {
     if !namespace.is_empty() {
         bindings.extend(cx.list("rolebindings.rbac.authorization.k8s.io", namespace));
     }
-    let grant = |binding: Arc<Value>| {
+    let grant = |binding: Value| {
         let subject = items(&binding["subjects"]).iter().position(|subject| is_subject(user, subject, namespace))?;
         Some(Grant { rules: rules_of(cx, &binding["roleRef"], namespace), binding, subject })
     };

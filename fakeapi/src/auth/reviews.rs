@@ -1,6 +1,6 @@
 //! The kinds that ask who someone is, or what they may do.
 
-use serde_json::{Value, json};
+use towtank_machinery::json::{Value, json};
 
 use super::{rbac, token};
 use crate::context::{Attributes, Context, User};

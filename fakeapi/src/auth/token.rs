@@ -5,9 +5,8 @@ use std::sync::Arc;
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD as BASE64;
 use jiff::SignedDuration;
-use serde_json::json;
 use sha2::{Digest, Sha256};
-use towtank_machinery::json::parse;
+use towtank_machinery::json::{json, parse};
 
 use super::{ACCOUNT_PREFIX, admin, named};
 use crate::context::{Context, User, format_time};

@@ -11,7 +11,7 @@ use kube_cel::cel::extractors::This;
 use kube_cel::cel::objects::{Key, Map};
 use kube_cel::cel::{self, ExecutionError};
 use parking_lot::Mutex;
-use serde_json::Value;
+use towtank_machinery::json::Value;
 
 pub use self::syntax::Reads;
 
@@ -138,7 +138,7 @@ pub fn untyped(value: &Value, reads: &Reads) -> CelValue {
         Value::String(text) => text.as_str().into(),
         Value::Array(items) => list(items.iter().filter(|_| reads.whole).map(|item| untyped(item, reads))),
         Value::Object(fields) => {
-            map(fields.iter().filter_map(|(key, field)| Some((key.clone(), untyped(field, reads.field(key)?)))))
+            map(fields.iter().filter_map(|(key, field)| Some((key.to_string(), untyped(field, reads.field(key)?)))))
         }
     }
 }
@@ -178,7 +178,7 @@ fn longest_collection(value: &CelValue) -> usize {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
+    use towtank_machinery::json::json;
 
     use super::*;
 

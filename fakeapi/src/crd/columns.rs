@@ -1,8 +1,7 @@
 //! A custom kind's `additionalPrinterColumns`, and the JSONPath that they are written in.
 
 use jiff::Timestamp;
-use serde_json::{Value, json};
-use towtank_machinery::json::{items, text};
+use towtank_machinery::json::{Value, items, json, text};
 
 pub fn definitions(version: &Value) -> Vec<Value> {
     let name = json!({"name": "Name", "type": "string", "format": "name"});

@@ -3,9 +3,8 @@
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 
-use serde_json::{Value, json};
 use towtank_machinery::hooks::Converter;
-use towtank_machinery::json::{self, items, text};
+use towtank_machinery::json::{self, Value, items, json, text};
 
 use super::structure::{Node, Path};
 use super::{columns, rules, values};
@@ -21,7 +20,7 @@ const CONVERSION_TIMEOUT_SECONDS: u64 = 30;
 
 /// One generation of a CRD.
 pub struct Definition {
-    pub crd: Arc<Value>,
+    pub crd: Value,
     /// The CRD's `resourceVersion` when this generation was established.
     epoch: u64,
     converter: Option<Arc<Converter>>,
@@ -38,11 +37,7 @@ pub struct CustomKind {
 }
 
 /// The stored form of the kind, and the versions that are served.
-pub fn resources(
-    crd: Arc<Value>,
-    epoch: u64,
-    converter: Option<Arc<Converter>>,
-) -> (Arc<Resource>, Vec<Arc<Resource>>) {
+pub fn resources(crd: Value, epoch: u64, converter: Option<Arc<Converter>>) -> (Arc<Resource>, Vec<Arc<Resource>>) {
     let versions = items(&crd["spec"]["versions"]);
     let storage = versions.iter().position(|version| version["storage"] == true).unwrap_or(0);
     let schemas = versions.iter().map(|_| Default::default()).collect();

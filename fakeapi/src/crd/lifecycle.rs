@@ -3,8 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use serde_json::Value;
-use towtank_machinery::json::{self, items, text};
+use towtank_machinery::json::{self, Value, items, text};
 
 use super::{CLEANUP, Definitions, STORAGE, kind, note_stored_version, set_condition};
 use crate::apply;
@@ -14,7 +13,7 @@ use crate::store::Stored;
 use crate::strategy::Strategy;
 use crate::write::{self, Target};
 
-/// Stores a trusted CRD as established, without reading or serialising its schemas.
+/// Stores a trusted CRD as established, without checking its schemas.
 pub fn install(cx: &Context<'_>, mut crd: Value) -> Result<(), String> {
     let name = text(&crd["metadata"]["name"]).to_owned();
     let resource = cx.resource(STORAGE).ok_or("CRDs are not served")?;
@@ -35,7 +34,7 @@ pub fn install(cx: &Context<'_>, mut crd: Value) -> Result<(), String> {
     metadata["creationTimestamp"] = cx.timestamp().into();
     metadata["generation"] = 1.into();
     metadata["resourceVersion"] = version.to_string().into();
-    let stored = Arc::new(Stored::pinned(&resource, Arc::new(crd), version));
+    let stored = Arc::new(Stored::new(&resource, crd, version, None));
     cx.state.store.borrow_mut().put(STORAGE, stored.clone(), cx.now);
     serve(cx, &stored);
     Ok(())
@@ -45,7 +44,7 @@ pub fn after_write(cx: &Context<'_>, resource: &Resource, stored: &Arc<Stored>) 
     if resource.storage != STORAGE {
         return;
     }
-    let crd = stored.value();
+    let crd = stored.value.clone();
     let mut accepted = Value::clone(&crd);
     accept_names(cx, &mut accepted);
     if items(&crd["metadata"]["finalizers"]).iter().any(|name| name == CLEANUP)
@@ -128,7 +127,7 @@ fn accept_names(cx: &Context<'_>, crd: &mut Value) -> Option<String> {
 }
 
 fn serve(cx: &Context<'_>, stored: &Stored) {
-    let (crd, name) = (stored.value(), &*stored.key);
+    let (crd, name) = (stored.value.clone(), &*stored.key);
     let mut registry = cx.state.registry.borrow_mut();
     let is_current = registry.stored_as(name).is_some_and(|resource| {
         resource.definition.as_ref().map(|kind| &kind.definition.crd).is_none_or(|served| {
@@ -163,7 +162,7 @@ fn finish_if_empty(cx: &Context<'_>, name: &str) {
         return;
     }
     let (Some(resource), Some(stored)) = (cx.resource(STORAGE), cx.find(STORAGE, "", name)) else { return };
-    let mut crd = Value::clone(&stored.value());
+    let mut crd = Value::clone(&stored.value);
     let finalizers = json::list_at(&mut crd, &["metadata"], "finalizers");
     finalizers.retain(|finalizer| finalizer != CLEANUP);
     if finalizers.is_empty() {

@@ -14,8 +14,7 @@ mod values;
 
 use std::sync::Arc;
 
-use serde_json::{Value, json};
-use towtank_machinery::json::{self, items, text};
+use towtank_machinery::json::{self, Value, items, json, text};
 
 pub use self::kind::CustomKind;
 pub use self::lifecycle::{after_removal, after_write, install};

@@ -3,8 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
 
-use serde_json::Value;
-use towtank_machinery::json::text;
+use towtank_machinery::json::{Value, text};
 
 use super::structure::{Node, Path};
 use crate::cel::{self, CelValue, Program, Reads};
@@ -181,9 +180,9 @@ fn typed(node: &Node, value: &Value, reads: &Reads) -> CelValue {
         Value::Object(fields) => {
             let mut entries = Vec::new();
             for (key, field) in fields.iter().filter(|(_, field)| !field.is_null() || node.additional.is_some()) {
-                let name = if node.additional.is_some() { key.clone() } else { escaped(key) };
+                let name = if node.additional.is_some() { key.to_string() } else { escaped(key) };
                 // A keyword may be written bare, too.
-                let bare = (name != *key && KEYWORDS.contains(&key.as_str())).then(|| key.clone());
+                let bare = (name != *key && KEYWORDS.contains(&key.as_str())).then(|| key.to_string());
                 for name in [Some(name), bare].into_iter().flatten() {
                     if let Some(reads) = reads.field(&name) {
                         entries.push((name, below(node.child(key), field, reads)));

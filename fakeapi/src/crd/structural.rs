@@ -1,7 +1,6 @@
 //! Checks that a CRD's schema is structural, and that its defaults, patterns and rules can work.
 
-use serde_json::Value;
-use towtank_machinery::json::{items, text};
+use towtank_machinery::json::{Value, items, text};
 
 use super::structure::{Node, Path};
 use super::{rules, values};

@@ -2,8 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use serde_json::{Map, Value};
-use towtank_machinery::json::{items, text};
+use towtank_machinery::json::{Map, Text, Value, items, text};
 
 use super::rules::Rule;
 use crate::schema::{self, ListType, Schema};
@@ -35,7 +34,7 @@ pub struct Node {
     /// The root, or an embedded resource: it has `apiVersion`, `kind` and `metadata`, declared or not.
     pub is_resource: bool,
     pub default: Option<Value>,
-    pub properties: BTreeMap<String, Node>,
+    pub properties: BTreeMap<Text, Node>,
     pub additional: Option<Box<Node>>,
     pub items: Option<Box<Node>>,
     pub required: Vec<String>,
@@ -49,7 +48,7 @@ pub struct Node {
     pub has_rules: bool,
     pub has_transition_rules: bool,
     /// The properties that have a default.
-    defaulted: Vec<String>,
+    defaulted: Vec<Text>,
 }
 
 /// The way to a value, which is spelt out only for an error.
@@ -182,12 +181,7 @@ impl Node {
         Ok(())
     }
 
-    fn normalise_fields(
-        &self,
-        fields: &mut Map<String, Value>,
-        path: &Path<'_>,
-        unknown: &mut Vec<String>,
-    ) -> Result<(), String> {
+    fn normalise_fields(&self, fields: &mut Map, path: &Path<'_>, unknown: &mut Vec<String>) -> Result<(), String> {
         for name in &self.defaulted {
             if !fields.contains_key(name) {
                 fields.insert(name.clone(), self.properties[name].default.clone().unwrap_or_default());

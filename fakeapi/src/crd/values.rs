@@ -5,8 +5,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use regex::Regex;
-use serde_json::Value;
-use towtank_machinery::json::{items, text};
+use towtank_machinery::json::{Value, items, text};
 
 use super::formats;
 use super::structure::{Node, Path};

@@ -5,8 +5,7 @@ mod documents;
 use std::cmp::Reverse;
 
 use serde::Serialize;
-use serde_json::{Value, json};
-use towtank_machinery::json;
+use towtank_machinery::json::{self, Value, json};
 
 use self::documents::{AggregatedList, ResourceList};
 use crate::context::Context;

@@ -1,7 +1,6 @@
 //! The objects that kube-apiserver makes for itself.
 
-use serde_json::{Value, json};
-use towtank_machinery::json::parse;
+use towtank_machinery::json::{Value, json, parse};
 
 use super::scheduling::SYSTEM_PRIORITIES;
 use super::values::text;

@@ -1,14 +1,14 @@
 //! The pieces that the rows of many tables share.
 
 use jiff::Timestamp;
-use serde_json::Value;
 use towtank_machinery::duration;
+use towtank_machinery::json::Value;
 
 use super::values::{entries, items, items_at, lookup, text, time_at};
 
 /// A table's row, from values of any type.
 macro_rules! row {
-    ($($cell:expr),* $(,)?) => { vec![$(serde_json::Value::from($cell)),*] };
+    ($($cell:expr),* $(,)?) => { vec![$(towtank_machinery::json::Value::from($cell)),*] };
 }
 pub(super) use row;
 
@@ -35,7 +35,7 @@ pub fn or_none(text: impl Into<String>) -> String {
 pub fn plain(value: &Value) -> String {
     match value {
         Value::Null => String::new(),
-        Value::String(text) => text.clone(),
+        Value::String(text) => text.to_string(),
         other => other.to_string(),
     }
 }

@@ -5,8 +5,7 @@ use std::collections::BTreeSet;
 use std::fmt::{self, Display};
 
 use serde::Serialize;
-use serde_json::Value;
-use towtank_machinery::json::{items, text};
+use towtank_machinery::json::{self, Value, items, text};
 use towtank_machinery::quantity::Quantity;
 
 use super::values::{lookup, quantity};
@@ -107,7 +106,7 @@ impl<'a> At<'a> {
     }
 
     pub fn count(&self) -> usize {
-        self.value.as_object().map_or(items(self.value).len(), serde_json::Map::len)
+        self.value.as_object().map_or(items(self.value).len(), json::Map::len)
     }
 }
 
@@ -123,7 +122,7 @@ impl<'a> At<'a> {
 
     /// Most fields that can be absent are strings, which Go shows as `""`.
     fn shown(&self) -> &Value {
-        static EMPTY: Value = Value::String(String::new());
+        static EMPTY: Value = Value::String(json::Text::new_static(""));
         if self.exists() { self.value } else { &EMPTY }
     }
 

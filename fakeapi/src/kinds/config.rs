@@ -2,7 +2,7 @@
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use serde_json::Value;
+use towtank_machinery::json::Value;
 
 use super::cells::{age, row};
 use super::check::At;
@@ -108,7 +108,7 @@ fn validate_secret(write: &Write<'_>, secret: At<'_>) {
             entry.required("");
         } else if key.starts_with(".docker") {
             let content = BASE64_STANDARD.decode(entry.text()).unwrap_or_default();
-            if let Err(error) = serde_json::from_slice::<serde_json::Map<String, Value>>(&content) {
+            if let Err(error) = serde_json::from_slice::<towtank_machinery::json::Map>(&content) {
                 entry.invalid_as("<secret contents redacted>", error);
             }
         }

@@ -1,7 +1,7 @@
 //! Events, stored in their core form and also served as `events.k8s.io`.
 
 use jiff::Timestamp;
-use serde_json::Value;
+use towtank_machinery::json::Value;
 
 use super::cells::{row, since};
 use super::check::At;

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use jiff::Timestamp;
-use serde_json::Value;
+use towtank_machinery::json::Value;
 use towtank_machinery::quantity::{Format, Quantity};
 
 use super::cells::{age, or, row};

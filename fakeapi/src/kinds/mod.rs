@@ -53,7 +53,7 @@ pub fn resources() -> &'static [Arc<Resource>] {
 }
 
 /// How long ago a time was, as a table shows it.
-pub fn age(now: jiff::Timestamp, time: &serde_json::Value) -> String {
+pub fn age(now: jiff::Timestamp, time: &towtank_machinery::json::Value) -> String {
     values::text(time).parse().map_or_else(|_| "<invalid>".into(), |time| cells::since(Some(time), now))
 }
 

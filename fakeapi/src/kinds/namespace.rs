@@ -1,6 +1,6 @@
 //! Namespaces, which stay until `/finalize` has emptied `spec.finalizers`.
 
-use serde_json::{Value, json};
+use towtank_machinery::json::{Value, json};
 
 use super::cells::{age, row};
 use super::check::At;

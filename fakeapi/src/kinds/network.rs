@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 
 use jiff::Timestamp;
-use serde_json::Value;
+use towtank_machinery::json::Value;
 
 use super::cells::{age, commas, first_few, or, or_none, plain, row, selector};
 use super::check::At;

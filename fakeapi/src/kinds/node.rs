@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use jiff::Timestamp;
-use serde_json::{Value, json};
+use towtank_machinery::json::{Value, json};
 
 use super::cells::{age, commas, or, or_none, row};
 use super::check::At;

@@ -1,7 +1,7 @@
 //! Roles and their bindings as objects. `auth` enforces them.
 
 use jiff::Timestamp;
-use serde_json::Value;
+use towtank_machinery::json::Value;
 
 use super::cells::{age, row};
 use super::check::At;

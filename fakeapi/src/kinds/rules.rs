@@ -1,7 +1,7 @@
 //! The rules of a built-in kind as one constant, in which a kind names only what sets it apart.
 
 use jiff::Timestamp;
-use serde_json::{Value, json};
+use towtank_machinery::json::{Value, json};
 
 use super::check::{At, errors_of};
 use super::values::lookup;
@@ -76,7 +76,7 @@ pub const PLAIN: Rules = Rules {
 pub fn field_or(object: &Value, path: &str, absent: &str) -> String {
     match lookup(object, path) {
         Value::Null => absent.to_owned(),
-        Value::String(text) => text.clone(),
+        Value::String(text) => text.to_string(),
         other => other.to_string(),
     }
 }

@@ -1,7 +1,7 @@
 //! Volumes, claims and storage classes.
 
 use jiff::Timestamp;
-use serde_json::Value;
+use towtank_machinery::json::Value;
 
 use super::cells::{age, commas, or, row};
 use super::check::At;

@@ -1,6 +1,6 @@
 //! The remaining kinds, which have few rules here or none.
 
-use serde_json::{Value, json};
+use towtank_machinery::json::{Value, json};
 
 use super::cells::{age, row};
 use super::check::At;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use futures::FutureExt;
 use http_body_util::BodyExt;
-use serde_json::{Value, json};
+use towtank_machinery::json::{Value, json};
 
 use super::values::text;
 use crate::{ApiServer, Options};
@@ -152,7 +152,7 @@ fn an_account_has_the_rights_of_its_role_and_cannot_widen_them() {
 fn every_kind_has_a_schema_and_a_cell_for_each_column() {
     for resource in super::resources() {
         let schema = crate::schema::Schema::builtin(&resource.api_version(), &resource.kind);
-        let mut object = serde_json::json!({});
+        let mut object = towtank_machinery::json::json!({});
         crate::schema::decode(schema.unwrap_or_else(|| panic!("no schema for {}", resource.kind)), &mut object)
             .unwrap();
         resource.strategy.default(&mut object);

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
-use serde_json::Value;
+use towtank_machinery::json::{Text, Value};
 pub use towtank_machinery::json::{items, list_at, text};
 use towtank_machinery::quantity::Quantity;
 
@@ -39,7 +39,7 @@ pub fn name(object: &Value) -> &str {
     text(&object["metadata"]["name"])
 }
 
-pub fn entries(map: &Value) -> impl Iterator<Item = (&String, &Value)> {
+pub fn entries(map: &Value) -> impl Iterator<Item = (&Text, &Value)> {
     map.as_object().into_iter().flatten()
 }
 
@@ -96,7 +96,7 @@ pub fn quantity(value: &Value) -> Quantity {
 }
 
 pub fn amounts(list: &Value) -> Amounts {
-    entries(list).map(|(name, amount)| (name.clone(), quantity(amount))).collect()
+    entries(list).map(|(name, amount)| (name.to_string(), quantity(amount))).collect()
 }
 
 pub fn condition<'a>(object: &'a Value, kind: &str) -> &'a Value {

@@ -5,7 +5,7 @@ mod schemas;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use serde_json::{Map, Value, json};
+use towtank_machinery::json::{Map, Value, json};
 
 use self::schemas::Components;
 use crate::context::Context;

@@ -1,12 +1,12 @@
 //! Writes schemas in OpenAPI's form. The built-in ones have no descriptions.
 
-use serde_json::{Map, Value, json};
+use towtank_machinery::json::{self, Map, Value, json};
 
 use crate::resource::Resource;
 use crate::schema::{Field, ListType, Scalar, Schema, Shape, Struct};
 
 #[derive(Default)]
-pub struct Components(Map<String, Value>);
+pub struct Components(Map);
 
 impl Components {
     /// Adds the resource's kind and all that it refers to, and gives a reference to it.
@@ -18,7 +18,8 @@ impl Components {
                 None => return json!({"type": "object"}),
             },
         };
-        self.0[&name]["x-kubernetes-group-version-kind"] = json!([group_version_kind(resource)]);
+        self.0.entry(&name).or_insert(Value::Null)["x-kubernetes-group-version-kind"] =
+            json!([group_version_kind(resource)]);
         reference(&name)
     }
 
@@ -30,10 +31,10 @@ impl Components {
         let domain: Vec<&str> = resource.group.rsplit('.').collect();
         let name = format!("{}.{}.{}", domain.join("."), resource.version, resource.kind);
         let mut schema = declared.clone();
-        let properties = towtank_machinery::json::object_at(&mut schema, &["properties"]);
-        properties.extend(["apiVersion", "kind"].map(|field| (field.to_owned(), json!({"type": "string"}))));
+        let properties = json::object_at(&mut schema, &["properties"]);
+        properties.extend(["apiVersion", "kind"].map(|field| (field.into(), json!({"type": "string"}))));
         properties.insert("metadata".into(), json!({"allOf": [self.describe(Schema::object_meta())]}));
-        self.0.insert(name.clone(), schema);
+        self.0.insert(name.as_str().into(), schema);
         name
     }
 
@@ -49,7 +50,7 @@ impl Components {
             return name;
         }
         // A type may contain itself, so its name is taken first.
-        self.0.insert(name.clone(), Value::Null);
+        self.0.insert(name.as_str().into(), Value::Null);
         let mut schema = json!({"type": "object"});
         schema["properties"] =
             definition.fields.iter().map(|field| (field.name.clone(), self.property(field))).collect();
@@ -61,7 +62,7 @@ impl Components {
         if definition.atomic {
             schema["x-kubernetes-map-type"] = "atomic".into();
         }
-        self.0[&name] = schema;
+        self.0.insert(name.as_str().into(), schema);
         name
     }
 

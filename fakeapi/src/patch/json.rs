@@ -1,8 +1,7 @@
 //! JSON Patch (RFC 6902) as kube-apiserver has it: a missing key tests as null and can be replaced, and a negative index
 //! counts from the end.
 
-use serde_json::Value;
-use towtank_machinery::json::{self, text};
+use towtank_machinery::json::{self, List, Value, text};
 
 use super::rejected;
 use crate::MAX_BODY_BYTES;
@@ -11,7 +10,7 @@ use crate::write::MAX_DEPTH;
 
 const MAX_OPERATIONS: usize = 10_000;
 
-pub fn apply(document: &mut Value, operations: Vec<Value>) -> ApiResult<()> {
+pub fn apply(document: &mut Value, operations: List) -> ApiResult<()> {
     if operations.len() > MAX_OPERATIONS {
         let why =
             format!("The allowed maximum operations in a JSON patch is {MAX_OPERATIONS}, got {}", operations.len());
@@ -85,9 +84,9 @@ fn get<'a>(document: &'a mut Value, path: &str) -> Option<&'a Value> {
 fn add(document: &mut Value, path: &str, value: Value) -> Option<()> {
     let value = fitting(path, value)?;
     match parent(document, path)? {
-        (Value::Object(fields), key) => drop(fields.insert(key, value)),
+        (Value::Object(fields), key) => drop(fields.insert(key.into(), value)),
         (Value::Array(items), key) if key == "-" => items.push(value),
-        (Value::Array(items), key) => items.insert(index(&key, items.len() + 1)?, value),
+        (Value::Array(items), key) => index(&key, items.len() + 1).map(|index| items.insert(index, value))?,
         _ => return None,
     }
     Some(())
@@ -96,7 +95,7 @@ fn add(document: &mut Value, path: &str, value: Value) -> Option<()> {
 fn remove(document: &mut Value, path: &str) -> Option<Value> {
     match parent(document, path)? {
         (Value::Object(fields), key) => fields.remove(&key),
-        (Value::Array(items), key) => Some(items.remove(index(&key, items.len())?)),
+        (Value::Array(items), key) => index(&key, items.len()).map(|index| items.remove(index)),
         _ => None,
     }
 }
@@ -117,13 +116,13 @@ fn depth(value: &Value) -> usize {
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
-    use serde_json::json;
+    use towtank_machinery::json::json;
 
     use super::*;
     use crate::testing::{objects, seeded};
 
     fn patched(mut document: Value, operations: Value) -> Option<Value> {
-        apply(&mut document, json::items(&operations).to_vec()).ok().map(|()| document)
+        apply(&mut document, json::items(&operations).to_vec().into()).ok().map(|()| document)
     }
 
     proptest! {
@@ -131,7 +130,7 @@ mod tests {
 
         #[test]
         fn the_diff_of_two_objects_turns_one_into_the_other(from in objects(), to in objects()) {
-            let operations = serde_json::to_value(json_patch::diff(&from, &to)).unwrap();
+            let operations = json::of(&json_patch::diff(&(&from).into(), &(&to).into()));
             prop_assert_eq!(patched(from, operations), Some(to));
         }
     }

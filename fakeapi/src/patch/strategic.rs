@@ -2,8 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use serde_json::{Map, Value};
-use towtank_machinery::json::{self, text};
+use towtank_machinery::json::{self, List, Map, Text, Value, text};
 
 use super::rejected;
 use crate::error::{ApiError, ApiResult};
@@ -14,7 +13,7 @@ const RETAIN_KEYS: &str = "$retainKeys";
 const ORDER: &str = "$setElementOrder/";
 const DELETE_FROM: &str = "$deleteFromPrimitiveList/";
 
-pub fn apply(target: &mut Value, mut patch: Map<String, Value>, schema: &Schema) -> ApiResult<()> {
+pub fn apply(target: &mut Value, mut patch: Map, schema: &Schema) -> ApiResult<()> {
     let fields = json::object_at(target, &[]);
     if let Some(directive) = patch.get(DIRECTIVE) {
         *fields = match text(directive) {
@@ -29,10 +28,10 @@ pub fn apply(target: &mut Value, mut patch: Map<String, Value>, schema: &Schema)
     if let Some(retained) = patch.remove(RETAIN_KEYS) {
         retain_keys(fields, &patch, &retained)?;
     }
-    let orders: Vec<String> = patch.keys().filter(|key| key.starts_with(ORDER)).cloned().collect();
+    let orders: Vec<Text> = patch.keys().filter(|key| key.starts_with(ORDER)).cloned().collect();
     for directive in orders {
         let name = &directive[ORDER.len()..];
-        let (order, changes) = (patch.remove(&directive), patch.remove(name).unwrap_or(Value::Array(Vec::new())));
+        let (order, changes) = (patch.remove(&directive), patch.remove(name).unwrap_or(Value::Array(List::default())));
         let (Some(Value::Array(order)), Value::Array(changes)) = (order, changes) else {
             return Err(ApiError::bad_request("invalid patch format of setElementOrder list"));
         };
@@ -46,7 +45,7 @@ pub fn apply(target: &mut Value, mut patch: Map<String, Value>, schema: &Schema)
     Ok(())
 }
 
-fn merge_field(fields: &mut Map<String, Value>, key: String, change: Value, parent: &Schema) -> ApiResult<()> {
+fn merge_field(fields: &mut Map, key: Text, change: Value, parent: &Schema) -> ApiResult<()> {
     if let Some(name) = key.strip_prefix(DELETE_FROM) {
         let unwanted =
             change.as_array().ok_or_else(|| ApiError::bad_request("invalid patch format of primitive list"))?;
@@ -90,7 +89,7 @@ fn is_content(value: &mut Value) -> bool {
     true
 }
 
-fn retain_keys(fields: &mut Map<String, Value>, patch: &Map<String, Value>, retained: &Value) -> ApiResult<()> {
+fn retain_keys(fields: &mut Map, patch: &Map, retained: &Value) -> ApiResult<()> {
     let retained = retained.as_array().ok_or_else(|| ApiError::bad_request("invalid patch format of retainKeys"))?;
     let retained: BTreeSet<&str> = retained.iter().map(text).collect();
     if patch.iter().any(|(key, value)| !value.is_null() && !key.starts_with('$') && !retained.contains(key.as_str())) {
@@ -100,12 +99,12 @@ fn retain_keys(fields: &mut Map<String, Value>, patch: &Map<String, Value>, reta
     Ok(())
 }
 
-fn merge_list(target: &mut Value, changes: Vec<Value>, order: Option<&[Value]>, schema: &Schema) -> ApiResult<()> {
+fn merge_list(target: &mut Value, changes: List, order: Option<&[Value]>, schema: &Schema) -> ApiResult<()> {
     if changes.iter().any(Value::is_array) {
         return Err(rejected());
     }
     let identify = |item: &Value| identity(item, schema);
-    let mut items = if let Value::Array(items) = target.take() { items } else { Vec::new() };
+    let mut items = if let Value::Array(items) = target.take() { items.into() } else { Vec::new() };
     let (directives, changes): (Vec<_>, Vec<_>) = changes.into_iter().partition(|item| item.get(DIRECTIVE).is_some());
     let (mut deleted, mut replaces) = (BTreeSet::new(), !schema.patch_merges() && !changes.is_empty());
     for item in &directives {
@@ -188,20 +187,20 @@ fn identity(item: &Value, list: &Schema) -> ApiResult<String> {
     fields.get(key).map(Value::to_string).ok_or_else(missing)
 }
 
-fn unknown_directive(directive: &str, patch: &Map<String, Value>) -> ApiError {
+fn unknown_directive(directive: &str, patch: &Map) -> ApiError {
     ApiError::unclassified(format!("unknown patch type: {directive} in map: {}", go_map(patch)))
 }
 
-fn go_map(fields: &Map<String, Value>) -> String {
+fn go_map(fields: &Map) -> String {
     let show =
-        |(key, value): (&String, &Value)| format!("{key}:{}", value.as_str().map_or(value.to_string(), Into::into));
+        |(key, value): (&Text, &Value)| format!("{key}:{}", value.as_str().map_or(value.to_string(), Into::into));
     format!("map[{}]", fields.iter().map(show).collect::<Vec<_>>().join(" "))
 }
 
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
-    use serde_json::json;
+    use towtank_machinery::json::json;
 
     use super::*;
     use crate::testing::{objects, seeded};

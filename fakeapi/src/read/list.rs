@@ -5,8 +5,7 @@ use std::sync::Arc;
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use http::Response;
-use serde_json::{Value, json};
-use towtank_machinery::json;
+use towtank_machinery::json::{self, Value, json};
 
 use super::Presenter;
 use super::options::{ListOptions, reached};

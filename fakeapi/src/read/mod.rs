@@ -10,7 +10,8 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use http::{HeaderValue, Response, StatusCode, header};
-use towtank_machinery::json;
+use towtank_machinery::handover::Handover;
+use towtank_machinery::json::{self, Value};
 
 pub use self::list::{list, select};
 pub use self::present::{Presenter, served};
@@ -35,6 +36,11 @@ pub fn reply(reply: Reply) -> Response<Body> {
         Reply::Json(code, body) => respond(code, JSON, Bytes::from(json::to_bytes(&body))),
         Reply::Raw { code, content_type, body } => respond(code, content_type, body),
     }
+}
+
+fn hand_over(handover: &Handover, code: u16, body: Value) -> Response<Body> {
+    handover.give(body);
+    respond(code, JSON, Bytes::new())
 }
 
 pub fn failure(error: &ApiError) -> Response<Body> {

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use bytes::Bytes;
 use http::{Response, header};
 use jiff::Timestamp;
-use serde_json::{Value, json};
-use towtank_machinery::json;
+use towtank_machinery::handover::Handover;
+use towtank_machinery::json::{self, Value, json};
 
 use super::{JSON, respond};
 use crate::Body;
@@ -26,6 +26,8 @@ pub struct Presenter {
     /// Of the Table or the metadata.
     api_version: &'static str,
     yaml: bool,
+    /// Present if the client takes values.
+    handover: Option<Handover>,
     clock: Arc<dyn Fn() -> Timestamp + Send + Sync>,
     /// In a watch, only the first Table has them.
     sent_columns: bool,
@@ -46,9 +48,9 @@ enum Include {
 }
 
 /// A stored object in the version of `resource`.
-pub fn served(calls: &Calls, resource: &Resource, stored: &Stored) -> ApiResult<Arc<Value>> {
+pub fn served(calls: &Calls, resource: &Resource, stored: &Stored) -> ApiResult<Value> {
     if is_verbatim(resource, stored) {
-        Ok(stored.value())
+        Ok(stored.value.clone())
     } else {
         Ok(served_all(calls, resource, [stored])?.remove(0))
     }
@@ -59,17 +61,14 @@ fn served_all<'a>(
     calls: &Calls,
     resource: &Resource,
     all: impl IntoIterator<Item = &'a Stored>,
-) -> ApiResult<Vec<Arc<Value>>> {
+) -> ApiResult<Vec<Value>> {
     let all: Vec<&Stored> = all.into_iter().collect();
-    if all.iter().all(|stored| is_verbatim(resource, stored)) {
-        return Ok(all.iter().map(|stored| stored.value()).collect());
+    let objects = all.iter().map(|stored| stored.value.clone());
+    match &resource.definition {
+        _ if all.iter().all(|stored| is_verbatim(resource, stored)) => Ok(objects.collect()),
+        Some(kind) => kind.read(calls, objects.collect()),
+        None => Ok(objects.map(|object| resource.strategy.to_served(object)).collect()),
     }
-    let objects = all.iter().map(|stored| Arc::unwrap_or_clone(stored.value()));
-    let objects = match &resource.definition {
-        Some(kind) => kind.read(calls, objects.collect())?,
-        None => objects.map(|object| resource.strategy.to_served(object)).collect(),
-    };
-    Ok(objects.into_iter().map(Arc::new).collect())
 }
 
 fn is_verbatim(resource: &Resource, stored: &Stored) -> bool {
@@ -100,16 +99,23 @@ impl Presenter {
             }
         };
         let (resource, clock) = (resource.clone(), cx.options.clock.clone());
-        Ok(Self { resource, form, api_version, yaml: media_type == YAML, clock, sent_columns: false })
+        let handover = request.handover.filter(|_| !matches!(form, Form::Table(_))).cloned();
+        Ok(Self { resource, form, api_version, yaml: media_type == YAML, handover, clock, sent_columns: false })
     }
 
     pub fn object(&self, calls: &Calls, code: u16, stored: &Stored) -> ApiResult<Response<Body>> {
+        if self.handover.is_some() {
+            return Ok(self.plain(code, &self.object_value(calls, stored)?));
+        }
         Ok(self.respond(code, self.object_json(calls, stored)?))
     }
 
     /// For a body that is not the resource's own kind.
     pub fn plain(&self, code: u16, body: &Value) -> Response<Body> {
-        self.respond(code, json::to_bytes(body).into())
+        match &self.handover {
+            Some(handover) => super::hand_over(handover, code, body.clone()),
+            None => self.respond(code, json::to_bytes(body).into()),
+        }
     }
 
     pub fn scale(&self, scale: &Value) -> Response<Body> {
@@ -132,12 +138,18 @@ impl Presenter {
             json::object_at(&mut metadata, &[]).entry("continue").or_insert("".into());
         }
         let are_verbatim = objects.iter().all(|stored| is_verbatim(resource, stored));
-        let converted =
-            if are_verbatim { Vec::new() } else { served_all(calls, resource, objects.iter().map(Arc::as_ref))? };
+        let stored = objects.iter().map(Arc::as_ref);
+        let converted = match self.form {
+            Form::Metadata => stored.map(|stored| stored.value.clone()).collect(),
+            _ => served_all(calls, resource, stored)?,
+        };
+        if self.handover.is_some() {
+            return Ok(self.plain(200, &json!({"metadata": metadata, "items": Value::from(converted)})));
+        }
         let body = match self.form {
             Form::Whole if are_verbatim => self.verbatim_list(objects, &metadata),
             Form::Whole => {
-                let items = converted.into_iter().map(Arc::unwrap_or_clone).map(|mut item| {
+                let items = converted.into_iter().map(|mut item| {
                     json::object_at(&mut item, &[])
                         .retain(|key, _| resource.custom || key != "kind" && key != "apiVersion");
                     json::to_bytes(&item)
@@ -148,18 +160,19 @@ impl Presenter {
                 list_head("PartialObjectMetadataList", self.api_version, &metadata),
                 objects.iter().map(|stored| self.metadata_json(stored)),
             ),
-            // One at a time, as a parsed object is ten times the size of its JSON.
-            Form::Table(include) if are_verbatim => {
-                self.table(objects.iter().map(|stored| stored.value()), include, &metadata)
-            }
             Form::Table(include) => self.table(converted, include, &metadata),
         };
         Ok(self.respond(200, body.into()))
     }
 
     pub fn event(&mut self, calls: &Calls, change: Change, stored: &Stored) -> ApiResult<Bytes> {
-        if self.form == Form::Whole && is_verbatim(&self.resource, stored) {
-            return Ok(stored.event(change));
+        if let Some(handover) = &self.handover {
+            let object = self.object_value(calls, stored)?;
+            // With a conversion still to come, this is an attempt that will be repeated.
+            if !calls.is_waiting() {
+                handover.give(json!({"object": object, "type": change.name()}));
+            }
+            return Ok(Bytes::new());
         }
         let object = self.object_json(calls, stored)?;
         self.sent_columns = true;
@@ -177,11 +190,16 @@ impl Presenter {
         event("BOOKMARK", &object)
     }
 
+    /// Who asks for the metadata alone gets all, as that costs less.
+    fn object_value(&self, calls: &Calls, stored: &Stored) -> ApiResult<Value> {
+        if self.form == Form::Whole { served(calls, &self.resource, stored) } else { Ok(stored.value.clone()) }
+    }
+
     fn object_json(&self, calls: &Calls, stored: &Stored) -> ApiResult<Bytes> {
         let object = || served(calls, &self.resource, stored);
         let bytes = match self.form {
-            Form::Whole if is_verbatim(&self.resource, stored) => return Ok(stored.json()),
-            Form::Whole => json::to_bytes(&*object()?),
+            Form::Whole if is_verbatim(&self.resource, stored) => return Ok(stored.json().clone()),
+            Form::Whole => json::to_bytes(&object()?),
             Form::Metadata => self.metadata_json(stored),
             Form::Table(include) => {
                 let metadata = json!({"resourceVersion": stored.version.to_string()});
@@ -193,13 +211,13 @@ impl Presenter {
 
     fn verbatim_list(&self, objects: &[Arc<Stored>], metadata: &Value) -> Vec<u8> {
         let mut out = list_head(&self.resource.list_kind, &self.resource.api_version(), metadata).into_bytes();
-        out.reserve(objects.iter().map(|stored| stored.size()).sum());
+        out.reserve(objects.iter().map(|stored| stored.size).sum());
         for (index, stored) in objects.iter().enumerate() {
             if index > 0 {
                 out.push(b',');
             }
             if self.resource.custom {
-                out.extend_from_slice(&stored.json());
+                out.extend_from_slice(stored.json());
             } else {
                 out.push(b'{');
                 out.extend_from_slice(stored.json_after_type());
@@ -211,19 +229,19 @@ impl Presenter {
 
     fn metadata_json(&self, stored: &Stored) -> Vec<u8> {
         let head = format!(r#"{{"kind":"PartialObjectMetadata","apiVersion":"{}","metadata":"#, self.api_version);
-        [head.as_bytes(), &stored.metadata_json(), b"}"].concat()
+        [head.as_bytes(), &json::to_bytes(&stored.value["metadata"]), b"}"].concat()
     }
 
     fn metadata(&self, object: &Value) -> Value {
         json!({"kind": "PartialObjectMetadata", "apiVersion": self.api_version, "metadata": object["metadata"]})
     }
 
-    fn table(&self, objects: impl IntoIterator<Item = Arc<Value>>, include: Include, metadata: &Value) -> Vec<u8> {
+    fn table(&self, objects: impl IntoIterator<Item = Value>, include: Include, metadata: &Value) -> Vec<u8> {
         let (strategy, now) = (&self.resource.strategy, (self.clock)());
         let columns = strategy.columns();
         let has_columns = columns.is_some();
         let rows = objects.into_iter().map(|object| {
-            let object = &*object;
+            let object = &object;
             let cells = match has_columns {
                 true => strategy.cells(object, now),
                 false => vec![object["metadata"]["name"].clone(), object["metadata"]["creationTimestamp"].clone()],

@@ -8,9 +8,8 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures::{FutureExt, StreamExt};
 use http::Response;
-use serde_json::json;
 use tokio::time::Sleep;
-use towtank_machinery::json;
+use towtank_machinery::json::{self, json};
 
 use super::options::{ListOptions, reached};
 use super::{JSON, Presenter, respond};

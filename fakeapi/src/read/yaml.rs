@@ -1,6 +1,6 @@
 //! Writes a reply as YAML 1.1, which Kubernetes' clients read. A writer of 1.2 leaves `on` and `y` bare, as booleans.
 
-use serde_json::Value;
+use towtank_machinery::json::Value;
 
 const KEYWORDS: [&str; 11] = ["true", "false", "yes", "no", "on", "off", "y", "n", "null", "nan", "inf"];
 

@@ -1,7 +1,6 @@
 //! Reads the merge facts of a custom kind from its OpenAPI schema.
 
-use serde_json::Value;
-use towtank_machinery::json::{items, text};
+use towtank_machinery::json::{Value, items, text};
 
 use super::{Field, ListType, Scalar, Schema, Shape, Struct};
 

@@ -5,7 +5,7 @@ use std::fmt::Write;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use jiff::Timestamp;
-use serde_json::{Map, Value};
+use towtank_machinery::json::{Map, Text, Value};
 use towtank_machinery::quantity::Quantity;
 
 use super::{Field, Scalar, Schema, Shape, Struct};
@@ -83,12 +83,7 @@ impl Decoder<'_> {
         }
     }
 
-    fn structure(
-        &mut self,
-        definition: &Struct,
-        fields: &mut Map<String, Value>,
-        place: &Place<'_>,
-    ) -> Result<(), DecodeError> {
+    fn structure(&mut self, definition: &Struct, fields: &mut Map, place: &Place<'_>) -> Result<(), DecodeError> {
         let mut failure = None;
         let mut always_present = 0;
         let settled = if place.parent.is_none() { self.settled } else { &[] };
@@ -132,8 +127,10 @@ impl Decoder<'_> {
                 }
             }
             (Scalar::Bytes, Value::String(text)) => {
-                text.retain(|character| !matches!(character, '\r' | '\n'));
-                if let Err(error) = BASE64_STANDARD.decode(&text) {
+                if text.contains(['\r', '\n']) {
+                    *text = text.replace(['\r', '\n'], "").into();
+                }
+                if let Err(error) = BASE64_STANDARD.decode(text.as_bytes()) {
                     let at = match error {
                         base64::DecodeError::InvalidByte(at, _) | base64::DecodeError::InvalidLastSymbol(at, _) => at,
                         _ => text.len() / 4 * 4,
@@ -143,7 +140,7 @@ impl Decoder<'_> {
             }
             (Scalar::Quantity, Value::String(text)) => self.quantity(text, place)?,
             (Scalar::Quantity, other) => {
-                let mut text = other.to_string();
+                let mut text = other.to_string().into();
                 self.quantity(&mut text, place)?;
                 *other = text.into();
             }
@@ -154,7 +151,7 @@ impl Decoder<'_> {
         Ok(())
     }
 
-    fn quantity(&mut self, text: &mut String, place: &Place<'_>) -> Result<(), DecodeError> {
+    fn quantity(&mut self, text: &mut Text, place: &Place<'_>) -> Result<(), DecodeError> {
         let exact = text.trim().parse::<Quantity>().map_err(|error| DecodeError(error.to_string()))?;
         let in_resource_list = place.owner.is_some_and(|(_, field)| field.go_type == "v1.ResourceList");
         let quantity = if in_resource_list { exact.rounded_to_milli() } else { exact };
@@ -164,7 +161,7 @@ impl Decoder<'_> {
         self.scratch.clear();
         let _ = write!(self.scratch, "{quantity}");
         if *text != self.scratch {
-            text.clone_from(&self.scratch);
+            *text = self.scratch.as_str().into();
         }
         Ok(())
     }
@@ -188,7 +185,7 @@ fn passes_for_canonical(quantity: &str) -> bool {
         && !suffix.ends_with(' ')
 }
 
-fn time(text: &mut String, micro: bool) -> Result<(), DecodeError> {
+fn time(text: &mut Text, micro: bool) -> Result<(), DecodeError> {
     let bytes = text.as_bytes();
     let fraction = bytes.get(20..).unwrap_or_default().iter().take_while(|byte| byte.is_ascii_digit()).count();
     let shaped = bytes.len() >= 20
@@ -206,12 +203,12 @@ fn time(text: &mut String, micro: bool) -> Result<(), DecodeError> {
         return Err(DecodeError(format!("parsing time {text:?} as {layout:?}: cannot parse {rest:?} as {expected:?}")));
     };
     if !text.ends_with('Z') || text.len() != if micro { 27 } else { 20 } {
-        *text = time.strftime(if micro { "%Y-%m-%dT%H:%M:%S%.6fZ" } else { "%Y-%m-%dT%H:%M:%SZ" }).to_string();
+        *text = time.strftime(if micro { "%Y-%m-%dT%H:%M:%S%.6fZ" } else { "%Y-%m-%dT%H:%M:%SZ" }).to_string().into();
     }
     Ok(())
 }
 
-fn complete(definition: &Struct, fields: &mut Map<String, Value>) {
+fn complete(definition: &Struct, fields: &mut Map) {
     for field in definition.always.iter().map(|index| &definition.fields[*index]) {
         if !fields.contains_key(&field.name) {
             let value = match &field.schema.default {
@@ -219,7 +216,7 @@ fn complete(definition: &Struct, fields: &mut Map<String, Value>) {
                 None if field.pointer => Value::Null,
                 None => zero(&field.schema),
             };
-            fields.insert(field.name.clone(), value);
+            fields.insert(field.name.as_str().into(), value);
         }
     }
 }
@@ -325,7 +322,7 @@ impl Scalar {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
+    use towtank_machinery::json::json;
 
     use super::*;
 

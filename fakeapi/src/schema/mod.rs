@@ -7,7 +7,7 @@ mod builtin;
 mod custom;
 mod decode;
 
-use serde_json::Value;
+use towtank_machinery::json::Value;
 
 pub use self::decode::{decode, decode_except};
 

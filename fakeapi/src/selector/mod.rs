@@ -28,15 +28,13 @@ struct FieldTest {
 enum Field {
     Name,
     Namespace,
-    /// A position in `Stored::fields`.
-    Indexed(usize),
-    /// A CRD can change its selectable fields, so they are read from the object.
-    Custom(Arc<Resource>, String),
+    /// One of the resource's selectable fields.
+    Selectable(Arc<Resource>, String),
 }
 
 impl Filter {
     /// `stored_as` is the resource whose objects the target shows.
-    pub fn new(query: &Query, target: Target<'_>, stored_as: &Resource) -> ApiResult<Self> {
+    pub fn new(query: &Query, target: Target<'_>, stored_as: &Arc<Resource>) -> ApiResult<Self> {
         let labels = towtank_machinery::selector::parse_requirements(query.text("labelSelector"))
             .map_err(ApiError::bad_request)?;
         let mut fields = Vec::new();
@@ -56,26 +54,27 @@ impl Filter {
     }
 
     pub fn matches(&self, stored: &Stored) -> bool {
+        let label = |key: &str| stored.value["metadata"]["labels"][key].as_str();
         (self.namespace.is_empty() || stored.namespace_and_name().0 == self.namespace)
-            && self.labels.iter().all(|requirement| requirement.matches(&stored.labels))
+            && self.labels.iter().all(|requirement| requirement.admits(label(&requirement.key)))
             && self.fields.iter().all(|test| test.field.equals(stored, &test.value) == test.equal)
     }
 }
 
 impl Field {
-    fn named(name: &str, resource: &Arc<Resource>, stored_as: &Resource) -> ApiResult<Self> {
+    fn named(name: &str, resource: &Arc<Resource>, stored_as: &Arc<Resource>) -> ApiResult<Self> {
         let alias = resource.field_aliases.iter().find(|(own, _)| *own == name).map(|(_, stored)| *stored);
         let selectable = alias.is_some() || resource.selectable_fields.iter().any(|field| field == name);
-        let position = stored_as.selectable_fields.iter().position(|field| field == alias.unwrap_or(name));
-        match (name, position) {
+        let stored_name = stored_as.selectable_fields.iter().find(|field| *field == alias.unwrap_or(name));
+        match (name, stored_name) {
             ("metadata.name", _) => Ok(Self::Name),
             ("metadata.namespace", _)
                 if resource.namespaced || !resource.custom && resource.selectable_fields.is_empty() =>
             {
                 Ok(Self::Namespace)
             }
-            _ if selectable && resource.custom => Ok(Self::Custom(resource.clone(), name.into())),
-            (_, Some(position)) if selectable => Ok(Self::Indexed(position)),
+            _ if selectable && resource.custom => Ok(Self::Selectable(resource.clone(), name.into())),
+            (_, Some(name)) if selectable => Ok(Self::Selectable(stored_as.clone(), name.clone())),
             _ if resource.custom || !stored_as.selectable_fields.is_empty() => {
                 Err(ApiError::bad_request(format!("field label not supported: {name}")))
             }
@@ -89,8 +88,7 @@ impl Field {
         match self {
             Self::Name => stored.namespace_and_name().1 == value,
             Self::Namespace => stored.namespace_and_name().0 == value,
-            Self::Indexed(position) => stored.fields[*position] == value,
-            Self::Custom(resource, name) => resource.strategy.field(&stored.value(), name) == value,
+            Self::Selectable(resource, name) => resource.strategy.field(&stored.value, name) == value,
         }
     }
 }

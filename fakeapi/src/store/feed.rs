@@ -46,7 +46,7 @@ impl Feed {
     /// False once the feed is closed.
     pub(super) fn push(&self, change: Change, object: Arc<Stored>) -> bool {
         self.change(|queue| {
-            let size = object.size();
+            let size = object.size;
             queue.backlog += size;
             queue.items.push_back((Item::Object(change, object), size));
             if queue.backlog > MAX_BACKLOG_BYTES {

@@ -9,18 +9,16 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Weak};
 
 use jiff::{SignedDuration, Timestamp};
-use serde_json::Value;
+use towtank_machinery::json::Text;
 
 pub use self::feed::{Feed, Item};
-pub use self::object::{Stored, event, key};
+pub use self::object::{Stored, event, key, set_version};
 use crate::error::ApiError;
 use crate::selector::Filter;
 
 /// Each collection remembers this many changes, or as many as fit in `MAX_HISTORY_BYTES`.
 const MAX_HISTORY: usize = 2000;
 const MAX_HISTORY_BYTES: usize = 16 * 1024 * 1024;
-/// How many objects stay parsed. A parsed object is ten times the size of its JSON.
-const PARSED_OBJECTS: usize = 192;
 const EVENTS: &str = "events";
 const EVENT_TTL: SignedDuration = SignedDuration::from_hours(1);
 /// An Event goes early once this many writes of Events have followed its own.
@@ -47,13 +45,12 @@ impl Change {
 pub struct Store {
     version: u64,
     /// The changes of the request in progress, by collection. Watchers and the history know nothing of them yet.
-    pending: Vec<(String, Record)>,
+    pending: Vec<(Text, Record)>,
     /// The version before those.
     published: Arc<AtomicU64>,
     /// The version at which the server was ready. No watch can start before it.
     started: u64,
     collections: BTreeMap<String, Collection>,
-    parsed: VecDeque<Arc<Value>>,
     /// When each version of an Event was written.
     event_writes: VecDeque<(Timestamp, Arc<str>, u64)>,
 }
@@ -75,7 +72,6 @@ struct Record {
     /// For a deletion, the last content under the deletion's version.
     after: Arc<Stored>,
     deleted: bool,
-    size: usize,
 }
 
 struct Watcher {
@@ -139,34 +135,10 @@ impl Store {
         Some(objects)
     }
 
-    /// Parses an object, and keeps it parsed for a while.
-    pub fn value(&mut self, stored: &Stored) -> Arc<Value> {
-        stored.parsed().unwrap_or_else(|| {
-            let value = stored.value();
-            self.keep_parsed(value.clone());
-            value
-        })
-    }
-
-    fn keep_parsed(&mut self, value: Arc<Value>) {
-        if self.parsed.len() == PARSED_OBJECTS {
-            self.parsed.pop_front();
-        }
-        self.parsed.push_back(value);
-    }
-
-    /// An old version is freed while it is still in the processor's cache.
-    fn forget_parsed(&mut self, stored: &Stored) {
-        let kept = stored.parsed().and_then(|value| self.parsed.iter().rposition(|kept| Arc::ptr_eq(kept, &value)));
-        kept.map(|index| self.parsed.remove(index));
-    }
-
     /// `object` has the next version.
     pub fn put(&mut self, storage: &str, object: Arc<Stored>, now: Timestamp) {
         if storage == EVENTS {
             self.event_writes.push_back((now, object.key.clone(), object.version));
-        } else if let Some(value) = object.parsed() {
-            self.keep_parsed(value);
         }
         let before = self.collection(storage).objects.insert(object.key.clone(), object.clone());
         self.record(storage, before, object, false);
@@ -271,8 +243,7 @@ impl Store {
 
     fn record(&mut self, storage: &str, before: Option<Arc<Stored>>, after: Arc<Stored>, deleted: bool) {
         self.version = after.version;
-        before.iter().for_each(|before| self.forget_parsed(before));
-        self.pending.push((storage.into(), Record { size: after.size(), before, after, deleted }));
+        self.pending.push((storage.into(), Record { before, after, deleted }));
     }
 }
 
@@ -283,12 +254,12 @@ impl Collection {
             let seen = record.seen_through(&watcher.filter).filter(|_| record.after.version > watcher.since);
             seen.is_none_or(|(change, object)| feed.push(change, object))
         });
-        self.history_bytes += record.size;
+        self.history_bytes += record.after.size;
         self.history.push_back(record);
         while (self.history.len() > MAX_HISTORY || self.history_bytes > MAX_HISTORY_BYTES)
             && let Some(forgotten) = self.history.pop_front()
         {
-            self.history_bytes -= forgotten.size;
+            self.history_bytes -= forgotten.after.size;
             self.horizon = forgotten.after.version;
         }
     }

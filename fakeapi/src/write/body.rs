@@ -1,8 +1,7 @@
 //! From the bytes of a request to an object of the right kind, in canonical form and with its defaults.
 
-use serde_json::{Map, Value};
 use towtank_machinery::hooks::Operation;
-use towtank_machinery::json::text;
+use towtank_machinery::json::{Map, Value, text};
 
 use super::parse::{self, Parsed};
 use super::{Target, metadata_mut, options};
@@ -37,7 +36,9 @@ pub fn normalise_body(target: Target<'_>, settled: &[&str], object: &mut Value) 
     // Decoding would drop the empty list, which like a list of one empty entry clears the managers.
     let managers = object.get_mut("metadata").and_then(|metadata| metadata.get_mut("managedFields"));
     if let Some(Value::Array(entries)) = managers.filter(|_| !target.name.is_empty()) {
-        entries.extend(entries.is_empty().then(|| Value::Object(Map::new())));
+        if entries.is_empty() {
+            entries.push(Map::new().into());
+        }
     }
     match target.resource.subresource(target.subresource).and_then(|subresource| subresource.kind) {
         Some(_) => {
@@ -69,7 +70,7 @@ fn decode_builtin(settled: &[&str], api_version: &str, kind: &str, object: &mut 
 pub fn parse(request: &Request<'_>, accepts_protobuf: bool) -> ApiResult<Parsed> {
     let parsed = match request.content_type() {
         "" | "application/json" => {
-            parse::json(request.body).map_err(|why| format!("couldn't get version/kind; json parse error: {why}"))
+            parse::json_body(request).map_err(|why| format!("couldn't get version/kind; json parse error: {why}"))
         }
         "application/yaml" => parse::yaml(request.body),
         PROTOBUF if accepts_protobuf => {

@@ -2,9 +2,8 @@
 
 use std::sync::Arc;
 
-use serde_json::Value;
 use towtank_machinery::hooks::Operation;
-use towtank_machinery::json::{self, text};
+use towtank_machinery::json::{self, Value, text};
 
 use super::{Target, body, commit, metadata, metadata_mut, validate};
 use crate::context::Context;
@@ -66,7 +65,7 @@ pub fn insert(cx: &Context<'_>, target: Target<'_>, mut object: Value) -> ApiRes
     }
     if let Some(existing) = cx.find(&rules.storage, target.namespace, name) {
         let mut error = ApiError::already_exists(target.resource, name);
-        if !existing.value()["metadata"]["deletionTimestamp"].is_null() {
+        if !existing.value["metadata"]["deletionTimestamp"].is_null() {
             error.message.insert_str(0, "object is being deleted: ");
         }
         return Err(error);

@@ -4,9 +4,8 @@ use std::sync::Arc;
 
 use http::Response;
 use jiff::{SignedDuration, Timestamp};
-use serde_json::{Value, json};
 use towtank_machinery::hooks::Operation;
-use towtank_machinery::json::{items, text};
+use towtank_machinery::json::{Value, items, json, text};
 
 use super::options::{DeleteOptions, Propagation};
 use super::{Target, commit, metadata_mut, remove};
@@ -35,7 +34,7 @@ pub fn serve_delete(
     presenter: &Presenter,
 ) -> ApiResult<Response<Body>> {
     let options = DeleteOptions::of(request)?;
-    let uid = target.require(cx).map(|stored| cx.value(&stored)["metadata"]["uid"].clone());
+    let uid = target.require(cx).map(|stored| stored.value["metadata"]["uid"].clone());
     let Deletion { object, gone } = delete(cx, target, &options)?;
     let resource = target.resource;
     if !gone || resource.returns_deleted {

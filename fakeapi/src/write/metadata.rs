@@ -2,8 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use serde_json::Value;
-use towtank_machinery::json::{items, text};
+use towtank_machinery::json::{Value, items, text};
 
 use crate::context::Context;
 use crate::error::FieldError;

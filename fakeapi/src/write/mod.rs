@@ -12,9 +12,8 @@ mod update;
 
 use std::sync::Arc;
 
-use serde_json::{Map, Value};
 use towtank_machinery::hooks::Operation;
-use towtank_machinery::json;
+use towtank_machinery::json::{self, Map, Value};
 
 pub use self::body::{call_body, normalise};
 pub use self::create::{create, post};
@@ -28,7 +27,7 @@ use crate::context::Context;
 use crate::crd;
 use crate::error::{ApiError, ApiResult};
 use crate::resource::Resource;
-use crate::store::Stored;
+use crate::store::{Stored, set_version};
 use crate::strategy::Write;
 
 /// What etcd accepts by default.
@@ -47,7 +46,7 @@ pub struct Target<'a> {
 struct Current {
     stored: Arc<Stored>,
     /// In the version that the request uses.
-    served: Arc<Value>,
+    served: Value,
 }
 
 impl<'a> Target<'a> {
@@ -93,8 +92,8 @@ impl<'a> Target<'a> {
 
 impl Current {
     /// The object as the rules of `target` see it.
-    fn for_rules(&self, target: Target<'_>) -> Arc<Value> {
-        if target.resource.view { self.stored.value() } else { self.served.clone() }
+    fn for_rules(&self, target: Target<'_>) -> Value {
+        if target.resource.view { self.stored.value.clone() } else { self.served.clone() }
     }
 }
 
@@ -109,8 +108,8 @@ pub fn commit(
         object = kind.to_storage(cx.calls, object)?;
     }
     if let Some(old) = old {
-        metadata_mut(&mut object).insert("resourceVersion".into(), old.version.to_string().into());
-        if crate::apply::same_but_for_times(&object, &old.value()) {
+        copy_field(&mut object["metadata"], &old.value["metadata"], "resourceVersion");
+        if crate::apply::same_but_for_times(&object, &old.value) {
             return Ok(old.clone());
         }
     }
@@ -118,10 +117,9 @@ pub fn commit(
         return Ok(unstored(resource, object, old));
     }
     let version = cx.state.store.borrow().version() + 1;
-    metadata_mut(&mut object).insert("resourceVersion".into(), version.to_string().into());
-    let object = Arc::new(object);
-    let stored = Arc::new(Stored::new(resource, &object, version, old.map(Arc::as_ref)));
-    if stored.size() > MAX_OBJECT_BYTES {
+    set_version(&mut object, version);
+    let stored = Arc::new(Stored::new(resource, object, version, old.map(Arc::as_ref)));
+    if stored.is_larger_than(MAX_OBJECT_BYTES) {
         return Err(ApiError::unclassified("etcdserver: request is too large"));
     }
     let mut store = cx.state.store.borrow_mut();
@@ -133,7 +131,7 @@ pub fn commit(
 
 /// An object to answer with, which the store never sees.
 fn unstored(resource: &Resource, object: Value, old: Option<&Arc<Stored>>) -> Arc<Stored> {
-    Arc::new(Stored::new(resource, &Arc::new(object), old.map_or(0, |old| old.version), old.map(Arc::as_ref)))
+    Arc::new(Stored::new(resource, object, old.map_or(0, |old| old.version), old.map(Arc::as_ref)))
 }
 
 /// Gives the object as it went.
@@ -144,19 +142,16 @@ pub fn remove(cx: &Context<'_>, resource: &Resource, stored: &Arc<Stored>) -> Ar
     removed
 }
 
-fn metadata_mut(object: &mut Value) -> &mut Map<String, Value> {
+fn metadata_mut(object: &mut Value) -> &mut Map {
     json::object_at(object, &["metadata"])
 }
 
 /// Makes one field of `to` what it is in `from`, absent included.
 pub fn copy_field(to: &mut Value, from: &Value, key: &str) {
-    if to.get(key) != from.get(key) {
-        let fields = json::object_at(to, &[]);
-        match from.get(key) {
-            Some(value) => fields.insert(key.into(), value.clone()),
-            None => fields.remove(key),
-        };
-    }
+    match from.get(key) {
+        Some(value) => json::object_at(to, &[]).insert(key.into(), value.clone()),
+        None => to.as_object_mut().and_then(|fields| fields.remove(key)),
+    };
 }
 
 fn validate(write: &Write<'_>, object: &Value) -> ApiResult<()> {

@@ -1,7 +1,6 @@
 //! The options of a write.
 
-use serde_json::{Value, json};
-use towtank_machinery::json::{items, text};
+use towtank_machinery::json::{Value, items, json, text};
 
 use super::body;
 use crate::error::{ApiError, ApiResult, FieldError};
@@ -69,7 +68,7 @@ pub enum Propagation {
 impl DeleteOptions {
     /// From the body, or without one from the query.
     pub fn of(request: &Request<'_>) -> ApiResult<Self> {
-        if !request.body.is_empty() {
+        if !request.body.is_empty() || request.sent().is_some() {
             let options = body::parse(request, true)?.value;
             if !matches!(text(&options["kind"]), "" | "DeleteOptions") {
                 return Err(ApiError::bad_request("decoded object cannot be converted to DeleteOptions"));

@@ -1,10 +1,13 @@
 //! Reads a body's JSON or YAML, and notes the keys that it repeats.
 
+use std::collections::BTreeSet;
 use std::fmt;
 
 use serde::de::{DeserializeSeed, Deserializer, Error, MapAccess, SeqAccess, Visitor};
-use serde_json::{Map, Value};
+use towtank_machinery::json::{Map, Text, Value};
 use towtank_machinery::yaml::{self, Content, Node};
+
+use crate::request::Request;
 
 /// Well within what `serde_json` reads back, also once an object lies in a list and has its `managedFields`.
 pub const MAX_DEPTH: usize = yaml::MAX_DEPTH;
@@ -15,7 +18,11 @@ pub struct Parsed {
     pub problems: Vec<String>,
 }
 
-pub fn json(bytes: &[u8]) -> Result<Parsed, String> {
+pub fn json_body(request: &Request<'_>) -> Result<Parsed, String> {
+    request.sent().map_or_else(|| json(request.body), |value| Ok(Parsed { value: value.clone(), problems: Vec::new() }))
+}
+
+fn json(bytes: &[u8]) -> Result<Parsed, String> {
     let (mut reader, mut repeated) = (serde_json::Deserializer::from_slice(bytes), Vec::new());
     let value = Reader { repeated: &mut repeated, depth: 0 }.deserialize(&mut reader);
     let value = value.and_then(|value| reader.end().map(|()| value)).map_err(|error| error.to_string())?;
@@ -37,7 +44,7 @@ pub fn yaml(bytes: &[u8]) -> Result<Parsed, String> {
 
 fn repeated_keys(node: &Node, problems: &mut Vec<String>) {
     if !matches!(node.content, Content::Scalar(_)) {
-        let mut seen = std::collections::BTreeSet::new();
+        let mut seen = BTreeSet::new();
         for entry in node.entries() {
             if !seen.insert(&entry.key) {
                 problems.push(format!("line {}: key {:?} already set in map", entry.key_position.line, entry.key));
@@ -114,27 +121,29 @@ impl<'de> Visitor<'de> for Reader<'_> {
         let mut items = Vec::new();
         loop {
             let known = self.repeated.len();
-            let Some(item) = access.next_element_seed(self.child())? else { return Ok(Value::Array(items)) };
+            let Some(item) = access.next_element_seed(self.child())? else { return Ok(items.into()) };
             self.prefix_since(known, format_args!("[{}]", items.len()));
             items.push(item);
         }
     }
 
     fn visit_map<A: MapAccess<'de>>(mut self, mut access: A) -> Result<Value, A::Error> {
-        let mut fields = Map::new();
-        while let Some(key) = access.next_key::<String>()? {
+        let mut fields: Vec<(Text, Value)> = Vec::with_capacity(8);
+        // Needed only once the keys are out of order.
+        let mut seen = BTreeSet::new();
+        while let Some(key) = access.next_key::<Text>()? {
             let known = self.repeated.len();
             let value = access.next_value_seed(self.child())?;
             self.prefix_since(known, format_args!(".{key}"));
-            match fields.entry(key) {
-                serde_json::map::Entry::Vacant(entry) => drop(entry.insert(value)),
-                serde_json::map::Entry::Occupied(mut entry) => {
-                    self.repeated.extend((known < MAX_REPEATED).then(|| format!(".{}", entry.key())));
-                    entry.insert(value);
-                }
+            if seen.is_empty() && fields.last().is_some_and(|(last, _)| *last >= key) {
+                seen.extend(fields.iter().map(|(key, _)| key.clone()));
             }
+            if !seen.is_empty() && !seen.insert(key.clone()) && known < MAX_REPEATED {
+                self.repeated.push(format!(".{key}"));
+            }
+            fields.push((key, value));
         }
-        Ok(Value::Object(fields))
+        Ok(Map::take_from(&mut fields).into())
     }
 }
 

@@ -2,8 +2,7 @@
 
 use std::sync::Arc;
 
-use serde_json::Value;
-use towtank_machinery::json::{self, text};
+use towtank_machinery::json::{self, Value, text};
 
 use super::options::APPLY;
 use super::parse::{self, Parsed};
@@ -24,7 +23,7 @@ pub fn patch(cx: &Context<'_>, request: &Request<'_>, target: Target<'_>) -> Api
     let current = target.current(cx)?;
     let object = match &current {
         _ if request.content_type() == APPLY => {
-            let live = current.as_ref().map(|current| &*current.served);
+            let live = current.as_ref().map(|current| &current.served);
             if live.is_none() && !target.subresource.is_empty() {
                 return Err(target.not_found());
             }
@@ -55,7 +54,7 @@ pub fn check(request: &Request<'_>, target: Target<'_>) -> ApiResult<()> {
 /// What a JSON, merge or strategic patch makes of `live`, normalised and placed.
 pub fn patched(cx: &Context<'_>, request: &Request<'_>, target: Target<'_>, live: &Value) -> ApiResult<Value> {
     let malformed = |why| ApiError::bad_request(format!("error decoding patch: {why}"));
-    let Parsed { value: changes, problems } = parse::json(request.body).map_err(malformed)?;
+    let Parsed { value: changes, problems } = parse::json_body(request).map_err(malformed)?;
     let is_settled = |part: &&str| changes.as_object().is_some_and(|changes| !changes.contains_key(*part));
     let settled: Vec<&str> = ["metadata", "spec", "status"].into_iter().filter(is_settled).collect();
     let mut object = live.clone();
@@ -69,7 +68,11 @@ pub fn patched(cx: &Context<'_>, request: &Request<'_>, target: Target<'_>, live
         _ => return Err(malformed("a merge patch must be an object".into())),
     }
     let refuse = |why: String| {
-        let error = FieldError::invalid("patch", String::from_utf8_lossy(request.body), why);
+        let error = FieldError::invalid(
+            "patch",
+            request.sent().map_or_else(|| String::from_utf8_lossy(request.body).into(), Value::to_string),
+            why,
+        );
         ApiError::invalid("", "", "", vec![error])
     };
     let (api_version, kind) = target.resource.body_type(target.subresource);

@@ -1,8 +1,7 @@
 //! The `scale` subresource: a small object that stands for the replica count of a larger one.
 
-use serde_json::{Value, json};
 use towtank_machinery::hooks::Operation;
-use towtank_machinery::json;
+use towtank_machinery::json::{self, Value, json};
 use towtank_machinery::labels::LabelSelector;
 
 use super::options::APPLY;
@@ -17,7 +16,7 @@ use crate::{admission, apply, read};
 pub fn scale(cx: &Context<'_>, request: &Request<'_>, target: Target<'_>) -> ApiResult<Value> {
     let paths = target.resource.scale.as_ref().ok_or_else(ApiError::unknown_path)?;
     let current = target.current(cx)?.ok_or_else(|| target.not_found())?;
-    let (live, old) = (&*current.served, scale_of(&current.served, paths));
+    let (live, old) = (&current.served, scale_of(&current.served, paths));
     let (mut scale, mut applied) = (old.clone(), None);
     match request.attributes.verb {
         "get" if live.pointer(&paths.spec_replicas).is_none() && target.resource.custom => {
@@ -65,7 +64,7 @@ pub fn scale(cx: &Context<'_>, request: &Request<'_>, target: Target<'_>) -> Api
         copy_field(&mut object["metadata"], &scale["metadata"], "resourceVersion");
     }
     let stored = update(cx, target, &current, object)?;
-    Ok(scale_of(&*read::served(cx.calls, target.resource, &stored)?, paths))
+    Ok(scale_of(&read::served(cx.calls, target.resource, &stored)?, paths))
 }
 
 fn scale_of(object: &Value, paths: &ScalePaths) -> Value {
@@ -90,10 +89,8 @@ fn selector_text(selector: &Value) -> String {
     if let Some(text) = selector.as_str() {
         return text.into();
     }
-    let plain = serde_json::from_value(selector.clone()).map(LabelSelector::of);
-    towtank_machinery::selector::format(
-        &plain.or_else(|_| serde_json::from_value(selector.clone())).unwrap_or_default(),
-    )
+    let plain = json::from_value(selector).map(LabelSelector::of);
+    towtank_machinery::selector::format(&plain.or_else(|_| json::from_value(selector)).unwrap_or_default())
 }
 
 fn set(object: &mut Value, pointer: &str, value: Value) {

@@ -2,9 +2,8 @@
 
 use std::sync::Arc;
 
-use serde_json::Value;
 use towtank_machinery::hooks::Operation;
-use towtank_machinery::json::{items, text};
+use towtank_machinery::json::{Value, items, text};
 
 use super::{Current, Target, body, commit, copy_field, create, metadata, metadata_mut, remove, unstored, validate};
 use crate::context::{Attributes, Context};

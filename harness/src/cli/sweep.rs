@@ -1,6 +1,6 @@
 //! `towtank run --seeds`.
 
-use serde_json::json;
+use towtank_runtime::json::json;
 
 use super::{complain, inputs::Input, output::Format, parallel::in_parallel, print};
 use crate::{Error, ErrorKind, Result, Scenario, Sweep};

@@ -2,11 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use serde_json::Value;
 use towtank_runtime::{
     ObjectRef, View,
     journal::{Note, Verdict},
-    json::text,
+    json::{Value, text},
 };
 
 use super::{Cause, family::Family, family::Relatives};

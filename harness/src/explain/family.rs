@@ -2,11 +2,10 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use serde_json::Value;
 use towtank_kueue::api::Workload;
 use towtank_runtime::{
     Addressed, Cache, Object, ObjectRef, View,
-    json::{items, text},
+    json::{Value, items, text},
     objects::{Job, Pod, PodPhase, ReplicaSet, provisioning::ProvisioningRequest},
 };
 

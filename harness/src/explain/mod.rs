@@ -10,8 +10,10 @@ use std::time::Duration;
 use causes::Verdicts;
 use family::{Family, Relatives};
 use serde::Serialize;
-use serde_json::Value;
-use towtank_runtime::{ObjectRef, json::text};
+use towtank_runtime::{
+    ObjectRef,
+    json::{Value, text},
+};
 
 use crate::{
     Error, Objects, Result, Tank,

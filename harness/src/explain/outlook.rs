@@ -126,6 +126,6 @@ impl Tank {
     }
 }
 
-fn has_succeeded(kind: &str, object: &serde_json::Value) -> bool {
+fn has_succeeded(kind: &str, object: &towtank_runtime::json::Value) -> bool {
     matches!(crate::tank::state::of(kind, object), "Complete" | "Succeeded")
 }

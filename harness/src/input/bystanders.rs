@@ -1,8 +1,7 @@
 //! Objects in real manifests that have no say in scheduling, and those that cannot work here.
 
-use serde_json::Value;
 use towtank_runtime::{
-    json::{items, text},
+    json::{Value, items, text},
     suggest::closest,
 };
 

@@ -79,7 +79,7 @@ impl Document {
     }
 
     pub fn read<T: DeserializeOwned>(&self) -> Result<T> {
-        serde_path_to_error::deserialize(self.node.to_json())
+        serde_path_to_error::deserialize(&self.node.to_json())
             .map_err(|error| self.unreadable(&error.path().to_string(), &error.inner().to_string()))
     }
 

@@ -7,10 +7,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use http::Method;
 use serde::Deserialize;
-use serde_json::{Value, json};
 use towtank_runtime::{
     View,
-    json::{self, text},
+    json::{self, Value, json, text},
     objects::Node,
 };
 

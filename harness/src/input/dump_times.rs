@@ -1,8 +1,7 @@
 //! Moves the times of a dump so that it was taken at the start of the run.
 
 use jiff::{SignedDuration, Timestamp};
-use serde_json::Value;
-use towtank_runtime::json::{items, text};
+use towtank_runtime::json::{Value, items, text};
 
 use super::Manifest;
 
@@ -77,7 +76,7 @@ fn visit_times(key: &str, value: &mut Value, visit: &mut dyn FnMut(&str, &mut Ti
         Value::String(written) => {
             if let Ok(mut time) = written.parse::<Timestamp>() {
                 visit(key, &mut time);
-                *written = time.to_string();
+                *written = time.to_string().into();
             }
         }
         _ => {}

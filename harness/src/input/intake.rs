@@ -6,8 +6,7 @@ use std::{
 };
 
 use http::Method;
-use serde_json::{Value, json};
-use towtank_runtime::json::text;
+use towtank_runtime::json::{Value, json, text};
 
 use super::{Document, Manifest, Place};
 use crate::{ErrorKind, Result, Tank, tank::Kind};

@@ -6,8 +6,10 @@ use std::{
     sync::Arc,
 };
 
-use serde_json::Value;
-use towtank_runtime::{json::text, yaml::Content};
+use towtank_runtime::{
+    json::{Value, text},
+    yaml::Content,
+};
 
 use super::{Document, Source};
 use crate::{Error, Result};

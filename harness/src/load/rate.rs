@@ -1,8 +1,7 @@
 //! How many jobs arrive in an hour, and so when each does.
 
 use serde::{Deserialize, Deserializer, de};
-use serde_json::Value;
-use towtank_runtime::{GoDuration, duration};
+use towtank_runtime::{GoDuration, duration, json::Value};
 
 /// Periods that follow each other, and then repeat.
 #[derive(Clone, Debug)]
@@ -69,7 +68,7 @@ struct WrittenPeriod {
 impl<'de> Deserialize<'de> for Rate {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let timed = |written: Value| {
-            let WrittenPeriod { length, rate } = WrittenPeriod::deserialize(written).map_err(|e| e.to_string())?;
+            let WrittenPeriod { length, rate } = WrittenPeriod::deserialize(&written).map_err(|e| e.to_string())?;
             let (seconds, rate) = (length.0.as_secs_f64(), Period::parse(&rate)?);
             Ok(Period { seconds, jobs: rate.jobs * seconds / rate.seconds })
         };
@@ -86,13 +85,13 @@ impl<'de> Deserialize<'de> for Rate {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
+    use towtank_runtime::json::json;
 
     use super::*;
 
     #[test]
     fn periods_repeat_and_a_quiet_one_is_skipped() {
-        let rate = Rate::deserialize(json!([{"for": "8h", "rate": 0}, {"for": "16h", "rate": "2/h"}])).unwrap();
+        let rate = Rate::deserialize(&json!([{"for": "8h", "rate": 0}, {"for": "16h", "rate": "2/h"}])).unwrap();
         assert_eq!([0.0, 1.0, 32.0].map(|jobs| rate.seconds_until(jobs) / 3_600.0), [8.0, 8.5, 32.0]);
         assert_eq!([8.0, 9.0, 48.0].map(|hours| rate.jobs_within(hours * 3_600.0)), [0.0, 2.0, 64.0]);
     }

@@ -5,8 +5,8 @@ use std::{sync::Arc, time::Duration};
 use fastrand::Rng;
 use schemars::JsonSchema;
 use serde::{Deserialize, de::IgnoredAny};
-use serde_json::Value;
 use towtank_runtime::GoDuration;
+use towtank_runtime::json::Value;
 
 use super::{Arrival, LONGEST, Load, MOST_JOBS, Origin, Template, rate::Rate, read_name, traits::Traits};
 use crate::{Result, input::Document};

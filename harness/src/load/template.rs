@@ -2,11 +2,10 @@
 
 use std::sync::Arc;
 
-use serde_json::{Value, json};
 use towtank_kueue::{PRIORITY_LABEL, QUEUE_LABEL};
 use towtank_runtime::{
     CPU, GPU, GoDuration, MEMORY, duration,
-    json::{self, object_at},
+    json::{self, Value, json, object_at},
 };
 
 use super::Arrival;
@@ -41,7 +40,7 @@ impl Template {
         json::merge(&mut job, json!({"metadata": {"name": name, "namespace": namespace, "generateName": null}}));
         let mut set = |path: &[&str], key: &str, value: Option<Value>| {
             if let Some(value) = value {
-                object_at(&mut job, path).insert(key.to_owned(), value);
+                object_at(&mut job, path).insert(key.into(), value);
             }
         };
         set(&["metadata", "annotations"], "towtank/trace-name", written_name.as_deref().map(Value::from));
@@ -68,7 +67,7 @@ impl Template {
     /// That of the template's vendor, if it asks for GPUs.
     fn gpu_resource(&self) -> &str {
         let limits = self.0.object["spec"]["template"]["spec"]["containers"][0]["resources"]["limits"].as_object();
-        limits.and_then(|limits| limits.keys().find(|name| name.ends_with("/gpu"))).map_or(GPU, String::as_str)
+        limits.and_then(|limits| limits.keys().find(|name| name.ends_with("/gpu"))).map_or(GPU, |name| name)
     }
 }
 

@@ -8,8 +8,7 @@ use serde::{
     Deserialize, Deserializer,
     de::{self, DeserializeOwned},
 };
-use serde_json::Value;
-use towtank_runtime::{GoDuration, Quantity, names};
+use towtank_runtime::{GoDuration, Quantity, json::Value, names};
 
 use super::{LONGEST, MOST_GPUS, MOST_PODS, Shape};
 use crate::{Result, input::Document};
@@ -134,9 +133,9 @@ impl<'de, T: DeserializeOwned> Deserialize<'de> for OneOf<T> {
         let values = match Value::deserialize(deserializer)? {
             Value::Array(values) if values.is_empty() => return Err(de::Error::custom("the list is empty")),
             Value::Array(values) => values,
-            value => vec![value],
+            value => vec![value].into(),
         };
-        values.into_iter().map(T::deserialize).collect::<Result<_, _>>().map(Self).map_err(de::Error::custom)
+        values.iter().map(T::deserialize).collect::<Result<_, _>>().map(Self).map_err(de::Error::custom)
     }
 }
 
@@ -194,10 +193,10 @@ impl<'de> Deserialize<'de> for Length {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let written = Value::deserialize(deserializer)?;
         let bounds = if written.is_object() {
-            let Spread { min, max, median, p95 } = Spread::deserialize(written).map_err(de::Error::custom)?;
+            let Spread { min, max, median, p95 } = Spread::deserialize(&written).map_err(de::Error::custom)?;
             [min, max, median, p95]
         } else {
-            let fixed = GoDuration::deserialize(written).map_err(de::Error::custom)?;
+            let fixed = GoDuration::deserialize(&written).map_err(de::Error::custom)?;
             [Some(fixed), Some(fixed), None, None]
         };
         if bounds.iter().flatten().any(|bound| bound.0 > LONGEST) {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use serde_json::Value;
+use towtank_runtime::json::Value;
 use towtank_runtime::objects::INSTANCE_TYPE_LABEL;
 
 use super::{

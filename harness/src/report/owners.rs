@@ -2,8 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use serde_json::Value;
-use towtank_runtime::{ObjectRef, json::text};
+use towtank_runtime::{
+    ObjectRef,
+    json::{Value, text},
+};
 
 use crate::{Result, tank::Admin};
 

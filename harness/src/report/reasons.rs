@@ -3,11 +3,10 @@
 use std::{collections::BTreeMap, fmt, time::Duration};
 
 use serde::Serialize;
-use serde_json::Value;
 use towtank_runtime::{
     ObjectRef, duration, elapsed,
     journal::Verdict,
-    json::{items, text},
+    json::{Value, items, text},
 };
 
 use super::{

@@ -3,8 +3,7 @@
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
-use towtank_runtime::json::text;
+use towtank_runtime::json::{Value, text};
 
 use crate::{Error, Objects, Result, tank::Admin};
 

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
-use serde_json::Value;
 use towtank_runtime::GoDuration;
+use towtank_runtime::json::Value;
 
 use crate::{Expectation, Objects, Result, input::Document, limits};
 
@@ -72,7 +72,7 @@ pub(super) fn read_claim(document: &Document) -> Result<(Expectation, Duration)>
     };
     expectation = count.into_iter().fold(expectation, Expectation::count);
     expectation = state.into_iter().fold(expectation, Expectation::state);
-    expectation = matches.into_iter().fold(expectation, Expectation::matching);
+    expectation = matches.iter().map(Into::into).fold(expectation, Expectation::matching);
     expectation = because.into_iter().fold(expectation, Expectation::because);
     Ok((expectation, document.get("within").map_or(Ok(DEFAULT_PATIENCE), |within| read_wait(&within))?))
 }

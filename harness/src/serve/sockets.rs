@@ -12,10 +12,10 @@ use http::{Method, Request, Response, StatusCode};
 use http_body::Frame;
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
-use serde_json::json;
 use tokio::time::{Sleep, timeout};
 use towtank_fakeapi::{Body, MAX_BODY_BYTES};
 use towtank_runtime::duration;
+use towtank_runtime::json::json;
 
 use super::{ADVANCE_PATH, Link};
 use crate::{

@@ -4,11 +4,10 @@ use std::{cell::RefCell, rc::Rc};
 
 use bytes::Bytes;
 use http::{Method, header};
-use serde::Deserialize;
-use serde_json::{Value, value::RawValue};
 use towtank_runtime::{
+    Handover,
     journal::Journal,
-    json::{self, text},
+    json::{self, Value, text},
 };
 
 use super::{
@@ -32,7 +31,7 @@ pub(crate) struct Reply {
 
 impl Reply {
     fn parse(code: u16, bytes: &[u8]) -> Self {
-        let as_message = |_| serde_json::json!({"message": String::from_utf8_lossy(bytes).trim()});
+        let as_message = |_| towtank_runtime::json::json!({"message": String::from_utf8_lossy(bytes).trim()});
         Self { code, body: json::parse(bytes).unwrap_or_else(as_message) }
     }
 
@@ -45,23 +44,23 @@ impl Reply {
     }
 }
 
-/// The reply to a list. A parsed object is ten times the size of its JSON, so they are parsed one at a time.
+/// The reply to a list.
 pub(crate) struct Listing<'a> {
     pub kind: Kind,
     wanted: &'a Objects,
-    json: Bytes,
+    list: Value,
 }
 
 impl Listing<'_> {
     pub fn objects(&self) -> impl Iterator<Item = Value> {
-        #[derive(Deserialize)]
-        struct List<'a> {
-            #[serde(borrow)]
-            items: Vec<&'a RawValue>,
-        }
-        let items = serde_json::from_slice(&self.json).map_or(Vec::new(), |list: List| list.items);
-        let objects = items.into_iter().filter_map(|item| json::parse(item.get().as_bytes()).ok());
-        objects.filter(|object| self.wanted.includes(text(&object["metadata"]["name"])))
+        let objects = json::items(&self.list["items"]).iter();
+        objects.filter(|object| self.wanted.includes(text(&object["metadata"]["name"]))).map(|object| {
+            // A server leaves the type out of a built-in kind's items, but not when it hands them over.
+            let mut object = object.clone();
+            object["apiVersion"] = self.kind.resource.api_version.as_ref().into();
+            object["kind"] = self.kind.resource.kind.as_ref().into();
+            object
+        })
     }
 }
 
@@ -95,7 +94,12 @@ impl Admin {
     }
 
     async fn send(&self, request: http::request::Builder, body: Vec<u8>) -> Result<Reply> {
-        self.exchange(request, body).await.map(|(code, json)| Reply::parse(code, &json))
+        let handover = Handover::default();
+        let (code, json) = self.exchange(request.extension(handover.clone()), body).await?;
+        Ok(handover
+            .take()
+            .filter(|_| code < 300)
+            .map_or_else(|| Reply::parse(code, &json), |body| Reply { code, body }))
     }
 
     async fn exchange(&self, request: http::request::Builder, body: Vec<u8>) -> Result<(u16, Bytes)> {
@@ -161,7 +165,7 @@ impl Admin {
     /// `parameters` are added to the query, each after a `&`.
     pub async fn list_with<'a>(&self, wanted: &'a Objects, parameters: &str) -> Result<Listing<'a>> {
         let kind = self.kind(None, &wanted.kind).await?;
-        let json = self.get_unparsed(&(wanted.path(&kind) + parameters), JSON).await?;
-        Ok(Listing { kind, wanted, json })
+        let list = self.get(&(wanted.path(&kind) + parameters)).await?.success()?;
+        Ok(Listing { kind, wanted, list })
     }
 }

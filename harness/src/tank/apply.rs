@@ -4,8 +4,10 @@ use std::path::Path;
 
 use http::Method;
 use serde::Serialize;
-use serde_json::{Value, json};
-use towtank_runtime::{ObjectRef, json};
+use towtank_runtime::{
+    ObjectRef,
+    json::{self, Value, json},
+};
 
 use super::{Kind, Objects, Tank, admin::Reply, refusal};
 use crate::{
@@ -32,7 +34,7 @@ impl Tank {
         self.apply_manifests(&Manifest::read(path.as_ref())?).await
     }
 
-    /// Like [`apply`](Self::apply), for a typed object or a [`serde_json::Value`].
+    /// Like [`apply`](Self::apply), for a typed object or a [`towtank_runtime::json::Value`].
     pub async fn apply_object(&self, object: &impl Serialize) -> Result {
         self.apply(&serde_json::to_string_pretty(object).map_err(Error::input)?).await
     }

@@ -1,10 +1,9 @@
 //! The kinds that a server serves, and the names by which they are asked for.
 
 use serde::Deserialize;
-use serde_json::Value;
 use towtank_runtime::{
     ObjectRef, Resource,
-    json::{items, text},
+    json::{Value, items, text},
 };
 
 use crate::Error;

@@ -2,8 +2,8 @@
 
 use std::fmt;
 
-use serde_json::Value;
 use towtank_runtime::duration;
+use towtank_runtime::json::Value;
 
 use super::{Kind, Objects, Tank, pattern, state};
 use crate::{Error, ErrorKind, Result, report::Reasons};
@@ -58,8 +58,8 @@ impl Expectation {
 
     /// They hold this part of an object. In its strings `*` stands for any text.
     #[must_use]
-    pub fn matching(self, pattern: Value) -> Self {
-        Self { pattern: Some(pattern), ..self }
+    pub fn matching(self, pattern: serde_json::Value) -> Self {
+        Self { pattern: Some(pattern.into()), ..self }
     }
 
     /// The reason why they wait holds this text.

@@ -23,7 +23,6 @@ pub(crate) use discovery::Kind;
 pub use expectation::Expectation;
 pub(crate) use metrics::LoadChange;
 pub use objects::Objects;
-use serde_json::Value;
 use towtank_runtime::{
     Clock, ObjectRef, elapsed,
     journal::{Journal, Note},
@@ -178,9 +177,9 @@ impl Tank {
     }
 
     /// The objects, as JSON, in order of namespace and name.
-    pub async fn get(&self, objects: &Objects) -> Result<Vec<Value>> {
+    pub async fn get(&self, objects: &Objects) -> Result<Vec<serde_json::Value>> {
         self.settle().await;
-        Ok(self.admin.select(objects).await?.1)
+        Ok(self.admin.select(objects).await?.1.iter().map(Into::into).collect())
     }
 
     /// The objects as `kubectl get` prints them.

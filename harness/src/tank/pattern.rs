@@ -1,7 +1,6 @@
 //! Matches an object against the part of it that a user wrote down.
 
-use serde_json::Value;
-use towtank_runtime::json::items;
+use towtank_runtime::json::{Value, items};
 
 /// `*` stands for any text.
 pub(crate) fn text_matches(pattern: &str, text: &str) -> bool {
@@ -51,7 +50,7 @@ fn shown(value: &Value) -> String {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
+    use towtank_runtime::json::json;
 
     use super::*;
 

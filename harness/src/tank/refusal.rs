@@ -1,8 +1,7 @@
 //! Turns the API server's refusal of a manifest into an error that points at the line.
 
-use serde_json::Value;
 use towtank_runtime::{
-    json::{items, text},
+    json::{Value, items, text},
     yaml::{Content, Node},
 };
 
@@ -90,5 +89,5 @@ async fn known_fields(admin: &Admin, kind: &Kind, parent: &str) -> Option<Vec<St
             schema = schemas.get(reference.rsplit('/').next()?)?;
         }
     }
-    Some(schema["properties"].as_object()?.keys().cloned().collect())
+    Some(schema["properties"].as_object()?.keys().map(ToString::to_string).collect())
 }

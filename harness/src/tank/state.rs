@@ -1,7 +1,6 @@
 //! The one word that sums up an object.
 
-use serde_json::Value;
-use towtank_runtime::json::{items, text};
+use towtank_runtime::json::{Value, items, text};
 
 const JOB: &[&str] = &["Suspended", "Running", "Complete", "Failed", "Terminating"];
 const POD: &[&str] = &["Gated", "Pending", "Running", "Succeeded", "Failed", "Unknown", "Terminating"];

@@ -2,11 +2,11 @@
 
 use std::{cell::RefCell, collections::BTreeMap, time::Duration};
 
+use crate::json::{items, text};
 use bytes::Bytes;
 use futures::TryStreamExt;
 use http::{HeaderMap, Response};
 use serde_json::Value;
-use towtank_machinery::json::{self, items, text};
 
 use super::{Body, Broken, Result, Target, abridged};
 
@@ -62,7 +62,7 @@ impl<'a> Client<'a> {
     pub async fn request(&self, method: &str, path: &str, changes: &Headers, body: Bytes) -> Result<Reply> {
         let (head, body) = self.open(method, path, changes, body).await?.into_parts();
         let bytes = body.try_collect::<Vec<_>>().await.map_err(Broken)?.concat();
-        let body = json::parse(&bytes).unwrap_or_else(|_| String::from_utf8_lossy(&bytes).into());
+        let body = serde_json::from_slice(&bytes).unwrap_or_else(|_| String::from_utf8_lossy(&bytes).into());
         Ok(Reply { code: head.status.as_u16(), headers: head.headers, body })
     }
 
@@ -71,12 +71,12 @@ impl<'a> Client<'a> {
     }
 
     pub async fn send(&self, method: &str, path: &str, body: &Value) -> Result<Reply> {
-        self.request(method, path, &Headers::new(), json::to_bytes(body).into()).await
+        self.request(method, path, &Headers::new(), body.to_string().into()).await
     }
 
     pub async fn merge(&self, path: &str, patch: &Value) -> Result<Reply> {
         let headers = [("Content-Type".into(), Some("application/merge-patch+json".into()))].into();
-        self.request("PATCH", path, &headers, json::to_bytes(patch).into()).await
+        self.request("PATCH", path, &headers, patch.to_string().into()).await
     }
 
     pub async fn list(&self, path: &str) -> Result<Vec<Value>> {

@@ -1,8 +1,8 @@
 //! Checks that whatever waits at the end of a case has a specific cause.
 
+use crate::json::{items, text};
 use serde_json::Value;
 use towtank::{Objects, Result, Tank};
-use towtank_machinery::json::{items, text};
 
 /// Reasons that say only that something waits.
 const VAGUE: [&str; 2] = ["has not been tried yet", "has not looked at it"];

@@ -2,9 +2,9 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
+use crate::json::text;
 use serde::Deserialize;
 use serde_json::{Value, json};
-use towtank_machinery::json::text;
 
 use super::{
     Result, abridged,

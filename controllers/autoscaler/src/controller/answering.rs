@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use serde_json::json;
 use towtank_cloud::node_of;
 use towtank_runtime::{
     Delete, Key, Timestamp, View,
     fit::Snapshot,
     if_unchanged,
+    json::json,
     objects::{
         Condition, Pod,
         provisioning::{ACCEPTED, BOOKING_EXPIRED, FAILED, PROVISIONED, ProvisioningRequest},

@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use serde_json::json;
 use towtank_runtime::{
     ApiError, EventType, View,
     fit::{NodeState, Snapshot},
     if_unchanged, join_all,
+    json::json,
     objects::{NO_SCHEDULE, Node, PREFER_NO_SCHEDULE, Pod, Taint},
 };
 

@@ -1,8 +1,7 @@
 //! The start and the end of a loop: taking stock, and reporting it.
 
-use serde_json::json;
 use towtank_cloud::{node_of, pool_reference};
-use towtank_runtime::{EventType, GoDuration, Object, elapsed, fit::Snapshot, objects::ConfigMap};
+use towtank_runtime::{EventType, GoDuration, Object, elapsed, fit::Snapshot, json::json, objects::ConfigMap};
 
 use super::Autoscaler;
 use crate::{

@@ -1,4 +1,4 @@
-use serde_json::{Value, json};
+use towtank_runtime::json::{Value, json};
 
 use super::*;
 use crate::testing::{at, config, node, pod, pool};
@@ -40,7 +40,7 @@ fn room_elsewhere_is_promised_only_once() {
 
 #[test]
 fn the_first_rule_that_speaks_decides() {
-    let annotated = |key: &str, value: &str| json!({format!("cluster-autoscaler.kubernetes.io/{key}"): value});
+    let annotated = |key: &str, value: &str| json!({(format!("cluster-autoscaler.kubernetes.io/{key}")): value});
     let scratch = json!({"volumes": [{"name": "scratch", "emptyDir": {}}]});
     let cases = [
         (json!({"metadata": {"ownerReferences": null}}), 0, "has no controller"),

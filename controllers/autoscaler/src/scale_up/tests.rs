@@ -1,4 +1,4 @@
-use serde_json::{Value, json};
+use towtank_runtime::json::{Value, json};
 
 use super::*;
 use crate::testing::{at, config, pods, pool};

@@ -208,13 +208,13 @@ impl Moment {
 #[cfg(test)]
 mod tests {
     use serde::Deserialize;
-    use serde_json::{Value, json};
+    use towtank_runtime::json::{Value, json};
 
     use super::*;
 
     fn life(spec: Value, run: Value) -> Life {
-        let pod = Pod::deserialize(json!({"spec": spec})).unwrap();
-        Life::new(&pod, &PodRun::deserialize(run).unwrap(), &mut fastrand::Rng::with_seed(0))
+        let pod = Pod::deserialize(&json!({"spec": spec})).unwrap();
+        Life::new(&pod, &PodRun::deserialize(&run).unwrap(), &mut fastrand::Rng::with_seed(0))
     }
 
     fn shell(script: &str) -> Value {

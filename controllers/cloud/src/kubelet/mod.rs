@@ -12,10 +12,11 @@ use std::{
     time::Duration,
 };
 
-use serde_json::{Value, json};
 use towtank_runtime::{
     ApiError, Change, Context, Controller, Delete, Feed, Inbox, Key, Object, Queue, Timestamp, View, Wake, elapsed,
-    if_unchanged, join_all, later,
+    if_unchanged, join_all,
+    json::{Value, json},
+    later,
     objects::{Node, Pod, PodPhase},
 };
 

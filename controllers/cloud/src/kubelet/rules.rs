@@ -87,7 +87,7 @@ impl PodRun {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
+    use towtank_runtime::json::json;
 
     use super::*;
 
@@ -98,9 +98,9 @@ mod tests {
             {"selector": {"app": "a"}, "count": 1, "exitCode": 2},
             {"namespace": "other", "exitCode": 3},
         ]);
-        let runs = PodRuns::new(Vec::deserialize(rules).unwrap());
+        let runs = PodRuns::new(Vec::deserialize(&rules).unwrap());
         let annotations = json!({"towtank/run-for": "5s", "towtank/stop-delay": "soon"});
-        let pod = Pod::deserialize(json!({"metadata": {"labels": {"app": "a"}, "annotations": annotations}})).unwrap();
+        let pod = Pod::deserialize(&json!({"metadata": {"labels": {"app": "a"}, "annotations": annotations}})).unwrap();
         let (first, defects) = runs.claim(&pod);
         assert_eq!((first.run_for, first.exit_code), (Some(Span::of(std::time::Duration::from_secs(5))), Some(2)));
         assert!(defects[0].starts_with("the annotation towtank/stop-delay is ignored"), "{defects:?}");

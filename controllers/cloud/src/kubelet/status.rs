@@ -2,9 +2,10 @@
 
 use std::{net::Ipv4Addr, time::Duration};
 
-use serde_json::{Value, json};
 use towtank_runtime::{
-    Timestamp, View, later,
+    Timestamp, View,
+    json::{Value, json},
+    later,
     objects::{Condition, Conditions, Container, Pod, PodPhase},
 };
 

@@ -233,14 +233,14 @@ mod tests {
     use std::time::Duration;
 
     use serde::Deserialize;
-    use serde_json::{Value, json};
+    use towtank_runtime::json::{Value, json};
     use towtank_runtime::{Timestamp, later};
 
     use super::*;
 
     fn cloud(pool: Value, faults: Value) -> Cloud {
-        let config = Config::deserialize(json!({"faults": faults})).unwrap();
-        let pools = [NodePool::deserialize(pool).unwrap()];
+        let config = Config::deserialize(&json!({"faults": faults})).unwrap();
+        let pools = [NodePool::deserialize(&pool).unwrap()];
         Cloud::new(Clock::new(Timestamp::UNIX_EPOCH), fastrand::Rng::with_seed(0), &config, &pools)
     }
 

@@ -1,10 +1,9 @@
 //! The CustomResourceDefinitions, with the rules that the API server enforces. Their messages are upstream's.
 
-use serde_json::{Value, json};
 use towtank_runtime::{
     Object, Resource,
     crd::{Crd, Version, any_object, schema_of},
-    json,
+    json::{self, Value, json},
 };
 
 use super::*;

@@ -117,7 +117,7 @@ impl ConditionWriter<'_> {
 }
 
 /// FNV-1a, in decimal like upstream's hashes. Only equality matters, so the values differ from upstream's.
-fn digest(content: &serde_json::Value) -> String {
+fn digest(content: &towtank_runtime::json::Value) -> String {
     let mix = |hash: u64, byte: u8| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3);
     content.to_string().bytes().fold(0xcbf2_9ce4_8422_2325, mix).to_string()
 }

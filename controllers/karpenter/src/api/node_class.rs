@@ -4,8 +4,12 @@ use std::collections::BTreeMap;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
-use towtank_runtime::{Labels, Meta, object, objects::Condition};
+use towtank_runtime::{
+    Labels, Meta,
+    json::{Value, json},
+    object,
+    objects::Condition,
+};
 
 use super::digest;
 

@@ -4,9 +4,10 @@ use std::{borrow::Cow, collections::BTreeSet, time::Duration};
 
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
-use serde_json::json;
 use towtank_runtime::{
-    Labels, Meta, ResourceList, View, duration, object,
+    Labels, Meta, ResourceList, View, duration,
+    json::json,
+    object,
     objects::{Condition, Conditions, Taint},
 };
 

@@ -6,11 +6,12 @@ use std::{
     time::Duration,
 };
 
-use serde_json::json;
 use towtank_cloud::{Notice, What};
 use towtank_runtime::{
     Addressed, ApiError, Change, Context, Controller, Delete, EventType, Feed, Inbox, OwnerReference, Queue, Timestamp,
-    Topic, View, Wake, if_unchanged, later,
+    Topic, View, Wake, if_unchanged,
+    json::json,
+    later,
     objects::{Conditions, Node, Pod},
 };
 

@@ -17,9 +17,8 @@ pub use lifecycle::Lifecycle;
 pub use planning::Planning;
 pub use pools::Pools;
 pub use requests::Requests;
-use serde_json::json;
 pub use termination::Termination;
-use towtank_runtime::{ApiError, Context, Timestamp, if_unchanged, objects::Node};
+use towtank_runtime::{ApiError, Context, Timestamp, if_unchanged, json::json, objects::Node};
 
 use crate::api::{ConditionWriter, DISRUPTED_TAINT, NodeClaim, NodeClaimStatus, disrupted_taint};
 

@@ -5,10 +5,9 @@ use std::{
     time::Duration,
 };
 
-use serde_json::json;
 use towtank_runtime::{
     ApiError, CPU, Context, Controller, EPHEMERAL_STORAGE, Feed, Inbox, MEMORY, PODS, Quantity, Queue, ResourceList,
-    Topic, View, Wake, cron::Schedule, objects::Conditions, quantity::Format,
+    Topic, View, Wake, cron::Schedule, json::json, objects::Conditions, quantity::Format,
 };
 
 use super::caches::find_class;
@@ -63,7 +62,7 @@ impl Pools {
     async fn check(&mut self, pool: &NodePool) -> Result<(), ApiError> {
         let hash = pool.hash();
         if pool.annotation(POOL_HASH) != Some(&hash) {
-            let annotations = json!({POOL_HASH: hash, POOL_HASH_VERSION.0: POOL_HASH_VERSION.1});
+            let annotations = json!({POOL_HASH: hash, (POOL_HASH_VERSION.0): POOL_HASH_VERSION.1});
             return self.cx.patch(pool, json!({"metadata": {"annotations": annotations}})).await.map(drop);
         }
         self.warn_about(pool);

@@ -2,10 +2,11 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use serde_json::json;
 use towtank_cloud::Cloud;
 use towtank_runtime::{
-    ApiError, Clock, Context, Controller, Delete, Feed, Queue, Timestamp, View, Wake, elapsed, join_all, later,
+    ApiError, Clock, Context, Controller, Delete, Feed, Queue, Timestamp, View, Wake, elapsed, join_all,
+    json::json,
+    later,
     objects::{Conditions, Node, Pod, PodDisruptionBudget},
 };
 

@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use serde_json::{Value, json};
 use towtank_runtime::{
     Addressed, Labels, Resources, View,
     fit::HostPort,
+    json::{Value, json},
     objects::{HOSTNAME_LABEL, INSTANCE_TYPE_LABEL, Pod, Taint},
 };
 

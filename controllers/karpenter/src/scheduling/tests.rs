@@ -4,21 +4,24 @@ use std::collections::BTreeSet;
 
 use proptest::{prelude::*, test_runner::RngSeed};
 use serde::de::DeserializeOwned;
-use serde_json::{Value, json};
-use towtank_runtime::{Resources, Timestamp, json::merge, objects::ZONE_LABEL};
+use towtank_runtime::{
+    Resources, Timestamp,
+    json::{self, Value, json, merge},
+    objects::ZONE_LABEL,
+};
 
 use super::*;
 use crate::catalog::Catalog;
 
 fn read<T: DeserializeOwned>(mut base: Value, changes: Value) -> Arc<T> {
     merge(&mut base, changes);
-    Arc::new(serde_json::from_value(base).unwrap())
+    Arc::new(json::from_value(&base).unwrap())
 }
 
 /// Sizes of 2, 4 and 8 CPUs in three zones.
 fn pool(spec: Value) -> Pool {
     let size = |cpu: u32| json!({"name": format!("c{cpu}"), "capacity": {"cpu": cpu, "memory": "8Gi"}, "prices": {"on-demand": cpu}});
-    let sizes = [2, 4, 8].map(|cpu| serde_json::from_value(size(cpu)).unwrap()).to_vec();
+    let sizes = [2, 4, 8].map(|cpu| json::from_value(&size(cpu)).unwrap()).to_vec();
     let template = json!({"spec": {"nodeClassRef": {"group": "g", "kind": "K", "name": "n"}, "requirements": []}});
     let status = json!({"conditions": [{"type": "Ready", "status": "True"}]});
     Pool {

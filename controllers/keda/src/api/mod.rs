@@ -11,11 +11,10 @@ pub use scaled_job::*;
 pub use scaled_object::*;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
 use towtank_runtime::{
     ApiError, Context, Labels, Object, Timestamp, View,
     crd::{Crd, Version},
-    json,
+    json::{self, Value, json},
     objects::is_default,
 };
 

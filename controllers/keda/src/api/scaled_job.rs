@@ -2,8 +2,7 @@
 
 use schemars::JsonSchema;
 use serde::Deserialize;
-use serde_json::Value;
-use towtank_runtime::{Meta, object};
+use towtank_runtime::{Meta, json::Value, object};
 
 use super::{API_VERSION, Trigger, TriggerStatus};
 

@@ -59,7 +59,7 @@ pub fn decide(spec: &JobSpec, active: &[Backlog], unfinished: Unfinished) -> Dem
 
 #[cfg(test)]
 mod tests {
-    use serde_json::{Value, json};
+    use towtank_runtime::json::{self, Value, json};
 
     use super::*;
 
@@ -68,7 +68,7 @@ mod tests {
             "jobTargetRef": {}, "triggers": [], "minReplicaCount": min, "maxReplicaCount": 10, "scalingStrategy": strategy,
         });
         let active: Vec<_> = lengths.iter().map(|length| Backlog { length: *length, per_job: 2.0 }).collect();
-        decide(&serde_json::from_value(spec).unwrap(), &active, Unfinished { all, pending }).create
+        decide(&json::from_value(&spec).unwrap(), &active, Unfinished { all, pending }).create
     }
 
     #[test]

@@ -2,10 +2,9 @@
 
 use std::sync::Arc;
 
-use serde_json::{Value, json};
 use towtank_runtime::{
     Addressed, ApiError, Delete, EventType, Labels, Object, View, join_all,
-    json::{object_at, text},
+    json::{Value, json, object_at, text},
     objects::{Conditions, Job, Pod, PodPhase},
 };
 

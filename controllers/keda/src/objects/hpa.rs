@@ -1,7 +1,9 @@
 //! The HPA that KEDA makes for a ScaledObject.
 
-use serde_json::{Value, json};
-use towtank_runtime::{Addressed, Resource, View, json::text};
+use towtank_runtime::{
+    Addressed, Resource, View,
+    json::{Value, json, text},
+};
 
 use super::gauge::{COMPOSITE_METRIC, Gauge};
 use crate::{

@@ -10,11 +10,12 @@ mod setup;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use serde_json::{Value, json};
 use towtank_metrics::{Load, Rhythm, Targets};
 use towtank_runtime::{
     Addressed, ApiError, Context, Controller, EventType, Feed, Inbox, Key, LabelSelector, Manager, ObjectRef, Queue,
-    Raw, View, Wake, if_unchanged, objects::Pod,
+    Raw, View, Wake, if_unchanged,
+    json::{Value, json},
+    objects::Pod,
 };
 
 use self::gauge::Gauges;

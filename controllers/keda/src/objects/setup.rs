@@ -2,9 +2,8 @@
 
 use std::time::Duration;
 
-use serde_json::Value;
 use towtank_metrics::{Rhythm, Scale};
-use towtank_runtime::{Addressed, ApiError, Delete, EventType, ObjectRef, View, json};
+use towtank_runtime::{Addressed, ApiError, Delete, EventType, ObjectRef, View, json::Value};
 
 use super::{
     Objects, ScaleLoop,
@@ -223,7 +222,7 @@ impl Objects {
             }
         };
         if let Some(written) = written {
-            running.written = Some((wanted, json::parse(&written.json)?));
+            running.written = Some((wanted, written.json));
         }
         status.hpa_name = Some(name);
         Ok(())

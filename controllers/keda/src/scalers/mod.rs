@@ -11,9 +11,12 @@ mod web;
 use std::collections::BTreeMap;
 
 use regex::Regex;
-use serde_json::{Value, json};
 use towtank_metrics::Load;
-use towtank_runtime::{Context, EventType, LabelSelector, ObjectRef, Quantity, Timestamp, cron::Schedule};
+use towtank_runtime::{
+    Context, EventType, LabelSelector, ObjectRef, Quantity, Timestamp,
+    cron::Schedule,
+    json::{Value, json},
+};
 
 pub use self::resolve::{Resolver, SOURCES_OF_PARAMETERS, may_mend};
 use self::{

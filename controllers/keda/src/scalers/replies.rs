@@ -5,10 +5,9 @@ use std::sync::LazyLock;
 use bytes::Bytes;
 use http::Response;
 use regex::Regex;
-use serde_json::Value;
 use towtank_runtime::{
     Quantity,
-    json::{self, items, text},
+    json::{self, Value, items, text},
     yaml,
 };
 

@@ -2,10 +2,9 @@
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::Deserialize;
-use serde_json::Value;
 use towtank_runtime::{
     Context, Key, Labels, Object, ObjectRef, Resource,
-    json::{items, text},
+    json::{Value, items, text},
     objects::ConfigMap,
 };
 
@@ -52,7 +51,7 @@ impl Resolver<'_> {
     async fn authentication(&self, reference: &AuthenticationRef) -> (Labels, String) {
         let target = reference.target(&self.owner.key.namespace);
         let object = self.cx.get(&target.path()).await.unwrap_or_default();
-        let spec = Authentication::deserialize(object).unwrap_or_default().spec;
+        let spec = Authentication::deserialize(&object).unwrap_or_default().spec;
         let namespace = if target.key.namespace.is_empty() { OWN_NAMESPACE } else { &target.key.namespace };
         let mut values = Labels::new();
         for variable in &spec.env {

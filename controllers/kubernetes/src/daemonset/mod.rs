@@ -4,8 +4,13 @@ mod plan;
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use serde_json::{Value, json};
-use towtank_runtime::{fit::daemon_spec, later, objects::*, *};
+use towtank_runtime::{
+    fit::daemon_spec,
+    json::{Value, json},
+    later,
+    objects::*,
+    *,
+};
 
 use self::plan::{node_of, plan};
 use crate::{

@@ -130,7 +130,7 @@ fn surge(plan: &mut Plan, posts: &[Post], limit: usize, availability: Availabili
 
 #[cfg(test)]
 mod tests {
-    use serde_json::{Value, json};
+    use towtank_runtime::json::{Value, json};
 
     use super::*;
     use crate::testing::{ready_pod, view, without_delay};

@@ -5,8 +5,11 @@ mod status;
 
 use std::sync::Arc;
 
-use serde_json::{Value, json};
-use towtank_runtime::{objects::*, *};
+use towtank_runtime::{
+    json::{Value, json},
+    objects::*,
+    *,
+};
 
 use self::{
     sizes::{DESIRED_REPLICAS, MAX_REPLICAS, REVISION, Rollout, Sizes, number},

@@ -161,7 +161,7 @@ impl Rollout {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
+    use towtank_runtime::json::json;
 
     use super::*;
     use crate::testing::view;

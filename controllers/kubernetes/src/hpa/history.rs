@@ -154,13 +154,13 @@ pub fn windows(spec: &Spec) -> (u64, u64) {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::{Value, json};
+    use towtank_runtime::json::{self, Value, json};
 
     use super::*;
 
     /// The count after each of the proposals, which come 15 s apart.
     fn follow(behavior: Value, mut current: i32, proposals: &[i32]) -> Vec<i32> {
-        let spec = serde_json::from_value(json!({"minReplicas": 1, "maxReplicas": 100, "behavior": behavior})).unwrap();
+        let spec = json::from_value(&json!({"minReplicas": 1, "maxReplicas": 100, "behavior": behavior})).unwrap();
         let mut history = History::default();
         let sync = |(index, proposed): (i64, &i32)| {
             let at = Moment { now: Timestamp::from_second(15 * index).unwrap() };

@@ -2,11 +2,10 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use serde_json::{Value, json};
 use towtank_metrics::{Load, Scale, Targets};
 use towtank_runtime::{
     CPU, Context, LabelSelector, Quantity, Timestamp, duration,
-    json::{items, text},
+    json::{Value, items, json, text},
     objects::Pod,
     path_segment, selector,
 };
@@ -116,7 +115,7 @@ impl Meter<'_> {
         let reply = self.cx.get(&format!("{root}/namespaces/{}/{path}", self.namespace)).await;
         match reply.map_err(|error| format!("unable to fetch metrics from {api} metrics API: {error}"))?["items"].take()
         {
-            Value::Array(items) if !items.is_empty() => Ok(items),
+            Value::Array(items) if !items.is_empty() => Ok(items.into()),
             _ => Err(format!("no metrics returned from {api} metrics API")),
         }
     }

@@ -190,7 +190,7 @@ fn request(pod: &Pod, resource: &str, container: &str) -> Result<i64, String> {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
+    use towtank_runtime::json::{self, json};
 
     use super::*;
 
@@ -207,7 +207,7 @@ mod tests {
                     "startTime": Timestamp::UNIX_EPOCH, "conditions": [{"type": "Ready", "status": "True"}],
                 },
             });
-            pods.push(Arc::new(serde_json::from_value::<Pod>(pod).unwrap()));
+            pods.push(Arc::new(json::from_value::<Pod>(&pod).unwrap()));
             let sample = |percent| Sample { value: percent * 10, taken: clock.now(), window: Duration::ZERO };
             samples.extend(percent.map(|percent| (format!("p{index}"), sample(percent))));
         }

@@ -2,10 +2,10 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use serde_json::json;
 use towtank_metrics::{Load, Scale, Targets};
 use towtank_runtime::{
     ApiError, Context, EventType, Key, LabelSelector, ObjectRef, Timestamp, View,
+    json::json,
     objects::{Condition, Conditions, Pod},
     selector,
 };

@@ -1,8 +1,7 @@
 //! The `autoscaling/v2` HorizontalPodAutoscaler.
 
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
-use towtank_runtime::{LabelSelector, Meta, Quantity, Timestamp, object, objects::Condition};
+use towtank_runtime::{LabelSelector, Meta, Quantity, Timestamp, json::Value, object, objects::Condition};
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]

@@ -9,8 +9,11 @@ mod ttl;
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use serde_json::{Value, json};
-use towtank_runtime::{objects::*, *};
+use towtank_runtime::{
+    json::{self, Value, json},
+    objects::*,
+    *,
+};
 
 pub use self::ttl::TimeToLive;
 use self::{
@@ -82,7 +85,7 @@ impl Jobs {
         // The status names ended pods before they may go, and counts them after, so a crash loses none and counts none twice.
         let mut stored = job.clone();
         if !plan.release.is_empty() && plan.status != job.status {
-            let changes = json::merge_diff(&serde_json::to_value(&job.status)?, &serde_json::to_value(&plan.status)?);
+            let changes = json::merge_diff(&json::to_value(&job.status)?, &json::to_value(&plan.status)?);
             stored = self.cx.patch_status(&job, if_unchanged(&job, json!({"status": changes}))).await?.parse()?;
         }
         let memory = self.memories.entry(job.uid().to_owned()).or_default();

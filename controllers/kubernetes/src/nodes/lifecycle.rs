@@ -2,8 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use serde_json::json;
-use towtank_runtime::{later, objects::*, *};
+use towtank_runtime::{json::json, later, objects::*, *};
 
 use crate::pods::{all_ok, tolerate_absence};
 

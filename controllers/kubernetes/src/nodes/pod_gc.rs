@@ -5,8 +5,7 @@ use std::{
     time::Duration,
 };
 
-use serde_json::json;
-use towtank_runtime::{later, objects::*, *};
+use towtank_runtime::{json::json, later, objects::*, *};
 
 use crate::pods::tolerate_absence;
 

@@ -1,8 +1,7 @@
 //! What one object takes of a ResourceQuota.
 
 use serde::Deserialize;
-use serde_json::Value;
-use towtank_runtime::{labels::Requirement, objects::*, quantity::Format, *};
+use towtank_runtime::{json::Value, labels::Requirement, objects::*, quantity::Format, *};
 
 pub const ONE: Quantity = Quantity::from_value(1, Format::Decimal);
 
@@ -115,7 +114,7 @@ pub fn of_claim(claim: &Value) -> ResourceList {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
+    use towtank_runtime::json::json;
 
     use super::*;
     use crate::testing::view;

@@ -1,7 +1,10 @@
 use std::sync::Arc;
 
-use serde_json::{Value, json};
-use towtank_runtime::{objects::*, *};
+use towtank_runtime::{
+    json::{Value, json},
+    objects::*,
+    *,
+};
 
 use super::{
     hints::Happening,

@@ -3,10 +3,9 @@
 use std::sync::Arc;
 
 use serde::Deserialize;
-use serde_json::{Value, json};
 use towtank_runtime::{
     hooks::ConversionHook,
-    json::{items, text},
+    json::{Value, items, json, text},
 };
 
 use super::{DomainPods, GROUP, PriorityClassRef, TopologyAssignment, VERSION};
@@ -122,7 +121,7 @@ mod tests {
             json!({"levels": ["rack"], "domains": [{"values": ["a"], "count": 2}, {"values": ["b"], "count": 1}]});
         let old = json!({
             "spec": {"priorityClassName": "high", "priorityClassSource": WORKLOAD_CLASS_SOURCE},
-            "status": {EXECUTION_TIME.0: 5, "admission": {"podSetAssignments": [{"topologyAssignment": placed}]}},
+            "status": {(EXECUTION_TIME.0): 5, "admission": {"podSetAssignments": [{"topologyAssignment": placed}]}},
         });
         let mut object = old.clone();
         workload(&mut object, Direction::Up).unwrap();

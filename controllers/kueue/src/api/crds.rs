@@ -1,10 +1,9 @@
 //! Kueue's CustomResourceDefinitions. The schema of v1beta1 is that of v1beta2 with the differences applied.
 
-use serde_json::{Value, json};
 use towtank_runtime::{
     Object, Resource,
     crd::{Crd, Version, any_object, schema_of},
-    json::object_at,
+    json::{Value, json, object_at},
 };
 
 use super::*;

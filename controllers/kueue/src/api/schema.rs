@@ -3,9 +3,9 @@
 use std::borrow::Cow;
 
 use schemars::{JsonSchema, Schema, SchemaGenerator};
-use serde_json::{Value, json};
 use towtank_runtime::{
     crd::schema_of,
+    json::{Value, json},
     objects::{Condition, Toleration},
 };
 
@@ -22,7 +22,7 @@ macro_rules! schemas {
             }
 
             fn json_schema(_: &mut SchemaGenerator) -> Schema {
-                Schema::try_from($schema).expect("the schema is an object")
+                Schema::try_from(serde_json::Value::from(&$schema)).expect("the schema is an object")
             }
         }
     )*};
@@ -76,7 +76,7 @@ fn toleration_rules() -> Value {
 /// For `#[schemars(transform = …)]` on a list whose items are told apart by their `name`.
 pub fn keyed_by_name(schema: &mut Schema) {
     schema.insert("x-kubernetes-list-type".into(), "map".into());
-    schema.insert("x-kubernetes-list-map-keys".into(), json!(["name"]));
+    schema.insert("x-kubernetes-list-map-keys".into(), serde_json::json!(["name"]));
 }
 
 pub fn immutable(schema: &mut Schema) {
@@ -86,7 +86,10 @@ pub fn immutable(schema: &mut Schema) {
 /// Adds a CEL rule, for `#[schemars(transform = rule("…", "…"))]`.
 pub fn rule(rule: &'static str, message: &'static str) -> impl Fn(&mut Schema) {
     move |schema| {
-        let rules = schema.ensure_object().entry("x-kubernetes-validations").or_insert(json!([]));
-        rules.as_array_mut().into_iter().for_each(|rules| rules.push(json!({"rule": rule, "message": message})));
+        let rules = schema.ensure_object().entry("x-kubernetes-validations").or_insert(serde_json::json!([]));
+        rules
+            .as_array_mut()
+            .into_iter()
+            .for_each(|rules| rules.push(serde_json::json!({"rule": rule, "message": message})));
     }
 }

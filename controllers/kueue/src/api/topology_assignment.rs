@@ -111,7 +111,7 @@ fn compact(values: &[&str]) -> Column<String, Affixed> {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
+    use towtank_runtime::json::json;
 
     use super::*;
 

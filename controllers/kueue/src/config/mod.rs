@@ -7,8 +7,7 @@ use std::{collections::BTreeMap, time::Duration};
 pub use gates::{Gate, Gates};
 use schemars::JsonSchema;
 use serde::Deserialize;
-use serde_json::Value;
-use towtank_runtime::{GoDuration, LabelSelector, Labels, ResourceList};
+use towtank_runtime::{GoDuration, LabelSelector, Labels, ResourceList, json::Value};
 
 const NAME_LABEL: &str = "kubernetes.io/metadata.name";
 
@@ -319,12 +318,12 @@ pub struct WorkloadRetention {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
+    use towtank_runtime::json::json;
 
     use super::*;
 
     fn read(config: Value) -> Result<Config, String> {
-        let config = Config::deserialize(config).map_err(|error| error.to_string())?;
+        let config = Config::deserialize(&config).map_err(|error| error.to_string())?;
         config.check().map_err(|(_, cause)| cause)?;
         Ok(config.in_effect())
     }

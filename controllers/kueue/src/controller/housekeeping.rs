@@ -1,7 +1,8 @@
 //! Keeps flavors, checks and topologies for as long as they are in use, and priorities in step with their classes.
 
-use serde_json::json;
-use towtank_runtime::{ApiError, Cache, Context, Controller, Feed, Object, Partial, Queue, View, Wake, join_all};
+use towtank_runtime::{
+    ApiError, Cache, Context, Controller, Feed, Object, Partial, Queue, View, Wake, join_all, json::json,
+};
 
 use crate::api::*;
 

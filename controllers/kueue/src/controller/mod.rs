@@ -18,8 +18,7 @@ use std::{
 use lifecycle::{Lifecycle, Step};
 use observe::Feeds;
 use parking_lot::Mutex;
-use serde_json::json;
-use towtank_runtime::{ApiError, Context, Controller, Delete, EventType, Key, Queue, Wake, if_unchanged};
+use towtank_runtime::{ApiError, Context, Controller, Delete, EventType, Key, Queue, Wake, if_unchanged, json::json};
 
 use crate::{
     api::IN_USE_FINALIZER,

@@ -6,9 +6,10 @@ use std::{
     time::Duration,
 };
 
-use serde_json::json;
 use towtank_runtime::{
-    ApiError, Context, Controller, EventType, Feed, Key, Patch, Queue, View, Wake, later,
+    ApiError, Context, Controller, EventType, Feed, Key, Patch, Queue, View, Wake,
+    json::json,
+    later,
     objects::{Condition, Conditions, HOSTNAME_LABEL, Node, Pod, Taint, Toleration},
 };
 

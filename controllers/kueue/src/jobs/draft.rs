@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use serde_json::{Value, json};
 use sha1::{Digest, Sha1};
 use towtank_runtime::{
-    Addressed, Cache, Labels, Meta, ObjectRef, OwnerReference, View, json,
+    Addressed, Cache, Labels, Meta, ObjectRef, OwnerReference, View,
+    json::{self, Value, json},
     objects::{PodTemplate, PriorityClass},
 };
 

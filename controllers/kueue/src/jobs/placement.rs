@@ -2,8 +2,12 @@
 
 use std::sync::Arc;
 
-use serde_json::{Value, json};
-use towtank_runtime::{ApiError, Labels, View, json, names, objects::Toleration};
+use towtank_runtime::{
+    ApiError, Labels, View,
+    json::{self, Value, json},
+    names,
+    objects::Toleration,
+};
 
 use super::{
     keys::{CLUSTER_QUEUE_LABEL, LOCAL_QUEUE_LABEL, POD_SET_LABEL},
@@ -101,14 +105,19 @@ impl Placement {
     /// `template` is a pod or a pod template.
     pub fn apply(&self, template: &mut Value) -> Result<(), Misplaced> {
         let read = |value: &Value| -> Labels {
-            value.as_object().into_iter().flatten().map(|(key, text)| (key.clone(), json::text(text).into())).collect()
+            value
+                .as_object()
+                .into_iter()
+                .flatten()
+                .map(|(key, text)| (key.to_string(), json::text(text).into()))
+                .collect()
         };
         let mut merged = PodSetUpdate {
             name: String::new(),
             labels: read(&template["metadata"]["labels"]),
             annotations: read(&template["metadata"]["annotations"]),
             node_selector: read(&template["spec"]["nodeSelector"]),
-            tolerations: serde_json::from_value(template["spec"]["tolerations"].clone()).unwrap_or_default(),
+            tolerations: json::from_value(&template["spec"]["tolerations"]).unwrap_or_default(),
         };
         let tolerated = merged.tolerations.len();
         merge(&mut merged, &self.additions).map_err(Misplaced::Conflict)?;
@@ -187,7 +196,7 @@ mod tests {
 
     fn on_spot() -> Placement {
         let additions = json!({"nodeSelector": {"pool": "spot"}, "tolerations": [{"key": "spot"}, {"key": "gpu"}]});
-        Placement { additions: serde_json::from_value(additions).unwrap(), count: 1, topology_gate: true }
+        Placement { additions: json::from_value(&additions).unwrap(), count: 1, topology_gate: true }
     }
 
     #[test]

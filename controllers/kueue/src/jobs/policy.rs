@@ -1,8 +1,8 @@
 //! Which objects Kueue manages: the label policy, the `default` LocalQueue, namespaces and owners.
 
-use serde_json::Value;
 use towtank_runtime::{
-    Cache, Manager, Meta, Object, OwnerReference, Resource, View, json,
+    Cache, Manager, Meta, Object, OwnerReference, Resource, View,
+    json::{self, Value},
     objects::{Deployment, Job, Namespace, Pod, ReplicaSet, StatefulSet},
 };
 

@@ -2,11 +2,12 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use serde_json::json;
 use towtank_runtime::{
     Addressed, ApiError, Cache, Context, Delete,
     EventType::Normal,
-    Feed, Meta, Object, ObjectRef, Queue, Timestamp, View, Wake, elapsed, if_unchanged, json, later,
+    Feed, Meta, Object, ObjectRef, Queue, Timestamp, View, Wake, elapsed, if_unchanged,
+    json::{self, json},
+    later,
     objects::{Condition, PriorityClass},
 };
 
@@ -173,7 +174,7 @@ impl<K: Ord + Clone + Send + Sync> Reconciler<K> {
         let created = self.cx.create(&Workload::RESOURCE, workload).await.inspect_err(|error| {
             self.explain(job, Some(format!("its Workload cannot be created: {error}")));
         })?;
-        let message = format!("Created Workload: {}/{}", meta.namespace, created.metadata.name);
+        let message = format!("Created Workload: {}/{}", meta.namespace, created.name());
         self.cx.event(job, Normal, "CreatedWorkload", message);
         self.cx.note(
             job,

@@ -2,9 +2,9 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use serde_json::json;
 use towtank_runtime::{
-    ApiError, Context, Controller, Feed, Key, Labels, Queue, View, Wake, if_unchanged, join_all, objects::Pod,
+    ApiError, Context, Controller, Feed, Key, Labels, Queue, View, Wake, if_unchanged, join_all, json::json,
+    objects::Pod,
 };
 
 use super::{
@@ -141,6 +141,8 @@ impl Domains<'_> {
 
 #[cfg(test)]
 mod tests {
+    use towtank_runtime::json;
+
     use super::*;
     use crate::api::{PodSet, TopologyAssignment};
 
@@ -152,7 +154,7 @@ mod tests {
                 None => json!({"schedulingGates": [{"name": TOPOLOGY_GATE}]}),
             };
             let metadata = json!({"name": index, "labels": {POD_SET_LABEL: "main", "index": index}});
-            Arc::new(serde_json::from_value(json!({"metadata": metadata, "spec": spec})).unwrap())
+            Arc::new(json::from_value(&json!({"metadata": metadata, "spec": spec})).unwrap())
         };
         let domains = [("a", 2), ("b", 1)].map(|(host, count)| DomainPods { values: vec![host.into()], count });
         let topology_assignment = Some(TopologyAssignment::new(vec!["host".into()], &domains));

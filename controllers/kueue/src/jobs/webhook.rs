@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use serde::Deserialize;
-use serde_json::Value;
 use towtank_runtime::{
     FieldError, Manager, Meta, Resource, field,
     hooks::{AdmissionHandler, AdmissionHook, AdmissionRequest, Denial, Operation},
-    json, names,
+    json::{self, Value},
+    names,
 };
 
 use super::{

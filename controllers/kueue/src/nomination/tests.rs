@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use fastrand::Rng;
-use serde_json::{Value, json};
 use towtank_runtime::View;
+use towtank_runtime::json::{self, Value, json};
 
 use super::*;
 use crate::{
@@ -18,7 +18,7 @@ const QUEUES: usize = 5;
 const COHORTS: [(&str, &str); 3] = [("org", ""), ("east", "org"), ("west", "org")];
 
 fn read<T: View>(object: Value) -> Arc<T> {
-    Arc::new(T::parse(object.to_string().as_bytes()).unwrap())
+    Arc::new(T::read(&object).unwrap())
 }
 
 fn groups(rng: &mut Rng, most: i64, has_parent: bool) -> Value {
@@ -52,7 +52,7 @@ fn random_ledger(rng: &mut Rng) -> Ledger {
         setup.queues.push(read(json!({"metadata": {"name": format!("q{index}")}, "spec": spec})));
     }
     let config = if rng.bool() { json!({"fairSharing": {}}) } else { json!({}) };
-    let mut ledger = Ledger::new(Arc::new(serde_json::from_value(config).unwrap()));
+    let mut ledger = Ledger::new(Arc::new(json::from_value(&config).unwrap()));
     ledger.rebuild(&setup);
     ledger
 }

@@ -1,8 +1,8 @@
 //! An InferenceService's Deployments, as KServe makes them without Knative. They carry its labels to Kueue.
 
-use serde_json::{Value, json};
 use towtank_runtime::{
-    Addressed, View, json,
+    Addressed, View,
+    json::{self, Value, json},
     objects::{Condition, Conditions, Deployment},
 };
 

@@ -1,9 +1,8 @@
 //! A JobSet's Jobs.
 
-use serde_json::{Value, json};
 use towtank_runtime::{
     Addressed, View,
-    json::{self, items, text},
+    json::{self, Value, items, json, text},
     objects::Job,
 };
 

@@ -7,10 +7,10 @@ mod ray;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
-use serde_json::{Value, json};
 use towtank_runtime::{
     Addressed, ApiError, Context, Controller, Delete, Feed, Key, Manager, Object, ObjectRef, Queue, Timestamp, View,
-    Wake, if_unchanged, join_all, json,
+    Wake, if_unchanged, join_all,
+    json::{self, Value, json},
     objects::{Condition, Conditions},
 };
 
@@ -115,7 +115,7 @@ fn child(mut template: Value, name: &str, labels: &[(&str, &str)]) -> Value {
 
 fn add_labels(object: &mut Value, labels: &[(&str, &str)]) {
     json::object_at(object, &["metadata", "labels"])
-        .extend(labels.iter().map(|(key, value)| (key.to_string(), json!(value))));
+        .extend(labels.iter().map(|(key, value)| (json::Text::new(key), json!(value))));
 }
 
 struct StandIn<K: Operated> {

@@ -2,9 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use serde_json::{Value, json};
 use towtank_runtime::{
-    View, json,
+    View,
+    json::{self, Value, json},
     objects::{Pod, PodPhase},
 };
 

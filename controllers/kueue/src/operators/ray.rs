@@ -2,9 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use serde_json::{Value, json};
 use towtank_runtime::{
-    View, json,
+    View,
+    json::{self, Value, json},
     objects::{Pod, PodPhase},
 };
 
@@ -40,7 +40,7 @@ impl RayJob {
         let template = self.submitter().map_or_else(beside_head, |submitter| submitter.template.to_json());
         let mut pod = child(template, &format!("{}-submitter", self.name()), &[(JOB_LABEL, self.name())]);
         for (key, value) in self.metadata.annotations.iter().filter(|(key, _)| key.starts_with(RUN_PREFIX)) {
-            json::object_at(&mut pod, &["metadata", "annotations"]).insert(key.clone(), json!(value));
+            json::object_at(&mut pod, &["metadata", "annotations"]).insert(key.into(), json!(value));
         }
         json::object_at(&mut pod, &["spec"]).insert("restartPolicy".into(), "Never".into());
         if let Some(container) = pod.pointer_mut("/spec/containers/0") {

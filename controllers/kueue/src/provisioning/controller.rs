@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use serde_json::json;
 use towtank_runtime::{
     Addressed, ApiError, Cache, Context, Controller, Delete, EventType, Feed, Key, Object, Queue, View, Wake,
+    json::json,
     objects::provisioning::{ProvisioningRequest, StoredTemplate},
 };
 
@@ -163,7 +163,7 @@ impl Gatekeeper {
         workload: &Workload,
         gate: &Gate<'_>,
         name: &str,
-        object: Result<serde_json::Value, ApiError>,
+        object: Result<towtank_runtime::json::Value, ApiError>,
     ) -> Result<(), ApiError> {
         let Err(error) = (async { self.cx.create(&T::RESOURCE, object?).await }).await else { return Ok(()) };
         let message = format!("Error creating {} {name:?}: {error}", T::RESOURCE.kind);

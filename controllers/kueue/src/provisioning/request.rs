@@ -1,8 +1,8 @@
 //! What a Workload asks the autoscaler for, and under which names.
 
-use serde_json::{Value, json};
 use towtank_runtime::{
-    Addressed, ApiError, View, json,
+    Addressed, ApiError, View,
+    json::{self, Value, json},
     objects::{Container, PodSpec, provisioning::ProvisioningRequest},
 };
 
@@ -149,13 +149,13 @@ mod tests {
             "spec": {"podSets": [pod_set("head", "cpu"), pod_set("left", "gpu"), pod_set("right", "gpu")]},
             "status": {"admission": {"podSetAssignments": [{"name": "head"}, {"name": "left"}, {"name": "right", "count": 1}]}},
         });
-        Workload::parse(&json::to_bytes(&workload)).unwrap()
+        Workload::read(&workload).unwrap()
     }
 
     #[test]
     fn only_managed_pod_sets_are_asked_for_and_alike_ones_can_merge() {
         let asked = |config: Value| -> Vec<String> {
-            let (workload, config) = (workload(), serde_json::from_value(config).unwrap());
+            let (workload, config) = (workload(), json::from_value(&config).unwrap());
             parts(&workload, &config).iter().map(|part| format!("{} {}", part.count, part.pod_set.name)).collect()
         };
         assert_eq!(asked(json!({"managedResources": ["gpu"]})), ["2 left", "1 right"]);

@@ -6,11 +6,10 @@ mod workload;
 use std::sync::Arc;
 
 use serde::{Deserialize, de::DeserializeOwned};
-use serde_json::Value;
 use towtank_runtime::{
     FieldError, Quantity, field,
     hooks::{AdmissionHandler, AdmissionHook, Denial, Operation},
-    json::list_at,
+    json::{Value, list_at},
 };
 
 use crate::{

@@ -2,10 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use serde_json::Value;
 use towtank_runtime::{
     FieldError, Quantity,
-    json::{items, text},
+    json::{Value, items, text},
     names,
 };
 

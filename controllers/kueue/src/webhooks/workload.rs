@@ -1,10 +1,9 @@
 //! What is refused in a Workload. Every write of one passes here, so the rules read the JSON where it lies.
 
 use serde::Deserialize;
-use serde_json::Value;
 use towtank_runtime::{
     FieldError, Quantity,
-    json::{items, text},
+    json::{Value, items, text},
     names,
 };
 

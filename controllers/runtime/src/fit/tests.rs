@@ -1,6 +1,6 @@
 use std::sync::Arc;
 
-use serde_json::{Value, json};
+use crate::json::{self, Value, json};
 
 use super::*;
 use crate::objects::{Node, Pod};
@@ -9,14 +9,14 @@ fn cluster(zones: &[&str]) -> Snapshot {
     let node = |(index, zone): (usize, &&str)| {
         let metadata = json!({"name": format!("n{index}"), "labels": {"zone": zone}});
         let node = json!({"metadata": metadata, "status": {"allocatable": {"cpu": "2", "pods": "2"}}});
-        Arc::new(serde_json::from_value::<Node>(node).unwrap())
+        Arc::new(json::from_value::<Node>(&node).unwrap())
     };
     Snapshot::new(&zones.iter().enumerate().map(node).collect::<Vec<_>>(), &[], &[])
 }
 
 fn pod(name: &str, spec: Value) -> Arc<Pod> {
     let pod = json!({"metadata": {"name": name, "labels": {"app": "web"}}, "spec": spec});
-    Arc::new(serde_json::from_value(pod).unwrap())
+    Arc::new(json::from_value(&pod).unwrap())
 }
 
 fn answers(snapshot: &Snapshot, probe: &Probe) -> Vec<Option<Rejection>> {

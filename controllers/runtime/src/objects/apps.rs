@@ -40,7 +40,7 @@ pub struct PodSetSpec {
     pub service_name: String,
     pub pod_management_policy: String,
     pub ordinals: Ordinals,
-    pub volume_claim_templates: Vec<serde_json::Value>,
+    pub volume_claim_templates: Vec<crate::json::Value>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]

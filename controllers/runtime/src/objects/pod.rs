@@ -257,14 +257,14 @@ pub struct ContainerRun {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
+    use crate::json::json;
 
     use super::*;
 
     #[test]
     fn a_pod_asks_for_its_peak_plus_overhead() {
         let cpu = |amount: &str| json!({"requests": {"cpu": amount}});
-        let spec = PodSpec::deserialize(json!({
+        let spec = PodSpec::deserialize(&json!({
             "initContainers": [{"resources": cpu("1"), "restartPolicy": "Always"}, {"resources": cpu("3")}],
             "containers": [{"resources": cpu("2")}, {"resources": {"limits": {"memory": "1Ki"}}}],
             "overhead": {"cpu": "250m"},

@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
 
 use super::{Condition, PodTemplate};
 use crate::{
     Meta, Object,
     crd::{Crd, Version, schema_of},
+    json::{Value, json},
     object,
 };
 

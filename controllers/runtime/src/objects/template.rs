@@ -7,18 +7,20 @@ use std::{
 
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
-use serde_json::{Value, value::RawValue};
 
 use super::PodSpec;
-use crate::{Labels, Meta, json};
+use crate::{
+    Labels, Meta,
+    json::{Value, json},
+};
 
-/// Cheap to clone. It cannot be read inside `#[serde(flatten)]` or an untagged enum.
+/// Cheap to clone.
 #[derive(Clone, Debug)]
 pub struct PodTemplate(Arc<Inner>);
 
 #[derive(Debug)]
 struct Inner {
-    json: Box<RawValue>,
+    json: Value,
     view: OnceLock<Result<TemplateView, String>>,
 }
 
@@ -31,15 +33,11 @@ struct TemplateView {
 
 impl PodTemplate {
     pub fn from_json(template: &Value) -> Self {
-        Self::from_raw(serde_json::value::to_raw_value(template).expect("a JSON value has only string keys"))
-    }
-
-    fn from_raw(json: Box<RawValue>) -> Self {
-        Self(Arc::new(Inner { json, view: OnceLock::new() }))
+        Self(Arc::new(Inner { json: template.clone(), view: OnceLock::new() }))
     }
 
     pub fn to_json(&self) -> Value {
-        json::parse(self.0.json.get().as_bytes()).unwrap_or_default()
+        self.0.json.clone()
     }
 
     pub fn spec(&self) -> &PodSpec {
@@ -65,21 +63,19 @@ impl PodTemplate {
     }
 
     fn read(&self) -> &Result<TemplateView, String> {
-        self.0
-            .view
-            .get_or_init(|| serde_json::from_slice(self.0.json.get().as_bytes()).map_err(|error| error.to_string()))
+        self.0.view.get_or_init(|| TemplateView::deserialize(&self.0.json).map_err(|error| error.to_string()))
     }
 }
 
 impl Default for PodTemplate {
     fn default() -> Self {
-        Self::from_json(&serde_json::json!({}))
+        Self::from_json(&json!({}))
     }
 }
 
 impl PartialEq for PodTemplate {
     fn eq(&self, other: &Self) -> bool {
-        self.0.json.get() == other.0.json.get() || self.to_json() == other.to_json()
+        self.0.json == other.0.json
     }
 }
 
@@ -91,7 +87,7 @@ impl Serialize for PodTemplate {
 
 impl<'de> Deserialize<'de> for PodTemplate {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        Box::deserialize(deserializer).map(Self::from_raw)
+        Value::deserialize(deserializer).map(|json| Self::from_json(&json))
     }
 }
 

@@ -1,6 +1,6 @@
 //! LimitRanger: default resources for containers, and bounds for containers, pods and claims.
 
-use serde_json::Value;
+use towtank_machinery::json::Value;
 
 use super::Verdict;
 use crate::context::Context;
@@ -96,7 +96,8 @@ fn breaches(limit: &Value, requests: &Amounts, limits: &Amounts) -> Vec<String> 
     }
     for (name, most) in entries(&limit["maxLimitRequestRatio"]) {
         let rule = format!("{name} max limit to request ratio per {kind} is {}", text(most));
-        let given = |side: &Amounts| side.get(name).filter(|amount| !amount.is_zero()).map(|amount| amount.as_f64());
+        let given =
+            |side: &Amounts| side.get(name.as_str()).filter(|amount| !amount.is_zero()).map(|amount| amount.as_f64());
         found.extend(match (given(requests), given(limits)) {
             (None, _) => Some(format!("{rule}, but no request is specified or request is 0")),
             (_, None) => Some(format!("{rule}, but no limit is specified or limit is 0")),

@@ -4,8 +4,8 @@ mod limit_range;
 mod pod;
 mod quota;
 
-use serde_json::{Value, json};
 use towtank_machinery::hooks::Operation;
+use towtank_machinery::json::{Value, json};
 
 use super::scheduling::SYSTEM_PRIORITIES;
 use super::storage::DEFAULT_CLASS;

@@ -1,6 +1,6 @@
 //! What admission adds to a pod.
 
-use serde_json::{Value, json};
+use towtank_machinery::json::{Value, json};
 
 use super::{NOT_READY, PRIORITY_CLASSES, Verdict, limit_range};
 use crate::context::Context;
@@ -102,7 +102,7 @@ fn runtime_class(cx: &Context<'_>, spec: &mut Value) -> Verdict {
             .ok_or_else(|| format!("pod rejected: RuntimeClass {name:?} not found"))
     });
     let class = class.transpose()?;
-    let class = class.as_deref().unwrap_or_default();
+    let class = class.unwrap_or_default();
     match (class["overhead"].get("podFixed"), spec.get("overhead")) {
         (Some(fixed), None) => spec["overhead"] = fixed.clone(),
         (Some(fixed), Some(given)) if amounts(fixed) != amounts(given) => {

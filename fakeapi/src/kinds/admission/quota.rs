@@ -1,6 +1,6 @@
 //! ResourceQuota: charges a new object to the status of each quota that covers it. A controller gives the room back.
 
-use serde_json::{Value, json};
+use towtank_machinery::json::{Value, json};
 use towtank_machinery::quantity::{Format, Quantity};
 
 use super::Verdict;

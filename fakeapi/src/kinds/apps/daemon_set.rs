@@ -1,7 +1,7 @@
 //! DaemonSets.
 
 use jiff::Timestamp;
-use serde_json::Value;
+use towtank_machinery::json::Value;
 
 use crate::error::ApiResult;
 use crate::kinds::cells::{age, labels, row, with_template};

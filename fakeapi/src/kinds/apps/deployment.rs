@@ -1,7 +1,7 @@
 //! Deployments.
 
 use jiff::Timestamp;
-use serde_json::Value;
+use towtank_machinery::json::Value;
 
 use crate::kinds::cells::{age, row, with_template};
 use crate::kinds::check::At;

@@ -1,7 +1,7 @@
 //! ReplicaSets, and the ReplicationControllers that came before them.
 
 use jiff::Timestamp;
-use serde_json::Value;
+use towtank_machinery::json::Value;
 
 use crate::kinds::cells::{age, labels, row, with_template};
 use crate::kinds::check::At;

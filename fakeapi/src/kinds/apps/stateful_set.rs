@@ -1,7 +1,7 @@
 //! StatefulSets.
 
 use jiff::Timestamp;
-use serde_json::{Value, json};
+use towtank_machinery::json::{Value, json};
 
 use crate::kinds::cells::{age, containers, row};
 use crate::kinds::check::At;

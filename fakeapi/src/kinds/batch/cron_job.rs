@@ -1,7 +1,7 @@
 //! CronJobs.
 
 use jiff::Timestamp;
-use serde_json::Value;
+use towtank_machinery::json::Value;
 
 use super::{job, job_spec, schedule};
 use crate::kinds::cells::{age, or_none, row, since, with_template};

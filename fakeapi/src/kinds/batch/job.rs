@@ -1,7 +1,7 @@
 //! A Job's defaults, generated selector, permitted changes and row.
 
 use jiff::Timestamp;
-use serde_json::Value;
+use towtank_machinery::json::Value;
 
 use super::{job_spec, job_status};
 use crate::error::ApiResult;

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use serde_json::Value;
+use towtank_machinery::json::Value;
 
 use super::job_spec::count_indexes;
 use crate::kinds::check::At;

@@ -4,7 +4,7 @@ mod v1;
 mod validation;
 
 use jiff::Timestamp;
-use serde_json::{Value, json};
+use towtank_machinery::json::{Value, json};
 
 use super::cells::{age, or, or_none, plain, row};
 use super::rules::{PLAIN, Rules, View};

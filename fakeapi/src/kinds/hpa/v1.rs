@@ -1,6 +1,6 @@
 //! The `autoscaling/v1` view, which has a field for CPU utilisation and carries all the rest in annotations.
 
-use serde_json::{Value, json};
+use towtank_machinery::json::{Value, json};
 
 use super::{cpu_metric, source_field};
 use crate::kinds::values::{entries, fill, items, lookup, put, take, text};

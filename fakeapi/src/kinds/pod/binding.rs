@@ -1,6 +1,6 @@
 //! Gives a pod its node.
 
-use serde_json::{Value, json};
+use towtank_machinery::json::{Value, json};
 
 use crate::context::Context;
 use crate::error::{ApiError, ApiResult, aggregate};

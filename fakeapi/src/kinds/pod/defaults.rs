@@ -1,6 +1,6 @@
 //! The defaults of a pod, which are those of a template and a few more.
 
-use serde_json::{Map, Value, json};
+use towtank_machinery::json::{Map, Value, json};
 
 use super::resources;
 use crate::kinds::values::{entries, fill, fill_entries, fill_text, items, items_mut, lookup_mut, put, take, text};

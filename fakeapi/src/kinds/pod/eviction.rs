@@ -1,6 +1,6 @@
 //! Deletes a pod if its disruption budget allows. The budget's status is trusted as it stands.
 
-use serde_json::{Value, json};
+use towtank_machinery::json::{Value, json};
 
 use crate::context::Context;
 use crate::error::{ApiError, ApiResult};
@@ -42,7 +42,7 @@ pub fn evict(cx: &Context<'_>, call: &Call<'_>) -> ApiResult<Reply> {
     });
     let mut marked = Value::clone(&pod);
     set_condition(&mut marked, target, &cx.timestamp());
-    if marked != *pod {
+    if marked != pod {
         cx.replace("pods", marked)?;
     }
     let mut options = options.clone();

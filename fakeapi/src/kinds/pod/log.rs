@@ -1,6 +1,6 @@
 //! The log of a simulated pod: what its status says has happened to the container.
 
-use serde_json::Value;
+use towtank_machinery::json::Value;
 
 use super::all_containers;
 use crate::context::Context;

@@ -13,7 +13,7 @@ mod update;
 mod volumes;
 mod warnings;
 
-use serde_json::{Value, json};
+use towtank_machinery::json::{Value, json};
 
 pub use self::container::{port_number, port_number_or_name};
 pub use self::defaults::template as default_template;
@@ -197,7 +197,7 @@ fn created() -> Reply {
     Reply::Json(201, json!({"kind": "Status", "apiVersion": "v1", "metadata": {}, "status": "Success", "code": 201}))
 }
 
-fn find(cx: &Context<'_>, namespace: &str, name: &str) -> ApiResult<std::sync::Arc<Value>> {
+fn find(cx: &Context<'_>, namespace: &str, name: &str) -> ApiResult<Value> {
     let missing = || ApiError::new(404, "NotFound", format!("pods {name:?} not found")).about("", "pods", name);
     cx.get("pods", namespace, name).ok_or_else(missing)
 }

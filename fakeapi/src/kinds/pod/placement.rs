@@ -128,7 +128,7 @@ fn label_keys(term: At<'_>, field: &str) {
 pub fn spread_constraints(constraints: At<'_>) {
     let mut seen = BTreeSet::new();
     // Of two alike, upstream names the earlier.
-    let pair = |constraint: &serde_json::Value| {
+    let pair = |constraint: &towtank_machinery::json::Value| {
         format!("{{{}, {}}}", text(&constraint["topologyKey"]), text(&constraint["whenUnsatisfiable"]))
     };
     let repeated: Vec<bool> =

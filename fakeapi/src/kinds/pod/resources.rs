@@ -1,6 +1,6 @@
 //! What a pod asks for, and the rules for the names and amounts of resources.
 
-use serde_json::Value;
+use towtank_machinery::json::Value;
 use towtank_machinery::quantity::Quantity;
 
 use super::all_containers;
@@ -24,7 +24,7 @@ const COUNTED: [&str; 9] = [
 pub fn of_containers(spec: &Value, side: &str) -> Amounts {
     let add = |total: &mut Amounts, container: &Value| {
         for (name, amount) in entries(&container["resources"][side]) {
-            *total.entry(name.clone()).or_default() += quantity(amount);
+            *total.entry(name.to_string()).or_default() += quantity(amount);
         }
     };
     let (mut running, mut peak) = (Amounts::new(), Amounts::new());
@@ -163,7 +163,7 @@ pub fn validate_requirements(resources: At<'_>, validate_name: fn(At<'_>, &str))
 
 /// An overhead follows the rules for a container's limits.
 pub fn validate_overhead(parent: At<'_>, path: &str, overhead: &Value) {
-    let resources = serde_json::json!({"limits": overhead});
+    let resources = towtank_machinery::json::json!({"limits": overhead});
     validate_requirements(parent.shown_as(path, &resources), validate_container_name);
 }
 

@@ -1,7 +1,7 @@
 //! A pod's row in `kubectl get`.
 
 use jiff::Timestamp;
-use serde_json::{Value, json};
+use towtank_machinery::json::{Value, json};
 
 use crate::kinds::cells::{age, or, or_none, row, since};
 use crate::kinds::values::{condition, holds, int_at, items, items_at, name, text, text_at, time_at};

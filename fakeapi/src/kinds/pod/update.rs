@@ -1,6 +1,6 @@
 //! What may change in a pod that exists.
 
-use serde_json::Value;
+use towtank_machinery::json::Value;
 
 use super::placement::REQUIRED;
 use super::{resources, spec};

@@ -16,9 +16,9 @@ use fastrand::Rng;
 use numbers::Mark;
 use schemars::JsonSchema;
 use serde::{Deserialize, de::IgnoredAny};
-use serde_json::Value;
 use table::Table;
 use towtank_runtime::GoDuration;
+use towtank_runtime::json::Value;
 
 use super::{Arrival, Load, Origin, Template, read_name, traits::Traits};
 use crate::{

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use csv::StringRecord;
-use serde_json::Value;
+use towtank_runtime::json::Value;
 use towtank_runtime::yaml::Position;
 
 use super::columns::{Column, Field, is_same_title};

@@ -3,10 +3,9 @@
 use std::time::{Duration, Instant};
 
 use http::Method;
-use serde_json::{Value, json};
 use towtank_runtime::{
     journal::Journal,
-    json::{items, text},
+    json::{Value, items, json, text},
 };
 
 use super::Remote;

@@ -7,10 +7,9 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use http::Method;
 use parking_lot::RwLock;
-use serde_json::{Value, json};
 use towtank_runtime::{
     hooks::{AdmissionHandler, AdmissionHook, Denial, Operation},
-    json::{self, items, text},
+    json::{self, Value, items, json, text},
 };
 
 use crate::{Error, Objects, Result, tank::Admin};

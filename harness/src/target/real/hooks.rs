@@ -9,11 +9,10 @@ use base64::{Engine, engine::general_purpose::STANDARD};
 use http::{Request, Response, StatusCode};
 use http_body_util::{BodyExt, Full, Limited};
 use hyper::body::Incoming;
-use serde_json::{Value, json};
 use towtank_runtime::{
     Extensions,
     hooks::{AdmissionHandler, AdmissionHook, AdmissionRequest, AggregatedApi, ApiRead, ConversionHook, Operation},
-    json::{self, items, text},
+    json::{self, Value, items, json, text},
 };
 
 use super::Task;
@@ -125,7 +124,7 @@ fn admit(hook: &AdmissionHook, review: &Value) -> Value {
         AdmissionHandler::Mutate(mutate) => {
             let mut changed = object.clone();
             mutate(&request, &mut changed).map(|()| {
-                let patch = json!(json_patch::diff(object, &changed)).to_string();
+                let patch = json!(json_patch::diff(&object.into(), &(&changed).into())).to_string();
                 json!({"allowed": true, "patchType": "JSONPatch", "patch": STANDARD.encode(patch)})
             })
         }

@@ -3,8 +3,7 @@
 use std::time::Duration;
 
 use http::{Request, header};
-use serde_json::{Value, json};
-use towtank_runtime::json::{self, items, text};
+use towtank_runtime::json::{self, Value, items, json, text};
 
 use super::{Task, foreign::Foreign, timestamps};
 use crate::Result;

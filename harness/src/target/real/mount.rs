@@ -1,11 +1,10 @@
 //! Tells a real API server of our CRDs, webhooks and aggregated APIs.
 
 use http::Method;
-use serde_json::{Value, json};
 use towtank_runtime::{
     Extensions,
     hooks::{AdmissionHandler, AdmissionHook},
-    json::{items, text},
+    json::{Value, items, json, text},
 };
 
 use super::{Remote, foreign::DAEMON_GUARD, hooks::Server};

@@ -6,8 +6,7 @@ use std::{
 };
 
 use parking_lot::Mutex;
-use serde_json::Value;
-use towtank_runtime::json::{items, text};
+use towtank_runtime::json::{Value, items, text};
 
 /// Some work is never done, such as that of a Job whose pods are refused.
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -68,7 +67,7 @@ fn waits_for_kubernetes(object: &Value) -> Option<bool> {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
+    use towtank_runtime::json::json;
 
     use super::*;
 

@@ -164,7 +164,8 @@ impl Remote {
             self.stir(&path, &body);
         }
         if head.status == StatusCode::CREATED
-            && let Some(made) = Partial::parse(&body).ok().filter(|made| !made.uid().is_empty())
+            && let Some(made) =
+                json::parse(&body).and_then(|made| Partial::read(&made)).ok().filter(|made| !made.uid().is_empty())
         {
             let path = if method == Method::POST { format!("{path}/{}", made.name()) } else { path };
             self.created.lock().push((path, made.metadata.uid));

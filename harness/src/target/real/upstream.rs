@@ -3,9 +3,11 @@
 use std::ffi::OsStr;
 
 use http::Method;
-use serde_json::{Value, json};
 use tempfile::TempDir;
-use towtank_runtime::{json, yaml};
+use towtank_runtime::{
+    json::{self, Value, json},
+    yaml,
+};
 
 use super::{
     Access, Remote, Target, Upstream,

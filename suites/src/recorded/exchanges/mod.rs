@@ -5,12 +5,12 @@ mod select;
 
 use std::{collections::BTreeMap, time::Duration};
 
+use crate::json;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
 use futures::{FutureExt, StreamExt};
 use serde::Deserialize;
 use serde_json::{Value, json};
-use towtank_machinery::json;
 
 use self::{normalise::Normaliser, select::select};
 use super::{
@@ -138,13 +138,13 @@ impl Conversation<'_> {
         if let Some(name) = &exchange.from {
             let changes = std::mem::replace(&mut body, self.replies[name].clone());
             if !changes.is_null() {
-                json::merge(&mut body, changes);
+                json::merge(&mut body, &changes);
             }
         }
         Ok(match body {
             Value::Null => Vec::new(),
             Value::String(text) => text.into_bytes(),
-            other => json::to_bytes(&other),
+            other => other.to_string().into_bytes(),
         })
     }
 
@@ -192,7 +192,10 @@ impl Watch {
         while Some(events.len()) != count {
             if let Some(end) = self.unread.iter().position(|byte| *byte == b'\n') {
                 let line: Vec<_> = self.unread.drain(..=end).collect();
-                events.push(json::parse(&line).map_err(|error| Broken(format!("a watch event is not JSON: {error}")))?);
+                events.push(
+                    serde_json::from_slice(&line)
+                        .map_err(|error| Broken(format!("a watch event is not JSON: {error}")))?,
+                );
                 pauses = 0;
                 continue;
             }

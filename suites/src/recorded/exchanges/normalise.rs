@@ -2,9 +2,9 @@
 
 use std::{collections::BTreeMap, net::Ipv4Addr};
 
+use crate::json::text;
 use jiff::Timestamp;
 use serde_json::Value;
-use towtank_machinery::json::text;
 
 use crate::recorded::views::UID;
 

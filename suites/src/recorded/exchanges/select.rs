@@ -2,9 +2,9 @@
 
 use std::sync::LazyLock;
 
+use crate::json::items;
 use regex::Regex;
 use serde_json::{Map, Value};
-use towtank_machinery::json::items;
 
 use crate::recorded::{Broken, Result};
 

@@ -2,12 +2,10 @@
 
 use std::{collections::BTreeMap, sync::LazyLock};
 
+use crate::json::{items, text};
 use regex::Regex;
 use serde_json::{Value, json};
-use towtank_machinery::{
-    json::{items, text},
-    yaml,
-};
+use towtank_machinery::yaml;
 
 use super::{
     Broken, Observer, Result, app_of, conditions, distinct, fields, holds, is_deleting, joined, label, name, or,
@@ -85,7 +83,7 @@ async fn status(at: Observer<'_>) -> Result<Option<Value>> {
         at.client.get(&format!("{CORE}/namespaces/kube-system/configmaps/{}", at.scope.status_config_map)).await?;
     let documents = yaml::parse_documents(text(&reply.body["data"]["status"]))
         .map_err(|error| Broken(format!("the autoscaler's status is not YAML: {}", error.message)))?;
-    Ok(documents.first().map(yaml::Node::to_json))
+    Ok(documents.first().map(|document| (&document.to_json()).into()))
 }
 
 fn activity(part: &Value) -> Value {

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use crate::json::{items, text};
 use serde_json::{Value, json};
-use towtank_machinery::json::{items, text};
 
 use super::{
     Observer, Result, condition, conditions, distinct, fields, is_deleting, label, name, tally, unknown, words,

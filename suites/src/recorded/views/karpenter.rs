@@ -1,7 +1,7 @@
 //! Karpenter's nodes, NodeClaims and NodePools, and the pods on them.
 
+use crate::json::{items, text};
 use serde_json::{Value, json};
-use towtank_machinery::json::{items, text};
 
 use super::{Observer, Result, count, fields, group, holds, is_deleting, label, name, tally, unknown};
 

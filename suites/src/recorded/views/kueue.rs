@@ -2,12 +2,10 @@
 
 use std::{collections::BTreeMap, sync::LazyLock};
 
+use crate::json::{items, text};
 use regex::Regex;
 use serde_json::{Value, json};
-use towtank_machinery::{
-    json::{items, text},
-    quantity::Quantity,
-};
+use towtank_machinery::quantity::Quantity;
 
 use super::{
     Counts, Observer, Result, UID, app_of, condition, conditions, fields, holds, is_deleting, joined, label, name, or,

@@ -7,10 +7,10 @@ mod kueue;
 
 use std::{collections::BTreeMap, sync::LazyLock};
 
+use crate::json::{items, text};
 use regex::Regex;
 use serde::Deserialize;
 use serde_json::{Value, json};
-use towtank_machinery::json::{items, text};
 
 use super::{Broken, Result, client::Client};
 

@@ -13,9 +13,9 @@ fn with_tanks(handlers: Vec<AdmissionHandler>) -> Server {
         operations: vec![Operation::Create, Operation::Update],
         handler,
     };
-    let convert = Arc::new(|tank, version: &str| Ok(convert_tank(tank, version)));
+    let convert = Arc::new(|tank, version: &str| Ok(convert_tank(Value::from(&tank), version).into()));
     let extensions = Extensions {
-        crds: vec![tank_crd(json!({"strategy": "None"}))],
+        crds: vec![tank_crd(json!({"strategy": "None"})).into()],
         admission: handlers.into_iter().map(hook).collect(),
         conversions: vec![ConversionHook { crd: "tanks.example.com".into(), convert }],
         ..Extensions::default()
@@ -75,7 +75,7 @@ fn an_aggregated_api_is_discovered_and_read_but_not_written() {
         group: "gauges.example.com".into(),
         version: "v1".into(),
         resources: vec![level],
-        read: Arc::new(|read| Ok(json!([read.namespace, read.name, read.subresource, read.parameter("unit")]))),
+        read: Arc::new(|read| Ok(json!([read.namespace, read.name, read.subresource, read.parameter("unit")]).into())),
     };
     let server = Server::new();
     server.api.install(Extensions { apis: vec![api], ..Extensions::default() }).unwrap();

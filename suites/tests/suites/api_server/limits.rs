@@ -96,7 +96,7 @@ fn no_misshapen_write_panics() {
     let outcome =
         TestRunner::new(config).run(&(prop::sample::select(objects.to_vec()), misshapen()), |((path, valid), odd)| {
             let mut mixed = valid.clone();
-            json::merge(&mut mixed, odd.clone());
+            json::merge(&mut mixed, &odd);
             let name = json::text(&valid["metadata"]["name"]);
             let mut replies = vec![server.post(&format!("{path}?dryRun=All"), mixed.clone())];
             for subresource in ["", "/status", "/scale"] {

@@ -15,7 +15,7 @@ use http::{Request, header};
 use http_body_util::BodyExt;
 use serde_json::{Value, json};
 use towtank_fakeapi::{ApiServer, Body, Options, Trusted, WebhookTransport};
-use towtank_machinery::json;
+use towtank_suites::json;
 
 const CONFIG_MAPS: &str = "/api/v1/namespaces/default/configmaps";
 const CRDS: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
@@ -73,7 +73,7 @@ impl Server {
         let (head, body) = self.respond(method, path, content_type, body).into_parts();
         let bytes = body.collect().now_or_never().expect("the body is a stream").unwrap().to_bytes();
         let warnings = head.headers.get_all(header::WARNING).iter().map(|text| text.to_str().unwrap().into()).collect();
-        Reply { code: head.status.as_u16(), body: json::parse(&bytes).unwrap_or_default(), warnings }
+        Reply { code: head.status.as_u16(), body: serde_json::from_slice(&bytes).unwrap_or_default(), warnings }
     }
 
     fn get(&self, path: &str) -> Reply {
@@ -115,7 +115,7 @@ struct Watch(Body);
 
 impl Watch {
     async fn next(&mut self) -> Option<Value> {
-        Some(json::parse(&self.0.frame().await?.unwrap().into_data().unwrap()).unwrap())
+        Some(serde_json::from_slice(&self.0.frame().await?.unwrap().into_data().unwrap()).unwrap())
     }
 
     /// The events that are ready, and whether the watch has ended.

@@ -41,10 +41,10 @@ impl Lab {
     /// `answer` turns a review's `request` into its `response`.
     async fn serve(&self, name: &str, answer: impl Fn(&Value) -> Value + Send + Sync + 'static) {
         let respond = move |http: &wiremock::Request| {
-            let mut review = json::parse(&http.body).unwrap();
+            let mut review = http.body_json::<Value>().unwrap();
             let request = review["request"].take();
             review["response"] = json!({"uid": request["uid"]});
-            json::merge(&mut review["response"], answer(&request));
+            json::merge(&mut review["response"], &answer(&request));
             ResponseTemplate::new(200).set_body_json(review)
         };
         Mock::given(path(format!("/{name}"))).respond_with(respond).mount(&self.mock).await;
@@ -59,14 +59,14 @@ impl Lab {
             "sideEffects": "None",
             "rules": [{"operations": ["*"], "apiGroups": [""], "apiVersions": ["v1"], "resources": ["configmaps"]}],
         });
-        json::merge(&mut webhook, changes);
+        json::merge(&mut webhook, &changes);
         let path = format!("/apis/admissionregistration.k8s.io/v1/{kind}webhookconfigurations");
         self.server.post(&path, json!({"metadata": {"name": name}, "webhooks": [webhook]})).ok();
     }
 
     async fn requests(&self) -> Vec<Value> {
         let received = self.mock.received_requests().await.unwrap();
-        received.iter().map(|http| json::parse(&http.body).unwrap()["request"].take()).collect()
+        received.iter().map(|http| http.body_json::<Value>().unwrap()["request"].take()).collect()
     }
 }
 

@@ -3,7 +3,8 @@
 use proptest::{prelude::*, sample::subsequence, test_runner::RngSeed};
 use serde_json::{Value, json};
 use towtank::{Cluster, Objects, Result, Tank, hours, minutes, seconds};
-use towtank_machinery::{json::items, labels::Requirement, quantity::Quantity};
+use towtank_machinery::{labels::Requirement, quantity::Quantity};
+use towtank_suites::json::items;
 
 use super::label;
 

@@ -13,7 +13,7 @@ use proptest::{
 use rstest::rstest;
 use serde_json::{Value, json};
 use towtank::{Cluster, Objects, Result, Tank, hours, seconds};
-use towtank_machinery::json::{items, text};
+use towtank_suites::json::{items, text};
 
 const API: &str = "kueue.x-k8s.io/v1beta2";
 const FLAVORS: [&str; 2] = ["spot", "steady"];

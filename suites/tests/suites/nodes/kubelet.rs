@@ -2,15 +2,15 @@
 
 use serde_json::{Value, json};
 use towtank::{Objects, Result, Tank, minutes, seconds};
-use towtank_machinery::json::merge;
+use towtank_suites::json::merge;
 
 use super::{cluster, pod_spec};
 
 /// Runs `check` on a cluster of one node, with a pod that never restarts and has `changes` merged in.
 fn with_pod(changes: Value, check: impl AsyncFnOnce(&Tank) -> Result) -> Result {
     let mut pod = json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "solo"}, "spec": pod_spec(100)});
-    merge(&mut pod, json!({"spec": {"restartPolicy": "Never"}}));
-    merge(&mut pod, changes);
+    merge(&mut pod, &json!({"spec": {"restartPolicy": "Never"}}));
+    merge(&mut pod, &changes);
     towtank::run(cluster(&json!({"nodePools": [{"name": "main"}]})), async |tank| {
         tank.apply(&pod.to_string()).await?;
         check(tank).await

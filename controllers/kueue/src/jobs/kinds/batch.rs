@@ -1,7 +1,10 @@
 //! The batch Job.
 
-use serde_json::{Value, json};
-use towtank_runtime::{ApiError, Context, FieldError, View, if_unchanged, json, objects::Job};
+use towtank_runtime::{
+    ApiError, Context, FieldError, View, if_unchanged,
+    json::{self, Value, json},
+    objects::Job,
+};
 
 use super::{Role, Suspendable, restored};
 use crate::{
@@ -176,7 +179,7 @@ mod tests {
     fn pods_are_reclaimed_once_fewer_are_needed_than_may_run() {
         let reclaimed = |succeeded: i32| {
             let job = json!({"spec": {"parallelism": 3, "completions": 5}, "status": {"succeeded": succeeded}});
-            let progress = Job::parse(&json::to_bytes(&job)).unwrap().progress();
+            let progress = Job::read(&job).unwrap().progress();
             progress.reclaimable.unwrap().first().map(|pods| pods.count)
         };
         assert_eq!([0, 2, 3, 4].map(reclaimed), [None, None, Some(1), Some(2)]);

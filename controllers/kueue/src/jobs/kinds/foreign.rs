@@ -1,11 +1,11 @@
 //! The kinds of other projects. Their CRDs accept anything, so their views do too.
 
 use serde::Deserialize;
-use serde_json::Value;
 use towtank_runtime::{
     Meta, Object, Resource,
     crd::{Crd, Version, any_object},
-    json, object,
+    json::{self, Value},
+    object,
     objects::PodTemplate,
 };
 

@@ -1,7 +1,6 @@
 //! The JobSet: a pod set for each replicated job.
 
-use serde_json::Value;
-use towtank_runtime::json;
+use towtank_runtime::json::{self, Value};
 
 use super::{
     JobSet, Role, Suspendable,
@@ -64,7 +63,7 @@ fn pods_of_one(replicated_job: &Value) -> i32 {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
+    use towtank_runtime::json::json;
 
     use super::*;
 

@@ -9,10 +9,14 @@ mod ray;
 
 use std::sync::Arc;
 
-use serde_json::{Value, json};
 use towtank_runtime::{
-    Addressed, ApiError, Context, EventType::Normal, FieldError, Manager, Meta, Object, ObjectRef,
-    hooks::AdmissionHook, if_unchanged, json, objects::PodTemplate,
+    Addressed, ApiError, Context,
+    EventType::Normal,
+    FieldError, Manager, Meta, Object, ObjectRef,
+    hooks::AdmissionHook,
+    if_unchanged,
+    json::{self, Value, json},
+    objects::PodTemplate,
 };
 
 pub use self::foreign::crds_for_upstream;
@@ -143,7 +147,7 @@ pub(super) fn install<K: Suspendable>(manager: &Manager, policy: &Arc<Policy>) -
         }
     });
     let validator = webhook::validator(&K::RESOURCE, move |request, object, errors| {
-        let read = |object| K::parse(&json::to_bytes(object)).ok();
+        let read = |object| K::read(object).ok();
         if let Some(new) = read(object) {
             check(&policy, request.old.and_then(read).as_ref(), &new, errors);
         }

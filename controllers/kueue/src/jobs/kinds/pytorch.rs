@@ -1,6 +1,6 @@
 //! The PyTorchJob: a master and its workers.
 
-use serde_json::Value;
+use towtank_runtime::json::Value;
 
 use super::{
     PyTorchJob, Role, Suspendable,

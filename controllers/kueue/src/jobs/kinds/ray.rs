@@ -1,7 +1,10 @@
 //! The RayJob: a head, groups of workers, and the pod that submits the work.
 
-use serde_json::{Value, json};
-use towtank_runtime::{FieldError, json, objects::PodTemplate};
+use towtank_runtime::{
+    FieldError,
+    json::{self, Value, json},
+    objects::PodTemplate,
+};
 
 use super::{
     RayJob, Role, Suspendable,

@@ -2,9 +2,8 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use serde_json::json;
 use towtank_runtime::{
-    ApiError, Context, Controller, EventType, Feed, Key, Queue, View, Wake, if_unchanged, objects::Pod,
+    ApiError, Context, Controller, EventType, Feed, Key, Queue, View, Wake, if_unchanged, json::json, objects::Pod,
 };
 
 use super::{

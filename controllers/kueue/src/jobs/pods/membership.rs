@@ -68,7 +68,7 @@ fn last_active(pod: &Pod) -> Timestamp {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
+    use towtank_runtime::json::{self, json};
 
     use super::*;
 
@@ -77,7 +77,7 @@ mod tests {
             let gates = Vec::from_iter((*phase == "Pending").then(|| json!({"name": ADMISSION_GATE})));
             let pod =
                 json!({"metadata": {"name": name}, "spec": {"schedulingGates": gates}, "status": {"phase": phase}});
-            Arc::new(serde_json::from_value(pod).unwrap())
+            Arc::new(json::from_value(&pod).unwrap())
         };
         let pod_set = PodSet { name: "main".into(), count: places, ..PodSet::default() };
         let Membership { kept, excess, replaced, lacks_pods } =

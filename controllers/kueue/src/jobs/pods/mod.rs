@@ -12,13 +12,13 @@ use std::{
     sync::Arc,
 };
 
-use serde_json::{Value, json};
 use towtank_runtime::{
     Addressed, ApiError, Cache, Change, Context, Delete,
     EventType::Normal,
     Key, Manager, Patch, View,
     hooks::AdmissionHook,
-    if_unchanged, join_all, json,
+    if_unchanged, join_all,
+    json::{self, Value, json},
     objects::{Condition, Named, Pod},
 };
 

@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use serde_json::json;
 use towtank_runtime::{
     Addressed, ApiError, Context, Controller, Feed, Key, Queue, View, Wake, if_unchanged,
+    json::json,
     objects::{Pod, StatefulSet},
 };
 

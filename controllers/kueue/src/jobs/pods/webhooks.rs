@@ -3,12 +3,11 @@
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 use towtank_runtime::{
     Cache, FieldError, Meta, Object, ObjectRef, Resource,
     hooks::{AdmissionHook, AdmissionRequest},
-    json,
+    json::{self, Value, json},
     objects::{Deployment, Pod, StatefulSet, Toleration},
 };
 

@@ -1,0 +1,112 @@
+//! JSON values, and what is commonly done with them.
+
+mod build;
+mod map;
+mod passage;
+mod plain;
+mod read;
+#[cfg(test)]
+mod tests;
+mod value;
+mod write;
+
+pub use serde_json::Number;
+
+pub use self::{
+    build::{key, of, to_value},
+    map::{Map, paired},
+    value::{List, Step, Value},
+    write::{to_bytes, write_fields},
+};
+pub use crate::json_literal as json;
+
+/// Short texts need no memory of their own, and long ones are shared.
+pub type Text = smol_str::SmolStr;
+
+pub fn from_value<'a, T: serde::Deserialize<'a>>(value: &'a Value) -> Result<T, serde_json::Error> {
+    T::deserialize(value)
+}
+
+pub fn parse(bytes: &[u8]) -> Result<Value, serde_json::Error> {
+    serde_json::from_slice(bytes)
+}
+
+/// A number as text.
+pub fn digits(number: u64) -> Text {
+    smol_str::format_smolstr!("{number}")
+}
+
+/// The object at `path`, made along with its parents where there is none.
+pub fn object_at<'a>(mut value: &'a mut Value, path: &[&str]) -> &'a mut Map {
+    for key in path {
+        value = as_object(value).entry(*key).or_insert(Value::Null);
+    }
+    as_object(value)
+}
+
+/// The list at `key` of the object at `path`, made where there is none.
+pub fn list_at<'a>(value: &'a mut Value, path: &[&str], key: &str) -> &'a mut Vec<Value> {
+    let list = object_at(value, path).entry(key).or_insert(Value::Null);
+    if !list.is_array() {
+        *list = Value::Array(List::default());
+    }
+    list.as_array_mut().expect("made a list above")
+}
+
+fn as_object(value: &mut Value) -> &mut Map {
+    if !value.is_object() {
+        *value = Value::Object(Map::new());
+    }
+    value.as_object_mut().expect("made an object above")
+}
+
+/// The items of a list; anything else has none.
+#[inline]
+pub fn items(value: &Value) -> &[Value] {
+    value.as_array().map_or(&[], Vec::as_slice)
+}
+
+/// The text of a string; anything else is empty.
+#[inline]
+pub fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
+}
+
+/// Applies a JSON merge patch (RFC 7386).
+pub fn merge(target: &mut Value, patch: Value) {
+    let Value::Object(changes) = patch else { return replace(target, patch) };
+    let (fields, mut added) = (as_object(target), Vec::new());
+    for (key, change) in changes {
+        if change.is_null() {
+            fields.remove(&key);
+        } else if let Some(field) = fields.get_mut(&key) {
+            merge(field, change);
+        } else {
+            let mut field = Value::Null;
+            merge(&mut field, change);
+            added.push((key, field));
+        }
+    }
+    fields.extend(added);
+}
+
+/// Like an assignment, but the items of a list that stay as they were stay shared.
+pub fn replace(target: &mut Value, mut new: Value) {
+    if *target == new {
+        return;
+    }
+    if let (Value::Array(old), Value::Array(items)) = (&*target, &mut new) {
+        items.iter_mut().zip(old).filter(|(item, old)| item == old).for_each(|(item, old)| item.clone_from(old));
+    }
+    *target = new;
+}
+
+/// The JSON merge patch that turns `from` into `to`; `{}` for equal objects.
+pub fn merge_diff(from: &Value, to: &Value) -> Value {
+    let (Value::Object(from), Value::Object(to)) = (from, to) else { return to.clone() };
+    let changed = paired(from, to).filter(|(_, old, new)| old != new);
+    let diff = |(key, old, new): (&Text, _, _)| {
+        (key.clone(), merge_diff(Option::unwrap_or_default(old), Option::unwrap_or_default(new)))
+    };
+    Value::Object(changed.map(diff).collect())
+}
