@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, OnceLock};
 
-use towtank_machinery::json::Value;
+use towtank_machinery::json::{self, Text, Value};
 
 use crate::crd::CustomKind;
 use crate::schema::Schema;
@@ -14,6 +14,7 @@ pub const ALL_VERBS: &[&str] = &["create", "delete", "deletecollection", "get", 
 pub struct Resource {
     pub group: String,
     pub version: String,
+    pub api_version: Text,
     pub kind: String,
     pub list_kind: String,
     pub plural: String,
@@ -49,6 +50,8 @@ pub struct Resource {
     pub definition: Option<Arc<CustomKind>>,
     /// Kept for `apply::zero`.
     pub zero: OnceLock<Value>,
+    /// Kept for `body_schema`.
+    pub schema: OnceLock<&'static Schema>,
 }
 
 /// `status`, `scale` and any other with the verb `update` are served as writes of the object itself. The rest go to
@@ -110,6 +113,8 @@ impl Resource {
             strategy: Arc::new(Plain),
             definition: None,
             zero: OnceLock::new(),
+            schema: OnceLock::new(),
+            api_version: api_version(group, version),
         }
     }
 
@@ -134,23 +139,23 @@ impl Resource {
     }
 
     /// `v1`, `apps/v1`.
-    pub fn api_version(&self) -> String {
-        api_version(&self.group, &self.version)
-    }
-
     /// The `apiVersion` and `kind` of what is sent to a subresource, or with an empty name to the resource.
-    pub fn body_type(&self, subresource: &str) -> (String, &str) {
+    pub fn body_type(&self, subresource: &str) -> (Text, &str) {
         match self.subresource(subresource).and_then(|subresource| subresource.kind) {
             Some((group, version, kind)) => (api_version(group, version), kind),
-            None => (self.api_version(), &self.kind),
+            None => (self.api_version.clone(), &self.kind),
         }
     }
 
     pub fn body_schema(&self, subresource: &str) -> &Schema {
-        let (api_version, kind) = self.body_type(subresource);
+        let built_in = || {
+            let (api_version, kind) = self.body_type(subresource);
+            Schema::builtin(&api_version, kind).unwrap_or(Schema::any())
+        };
         match &self.definition {
-            Some(custom) if subresource != "scale" => custom.schema(),
-            _ => Schema::builtin(&api_version, kind).unwrap_or(Schema::any()),
+            _ if self.subresource(subresource).is_some_and(|subresource| subresource.kind.is_some()) => built_in(),
+            Some(custom) => custom.schema(),
+            None => self.schema.get_or_init(built_in),
         }
     }
 
@@ -164,6 +169,6 @@ fn qualified(plural: &str, group: &str) -> String {
     if group.is_empty() { plural.into() } else { format!("{plural}.{group}") }
 }
 
-fn api_version(group: &str, version: &str) -> String {
-    if group.is_empty() { version.into() } else { [group, "/", version].concat() }
+fn api_version(group: &str, version: &str) -> Text {
+    if group.is_empty() { version.into() } else { json::joined(&[group, "/", version]) }
 }

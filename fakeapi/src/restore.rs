@@ -20,9 +20,9 @@ pub fn restore(cx: &Context<'_>, mut objects: Vec<Value>) -> Result<Vec<Restored
     }
     let resources = cx.resources();
     let put = |mut object: Value| {
-        let is_its = |kind: &str, api_version: String| object["kind"] == kind && object["apiVersion"] == api_version;
+        let is_its = |kind: &str, api_version: &str| object["kind"] == kind && object["apiVersion"] == api_version;
         let resource =
-            resources.iter().find(|resource| !resource.view && is_its(&resource.kind, resource.api_version()));
+            resources.iter().find(|resource| !resource.view && is_its(&resource.kind, &resource.api_version));
         let resource = resource.ok_or("its kind is not served")?;
         let unknown = write::normalise(resource, &mut object)?;
         let metadata = json::object_at(&mut object, &["metadata"]);

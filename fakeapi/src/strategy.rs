@@ -15,6 +15,9 @@ use crate::resource::Resource;
 pub trait Strategy: Send + Sync {
     fn default(&self, _object: &mut Value) {}
 
+    /// For an object whose spec has its defaults already.
+    fn default_besides_spec(&self, _object: &mut Value) {}
+
     /// Finishes an object that is about to be validated.
     ///
     /// With a status subresource, this much is already done: on create, `status` is removed unless

@@ -54,7 +54,8 @@ impl Placer {
         let slots = snapshot.slots();
         let takes_it = |slot: &usize| {
             let node = slots.get(*slot).and_then(Option::as_deref);
-            node.is_some_and(|node| allowed(node) && !node.node().spec.unschedulable && probe.check(node).is_ok())
+            node.filter(|node| probe.has_room(node))
+                .is_some_and(|node| allowed(node) && !node.node().spec.unschedulable && probe.check(node).is_ok())
         };
         let nth = self.hints.get(pod.uid()).map_or(0, Vec::len);
         let hinted = self.earlier_hints.get(pod.uid()).and_then(|slots| slots.get(nth)).copied().filter(takes_it);

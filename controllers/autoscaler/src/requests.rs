@@ -166,9 +166,9 @@ fn imagine(request: &ProvisioningRequest, set: usize, stored: &StoredTemplate) -
         name,
         namespace: request.namespace().to_owned(),
         creation_timestamp: request.created(),
-        labels: stored.template.labels().clone(),
-        annotations,
-        owner_references: vec![request.as_controller()],
+        labels: stored.template.labels().clone().into(),
+        annotations: annotations.into(),
+        owner_references: vec![request.as_controller()].into(),
         ..Meta::default()
     };
     Arc::new(Pod::imagined(metadata, PodSpec::clone(stored.template.spec())))

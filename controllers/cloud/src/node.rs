@@ -83,13 +83,14 @@ pub(crate) fn manifest(launch: &Launch, health: Health, now: Timestamp) -> Value
 pub(crate) fn imagined(launch: &Launch) -> Node {
     let (name, annotations) = (launch.node.clone(), launch.annotations.clone());
     Node {
-        metadata: Meta { name, labels: labels(launch), annotations, ..Meta::default() },
+        metadata: Meta { name, labels: labels(launch).into(), annotations: annotations.into(), ..Meta::default() },
         spec: NodeSpec { taints: launch.taints.clone(), ..NodeSpec::default() },
         status: NodeStatus {
             capacity: launch.instance_type.capacity.clone(),
             allocatable: launch.instance_type.allocatable.clone(),
             ..NodeStatus::default()
-        },
+        }
+        .into(),
     }
 }
 

@@ -11,7 +11,7 @@ use parking_lot::RwLock;
 use crate::{
     Context, Inbox, Key, Meta, Topic, View,
     informer::{Mirror, Progress},
-    json::Value,
+    json::{Text, Value},
 };
 
 /// Lists come in the order of namespace and name.
@@ -26,7 +26,7 @@ pub(crate) struct Store<T> {
 type Index<T> = BTreeMap<String, BTreeMap<Key, Arc<T>>>;
 
 struct Content<T> {
-    by_namespace: BTreeMap<String, BTreeMap<String, Arc<T>>>,
+    by_namespace: BTreeMap<String, BTreeMap<Text, Arc<T>>>,
     by_owner: Index<T>,
     by_link: Index<T>,
 }

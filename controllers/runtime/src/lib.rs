@@ -52,6 +52,7 @@ mod object;
 pub mod objects;
 mod queue;
 mod resources;
+mod shared;
 mod topic;
 
 pub use api::{ApiError, Delete, Patch, Written, if_unchanged};
@@ -67,6 +68,7 @@ pub use manager::Manager;
 pub use object::{Addressed, Key, Meta, Object, ObjectRef, OwnerReference, Partial, Raw, Resource, View, path_segment};
 pub use queue::Queue;
 pub use resources::{CPU, EPHEMERAL_STORAGE, GPU, MEMORY, PODS, ResourceList, Resources};
+pub use shared::Shared;
 pub use topic::{Inbox, Topic};
 pub use towtank_machinery::{
     duration::{self, GoDuration},

@@ -9,7 +9,7 @@ use crate::json::{Text, Value, text};
 use jiff::Timestamp;
 use serde::{Deserialize, Deserializer, Serialize};
 
-use crate::Labels;
+use crate::{Labels, Shared};
 
 /// A kind, and where the API serves it.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -30,11 +30,13 @@ impl Resource {
 
     /// The path of the collection; an empty namespace means all, or a cluster-scoped kind.
     pub fn path(&self, namespace: &str) -> String {
-        let root = if self.group().is_empty() { "api" } else { "apis" };
-        match namespace {
-            "" => format!("/{root}/{}/{}", self.api_version, self.plural),
-            _ => format!("/{root}/{}/namespaces/{}/{}", self.api_version, path_segment(namespace), self.plural),
+        // With room for a name and a subresource.
+        let mut path = String::with_capacity(160);
+        path.extend([if self.group().is_empty() { "/api/" } else { "/apis/" }, &self.api_version]);
+        if !namespace.is_empty() {
+            path.extend(["/namespaces/", &path_segment(namespace)]);
         }
+        path + "/" + &self.plural
     }
 
     /// An object that may not be at hand, or may not exist.
@@ -55,13 +57,13 @@ pub fn path_segment(text: &str) -> Cow<'_, str> {
 /// The namespace is empty for a cluster-scoped object.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Key {
-    pub namespace: String,
-    pub name: String,
+    pub namespace: Text,
+    pub name: Text,
 }
 
 impl Key {
     pub fn new(namespace: &str, name: &str) -> Self {
-        Self { namespace: namespace.to_owned(), name: name.to_owned() }
+        Self { namespace: namespace.into(), name: name.into() }
     }
 }
 
@@ -88,10 +90,10 @@ pub struct Meta {
     pub creation_timestamp: Timestamp,
     pub deletion_timestamp: Option<Timestamp>,
     pub deletion_grace_period_seconds: Option<i64>,
-    pub labels: Labels,
-    pub annotations: Labels,
-    pub owner_references: Vec<OwnerReference>,
-    pub finalizers: Vec<String>,
+    pub labels: Shared<Labels>,
+    pub annotations: Shared<Labels>,
+    pub owner_references: Shared<Vec<OwnerReference>>,
+    pub finalizers: Shared<Vec<String>>,
 }
 
 fn number_in_text<'de, D: Deserializer<'de>>(deserializer: D) -> Result<u64, D::Error> {
@@ -248,7 +250,7 @@ pub struct ObjectRef {
 
 impl ObjectRef {
     pub fn path(&self) -> String {
-        format!("{}/{}", self.resource.path(&self.key.namespace), path_segment(&self.key.name))
+        self.resource.path(&self.key.namespace) + "/" + &path_segment(&self.key.name)
     }
 }
 
@@ -266,7 +268,7 @@ pub trait Addressed: Sync {
     fn as_controller(&self) -> OwnerReference {
         let ObjectRef { resource, key, uid, .. } = self.reference();
         let (api_version, kind) = (resource.api_version.into_owned(), resource.kind.into_owned());
-        OwnerReference { api_version, kind, name: key.name, uid, controller: true, block_owner_deletion: true }
+        OwnerReference { api_version, kind, name: key.name.into(), uid, controller: true, block_owner_deletion: true }
     }
 }
 

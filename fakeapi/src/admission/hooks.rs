@@ -11,21 +11,21 @@ use crate::error::ApiResult;
 use crate::resource::Resource;
 use crate::strategy::Write;
 
-/// Says whether any hook ran.
-pub fn mutate(write: &Write<'_>, object: &mut Value) -> ApiResult<bool> {
-    let mut ran = false;
+/// Gives the object as it was, if any hook ran.
+pub fn mutate(write: &Write<'_>, object: &mut Value) -> ApiResult<Option<Value>> {
+    let mut before = None;
     for hook in write.cx.state.hooks.borrow().iter().filter(|hook| applies(hook, write)) {
         let AdmissionHandler::Mutate(mutate) = &hook.handler else { continue };
         let other = other_version(hook, write);
         let version = other.as_deref().unwrap_or(write.resource);
         let old = write.old.map(|old| shown(write, other.as_deref(), old)).transpose()?;
+        before.get_or_insert_with(|| object.clone());
         let mut converted = convert(write, write.resource, version, object.take())?;
         mutate(&request(write, old.as_deref()), &mut converted)
             .map_err(|no| denied(&hook.name, no.code, &no.message))?;
         *object = convert(write, version, write.resource, converted)?;
-        ran = true;
     }
-    Ok(ran)
+    Ok(before)
 }
 
 pub fn validate(write: &Write<'_>, object: &Value) -> ApiResult<()> {

@@ -13,9 +13,9 @@ use crate::strategy::Write;
 
 pub fn mutate(write: &Write<'_>, object: &mut Value) -> ApiResult<()> {
     kinds::admit(write, object)?;
-    if hooks::mutate(write, object)? {
+    if let Some(before) = hooks::mutate(write, object)? {
         write.inherits_labels.set(false);
-        renormalise(write, object)?;
+        renormalise(write, object, &before)?;
     }
     // When a webhook changes the object, the built-in plugins and the webhooks that ask for it get a second look.
     let again = webhooks::mutate(write, object, None)?;
@@ -48,9 +48,9 @@ fn has_foreign_body(write: &Write<'_>) -> bool {
     write.resource.subresource(write.subresource).is_some_and(|subresource| subresource.kind.is_some())
 }
 
-fn renormalise(write: &Write<'_>, object: &mut Value) -> ApiResult<()> {
+fn renormalise(write: &Write<'_>, object: &mut Value, settled: &Value) -> ApiResult<()> {
     if !has_foreign_body(write) {
-        crate::write::normalise(write.resource, object).map_err(ApiError::internal)?;
+        crate::write::normalise_changes(write.resource, object, settled).map_err(ApiError::internal)?;
     }
     Ok(())
 }

@@ -43,7 +43,7 @@ pub fn mutate(
             }
             let Some(consent) = consult(write, webhook, &format!("{id} {}", only.is_some()), object)? else { continue };
             if let Some(mut patched) = patched(write, webhook, consent)? {
-                renormalise(write, &mut patched)?;
+                renormalise(write, &mut patched, &Value::Null)?;
                 if patched != *object {
                     (*object, again) = (patched, Some(willing.clone()));
                 }

@@ -1,6 +1,6 @@
 //! The entries of `metadata.managedFields`.
 
-use towtank_machinery::json::{self, Value, items, json, text};
+use towtank_machinery::json::{self, Map, Text, Value, items, text};
 
 use super::set::FieldSet;
 use crate::error::ApiError;
@@ -12,12 +12,14 @@ const ANCIENT: &str = "ancient-changes";
 
 #[derive(Clone, Debug)]
 pub struct Manager {
-    pub name: String,
+    pub name: Text,
     pub applies: bool,
-    pub api_version: String,
-    pub subresource: String,
-    pub time: String,
+    pub api_version: Text,
+    pub subresource: Text,
+    pub time: Text,
     pub fields: FieldSet,
+    /// What it was read from, which is kept if nothing has changed.
+    pub entry: Value,
 }
 
 impl Manager {
@@ -27,7 +29,7 @@ impl Manager {
             && (self.applies || self.api_version == other.api_version)
     }
 
-    fn parse(entry: &Value) -> Option<Self> {
+    fn parse(entry: &Value, read_fields: fn(&Value) -> FieldSet) -> Option<Self> {
         let valid = matches!(text(&entry["operation"]), "Apply" | "Update")
             && !text(&entry["apiVersion"]).is_empty()
             && entry["fieldsType"] == "FieldsV1";
@@ -37,23 +39,27 @@ impl Manager {
             api_version: text(&entry["apiVersion"]).into(),
             subresource: text(&entry["subresource"]).into(),
             time: text(&entry["time"]).into(),
-            fields: FieldSet::from_fields_v1(&entry["fieldsV1"]),
+            fields: read_fields(&entry["fieldsV1"]),
+            entry: entry.clone(),
         })
     }
 
     fn into_entry(self) -> Value {
-        let mut entry = json!({"operation": if self.applies { "Apply" } else { "Update" }, "fieldsType": "FieldsV1"});
-        entry["fieldsV1"] = self.fields.into_fields_v1();
-        let texts = [
-            ("manager", self.name),
-            ("apiVersion", self.api_version),
-            ("subresource", self.subresource),
-            ("time", self.time),
+        let fields = [
+            ("apiVersion", self.api_version.into()),
+            ("fieldsType", "FieldsV1".into()),
+            ("fieldsV1", self.fields.to_fields_v1()),
+            ("manager", self.name.into()),
+            ("operation", if self.applies { "Apply" } else { "Update" }.into()),
+            ("subresource", self.subresource.into()),
+            ("time", self.time.into()),
         ];
-        for (key, text) in texts.into_iter().filter(|(_, text)| !text.is_empty()) {
-            entry[key] = text.into();
+        let given = |(_, value): &(&str, Value)| *value != "";
+        let known = self.entry.as_object().into_iter().flatten().map(|(key, value)| (key.as_str(), value));
+        if fields.iter().filter(|field| given(field)).map(|(key, value)| (*key, value)).eq(known) {
+            return self.entry;
         }
-        entry
+        Map::from_iter(fields.into_iter().filter(given).map(|(key, value)| (Text::new_static(key), value))).into()
     }
 
     fn describe(&self) -> String {
@@ -65,10 +71,18 @@ impl Manager {
     }
 }
 
+pub fn read(stored: &Value) -> Option<Vec<Manager>> {
+    read_with(stored, FieldSet::from_stored)
+}
+
+pub fn read_sent(object: &Value) -> Option<Vec<Manager>> {
+    read_with(object, FieldSet::from_fields_v1)
+}
+
 /// `None` if any entry is malformed, or there are absurdly many.
-pub fn read(object: &Value) -> Option<Vec<Manager>> {
+fn read_with(object: &Value, read_fields: fn(&Value) -> FieldSet) -> Option<Vec<Manager>> {
     let entries = items(&object["metadata"]["managedFields"]);
-    (entries.len() <= MAX_ENTRIES).then(|| entries.iter().map(Manager::parse).collect())?
+    (entries.len() <= MAX_ENTRIES).then(|| entries.iter().map(|entry| Manager::parse(entry, read_fields)).collect())?
 }
 
 pub fn write(object: &mut Value, mut managers: Vec<Manager>) {
@@ -83,7 +97,7 @@ pub fn write(object: &mut Value, mut managers: Vec<Manager>) {
     }
 }
 
-fn order(manager: &Manager) -> (bool, [&String; 4]) {
+fn order(manager: &Manager) -> (bool, [&Text; 4]) {
     (!manager.applies, [&manager.time, &manager.name, &manager.api_version, &manager.subresource])
 }
 
@@ -95,7 +109,7 @@ fn merge_ancient(managers: &mut Vec<Manager>) {
         let oldest = if bucket == first { first + 1 } else { first };
         let Manager { fields, time, .. } = managers[oldest].clone();
         let ancient = &mut managers[bucket];
-        (ancient.name, ancient.subresource, ancient.time) = (ANCIENT.into(), String::new(), time);
+        (ancient.name, ancient.subresource, ancient.time) = (ANCIENT.into(), Text::default(), time);
         ancient.fields.add(fields);
         managers.remove(oldest);
     }

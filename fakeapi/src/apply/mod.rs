@@ -5,7 +5,7 @@ mod managers;
 mod set;
 mod typed;
 
-use towtank_machinery::json::{Map, Value, items, json, text};
+use towtank_machinery::json::{Map, Text, Value, items, json, text};
 
 use self::managers::Manager;
 pub use self::managers::same_but_for_times;
@@ -31,7 +31,7 @@ const UNOWNED_METADATA: [&str; 8] = [
 /// The object before its first write. For a built-in kind that is Go's zero value, whose structs are there already.
 pub fn zero(resource: &Resource) -> &Value {
     resource.zero.get_or_init(|| {
-        let mut object = json!({"apiVersion": resource.api_version(), "kind": resource.kind, "metadata": {}});
+        let mut object = json!({"apiVersion": resource.api_version, "kind": resource.kind, "metadata": {}});
         if !resource.custom {
             schema::decode(resource.body_schema(""), &mut object).expect("an empty object is of every kind");
         }
@@ -41,7 +41,7 @@ pub fn zero(resource: &Resource) -> &Value {
 
 pub fn track_create(cx: &Context<'_>, target: Target<'_>, object: &mut Value) {
     if cx.options.managed_fields {
-        let mut managers = managers::read(object).unwrap_or_default();
+        let mut managers = managers::read_sent(object).unwrap_or_default();
         record_update(&mut managers, manager(cx, target, false), target, zero(target.resource), object);
         managers::write(object, managers);
     }
@@ -57,7 +57,8 @@ pub fn track_update(cx: &Context<'_>, target: Target<'_>, live: &Value, object: 
         _ if !target.subresource.is_empty() => managers::read(live),
         [only] if only.as_object().is_some_and(Map::is_empty) => Some(Vec::new()),
         [] => managers::read(live),
-        _ => managers::read(object).or_else(|| managers::read(live)),
+        _ if sent == items(&live["metadata"]["managedFields"]) => managers::read(live),
+        _ => managers::read_sent(object).or_else(|| managers::read(live)),
     }
     .unwrap_or_default();
     if !managers.is_empty() {
@@ -85,7 +86,7 @@ pub fn apply(
         managers.push(Manager {
             name: "before-first-apply".into(),
             applies: false,
-            time: String::new(),
+            time: Text::default(),
             fields,
             ..applier.clone()
         });
@@ -97,14 +98,11 @@ pub fn apply(
     let mut object = live.clone();
     typed::merge(schema, &mut object, &configuration);
     if let Some(previous) = &previous {
-        let mut abandoned = previous.fields.clone();
-        typed::with_named_parents(schema, &mut abandoned);
+        let mut abandoned = typed::with_named_parents(schema, &previous.fields);
         for owner in managers.iter().chain([&applier]) {
-            let mut owned = owner.fields.clone();
-            typed::with_named_parents(schema, &mut owned);
-            abandoned.subtract(&owned);
+            abandoned.subtract(&typed::with_named_parents(schema, &owner.fields));
         }
-        abandoned.edit("f:metadata", |metadata| metadata.member = false);
+        abandoned.edit("f:metadata", |metadata| metadata.set_member(false));
         typed::remove(schema, &mut object, &abandoned, Some(&applier.fields));
     }
 
@@ -135,7 +133,7 @@ pub fn apply(
 fn check(target: Target<'_>, configuration: &Value) -> ApiResult<()> {
     let (resource, mut problems) = (target.resource, Vec::new());
     if let Some(kind) = &resource.definition {
-        let unknown = kind.normalise(&mut configuration.clone()).unwrap_or_default();
+        let unknown = kind.normalise(&mut configuration.clone(), &Value::Null).unwrap_or_default();
         problems.extend(unknown.iter().map(|path| format!(".{path}: field not declared in schema")));
     }
     typed::check(resource.body_schema(""), configuration, "", !resource.custom, &mut problems);
@@ -155,10 +153,11 @@ fn manager(cx: &Context<'_>, target: Target<'_>, applies: bool) -> Manager {
     Manager {
         name: cx.manager.into(),
         applies,
-        api_version: target.resource.api_version(),
+        api_version: target.resource.api_version.clone(),
         subresource: target.subresource.into(),
-        time: if target.subresource == "scale" { String::new() } else { cx.timestamp() },
+        time: if target.subresource == "scale" { Text::default() } else { cx.timestamp().into() },
         fields: FieldSet::default(),
+        entry: Value::Null,
     }
 }
 
@@ -200,7 +199,7 @@ fn ownable(target: Target<'_>, mut fields: FieldSet) -> FieldSet {
     fields.cut(&["f:apiVersion"]);
     fields.cut(&["f:kind"]);
     fields.edit("f:metadata", |metadata| {
-        metadata.member = false;
+        metadata.set_member(false);
         UNOWNED_METADATA.iter().for_each(|step| metadata.cut(&[step]));
     });
     let resource = target.resource;

@@ -1,75 +1,94 @@
 //! Sets of field paths.
 
-use std::collections::BTreeMap;
+use towtank_machinery::json::{self, Map, Text, Value};
 
-use towtank_machinery::json::{self, Map, Value};
+/// The step that says that a path is in the set, besides some below it.
+const ITSELF: &str = ".";
 
-/// A tree of steps, each spelt as in `fieldsV1`: `f:name`, `k:{"port":80}` or `v:"item"`. No branch is empty.
+/// A tree of steps, kept as `fieldsV1` has it, so that an object's managers need no reading or writing.
+///
+/// A step is `f:name`, `k:{"port":80}` or `v:"item"`. A map without steps is a leaf, which is in the set.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct FieldSet {
-    /// Whether the path that leads here is in the set, rather than only some below it.
-    pub member: bool,
-    children: BTreeMap<String, FieldSet>,
-}
+pub struct FieldSet(Option<Map>);
 
 impl FieldSet {
-    pub fn leaf() -> Self {
-        Self { member: true, children: BTreeMap::new() }
-    }
-
     pub fn is_empty(&self) -> bool {
-        !self.member && self.children.is_empty()
+        self.0.is_none()
     }
 
-    pub fn child(&self, step: &str) -> Option<&Self> {
-        self.children.get(step)
+    /// Whether the path that leads here is in the set, rather than only some below it.
+    pub fn is_member(&self) -> bool {
+        self.0.as_ref().is_some_and(|steps| steps.is_empty() || steps.contains_key(ITSELF))
     }
 
-    pub fn children_mut(&mut self) -> impl Iterator<Item = (&String, &mut Self)> {
-        self.children.iter_mut()
-    }
-
-    pub fn insert(&mut self, step: impl FnOnce() -> String, child: Self) {
-        if !child.is_empty() {
-            self.children.entry(step()).or_default().add(child);
+    pub fn set_member(&mut self, member: bool) {
+        match (&mut self.0, member) {
+            (None, true) => self.0 = Some(Map::new()),
+            (None, false) => {}
+            (Some(steps), true) if steps.is_empty() => {}
+            (Some(steps), true) => drop(steps.insert(ITSELF.into(), Map::new().into())),
+            (Some(steps), false) if steps.is_empty() => self.0 = None,
+            (Some(steps), false) => drop(steps.remove(ITSELF)),
         }
+    }
+
+    pub fn child(&self, step: &str) -> Option<Self> {
+        self.0.as_ref()?.get(step).map(Self::branch)
+    }
+
+    pub fn children(&self) -> impl Iterator<Item = (&Text, Self)> {
+        self.0.iter().flatten().filter(|(step, _)| *step != ITSELF).map(|(step, below)| (step, Self::branch(below)))
+    }
+
+    /// The last of the children with one step counts.
+    pub fn of(member: bool, children: impl IntoIterator<Item = (Text, Self)>) -> Self {
+        let mut steps: Vec<_> =
+            children.into_iter().filter_map(|(step, child)| Some((step, child.0?.into()))).collect();
+        if steps.is_empty() {
+            return Self(member.then(Map::new));
+        }
+        if member {
+            steps.insert(0, (ITSELF.into(), Map::new().into()));
+        }
+        Self(Some(Map::take_from(&mut steps)))
+    }
+
+    pub fn insert(&mut self, step: Text, child: Self) {
+        let mut joined = self.child(&step).unwrap_or_default();
+        joined.add(child);
+        self.put(step, joined);
     }
 
     pub fn add(&mut self, other: Self) {
         if self.is_empty() {
             *self = other;
-            return;
-        }
-        self.member |= other.member;
-        for (step, child) in other.children {
-            self.children.entry(step).or_default().add(child);
+        } else if *self != other {
+            other.children().for_each(|(step, child)| self.insert(step.clone(), child));
+            if other.is_member() {
+                self.set_member(true);
+            }
         }
     }
 
     pub fn subtract(&mut self, other: &Self) {
-        self.member &= !other.member;
-        for (step, unwanted) in &other.children {
-            self.edit(step, |child| child.subtract(unwanted));
+        if other.is_member() {
+            self.set_member(false);
+        }
+        for (step, unwanted) in other.children() {
+            self.edit(step, |child| child.subtract(&unwanted));
         }
     }
 
     pub fn intersection(&self, other: &Self) -> Self {
-        let mut shared = Self { member: self.member && other.member, ..Self::default() };
-        for (step, child) in &self.children {
-            if let Some(theirs) = other.child(step) {
-                shared.insert(|| step.clone(), child.intersection(theirs));
-            }
-        }
-        shared
+        let shared = |(step, child): (&Text, Self)| Some((step.clone(), child.intersection(&other.child(step)?)));
+        Self::of(self.is_member() && other.is_member(), self.children().filter_map(shared))
     }
 
     /// Changes the branch at `step`, if there is one.
     pub fn edit(&mut self, step: &str, change: impl FnOnce(&mut Self)) {
-        if let Some(child) = self.children.get_mut(step) {
-            change(child);
-            if child.is_empty() {
-                self.children.remove(step);
-            }
+        if let Some(mut child) = self.child(step) {
+            change(&mut child);
+            self.put(step.into(), child);
         }
     }
 
@@ -81,35 +100,48 @@ impl FieldSet {
         }
     }
 
+    /// For what a client has sent, which may be of any shape.
     pub fn from_fields_v1(fields: &Value) -> Self {
-        let mut set = Self::default();
-        for (step, below) in fields.as_object().into_iter().flatten() {
-            if step == "." {
-                set.member = true;
-            } else {
-                let child = Self::from_fields_v1(below);
-                set.children.insert(step.to_string(), if child.is_empty() { Self::leaf() } else { child });
-            }
-        }
-        set
+        let steps = fields.as_object().into_iter().flatten().filter(|(step, _)| *step != ITSELF);
+        let child = |below| Self(Self::from_fields_v1(below).0.or(Some(Map::new())));
+        Self::of(fields.get(ITSELF).is_some(), steps.map(|(step, below)| (step.clone(), child(below))))
     }
 
-    pub fn into_fields_v1(self) -> Value {
-        let itself = (self.member && !self.children.is_empty()).then(|| (".".into(), Value::Object(Map::new())));
-        itself
-            .into_iter()
-            .chain(self.children.into_iter().map(|(step, child)| (step, child.into_fields_v1())))
-            .collect()
+    /// For what `to_fields_v1` gave.
+    pub fn from_stored(fields: &Value) -> Self {
+        Self(fields.as_object().filter(|steps| !steps.is_empty()).cloned())
+    }
+
+    pub fn to_fields_v1(&self) -> Value {
+        self.0.clone().unwrap_or_default().into()
     }
 
     /// As conflicts name them: `.spec.containers[name="main"].image`.
     pub fn paths(&self) -> Vec<String> {
-        let mut paths = Vec::from_iter(self.member.then(String::new));
-        let (leaves, branches): (Vec<_>, Vec<_>) = self.children.iter().partition(|(_, child)| child.member);
+        let mut paths = Vec::from_iter(self.is_member().then(String::new));
+        let (leaves, branches): (Vec<_>, Vec<_>) = self.children().partition(|(_, child)| child.is_member());
         for (step, child) in leaves.into_iter().chain(branches) {
             paths.extend(child.paths().iter().map(|rest| describe(step) + rest));
         }
         paths
+    }
+
+    fn branch(below: &Value) -> Self {
+        Self(Some(below.as_object().cloned().unwrap_or_default()))
+    }
+
+    fn put(&mut self, step: Text, child: Self) {
+        let member = self.is_member();
+        let mut steps = self.0.take().unwrap_or_default();
+        match child.0 {
+            Some(below) => steps.insert(step, below.into()),
+            None => steps.remove(&step),
+        };
+        let has_children = steps.keys().any(|step| step != ITSELF);
+        self.0 = has_children.then_some(steps);
+        if member {
+            self.set_member(true);
+        }
     }
 }
 
@@ -123,5 +155,43 @@ pub fn describe(step: &str) -> String {
             format!("[{}]", keys.collect::<Vec<_>>().join(","))
         }
         (_, index) => format!("[{index}]"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::testing::seeded;
+
+    fn set_of(paths: &BTreeSet<Vec<String>>) -> FieldSet {
+        let mut set = FieldSet::default();
+        for path in paths {
+            let wrap = |below, name| FieldSet::of(false, [(format!("f:{name}").into(), below)]);
+            set.add(path.iter().rev().fold(FieldSet::of(true, []), wrap));
+        }
+        set
+    }
+
+    fn paths() -> impl Strategy<Value = BTreeSet<Vec<String>>> {
+        prop::collection::btree_set(prop::collection::vec("[ab]", 0..4), 0..8)
+    }
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn it_acts_as_a_set_of_paths(one in paths(), other in paths()) {
+            prop_assert_eq!(set_of(&one).paths().len(), one.len());
+            let (mut joined, mut left) = (set_of(&one), set_of(&one));
+            joined.add(set_of(&other));
+            left.subtract(&set_of(&other));
+            prop_assert_eq!(joined, set_of(&(&one | &other)));
+            prop_assert_eq!(left, set_of(&(&one - &other)));
+            prop_assert_eq!(set_of(&one).intersection(&set_of(&other)), set_of(&(&one & &other)));
+        }
     }
 }

@@ -2,19 +2,23 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use towtank_machinery::json::{Map, Value};
+use towtank_machinery::json::{self, Map, Text, Value};
 
 use super::set::{FieldSet, describe};
 use crate::schema::{ListType, Scalar, Schema, Shape};
 
-fn field_step(name: &str) -> String {
-    ["f:", name].concat()
+fn field_step(name: &str) -> Text {
+    json::joined(&["f:", name])
 }
 
-fn item_step(list: &Schema, item: &Value) -> String {
-    let ListType::Map(keys) = list.list_type() else { return format!("v:{item}") };
-    let keys = keys.iter().filter_map(|key| Some((key, key_value(list, item, key)?.clone())));
-    format!("k:{}", keys.collect::<Value>())
+fn item_step(list: &Schema, item: &Value) -> Text {
+    let ListType::Map(keys) = list.list_type() else { return format!("v:{item}").into() };
+    let mut keys: Vec<_> = keys.iter().filter_map(|key| Some((key.as_str(), key_value(list, item, key)?))).collect();
+    keys.sort_by_key(|(key, _)| *key);
+    let mut step = Vec::with_capacity(64);
+    step.extend(b"k:");
+    json::write_fields(&mut step, keys.into_iter());
+    String::from_utf8_lossy(&step).into()
 }
 
 fn key_value<'a>(list: &'a Schema, item: &'a Value, key: &str) -> Option<&'a Value> {
@@ -43,25 +47,24 @@ fn parts<'a>(schema: &Schema, value: &'a Value) -> Parts<'a> {
 
 /// What an applier owns by sending `value`.
 pub fn fields_of(schema: &Schema, value: &Value) -> FieldSet {
-    let mut set = FieldSet::default();
+    let below = |schema, part, is_owned: bool| {
+        let mut set = fields_of(schema, part);
+        set.set_member(is_owned || set.is_member());
+        set
+    };
     match parts(schema, value) {
-        Parts::Fields(fields) => {
-            for (key, field) in fields {
-                let mut below = fields_of(schema.child(key), field);
-                below.member |= field.as_object().is_some_and(Map::is_empty) || !is_named(schema, key);
-                set.insert(|| field_step(key), below);
-            }
-        }
+        Parts::Fields(fields) => FieldSet::of(
+            false,
+            fields.iter().map(|(key, field)| {
+                let is_owned = field.as_object().is_some_and(Map::is_empty) || !is_named(schema, key);
+                (field_step(key), below(schema.child(key), field, is_owned))
+            }),
+        ),
         Parts::Items(items) => {
-            for item in items {
-                let mut below = fields_of(schema.items(), item);
-                below.member = true;
-                set.insert(|| item_step(schema, item), below);
-            }
+            FieldSet::of(false, items.iter().map(|item| (item_step(schema, item), below(schema.items(), item, true))))
         }
-        Parts::None => set.member = true,
+        Parts::None => FieldSet::of(true, []),
     }
-    set
 }
 
 #[derive(Default)]
@@ -72,45 +75,42 @@ pub struct Comparison {
 }
 
 pub fn compare(schema: &Schema, old: Option<&Value>, new: Option<&Value>) -> Comparison {
-    let mut result = Comparison::default();
     if old == new {
-        return result;
+        return Comparison::default();
     }
-    let mut descend = |step: &dyn Fn() -> String, schema, old, new| {
+    let (mut changed, mut removed) = (Vec::new(), Vec::new());
+    let mut descend = |step: Text, schema, old, new| {
         let below = compare(schema, old, new);
-        result.changed.insert(step, below.changed);
-        result.removed.insert(step, below.removed);
+        removed.extend((!below.removed.is_empty()).then(|| (step.clone(), below.removed)));
+        changed.extend((!below.changed.is_empty()).then_some((step, below.changed)));
     };
+    let no_fields = Map::new();
     let [old_parts, new_parts] =
         [old, new].map(|value| value.filter(|value| !value.is_null()).map(|value| parts(schema, value)));
     let mut replaced = false;
     match (old_parts, new_parts) {
         (None | Some(Parts::Fields(_)), Some(Parts::Fields(_))) | (Some(Parts::Fields(_)), None) => {
-            let [before, after] = [old, new].map(|value| value.and_then(Value::as_object));
-            for (key, field) in after.into_iter().flatten() {
-                descend(&|| field_step(key), schema.child(key), before.and_then(|fields| fields.get(key)), Some(field));
-            }
-            for (key, field) in before.into_iter().flatten() {
-                if after.is_none_or(|fields| !fields.contains_key(key)) {
-                    descend(&|| field_step(key), schema.child(key), Some(field), None);
-                }
+            let [before, after] = [old, new].map(|value| value.and_then(Value::as_object).unwrap_or(&no_fields));
+            for (key, old, new) in json::paired(before, after).filter(|(_, old, new)| old != new) {
+                descend(field_step(key), schema.child(key), old, new);
             }
         }
         (None | Some(Parts::Items(_)), Some(Parts::Items(_))) | (Some(Parts::Items(_)), None) => {
             let [before, after] =
                 [old, new].map(|value| by_step(schema, value.and_then(Value::as_array).map_or(&[], |items| items)));
             for step in before.keys().chain(after.keys().filter(|step| !before.contains_key(*step))) {
-                descend(&|| step.clone(), schema.items(), before.get(step).copied(), after.get(step).copied());
+                descend(step.clone(), schema.items(), before.get(step).copied(), after.get(step).copied());
             }
         }
         _ => replaced = true,
     }
-    result.removed.member = new.is_none();
-    result.changed.member = new.is_some() && (old.is_none() || replaced);
-    result
+    Comparison {
+        changed: FieldSet::of(new.is_some() && (old.is_none() || replaced), changed),
+        removed: FieldSet::of(new.is_none(), removed),
+    }
 }
 
-fn by_step<'a>(list: &Schema, items: &'a [Value]) -> BTreeMap<String, &'a Value> {
+fn by_step<'a>(list: &Schema, items: &'a [Value]) -> BTreeMap<Text, &'a Value> {
     items.iter().map(|item| (item_step(list, item), item)).collect()
 }
 
@@ -135,8 +135,8 @@ pub fn merge(schema: &Schema, live: &mut Value, configuration: &Value) {
 
 /// The items sent take the applier's order, and the others stay before the first shared item that they were before.
 fn merge_items(list: &Schema, live: Vec<Value>, sent: &[Value]) -> Vec<Value> {
-    let steps: Vec<String> = sent.iter().map(|item| item_step(list, item)).collect();
-    let sent_steps: BTreeSet<&String> = steps.iter().collect();
+    let steps: Vec<Text> = sent.iter().map(|item| item_step(list, item)).collect();
+    let sent_steps: BTreeSet<&Text> = steps.iter().collect();
     let (mut shared, mut others) = (BTreeMap::new(), Vec::new());
     for (position, item) in live.into_iter().enumerate() {
         match sent_steps.get(&item_step(list, &item)) {
@@ -162,23 +162,25 @@ fn merge_items(list: &Schema, live: Vec<Value>, sent: &[Value]) -> Vec<Value> {
 }
 
 /// Counts a struct's field as owned by whoever owns anything in it.
-pub fn with_named_parents(schema: &Schema, set: &mut FieldSet) {
-    for (step, below) in set.children_mut() {
+pub fn with_named_parents(schema: &Schema, set: &FieldSet) -> FieldSet {
+    let children = set.children().map(|(step, below)| {
         let key = step.strip_prefix("f:");
-        below.member |= key.is_some_and(|key| is_named(schema, key));
-        with_named_parents(key.map_or(schema.items(), |key| schema.child(key)), below);
-    }
+        let mut below = with_named_parents(key.map_or(schema.items(), |key| schema.child(key)), &below);
+        below.set_member(below.is_member() || key.is_some_and(|key| is_named(schema, key)));
+        (step.clone(), below)
+    });
+    FieldSet::of(set.is_member(), children)
 }
 
 /// Removes the members of `unwanted`, and any map or list that this empties and that `kept` does not list.
 pub fn remove(schema: &Schema, value: &mut Value, unwanted: &FieldSet, kept: Option<&FieldSet>) {
-    let stays = |step: String, schema: &Schema, part: &mut Value| {
+    let stays = |step: Text, schema: &Schema, part: &mut Value| {
         let Some(unwanted) = unwanted.child(&step) else { return true };
         let (kept, was_empty) = (kept.and_then(|kept| kept.child(&step)), is_empty(part));
-        if !unwanted.member {
-            remove(schema, part, unwanted, kept);
+        if !unwanted.is_member() {
+            remove(schema, part, &unwanted, kept.as_ref());
         }
-        !unwanted.member && (was_empty || !is_empty(part) || kept.is_some())
+        !unwanted.is_member() && (was_empty || !is_empty(part) || kept.is_some())
     };
     match (matches!(parts(schema, value), Parts::None), value) {
         (false, Value::Object(fields)) => fields.retain(|key, field| stays(field_step(key), schema.child(key), field)),
@@ -265,7 +267,7 @@ mod tests {
         #[test]
         fn a_set_survives_its_encoding_and_removes_what_it_came_from(mut value in objects()) {
             let set = fields_of(Schema::any(), &value);
-            prop_assert_eq!(&FieldSet::from_fields_v1(&set.clone().into_fields_v1()), &set);
+            prop_assert_eq!(&FieldSet::from_fields_v1(&set.to_fields_v1()), &set);
             remove(Schema::any(), &mut value, &set, None);
             prop_assert!(is_empty(&value));
         }

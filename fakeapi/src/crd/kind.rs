@@ -96,6 +96,11 @@ impl CustomKind {
         [text(&self.spec()["group"]), "/", text(&self.version()["name"])].concat()
     }
 
+    fn is_version_of(&self, object: &Value) -> bool {
+        let own = (text(&self.spec()["group"]), text(&self.version()["name"]));
+        text(&object["apiVersion"]).split_once('/') == Some(own)
+    }
+
     fn sibling(&self, index: usize) -> Self {
         Self { index, ..self.clone() }
     }
@@ -140,14 +145,17 @@ impl CustomKind {
     }
 
     /// Prunes and defaults. Gives the paths of the fields that it dropped.
-    pub fn normalise(&self, object: &mut Value) -> Result<Vec<String>, String> {
+    pub fn normalise(&self, object: &mut Value, settled: &Value) -> Result<Vec<String>, String> {
         let mut unknown = Vec::new();
-        self.root().normalise(object, &Path::Root, &mut unknown)?;
+        self.root().normalise(object, settled, &Path::Root, &mut unknown)?;
         json::object_at(object, &["metadata"]);
         Ok(unknown)
     }
 
     pub fn to_storage(&self, calls: &Calls, object: Value) -> ApiResult<Value> {
+        if self.is_storage() && self.is_version_of(&object) {
+            return Ok(object);
+        }
         Ok(self.sibling(self.definition.storage).convert(calls, vec![object])?.remove(0))
     }
 
@@ -158,7 +166,7 @@ impl CustomKind {
             if let Some(index) =
                 items(&self.spec()["versions"]).iter().position(|version| version["name"] == written_as)
             {
-                self.sibling(index).normalise(object).map_err(ApiError::internal)?;
+                self.sibling(index).normalise(object, &Value::Null).map_err(ApiError::internal)?;
             }
         }
         self.convert(calls, objects)
@@ -179,7 +187,7 @@ impl CustomKind {
         }
         for object in foreign {
             json::object_at(object, &[]).insert("apiVersion".into(), wanted.as_str().into());
-            self.normalise(object).map_err(ApiError::internal)?;
+            self.normalise(object, &Value::Null).map_err(ApiError::internal)?;
         }
         Ok(objects)
     }
@@ -285,10 +293,7 @@ impl Strategy for CustomKind {
 }
 
 fn restore_all_but(value: &mut Value, old: &Value, changeable: &[&str]) {
-    json::object_at(value, &[]).retain(|key, _| changeable.contains(&key.as_str()) || old.get(key).is_some());
-    for key in
-        old.as_object().into_iter().flat_map(|fields| fields.keys()).filter(|key| !changeable.contains(&key.as_str()))
-    {
-        copy_field(value, old, key);
-    }
+    let mut restored = old.clone();
+    changeable.iter().for_each(|key| copy_field(&mut restored, value, key));
+    *value = restored;
 }

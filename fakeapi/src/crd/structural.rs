@@ -191,7 +191,8 @@ impl Place<'_> {
         let Some(default) = &self.node.default else { return };
         let (field, mut unknown) = (self.at("default"), Vec::new());
         let path = Path::Within(&field);
-        if self.node.normalise(&mut default.clone(), &path, &mut unknown).is_err() || !unknown.is_empty() {
+        if self.node.normalise(&mut default.clone(), &Value::Null, &path, &mut unknown).is_err() || !unknown.is_empty()
+        {
             errors.push(FieldError::invalid(&field, default, "must not have unknown fields"));
         }
         values::validate(self.node, default, None, &path, errors);

@@ -1,7 +1,9 @@
 //! A version's OpenAPI schema as a tree, which prunes and defaults objects.
 
 use std::collections::BTreeMap;
+use std::sync::{Arc, OnceLock};
 
+use regex::Regex;
 use towtank_machinery::json::{Map, Text, Value, items, text};
 
 use super::rules::Rule;
@@ -24,6 +26,9 @@ const LIMITS: [&str; 14] = [
     "maxProperties",
 ];
 
+/// Up to this many, comparing each item with each other is quicker than indexing them.
+pub const FEW_ITEMS: usize = 16;
+
 #[derive(Default)]
 pub struct Node {
     /// Empty for any type.
@@ -41,6 +46,8 @@ pub struct Node {
     pub list_type: Option<ListType>,
     /// The keywords of `LIMITS`, or null if it has none.
     pub limits: Value,
+    /// That of `limits`, compiled when first needed.
+    pub pattern: OnceLock<Option<Arc<Regex>>>,
     /// `allOf`, `anyOf`, `oneOf` and `not`.
     pub junctors: Vec<(&'static str, Vec<Node>)>,
     pub rules: Vec<Rule>,
@@ -147,31 +154,51 @@ impl Node {
         }
     }
 
+    pub fn is_same_item(&self, one: &Value, other: &Value) -> bool {
+        match &self.list_type {
+            Some(ListType::Map(keys)) => keys.iter().all(|key| one.get(key) == other.get(key)),
+            Some(_) => one == other,
+            None => false,
+        }
+    }
+
     /// For each item, the one that it was in the old list. Only a keyed list can tell.
     pub fn correlate<'a>(&self, items: &[Value], old: Option<&'a Value>) -> Vec<Option<&'a Value>> {
         let old = old.filter(|_| matches!(self.list_type, Some(ListType::Map(_)))).and_then(Value::as_array);
         let Some(old) = old else { return vec![None; items.len()] };
+        if old.len() <= FEW_ITEMS {
+            return items.iter().map(|item| old.iter().rfind(|old| self.is_same_item(item, old))).collect();
+        }
         let key = |item| self.item_key(item).unwrap_or_default().to_string();
         let by_key: BTreeMap<String, &Value> = old.iter().map(|item| (key(item), item)).collect();
         items.iter().map(|item| by_key.get(&key(item)).copied()).collect()
     }
 
     /// Drops what the schema does not declare, noting its path, and fills in defaults. Fails only on malformed metadata.
-    pub fn normalise(&self, value: &mut Value, path: &Path<'_>, unknown: &mut Vec<String>) -> Result<(), String> {
+    ///
+    /// It skips what the value shares with an earlier state that was `settled`: normalised already.
+    pub fn normalise(
+        &self,
+        value: &mut Value,
+        settled: &Value,
+        path: &Path<'_>,
+        unknown: &mut Vec<String>,
+    ) -> Result<(), String> {
         if let Some(default) = self.default.as_ref().filter(|_| value.is_null() && !self.nullable) {
             *value = default.clone();
         }
-        match value {
-            Value::Object(fields) => self.normalise_fields(fields, path, unknown)?,
-            Value::Array(items) => {
+        if value.is_copy_of(settled) {
+            return Ok(());
+        }
+        match (&mut *value, &self.items) {
+            (Value::Object(fields), _) => self.normalise_fields(fields, settled, path, unknown)?,
+            (Value::Array(items), Some(node)) => {
                 for (index, item) in items.iter_mut().enumerate() {
-                    self.items
-                        .as_ref()
-                        .map_or(Ok(()), |node| node.normalise(item, &Path::Index(path, index), unknown))?;
+                    node.normalise(item, &settled[index], &Path::Index(path, index), unknown)?;
                 }
             }
             // Go writes 2.0 as 2.
-            Value::Number(number) if number.is_f64() => {
+            (Value::Number(number), _) if number.is_f64() => {
                 if let Some(whole) = number.as_f64().filter(|float| float.fract() == 0.0 && float.abs() < 9e15) {
                     *value = (whole as i64).into();
                 }
@@ -181,32 +208,49 @@ impl Node {
         Ok(())
     }
 
-    fn normalise_fields(&self, fields: &mut Map, path: &Path<'_>, unknown: &mut Vec<String>) -> Result<(), String> {
+    fn normalise_fields(
+        &self,
+        fields: &mut Map,
+        settled: &Value,
+        path: &Path<'_>,
+        unknown: &mut Vec<String>,
+    ) -> Result<(), String> {
+        if self.preserves_unknown && !self.is_resource && self.children().next().is_none() {
+            return Ok(());
+        }
         for name in &self.defaulted {
             if !fields.contains_key(name) {
                 fields.insert(name.clone(), self.properties[name].default.clone().unwrap_or_default());
             }
         }
-        let mut outcome = Ok(());
-        fields.retain(|key, field| {
-            let path = Path::Field(path, key);
-            let result = match (key.as_str(), self.child(key)) {
-                ("apiVersion" | "kind", _) if self.is_resource => Ok(()),
-                ("metadata", _) if self.is_resource => schema::decode(Schema::object_meta(), field)
-                    .map(|dropped| unknown.extend(dropped.iter().map(|rest| format!("{path}.{rest}"))))
-                    .map_err(|error| error.0),
-                (_, Some(node)) if field.is_null() && !node.nullable && node.default.is_none() => return false,
-                (_, Some(node)) => node.normalise(field, &path, unknown),
-                (_, None) if self.preserves_unknown => Ok(()),
+        let mut dropped = Vec::new();
+        for (key, field) in fields.iter_mut() {
+            let (path, settled) = (Path::Field(path, key), &settled[key]);
+            if !field.is_null() && field.is_copy_of(settled) {
+                continue;
+            }
+            match (key.as_str(), self.child(key)) {
+                ("apiVersion" | "kind", _) if self.is_resource => {}
+                ("metadata", _) if self.is_resource => {
+                    let found =
+                        schema::decode_changes(Schema::object_meta(), field, settled).map_err(|error| error.0)?;
+                    unknown.extend(found.iter().map(|rest| format!("{path}.{rest}")));
+                }
+                (_, Some(node)) if field.is_null() && !node.nullable && node.default.is_none() => {
+                    dropped.push(key.clone())
+                }
+                (_, Some(node)) => node.normalise(field, settled, &path, unknown)?,
+                (_, None) if self.preserves_unknown => {}
                 (_, None) => {
                     unknown.push(path.to_string());
-                    return false;
+                    dropped.push(key.clone());
                 }
-            };
-            outcome = std::mem::replace(&mut outcome, Ok(())).and(result);
-            true
-        });
-        outcome
+            }
+        }
+        if !dropped.is_empty() {
+            fields.retain(|key, _| dropped.binary_search(key).is_err());
+        }
+        Ok(())
     }
 }
 

@@ -8,7 +8,7 @@ use regex::Regex;
 use towtank_machinery::json::{Value, items, text};
 
 use super::formats;
-use super::structure::{Node, Path};
+use super::structure::{FEW_ITEMS, Node, Path};
 use crate::error::FieldError;
 use crate::names;
 
@@ -19,8 +19,8 @@ pub fn validate(node: &Node, value: &Value, old: Option<&Value>, path: &Path<'_>
     if old == Some(value) || value.is_null() && node.nullable {
         return;
     }
-    let mut check = Check { limits: &node.limits, value, path, errors };
-    check.kind(node);
+    let mut check = Check { node, limits: &node.limits, value, path, errors };
+    check.kind();
     node.junctors.iter().for_each(|(junctor, branches)| check.junctor(junctor, branches));
     if !node.limits.is_null() {
         check.limits();
@@ -46,10 +46,13 @@ pub fn validate(node: &Node, value: &Value, old: Option<&Value>, path: &Path<'_>
 fn validate_items(node: &Node, list: &[Value], old: Option<&Value>, path: &Path<'_>, errors: &mut Vec<FieldError>) {
     let Some(item_node) = &node.items else { return };
     let (mut seen, mut repeated) = (BTreeSet::new(), BTreeSet::new());
+    let repeats = |index: usize| list[..index].iter().any(|earlier| node.is_same_item(earlier, &list[index]));
+    let may_repeat = list.len() > FEW_ITEMS || (1..list.len()).any(repeats);
     for (index, (item, old)) in list.iter().zip(node.correlate(list, old)).enumerate() {
         let path = Path::Index(path, index);
         validate(item_node, item, old, &path, errors);
-        if let Some(key) = node.item_key(item).filter(|_| list.len() > 1)
+        if may_repeat
+            && let Some(key) = node.item_key(item)
             && seen.replace(key.to_string()).is_some_and(|again| repeated.insert(again))
         {
             errors.push(FieldError::duplicate(path.field(), key));
@@ -87,6 +90,7 @@ pub fn pattern(source: &str) -> Result<Arc<Regex>, String> {
 
 /// The checks of one value, without those of its parts.
 struct Check<'a> {
+    node: &'a Node,
     limits: &'a Value,
     value: &'a Value,
     path: &'a Path<'a>,
@@ -107,7 +111,8 @@ impl Check<'_> {
         self.errors.push(FieldError::wrong_type(self.path.field(), found, why));
     }
 
-    fn kind(&mut self, node: &Node) {
+    fn kind(&mut self) {
+        let node = self.node;
         let found = match self.value {
             Value::Null => "null",
             Value::Bool(_) => "boolean",
@@ -127,6 +132,11 @@ impl Check<'_> {
     }
 
     fn junctor(&mut self, junctor: &str, branches: &[Node]) {
+        // Every quantity has such a branch, and failing the other one first costs a message.
+        let is_any_text = |node: &Node| node.kind == "string" && node.limits.is_null() && node.junctors.is_empty();
+        if junctor == "anyOf" && self.value.is_string() && branches.iter().any(is_any_text) {
+            return;
+        }
         let outcomes = branches.iter().map(|branch| {
             let mut errors = Vec::new();
             validate(branch, self.value, None, self.path, &mut errors);
@@ -158,8 +168,8 @@ impl Check<'_> {
         match self.value {
             Value::String(text) => self.string(text),
             Value::Number(number) => self.number(number.as_f64().unwrap_or(0.0)),
-            Value::Array(items) => self.count(items.len(), "Items"),
-            Value::Object(fields) => self.count(fields.len(), "Properties"),
+            Value::Array(items) => self.count(items.len(), ["minItems", "maxItems"], "items"),
+            Value::Object(fields) => self.count(fields.len(), ["minProperties", "maxProperties"], "properties"),
             _ => {}
         }
         let allowed = items(&self.limits["enum"]);
@@ -181,7 +191,12 @@ impl Check<'_> {
         } else if let Some(least) = self.size("minLength").filter(|least| length < *least) {
             self.invalid(value, format_args!("be at least {least} chars long"));
         } else if let Some(source) = self.limits["pattern"].as_str()
-            && !pattern(source).is_ok_and(|regex| regex.is_match(value))
+            && !self
+                .node
+                .pattern
+                .get_or_init(|| pattern(source).ok())
+                .as_ref()
+                .is_some_and(|regex| regex.is_match(value))
         {
             self.invalid(value, format_args!("match '{source}'"));
         }
@@ -210,11 +225,11 @@ impl Check<'_> {
         }
     }
 
-    fn count(&mut self, count: usize, things: &str) {
-        if let Some(least) = self.size(&format!("min{things}")).filter(|least| count < *least) {
-            self.invalid(count, format_args!("have at least {least} {}", things.to_lowercase()));
+    fn count(&mut self, count: usize, [min, max]: [&str; 2], things: &str) {
+        if let Some(least) = self.size(min).filter(|least| count < *least) {
+            self.invalid(count, format_args!("have at least {least} {things}"));
         }
-        if let Some(most) = self.size(&format!("max{things}")).filter(|most| count > *most) {
+        if let Some(most) = self.size(max).filter(|most| count > *most) {
             self.errors.push(FieldError::too_many(self.path.field(), count, most));
         }
     }

@@ -24,6 +24,8 @@ pub struct Rules {
     pub field_aliases: &'static [(&'static str, &'static str)],
 
     pub defaults: fn(&mut Value),
+    /// Those that lie outside the spec, for a kind that is written often enough to make it worth telling.
+    pub defaults_besides_spec: Option<fn(&mut Value)>,
     pub prepare: fn(&Write<'_>, &mut Value) -> ApiResult<()>,
     pub keeps_status_on_create: bool,
     pub raises_generation: fn(&Value, &Value) -> bool,
@@ -59,6 +61,7 @@ pub const PLAIN: Rules = Rules {
     fields: &[],
     field_aliases: &[],
     defaults: |_| {},
+    defaults_besides_spec: None,
     prepare: |_, _| Ok(()),
     keeps_status_on_create: false,
     raises_generation: |object, old| object.get("spec") != old.get("spec"),
@@ -90,6 +93,10 @@ pub struct BuiltIn {
 impl Strategy for BuiltIn {
     fn default(&self, object: &mut Value) {
         (self.rules.defaults)(object);
+    }
+
+    fn default_besides_spec(&self, object: &mut Value) {
+        self.rules.defaults_besides_spec.unwrap_or(self.rules.defaults)(object);
     }
 
     fn prepare(&self, write: &Write<'_>, object: &mut Value) -> ApiResult<()> {

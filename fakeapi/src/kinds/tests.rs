@@ -151,7 +151,7 @@ fn an_account_has_the_rights_of_its_role_and_cannot_widen_them() {
 #[test]
 fn every_kind_has_a_schema_and_a_cell_for_each_column() {
     for resource in super::resources() {
-        let schema = crate::schema::Schema::builtin(&resource.api_version(), &resource.kind);
+        let schema = crate::schema::Schema::builtin(&resource.api_version, &resource.kind);
         let mut object = towtank_machinery::json::json!({});
         crate::schema::decode(schema.unwrap_or_else(|| panic!("no schema for {}", resource.kind)), &mut object)
             .unwrap();

@@ -40,7 +40,7 @@ pub fn serve(cx: &Context<'_>, path: &str, accept: &str) -> ApiResult<Reply> {
 }
 
 fn prefix(resource: &Resource) -> String {
-    format!("{}/{}", if resource.group.is_empty() { "api" } else { "apis" }, resource.api_version())
+    format!("{}/{}", if resource.group.is_empty() { "api" } else { "apis" }, resource.api_version)
 }
 
 fn group_version(resources: &[Arc<Resource>], info: Value) -> Value {

@@ -13,7 +13,7 @@ impl Components {
     pub fn add_kind(&mut self, resource: &Resource) -> Value {
         let name = match &resource.definition {
             Some(kind) => self.add_custom(resource, &kind.version()["schema"]["openAPIV3Schema"]),
-            None => match Schema::builtin(&resource.api_version(), &resource.kind).and_then(Schema::as_struct) {
+            None => match Schema::builtin(&resource.api_version, &resource.kind).and_then(Schema::as_struct) {
                 Some(definition) => self.add_struct(definition),
                 None => return json!({"type": "object"}),
             },

@@ -154,7 +154,7 @@ impl Presenter {
                         .retain(|key, _| resource.custom || key != "kind" && key != "apiVersion");
                     json::to_bytes(&item)
                 });
-                with_items(list_head(&resource.list_kind, &resource.api_version(), &metadata), items)
+                with_items(list_head(&resource.list_kind, &resource.api_version, &metadata), items)
             }
             Form::Metadata => with_items(
                 list_head("PartialObjectMetadataList", self.api_version, &metadata),
@@ -180,8 +180,7 @@ impl Presenter {
     }
 
     pub fn bookmark(&self, metadata: Value) -> Bytes {
-        let object =
-            json!({"kind": self.resource.kind, "apiVersion": self.resource.api_version(), "metadata": metadata});
+        let object = json!({"kind": self.resource.kind, "apiVersion": self.resource.api_version, "metadata": metadata});
         let object = match self.form {
             Form::Whole => json::to_bytes(&object),
             Form::Metadata => json::to_bytes(&self.metadata(&object)),
@@ -210,7 +209,7 @@ impl Presenter {
     }
 
     fn verbatim_list(&self, objects: &[Arc<Stored>], metadata: &Value) -> Vec<u8> {
-        let mut out = list_head(&self.resource.list_kind, &self.resource.api_version(), metadata).into_bytes();
+        let mut out = list_head(&self.resource.list_kind, &self.resource.api_version, metadata).into_bytes();
         out.reserve(objects.iter().map(|stored| stored.size).sum());
         for (index, stored) in objects.iter().enumerate() {
             if index > 0 {

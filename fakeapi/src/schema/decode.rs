@@ -23,19 +23,25 @@ pub struct DecodeError(pub String);
 
 /// Gives the paths of the unknown fields, which it removes: `spec.containers[0].colour`.
 pub fn decode(schema: &Schema, value: &mut Value) -> Result<Vec<String>, DecodeError> {
-    decode_except(&[], schema, value)
+    decode_changes(schema, value, &Value::Null)
 }
 
-/// Leaves alone the top-level fields that are `settled`: those that come unchanged from the store.
-pub fn decode_except(settled: &[&str], schema: &Schema, value: &mut Value) -> Result<Vec<String>, DecodeError> {
-    let mut decoder = Decoder { settled, ..Decoder::default() };
-    decoder.value(schema, value, &Place { parent: None, step: Step::Root, owner: None })?;
+/// Skips what the value shares with an earlier state that was `settled`: decoded already.
+pub fn decode_changes(schema: &Schema, value: &mut Value, settled: &Value) -> Result<Vec<String>, DecodeError> {
+    let mut decoder = Decoder::default();
+    if let Some(decoded) =
+        decoder.value(schema, value, settled, &Place { parent: None, step: Step::Root, owner: None })?
+    {
+        *value = decoded;
+    }
     Ok(decoder.unknown)
 }
 
+/// `None` for a value that is right as it is, and so stays shared.
+type Decoded<T = Value> = Result<Option<T>, DecodeError>;
+
 #[derive(Default)]
-struct Decoder<'a> {
-    settled: &'a [&'a str],
+struct Decoder {
     unknown: Vec<String>,
     scratch: String,
 }
@@ -54,117 +60,126 @@ enum Step<'a> {
     Index(usize),
 }
 
-impl Decoder<'_> {
-    fn value(&mut self, schema: &Schema, value: &mut Value, place: &Place<'_>) -> Result<(), DecodeError> {
+impl Decoder {
+    fn value(&mut self, schema: &Schema, value: &Value, settled: &Value, place: &Place<'_>) -> Decoded {
         if value.is_null() {
-            *value = zero(schema);
-            return Ok(());
+            return Ok(Some(zero(schema)));
         }
         let inner = |step| Place { parent: Some(place), step, owner: place.owner };
         match (&schema.shape, value) {
-            (Shape::Any, _) => Ok(()),
+            _ if value.is_copy_of(settled) => Ok(None),
+            (Shape::Any, _) => Ok(None),
             (Shape::Scalar(scalar), value) => self.scalar(*scalar, value, place),
             (Shape::List(of), Value::Array(items))
                 if items.len() > MAX_LISTED_STRUCTS && of.as_struct().is_some() && place.owner.is_some() =>
             {
                 Err(DecodeError(format!("{} has more than {MAX_LISTED_STRUCTS} items", place.path(true))))
             }
-            (Shape::List(of), Value::Array(items)) => items
-                .iter_mut()
-                .enumerate()
-                .try_for_each(|(index, item)| self.value(of, item, &inner(Step::Index(index)))),
+            (Shape::List(of), Value::Array(items)) => {
+                let mut copy = None;
+                for (index, item) in items.iter().enumerate() {
+                    if let Some(decoded) = self.value(of, item, &settled[index], &inner(Step::Index(index)))? {
+                        copy.get_or_insert_with(|| items.clone())[index] = decoded;
+                    }
+                }
+                Ok(copy.map(Value::Array))
+            }
             (Shape::Map(of), Value::Object(entries)) => {
-                entries.iter_mut().try_for_each(|(key, entry)| self.value(of, entry, &inner(Step::Key(key))))
+                let mut copy = None;
+                for (key, entry) in entries {
+                    if let Some(decoded) = self.value(of, entry, &settled[key], &inner(Step::Key(key)))? {
+                        copy.get_or_insert_with(|| entries.clone()).insert(key.clone(), decoded);
+                    }
+                }
+                Ok(copy.map(Value::Object))
             }
             (_, value) => match (schema.as_struct(), value) {
-                (Some(definition), Value::Object(fields)) => self.structure(definition, fields, place),
+                (Some(definition), Value::Object(fields)) => self.structure(definition, fields, settled, place),
                 (_, value) => Err(place.mismatch(json_type(value), &go_name(schema))),
             },
         }
     }
 
-    fn structure(&mut self, definition: &Struct, fields: &mut Map, place: &Place<'_>) -> Result<(), DecodeError> {
-        let mut failure = None;
-        let mut always_present = 0;
-        let settled = if place.parent.is_none() { self.settled } else { &[] };
-        fields.retain(|name, value| {
+    fn structure(&mut self, definition: &Struct, fields: &Map, settled: &Value, place: &Place<'_>) -> Decoded {
+        let (mut copy, mut dropped, mut always_present) = (None, Vec::new(), 0);
+        for (name, value) in fields {
             let field = definition.field(name);
             let place =
                 Place { parent: Some(place), step: Step::Field(name), owner: field.map(|field| (definition, field)) };
-            let Some(field) = field else {
-                if self.unknown.len() < MAX_UNKNOWN_FIELDS {
-                    self.unknown.push(place.path(true));
-                }
-                return false;
+            if field.is_none() && self.unknown.len() < MAX_UNKNOWN_FIELDS {
+                self.unknown.push(place.path(true));
+            }
+            let Some(field) = field.filter(|_| !value.is_null()) else {
+                dropped.push(name);
+                continue;
             };
-            if value.is_null() || failure.is_some() {
-                return false;
+            let decoded = self.value(&field.schema, value, &settled[name], &place)?;
+            if field.is_empty(decoded.as_ref().unwrap_or(value)) {
+                dropped.push(name);
+                continue;
             }
-            if !settled.contains(&name.as_str()) {
-                failure = self.value(&field.schema, value, &place).err();
+            always_present += usize::from(field.is_always_written());
+            if let Some(decoded) = decoded {
+                copy.get_or_insert_with(|| fields.clone()).insert(name.clone(), decoded);
             }
-            let kept = !field.is_empty(value);
-            always_present += usize::from(kept && field.is_always_written());
-            kept
-        });
-        if always_present < definition.always.len() {
-            complete(definition, fields);
         }
-        failure.map_or(Ok(()), Err)
+        if !dropped.is_empty() {
+            copy.get_or_insert_with(|| fields.clone()).retain(|name, _| dropped.binary_search(&name).is_err());
+        }
+        if always_present < definition.always.len() {
+            complete(definition, copy.get_or_insert_with(|| fields.clone()));
+        }
+        Ok(copy.map(Value::Object))
     }
 
-    fn scalar(&mut self, scalar: Scalar, value: &mut Value, place: &Place<'_>) -> Result<(), DecodeError> {
-        match (scalar, &mut *value) {
+    fn scalar(&mut self, scalar: Scalar, value: &Value, place: &Place<'_>) -> Decoded {
+        Ok(match (scalar, value) {
             (Scalar::String | Scalar::IntOrString, Value::String(_))
             | (Scalar::Bool, Value::Bool(_))
-            | (Scalar::Float, Value::Number(_)) => {}
+            | (Scalar::Float, Value::Number(_)) => None,
             (Scalar::Int32 | Scalar::Int64 | Scalar::IntOrString, Value::Number(number)) => {
                 let whole = || number.as_f64().filter(|float| float.fract() == 0.0 && float.abs() < 9e15);
                 let integer = number.as_i64().or_else(|| whole().map(|float| float as i64));
                 match integer.filter(|integer| scalar == Scalar::Int64 || i32::try_from(*integer).is_ok()) {
-                    Some(integer) => *number = integer.into(),
+                    Some(integer) => number.is_f64().then(|| integer.into()),
                     None => return Err(place.mismatch(&format!("number {number}"), scalar.go_name())),
                 }
             }
-            (Scalar::Bytes, Value::String(text)) => {
-                if text.contains(['\r', '\n']) {
-                    *text = text.replace(['\r', '\n'], "").into();
-                }
-                if let Err(error) = BASE64_STANDARD.decode(text.as_bytes()) {
-                    let at = match error {
-                        base64::DecodeError::InvalidByte(at, _) | base64::DecodeError::InvalidLastSymbol(at, _) => at,
-                        _ => text.len() / 4 * 4,
-                    };
-                    return Err(DecodeError(format!("illegal base64 data at input byte {at}")));
-                }
-            }
-            (Scalar::Quantity, Value::String(text)) => self.quantity(text, place)?,
+            (Scalar::Bytes, Value::String(text)) => bytes(text)?.map(Value::String),
+            (Scalar::Quantity, Value::String(text)) => self.quantity(text, place)?.map(Value::String),
             (Scalar::Quantity, other) => {
-                let mut text = other.to_string().into();
-                self.quantity(&mut text, place)?;
-                *other = text.into();
+                let text = other.to_string();
+                Some(self.quantity(&text, place)?.unwrap_or_else(|| text.into()).into())
             }
-            (Scalar::Time, Value::String(text)) => time(text, false)?,
-            (Scalar::MicroTime, Value::String(text)) => time(text, true)?,
+            (Scalar::Time, Value::String(text)) => time(text, false)?.map(Value::String),
+            (Scalar::MicroTime, Value::String(text)) => time(text, true)?.map(Value::String),
             (_, other) => return Err(place.mismatch(json_type(other), scalar.go_name())),
-        }
-        Ok(())
+        })
     }
 
-    fn quantity(&mut self, text: &mut Text, place: &Place<'_>) -> Result<(), DecodeError> {
+    fn quantity(&mut self, text: &str, place: &Place<'_>) -> Decoded<Text> {
         let exact = text.trim().parse::<Quantity>().map_err(|error| DecodeError(error.to_string()))?;
         let in_resource_list = place.owner.is_some_and(|(_, field)| field.go_type == "v1.ResourceList");
         let quantity = if in_resource_list { exact.rounded_to_milli() } else { exact };
         if quantity == exact && passes_for_canonical(text) {
-            return Ok(());
+            return Ok(None);
         }
         self.scratch.clear();
         let _ = write!(self.scratch, "{quantity}");
-        if *text != self.scratch {
-            *text = self.scratch.as_str().into();
-        }
-        Ok(())
+        Ok((*text != self.scratch).then(|| self.scratch.as_str().into()))
     }
+}
+
+fn bytes(text: &str) -> Decoded<Text> {
+    let joined = text.replace(['\r', '\n'], "");
+    if let Err(error) = BASE64_STANDARD.decode(&joined) {
+        let at = match error {
+            base64::DecodeError::InvalidByte(at, _) | base64::DecodeError::InvalidLastSymbol(at, _) => at,
+            _ => joined.len() / 4 * 4,
+        };
+        return Err(DecodeError(format!("illegal base64 data at input byte {at}")));
+    }
+    Ok((joined != text).then(|| joined.into()))
 }
 
 /// Go keeps the text of a quantity that looks canonical at a glance, which `1.250` and `+1Gi` do.
@@ -185,7 +200,7 @@ fn passes_for_canonical(quantity: &str) -> bool {
         && !suffix.ends_with(' ')
 }
 
-fn time(text: &mut Text, micro: bool) -> Result<(), DecodeError> {
+fn time(text: &str, micro: bool) -> Decoded<Text> {
     let bytes = text.as_bytes();
     let fraction = bytes.get(20..).unwrap_or_default().iter().take_while(|byte| byte.is_ascii_digit()).count();
     let shaped = bytes.len() >= 20
@@ -198,14 +213,12 @@ fn time(text: &mut Text, micro: bool) -> Result<(), DecodeError> {
             Some((head, rest)) if head.parse::<jiff::civil::DateTime>().is_ok() => {
                 (rest, if micro { ".000000" } else { "Z07:00" })
             }
-            _ => (text.as_str(), "2006"),
+            _ => (text, "2006"),
         };
         return Err(DecodeError(format!("parsing time {text:?} as {layout:?}: cannot parse {rest:?} as {expected:?}")));
     };
-    if !text.ends_with('Z') || text.len() != if micro { 27 } else { 20 } {
-        *text = time.strftime(if micro { "%Y-%m-%dT%H:%M:%S%.6fZ" } else { "%Y-%m-%dT%H:%M:%SZ" }).to_string().into();
-    }
-    Ok(())
+    let (layout, length) = if micro { ("%Y-%m-%dT%H:%M:%S%.6fZ", 27) } else { ("%Y-%m-%dT%H:%M:%SZ", 20) };
+    Ok((!text.ends_with('Z') || text.len() != length).then(|| time.strftime(layout).to_string().into()))
 }
 
 fn complete(definition: &Struct, fields: &mut Map) {

@@ -7,9 +7,11 @@ mod builtin;
 mod custom;
 mod decode;
 
+use std::sync::LazyLock;
+
 use towtank_machinery::json::Value;
 
-pub use self::decode::{decode, decode_except};
+pub use self::decode::{decode, decode_changes};
 
 #[derive(Clone, Debug)]
 pub struct Schema {
@@ -110,7 +112,8 @@ impl Schema {
 
     /// The schema of every object's `metadata`.
     pub fn object_meta() -> &'static Schema {
-        builtin::named("meta.v1.ObjectMeta").unwrap_or(&ANY)
+        static OBJECT_META: LazyLock<&Schema> = LazyLock::new(|| builtin::named("meta.v1.ObjectMeta").unwrap_or(&ANY));
+        &OBJECT_META
     }
 
     /// A built-in type by its name in the table: `core.v1.PodSpec`.

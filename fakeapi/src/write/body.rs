@@ -1,7 +1,7 @@
 //! From the bytes of a request to an object of the right kind, in canonical form and with its defaults.
 
 use towtank_machinery::hooks::Operation;
-use towtank_machinery::json::{Map, Value, text};
+use towtank_machinery::json::{Value, json, text};
 
 use super::parse::{self, Parsed};
 use super::{Target, metadata_mut, options};
@@ -17,47 +17,51 @@ const MAX_ORDERED_FIELDS: usize = 100;
 
 /// Prunes or decodes an object of the resource's own kind, and defaults it. Gives the paths of the fields that it dropped.
 pub fn normalise(resource: &Resource, object: &mut Value) -> Result<Vec<String>, String> {
-    normalise_except(&[], resource, object)
+    normalise_changes(resource, object, &Value::Null)
 }
 
-fn normalise_except(settled: &[&str], resource: &Resource, object: &mut Value) -> Result<Vec<String>, String> {
+/// Skips what the object shares with an earlier state that was `settled`: normalised already.
+pub fn normalise_changes(resource: &Resource, object: &mut Value, settled: &Value) -> Result<Vec<String>, String> {
     if let Some(kind) = &resource.definition {
-        return kind.normalise(object);
+        return kind.normalise(object, settled);
     }
-    let unknown = decode_builtin(settled, &resource.api_version(), &resource.kind, object)?;
-    resource.strategy.default(object);
+    let unknown = decode_builtin(resource, "", object, settled)?;
+    let spec = &settled["spec"];
+    if spec.is_null() || !object["spec"].is_copy_of(spec) {
+        resource.strategy.default(object);
+    } else {
+        resource.strategy.default_besides_spec(object);
+    }
     Ok(unknown)
 }
 
 /// Does the same for the body of `target`, which for some subresources is of another kind.
-///
-/// The top-level fields that are `settled` are as they were stored.
-pub fn normalise_body(target: Target<'_>, settled: &[&str], object: &mut Value) -> Result<Vec<String>, String> {
+pub fn normalise_body(target: Target<'_>, object: &mut Value, settled: &Value) -> Result<Vec<String>, String> {
     // Decoding would drop the empty list, which like a list of one empty entry clears the managers.
-    let managers = object.get_mut("metadata").and_then(|metadata| metadata.get_mut("managedFields"));
-    if let Some(Value::Array(entries)) = managers.filter(|_| !target.name.is_empty()) {
-        if entries.is_empty() {
-            entries.push(Map::new().into());
-        }
+    if !target.name.is_empty() && object["metadata"]["managedFields"].as_array().is_some_and(Vec::is_empty) {
+        object["metadata"]["managedFields"] = json!([{}]);
     }
     match target.resource.subresource(target.subresource).and_then(|subresource| subresource.kind) {
-        Some(_) => {
-            let (api_version, kind) = target.resource.body_type(target.subresource);
-            decode_builtin(&[], &api_version, kind, object)
-        }
-        None => normalise_except(settled, target.resource, object),
+        Some(_) => decode_builtin(target.resource, target.subresource, object, &Value::Null),
+        None => normalise_changes(target.resource, object, settled),
     }
 }
 
-fn decode_builtin(settled: &[&str], api_version: &str, kind: &str, object: &mut Value) -> Result<Vec<String>, String> {
+fn decode_builtin(
+    resource: &Resource,
+    subresource: &str,
+    object: &mut Value,
+    settled: &Value,
+) -> Result<Vec<String>, String> {
     if object.is_null() {
         metadata_mut(object);
     } else if !object.is_object() {
         return Err("the body is not an object".into());
     }
-    let schema = Schema::builtin(api_version, kind).unwrap_or(Schema::any());
-    let unknown = schema::decode_except(settled, schema, object).map_err(|error| error.0)?;
-    for (key, value) in [("apiVersion", api_version), ("kind", kind)] {
+    let unknown =
+        schema::decode_changes(resource.body_schema(subresource), object, settled).map_err(|error| error.0)?;
+    let (api_version, kind) = resource.body_type(subresource);
+    for (key, value) in [("apiVersion", api_version.as_str()), ("kind", kind)] {
         if object[key] != value {
             object[key] = value.into();
         }
@@ -102,7 +106,7 @@ pub fn object(cx: &Context<'_>, request: &Request<'_>, target: Target<'_>) -> Ap
         let version = api_version.rsplit('/').next().unwrap_or_default();
         ApiError::bad_request(format!("{kind} in version {version:?} cannot be handled as a {kind}: {why}"))
     };
-    let mut unknown = normalise_body(target, &[], &mut object).map_err(refuse)?;
+    let mut unknown = normalise_body(target, &mut object, &Value::Null).map_err(refuse)?;
     if !is_custom && unknown.len() <= MAX_ORDERED_FIELDS {
         unknown.sort_by_cached_key(|path| position(request.body, path));
     }

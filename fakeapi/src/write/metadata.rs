@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use towtank_machinery::json::{Value, items, text};
+use towtank_machinery::json::{self, Value, items, text};
 
 use crate::context::Context;
 use crate::error::FieldError;
@@ -43,10 +43,10 @@ pub fn validate(write: &Write<'_>, object: &Value, errors: &mut Vec<FieldError>)
 }
 
 pub fn drop_repeated_owners(cx: &Context<'_>, object: &mut Value) {
-    let Some(Value::Array(owners)) = object["metadata"].get_mut("ownerReferences") else { return };
-    if owners.len() < 2 {
+    if items(&object["metadata"]["ownerReferences"]).len() < 2 {
         return;
     }
+    let owners = json::list_at(object, &["metadata"], "ownerReferences");
     let (mut seen, mut repeated) = (BTreeSet::new(), Vec::new());
     owners.retain(|owner| {
         let is_new = seen.insert(owner.to_string());

@@ -15,7 +15,7 @@ use std::sync::Arc;
 use towtank_machinery::hooks::Operation;
 use towtank_machinery::json::{self, Map, Value};
 
-pub use self::body::{call_body, normalise};
+pub use self::body::{call_body, normalise, normalise_changes};
 pub use self::create::{create, post};
 pub use self::delete::{delete, serve_delete, serve_delete_collection};
 pub use self::options::DeleteOptions;

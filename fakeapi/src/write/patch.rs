@@ -55,8 +55,6 @@ pub fn check(request: &Request<'_>, target: Target<'_>) -> ApiResult<()> {
 pub fn patched(cx: &Context<'_>, request: &Request<'_>, target: Target<'_>, live: &Value) -> ApiResult<Value> {
     let malformed = |why| ApiError::bad_request(format!("error decoding patch: {why}"));
     let Parsed { value: changes, problems } = parse::json_body(request).map_err(malformed)?;
-    let is_settled = |part: &&str| changes.as_object().is_some_and(|changes| !changes.contains_key(*part));
-    let settled: Vec<&str> = ["metadata", "spec", "status"].into_iter().filter(is_settled).collect();
     let mut object = live.clone();
     match (request.content_type(), changes) {
         (JSON_PATCH, Value::Array(operations)) => patch::json(&mut object, operations)?,
@@ -79,7 +77,7 @@ pub fn patched(cx: &Context<'_>, request: &Request<'_>, target: Target<'_>, live
     if let Some(why) = body::wrong_type(&object, &api_version, kind, target.resource.custom) {
         return Err(refuse(why));
     }
-    let unknown = body::normalise_body(target, &settled, &mut object).map_err(refuse)?;
+    let unknown = body::normalise_body(target, &mut object, live).map_err(refuse)?;
     body::report(cx, request, problems, &unknown).map_err(refuse)?;
     body::place(target, &mut object)?;
     Ok(object)

@@ -42,12 +42,13 @@ impl Relatives {
     }
 
     pub fn family(&self, subject: &ObjectRef, object: &Value) -> Family {
-        let mut family = Family { namespace: subject.key.namespace.clone(), ..Family::default() };
+        let mut family = Family { namespace: subject.key.namespace.to_string(), ..Family::default() };
         let owners = items(&object["metadata"]["ownerReferences"]).iter().map(|owner| {
             let (kind, name) = (text(&owner["kind"]), text(&owner["name"]));
             (text(&owner["uid"]).to_owned(), (kind.to_owned(), name.to_owned()))
         });
-        let mut unvisited = vec![(subject.uid.clone(), (subject.resource.kind.to_string(), subject.key.name.clone()))];
+        let mut unvisited =
+            vec![(subject.uid.clone(), (subject.resource.kind.to_string(), subject.key.name.to_string()))];
         for (uid, name) in owners {
             match &*subject.resource.kind {
                 // These stand for their owners.
@@ -85,7 +86,7 @@ fn member<T: Object>(object: &Arc<T>) -> (String, (String, String)) {
 impl Family {
     /// Also one that is gone by now.
     pub fn includes(&self, object: &ObjectRef) -> bool {
-        let is_named = || self.controllers.contains(&(object.resource.kind.to_string(), object.key.name.clone()));
+        let is_named = || self.controllers.contains(&(object.resource.kind.to_string(), object.key.name.to_string()));
         let is_controlled = || object.owner.as_ref().is_some_and(|owner| self.controllers.contains(owner));
         self.uids.contains(&object.uid) || (object.key.namespace == self.namespace && (is_named() || is_controlled()))
     }

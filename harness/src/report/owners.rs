@@ -35,7 +35,7 @@ impl<'a> Owners<'a> {
         while chain.len() < LONGEST_CHAIN {
             let below = chain.last().map_or(object, |owner| &owner.reference);
             let Some(owner) = below.owner.clone() else { break };
-            let key = (below.key.namespace.clone(), owner);
+            let key = (below.key.namespace.to_string(), owner);
             if !self.known.contains_key(&key) {
                 self.known.insert(key.clone(), self.fetch(&key.0, &key.1.0, &key.1.1).await?);
             }

@@ -36,6 +36,12 @@ pub fn digits(number: u64) -> Text {
     smol_str::format_smolstr!("{number}")
 }
 
+pub fn joined(parts: &[&str]) -> Text {
+    let mut text = smol_str::SmolStrBuilder::new();
+    parts.iter().for_each(|part| text.push_str(part));
+    text.finish()
+}
+
 /// The object at `path`, made along with its parents where there is none.
 pub fn object_at<'a>(mut value: &'a mut Value, path: &[&str]) -> &'a mut Map {
     for key in path {

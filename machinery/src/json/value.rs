@@ -39,6 +39,15 @@ impl Value {
         }
     }
 
+    /// Where a map or a list lies in memory, which its unchanged copies have in common. Zero for anything else.
+    pub fn address(&self) -> usize {
+        match self {
+            Self::Object(fields) => fields.fields().as_ptr().addr(),
+            Self::Array(items) => Arc::as_ptr(&items.0).addr(),
+            _ => 0,
+        }
+    }
+
     #[inline]
     pub fn get(&self, step: impl Step) -> Option<&Self> {
         step.find(self)

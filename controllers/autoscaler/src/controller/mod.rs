@@ -66,8 +66,8 @@ pub(crate) struct Autoscaler {
 
     planner: Planner,
     history: History,
-    /// The last verdict on each node, by name.
-    kept: BTreeMap<String, Keep>,
+    /// The last verdict on each node, by its slot.
+    kept: Vec<Option<Keep>>,
     removals: BTreeMap<String, Removal>,
     new_removals: Vec<String>,
     /// After a restart or a failed write, a node may be tainted for a removal that is not under way.
@@ -140,7 +140,7 @@ impl Autoscaler {
             told: BTreeMap::new(),
             planner: Planner::default(),
             history: History::default(),
-            kept: BTreeMap::new(),
+            kept: Vec::new(),
             removals: BTreeMap::new(),
             new_removals: Vec::new(),
             may_have_leftovers: true,
@@ -189,7 +189,7 @@ impl Autoscaler {
     fn follow_node(&mut self, change: &Change<Node>) {
         self.machines_changed |= change.alters(|_| ());
         let Some(node) = &change.new else {
-            self.kept.remove(change.latest().name());
+            self.forget_verdict(change.latest().name());
             return self.cluster.remove_node(change.latest().name());
         };
         let name = self.cloud.pool_of(&node.spec.provider_id);

@@ -1,6 +1,6 @@
 //! The scale-down of one loop.
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
 use towtank_runtime::{
     ApiError, EventType, View,
@@ -37,7 +37,9 @@ impl Sources {
 
 impl Autoscaler {
     pub(super) async fn shrink(&mut self, snapshot: Snapshot, pods_are_new: bool, now: &Now) {
-        let is_leaving = |node: &NodeState| self.removals.contains_key(node.name());
+        let leaving = self.removals.keys().filter_map(|name| Some(self.cluster.snapshot.node(name)?.slot()));
+        let leaving: BTreeSet<usize> = leaving.collect();
+        let is_leaving = |node: &NodeState| leaving.contains(&node.slot());
         let survey = Survey { cluster: &self.cluster, pools: &self.pools, is_leaving: &is_leaving };
         let owner_of = |pod: &Pod| self.api.owner_of(pod);
         let kept =
@@ -45,9 +47,10 @@ impl Autoscaler {
 
         let cooldown =
             if self.config.scale_down_delay_type_local { None } else { self.history.cooldown(&self.config, now) };
-        for (node, keep) in kept {
+        self.kept.resize(self.cluster.snapshot.slots().len(), None);
+        for (slot, keep) in kept {
             let held = cooldown.filter(|_| matches!(keep, Keep::Unneeded(_)));
-            self.explain(&node, held.map_or(keep, Keep::Cooldown));
+            self.explain(slot, held.map_or(keep, Keep::Cooldown));
         }
         if cooldown.is_none() && !pods_are_new {
             for unneeded in self.within_parallelism(self.ripe(now)) {
@@ -57,11 +60,12 @@ impl Autoscaler {
         self.update_soft_taints(now).await;
     }
 
-    fn explain(&mut self, node: &Node, keep: Keep) {
-        let earlier = self.kept.get(node.name());
-        if earlier == Some(&keep) {
+    fn explain(&mut self, slot: usize, keep: Keep) {
+        let earlier = self.kept[slot].as_ref();
+        let Some(node) = self.cluster.snapshot.slots()[slot].as_ref().filter(|_| earlier != Some(&keep)) else {
             return;
-        }
+        };
+        let node = node.node();
         // A booking comes with every gated Job, so it is no news.
         if let Keep::Blocked(Blocker { why, .. }) = &keep
             && !matches!(why, Why::Booked(_))
@@ -70,7 +74,13 @@ impl Autoscaler {
             self.cx.note(node, keep.to_string());
         }
         self.cx.set_verdict(node, vec![keep.to_string()]);
-        self.kept.insert(node.name().to_owned(), keep);
+        self.kept[slot] = Some(keep);
+    }
+
+    pub(super) fn forget_verdict(&mut self, node: &str) {
+        if let Some(kept) = self.cluster.snapshot.node(node).and_then(|node| self.kept.get_mut(node.slot())) {
+            *kept = None;
+        }
     }
 
     fn ripe(&self, now: &Now) -> Vec<Unneeded> {
@@ -118,7 +128,7 @@ impl Autoscaler {
         }
         self.cx.note(node, format!("to be removed: {}", unneeded.story(now.at)));
         self.cx.set_verdict(node, vec!["it is being removed".to_owned()]);
-        self.kept.remove(name);
+        self.forget_verdict(name);
         self.history.deleted = Some(now.at);
         let starts = self.cx.clock().after(self.config.node_delete_delay_after_taint.0);
         self.removals.insert(name.to_owned(), Removal::new(node.clone(), *pool, !moving.is_empty(), starts));

@@ -81,20 +81,24 @@ impl Planner {
         self.blocked.values().filter(|blocked| blocked.is_stale).map(|blocked| blocked.due).min()
     }
 
-    /// Works out the unneeded nodes afresh, and gives what keeps the others.
-    pub fn plan(&mut self, mut snapshot: Snapshot, survey: &Survey, mut rules: Rules) -> Vec<(Arc<Node>, Keep)> {
+    /// Works out the unneeded nodes afresh, and gives what keeps each node, by its slot.
+    pub fn plan(&mut self, mut snapshot: Snapshot, survey: &Survey, mut rules: Rules) -> Vec<(usize, Keep)> {
         let (config, now) = (rules.config, rules.now);
         self.placer.start_loop();
         self.expire_blocks(&snapshot, config, now);
         let (mut kept, mut candidates) = (Vec::new(), Vec::new());
         let mut is_destination = vec![false; snapshot.slots().len()];
+        let mut blocked = vec![None; snapshot.slots().len()];
+        for (name, Blocked { blocker, .. }) in &self.blocked {
+            snapshot.node(name).into_iter().for_each(|node| blocked[node.slot()] = Some(blocker));
+        }
         for node in snapshot.nodes() {
             let Some(facts) = survey.cluster.facts(node).filter(|_| !(survey.is_leaving)(node)) else { continue };
             is_destination[node.slot()] = true;
             let Some(pool) = facts.pool.filter(|_| !facts.deleted) else { continue };
-            match self.screen(node, facts, &survey.pools[pool], config, now) {
+            match Self::screen(node, facts, blocked[node.slot()], &survey.pools[pool], config, now) {
                 Ok(utilization) => candidates.push((node.clone(), *facts, pool, utilization)),
-                Err(keep) => kept.push((node.node().clone(), keep)),
+                Err(keep) => kept.push((node.slot(), keep)),
             }
         }
         candidates
@@ -111,15 +115,15 @@ impl Planner {
                 Ok(moving) => {
                     let since = self.unneeded.get(&name).map_or(now.at, |earlier| earlier.since);
                     let (is_ready, is_risky) = (facts.readiness == Readiness::Ready, rules.disrupt(&moving));
-                    let found = Unneeded { node: node.clone(), pool, since, utilization, moving, is_ready, is_risky };
-                    kept.push((node, Keep::Unneeded(found.grace(config))));
+                    let found = Unneeded { node, pool, since, utilization, moving, is_ready, is_risky };
+                    kept.push((state.slot(), Keep::Unneeded(found.grace(config))));
                     unneeded.insert(name, found);
                 }
                 Err(blocker) => {
                     is_destination[state.slot()] = true;
                     let due = now.clock.next_tick(now.at, recheck_period(config), now.at);
                     self.blocked.insert(name, Blocked { blocker: blocker.clone(), due, is_stale: false });
-                    kept.push((node, Keep::Blocked(blocker)));
+                    kept.push((state.slot(), Keep::Blocked(blocker)));
                 }
             }
         }
@@ -141,9 +145,9 @@ impl Planner {
     }
 
     fn screen(
-        &self,
         node: &NodeState,
         facts: &Facts,
+        blocker: Option<&Blocker>,
         pool: &Pool,
         config: &Config,
         now: &Now,
@@ -154,8 +158,8 @@ impl Planner {
         if let Some(flag) = config.scale_down_delay_type_local.then(|| pool.history.cooldown(config, now)).flatten() {
             return Err(Keep::Cooldown(flag));
         }
-        if let Some(blocked) = self.blocked.get(node.name()) {
-            return Err(Keep::Blocked(blocked.blocker.clone()));
+        if let Some(blocker) = blocker {
+            return Err(Keep::Blocked(blocker.clone()));
         }
         if facts.scale_down_disabled {
             return Err(Keep::Disabled);

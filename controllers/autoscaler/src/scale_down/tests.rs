@@ -23,7 +23,7 @@ fn plan(planner: &mut Planner, cluster: &Cluster, flags: Value, second: i64) -> 
     let survey = Survey { cluster, pools: &[pool("main", "4", 3, 9)], is_leaving: &|_| false };
     let mut kept =
         planner.plan(cluster.snapshot.clone(), &survey, Rules::new(&config, &now, &|_| Owner::Fine, Vec::new()));
-    kept.sort_by_key(|(node, _)| node.name().to_owned());
+    kept.sort_by_key(|(slot, _)| *slot);
     kept.iter().map(|(_, keep)| keep.to_string()).collect()
 }
 

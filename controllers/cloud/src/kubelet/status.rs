@@ -63,7 +63,7 @@ impl Report<'_> {
                 let message = format!("the status of pod readiness gate {gate:?} is not \"True\"");
                 Condition::new("Ready", false, "ReadinessGatesNotReady", message, now)
             }
-            None => Condition { kind: "Ready".to_owned(), ..containers_ready.clone() },
+            None => Condition { kind: "Ready".into(), ..containers_ready.clone() },
         };
         let initialized = if moment.initialized {
             Condition::new("Initialized", true, if moment.phase == PodPhase::Succeeded { reason } else { "" }, "", now)

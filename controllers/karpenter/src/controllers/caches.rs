@@ -100,7 +100,7 @@ impl Caches {
     fn daemon_pod(&self, set: &DaemonSet) -> Pod {
         let template = set.spec.template.spec();
         let newest = self.pods.owned_by(set.uid()).into_iter().max_by_key(View::created);
-        let mut spec = newest.map_or_else(|| template.clone(), |pod| pod.spec.clone());
+        let mut spec = newest.map_or_else(|| template.clone(), |pod| (*pod.spec).clone());
         spec.affinity = template.affinity.clone();
         Pod::imagined(Meta::default(), spec)
     }

@@ -163,7 +163,7 @@ fn job_for(scaled: &ScaledJob) -> Value {
     let mut labels = inherited_labels(scaled, name, "scaledjob.keda.sh/job-excluded-labels");
     labels.insert(NAME_LABEL.into(), name.into());
     let mut annotations = Labels::from([(GENERATION_ANNOTATION.into(), scaled.metadata.generation.to_string())]);
-    annotations.extend(scaled.metadata.annotations.clone());
+    annotations.extend((*scaled.metadata.annotations).clone());
     object_at(&mut spec, &["template", "metadata"]).insert("generateName".into(), format!("{name}-").into());
     object_at(&mut spec, &["template", "metadata", "labels"]).insert(NAME_LABEL.into(), name.into());
     if text(&spec["template"]["spec"]["restartPolicy"]).is_empty() {

@@ -215,7 +215,7 @@ fn size_annotations(rollout: &Rollout) -> Labels {
 
 /// What the new set's annotations must include, its revision among them.
 fn inherited_annotations(rollout: &Rollout, set: Option<&ReplicaSet>) -> Labels {
-    let mut annotations = rollout.deployment.metadata.annotations.clone();
+    let mut annotations = (*rollout.deployment.metadata.annotations).clone();
     annotations.retain(|key, _| !NOT_INHERITED.contains(&key.as_str()));
     let next = rollout.old_sets().filter_map(|(_, old)| number(old, REVISION)).max().unwrap_or(0).saturating_add(1);
     let own = set.and_then(|set| number(set, REVISION));

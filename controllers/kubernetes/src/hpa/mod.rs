@@ -76,7 +76,7 @@ impl Controller for Autoscaler {
             let key = change.latest().key();
             let Some(hpa) = &change.new else {
                 self.tracked.remove(&key);
-                self.unsettled.extend(self.selectors.remove(&key).map(|_| key.namespace));
+                self.unsettled.extend(self.selectors.remove(&key).map(|_| key.namespace.into()));
                 continue;
             };
             let tracked = self.tracked.entry(key.clone()).or_insert_with(|| Tracked {
@@ -130,7 +130,7 @@ impl Controller for Autoscaler {
             None => self.cx.clear_verdict(&hpa),
         }
         if self.selectors.get(key) != selector.as_ref() {
-            self.unsettled.push(key.namespace.clone());
+            self.unsettled.push(key.namespace.to_string());
         }
         // As upstream, a failure waits for the next sync.
         if self.cx.update_status(&hpa, &hpa.status, &status).await.is_err() {

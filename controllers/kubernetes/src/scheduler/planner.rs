@@ -235,17 +235,18 @@ impl Planner {
         let (before, after) = slots.split_at(self.next_slot % slots.len().max(1));
         let (wanted, mut feasible, mut rejected) = (sample_size(snapshot.len()), Vec::new(), Vec::new());
         for node in after.iter().chain(before).flatten() {
-            match nominees.check(&mut prepared.probe, pod, node) {
-                Ok(()) => feasible.push(&**node),
-                Err(rejection) => rejected.push((node.slot(), rejection)),
-            }
+            let fits = prepared.probe.has_room(node) && nominees.check(&mut prepared.probe, pod, node).is_ok();
+            if fits { &mut feasible } else { &mut rejected }.push(&**node);
             if feasible.len() == wanted {
                 break;
             }
         }
         self.next_slot = (self.next_slot + feasible.len() + rejected.len()) % snapshot.slots().len().max(1);
         let chosen = match feasible[..] {
-            [] => return Err(rejected),
+            [] => {
+                let why = |node: &NodeState| Some((node.slot(), nominees.check(&mut prepared.probe, pod, node).err()?));
+                return Err(rejected.into_iter().filter_map(why).collect());
+            }
             [only] => only,
             _ => {
                 let scorer = prepared.scorer.get_or_insert_with(|| Scorer::new(snapshot, pod, &prepared.siblings));

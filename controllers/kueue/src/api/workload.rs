@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use towtank_runtime::{
-    Meta, object,
+    Meta, Shared, object,
     objects::{PodTemplate, is_default},
 };
 
@@ -16,7 +16,7 @@ use super::{
 #[serde(default)]
 pub struct Workload {
     pub metadata: Meta,
-    pub spec: WorkloadSpec,
+    pub spec: Shared<WorkloadSpec>,
     pub status: WorkloadStatus,
 }
 

@@ -251,7 +251,7 @@ impl<K: Ord + Clone + Send + Sync> Reconciler<K> {
         let (subject, meta) = job.subject();
         let mut spec = draft.spec(meta, priority, &self.policy.config);
         spec.active = workload.spec.active;
-        if spec != workload.spec {
+        if spec != *workload.spec {
             let changes = json::merge_diff(&json!(workload.spec), &json!(spec));
             self.cx.patch(workload, if_unchanged(workload, json!({"spec": changes}))).await?;
             let message = format!("Updated not matching Workload for suspended job: {}", workload.key());

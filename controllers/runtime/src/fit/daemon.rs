@@ -38,9 +38,9 @@ pub fn daemon_pod(daemon_set: &DaemonSet, node: &Node) -> Option<Pod> {
     let metadata = Meta {
         name: format!("{}-{}", daemon_set.name(), node.name()),
         namespace: daemon_set.namespace().to_owned(),
-        labels: daemon_set.spec.template.labels().clone(),
-        annotations: daemon_set.spec.template.annotations().clone(),
-        owner_references: vec![daemon_set.as_controller()],
+        labels: daemon_set.spec.template.labels().clone().into(),
+        annotations: daemon_set.spec.template.annotations().clone().into(),
+        owner_references: vec![daemon_set.as_controller()].into(),
         ..Meta::default()
     };
     let runs = (spec.node_name.is_empty() || spec.node_name == node.name())

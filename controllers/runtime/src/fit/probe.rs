@@ -83,6 +83,11 @@ impl Probe {
         self.neighbours.check(&self.pod, node)
     }
 
+    /// The quickest of the checks, for a search that needs no reasons.
+    pub fn has_room(&self, node: &NodeState) -> bool {
+        self.check_resources(node).is_ok()
+    }
+
     fn check_resources(&self, node: &NodeState) -> Result<(), Rejection> {
         let (wanted, size, taken) = (self.pod.requests(), node.allocatable(), node.requested());
         let (mut index, mut lacking, mut too_small) = (0, 0, false);

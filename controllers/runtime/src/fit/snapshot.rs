@@ -38,7 +38,7 @@ impl Snapshot {
     }
 
     pub fn set_namespaces(&mut self, namespaces: &[Arc<Namespace>]) {
-        let labels = namespaces.iter().map(|found| (found.name().to_owned(), found.metadata.labels.clone()));
+        let labels = namespaces.iter().map(|found| (found.name().to_owned(), Labels::clone(&found.metadata.labels)));
         self.namespaces = Arc::new(labels.collect());
     }
 

@@ -6,14 +6,16 @@ use jiff::Timestamp;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 
+use crate::json::Text;
+
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Condition {
     #[serde(rename = "type")]
-    pub kind: String,
+    pub kind: Text,
     /// `True`, `False` or `Unknown`.
-    pub status: String,
-    pub reason: String,
+    pub status: Text,
+    pub reason: Text,
     pub message: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub last_transition_time: Option<Timestamp>,
@@ -29,9 +31,9 @@ impl Condition {
     /// `now` is [`Clock::stamp`](crate::Clock::stamp).
     pub fn new(kind: &str, holds: bool, reason: &str, message: impl Into<String>, now: Timestamp) -> Self {
         Self {
-            kind: kind.to_owned(),
-            status: if holds { "True" } else { "False" }.to_owned(),
-            reason: reason.to_owned(),
+            kind: kind.into(),
+            status: if holds { "True" } else { "False" }.into(),
+            reason: reason.into(),
             message: message.into(),
             last_transition_time: Some(now),
             ..Self::default()
@@ -39,7 +41,7 @@ impl Condition {
     }
 
     pub fn unknown(kind: &str, reason: &str, message: impl Into<String>, now: Timestamp) -> Self {
-        Self { status: "Unknown".to_owned(), ..Self::new(kind, false, reason, message, now) }
+        Self { status: "Unknown".into(), ..Self::new(kind, false, reason, message, now) }
     }
 
     pub fn is_true(&self) -> bool {

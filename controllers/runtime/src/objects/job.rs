@@ -4,13 +4,13 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{Condition, Conditions, PodTemplate};
-use crate::{LabelSelector, Meta, object};
+use crate::{LabelSelector, Meta, Shared, object};
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
 pub struct Job {
     pub metadata: Meta,
-    pub spec: JobSpec,
+    pub spec: Shared<JobSpec>,
     pub status: JobStatus,
 }
 

@@ -5,7 +5,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Condition, Conditions};
-use crate::{Meta, ResourceList, object};
+use crate::{Meta, ResourceList, Shared, object};
 
 pub const HOSTNAME_LABEL: &str = "kubernetes.io/hostname";
 pub const ZONE_LABEL: &str = "topology.kubernetes.io/zone";
@@ -22,7 +22,7 @@ pub const NO_EXECUTE: &str = "NoExecute";
 pub struct Node {
     pub metadata: Meta,
     pub spec: NodeSpec,
-    pub status: NodeStatus,
+    pub status: Shared<NodeStatus>,
 }
 
 object!(Node, "v1", "Node", "nodes", link = |node| &node.spec.provider_id);

@@ -6,13 +6,13 @@ use jiff::Timestamp;
 use serde::{Deserialize, de::IgnoredAny};
 
 use super::{Affinity, Condition, Conditions, Taint, Toleration, TopologySpreadConstraint};
-use crate::{CPU, Labels, MEMORY, Meta, ResourceList, Resources, View, labels, object};
+use crate::{CPU, Labels, MEMORY, Meta, ResourceList, Resources, Shared, View, labels, object};
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
 pub struct Pod {
     pub metadata: Meta,
-    pub spec: PodSpec,
+    pub spec: Shared<PodSpec>,
     pub status: PodStatus,
     #[serde(skip)]
     requests: OnceLock<Resources>,
@@ -23,7 +23,7 @@ object!(Pod, "v1", "Pod", "pods", link = |pod| &pod.spec.node_name);
 impl Pod {
     /// A pod that exists only in a simulation.
     pub fn imagined(metadata: Meta, spec: PodSpec) -> Self {
-        Self { metadata, spec, ..Self::default() }
+        Self { metadata, spec: spec.into(), ..Self::default() }
     }
 
     /// What it takes of a node, one of its `pods` included.

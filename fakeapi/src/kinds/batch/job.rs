@@ -24,6 +24,7 @@ pub const JOB: Rules = Rules {
     fields: &["status.successful"],
     field: |job, _| int_at(job, "status.succeeded").to_string(),
     defaults,
+    defaults_besides_spec: Some(|_| {}),
     prepare,
     validate,
     validate_status: job_status::validate,

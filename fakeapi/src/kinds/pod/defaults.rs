@@ -28,6 +28,10 @@ pub fn pod(pod: &mut Value) {
     if spec.get("resources").is_some_and(|resources| resources.get("limits").is_some()) {
         pod_level_requests(spec);
     }
+    status(pod);
+}
+
+pub fn status(pod: &mut Value) {
     if let Some(status) = pod.get_mut("status") {
         addresses(status);
     }

@@ -49,6 +49,7 @@ pub const POD: Rules = Rules {
     },
     field_aliases: &[("spec.host", "spec.nodeName")],
     defaults: defaults::pod,
+    defaults_besides_spec: Some(defaults::status),
     prepare,
     validate: |write, pod| match write.old {
         None => spec::new_pod(pod),
