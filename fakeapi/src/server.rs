@@ -12,6 +12,7 @@ use http::{HeaderMap, HeaderValue, Request, Response, header};
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 use jiff::Timestamp;
 use parking_lot::Mutex;
+use towtank_machinery::handover::Handover;
 use towtank_machinery::hooks::{AdmissionHook, Extensions};
 
 use crate::calls::Calls;
@@ -114,6 +115,8 @@ impl ApiServer {
             let served = served.unwrap_or_else(|_| Err(ApiError::internal("towtank panicked, which is a bug in it")));
             if served.is_err() || calls.is_waiting() {
                 cx.state.store.borrow_mut().undo_pending();
+                // The reply goes with the writes.
+                request.extensions().get::<Handover>().map(Handover::take);
             }
             let mut response = served.unwrap_or_else(|error| failure(&error));
             for warning in cx.warnings.take() {
@@ -131,7 +134,10 @@ impl ApiServer {
     }
 
     fn with_context<T>(&self, now: Timestamp, calls: &Calls, work: impl FnOnce(&Context<'_>) -> T) -> T {
-        let state = self.0.state.lock();
+        let mut state = self.0.state.lock();
+        if self.0.options.brief_history {
+            state.store.get_mut().age(now);
+        }
         let outcome = work(&Context {
             options: &self.0.options,
             user: auth::admin(),

@@ -38,6 +38,7 @@ pub(crate) struct Facts {
     /// Whether its machine is gone.
     pub deleted: bool,
     pub has_gpu: bool,
+    pub has_candidate_taint: bool,
     pub scale_down_disabled: bool,
 }
 
@@ -56,7 +57,7 @@ impl Cluster {
     }
 
     pub fn nodes(&self) -> impl Iterator<Item = (&Arc<NodeState>, &Facts)> {
-        self.snapshot.nodes().filter_map(|node| Some((node, self.facts(node)?)))
+        self.snapshot.slots().iter().zip(&self.facts).filter_map(|(node, facts)| node.as_ref().zip(facts.as_ref()))
     }
 
     pub fn mark_deleted(&mut self, is_deleted: impl Fn(&Node, usize) -> bool) {
@@ -138,6 +139,7 @@ impl Facts {
                 .max()
                 .unwrap_or_default(),
             deleted: false,
+            has_candidate_taint: node.has_taint(CANDIDATE_TAINT),
             has_gpu: has_gpus || gpu_type(node).is_some(),
             scale_down_disabled: node.annotation("cluster-autoscaler.kubernetes.io/scale-down-disabled")
                 == Some("true"),

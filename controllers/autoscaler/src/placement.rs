@@ -74,7 +74,6 @@ impl Placer {
 pub(crate) fn put(snapshot: &mut Snapshot, probe: &mut Probe, pod: &Arc<Pod>, slot: usize) {
     if let Some(state) = &snapshot.slots()[slot] {
         probe.count(pod, state, 1);
-        let node = state.node().clone();
-        snapshot.add_pod(node.name(), pod.clone());
+        snapshot.add_pod_at(slot, pod.clone());
     }
 }

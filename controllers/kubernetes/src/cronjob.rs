@@ -1,6 +1,6 @@
 //! Starts Jobs on a schedule.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use serde::{Deserialize, Serialize};
 use towtank_runtime::{
@@ -70,8 +70,9 @@ impl CronJobs {
     /// Takes Jobs that have ended or gone off the active list, and deletes those beyond the history limits.
     async fn review(&self, cron: &CronJob, status: &mut CronJobStatus) -> Result<(), ApiError> {
         let mut jobs = self.jobs.owned_by(cron.uid());
+        let endings: BTreeMap<&str, _> = jobs.iter().map(|job| (job.uid(), job.ending())).collect();
         status.active.retain(|active| {
-            let (reason, message) = match jobs.iter().find(|job| job.uid() == active.uid).map(|job| job.ending()) {
+            let (reason, message) = match endings.get(active.uid.as_str()) {
                 Some(None) => return true,
                 Some(Some(ending)) => {
                     ("SawCompletedJob", format!("Saw completed job: {}, condition: {}", active.name, ending.kind))

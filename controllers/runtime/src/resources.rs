@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeMap, fmt, ops};
 
+use crate::json::Text;
 use crate::{Quantity, quantity::Format};
 
 pub const CPU: &str = "cpu";
@@ -20,7 +21,7 @@ pub struct Resources {
     pub memory: i64,
     pub pods: i64,
     /// Sorted by name, without zeros.
-    other: Vec<(String, i64)>,
+    other: Vec<(Text, i64)>,
 }
 
 impl Resources {
@@ -57,7 +58,7 @@ impl Resources {
                 (Ok(index), 0) => drop(self.other.remove(index)),
                 (Ok(index), _) => self.other[index].1 = amount,
                 (Err(_), 0) => {}
-                (Err(index), _) => self.other.insert(index, (name.to_owned(), amount)),
+                (Err(index), _) => self.other.insert(index, (name.into(), amount)),
             },
         }
     }

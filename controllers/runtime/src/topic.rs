@@ -1,6 +1,12 @@
 //! Messages to controllers. One that arrives makes its controller observe again.
 
-use std::sync::{Arc, Weak};
+use std::sync::{
+    Arc, Weak,
+    atomic::{
+        AtomicBool,
+        Ordering::{Acquire, Release},
+    },
+};
 
 use parking_lot::Mutex;
 use tokio::sync::Notify;
@@ -14,6 +20,8 @@ pub struct Inbox<M>(Arc<Mailbox<M>>);
 
 struct Mailbox<M> {
     messages: Mutex<Vec<M>>,
+    /// Most looks find nothing, and this spares them the lock.
+    may_have_mail: AtomicBool,
     controller: Arc<Notify>,
 }
 
@@ -23,7 +31,11 @@ impl<M: Clone> Topic<M> {
     }
 
     pub(crate) fn subscribe_with(&self, cx: &Context, backlog: Vec<M>) -> Inbox<M> {
-        let mailbox = Arc::new(Mailbox { messages: Mutex::new(backlog), controller: cx.wake.clone() });
+        let mailbox = Arc::new(Mailbox {
+            messages: Mutex::new(backlog),
+            may_have_mail: true.into(),
+            controller: cx.wake.clone(),
+        });
         self.0.lock().push(Arc::downgrade(&mailbox));
         cx.wake.notify_one();
         Inbox(mailbox)
@@ -33,6 +45,7 @@ impl<M: Clone> Topic<M> {
         self.0.lock().retain(|subscriber| {
             let Some(mailbox) = subscriber.upgrade() else { return false };
             mailbox.messages.lock().push(message.clone());
+            mailbox.may_have_mail.store(true, Release);
             mailbox.controller.notify_one();
             true
         });
@@ -41,7 +54,12 @@ impl<M: Clone> Topic<M> {
 
 impl<M> Inbox<M> {
     pub fn drain(&self) -> Vec<M> {
-        std::mem::take(&mut self.0.messages.lock())
+        if !self.0.may_have_mail.load(Acquire) {
+            return Vec::new();
+        }
+        let mut messages = self.0.messages.lock();
+        self.0.may_have_mail.store(false, Release);
+        std::mem::take(&mut messages)
     }
 }
 

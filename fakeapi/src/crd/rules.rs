@@ -56,6 +56,10 @@ impl Rule {
         if self.is_transition() && old.is_none() && !may_lack_old {
             return None;
         }
+        // The commonest rule of all needs no interpreter to pass.
+        if !may_lack_old && self.source() == "self == oldSelf" && old == Some(value) {
+            return None;
+        }
         let evaluate = |program: &Program| {
             let bound = |name, value: Option<&Value>| Some(typed(node, value?, program.reads.field(name)?));
             let old = if may_lack_old { Some(cel::optional(bound("oldSelf", old))) } else { bound("oldSelf", old) };

@@ -32,7 +32,7 @@ pub fn validate(node: &Node, value: &Value, old: Option<&Value>, path: &Path<'_>
                     validate(child, field, old.and_then(|old| old.get(key)), &Path::Field(path, key), errors);
                 }
             }
-            let missing = node.required.iter().filter(|name| !fields.contains_key(*name));
+            let missing = node.required.iter().filter(|name| !fields.contains_key(name));
             errors.extend(missing.map(|name| FieldError::required(Path::Field(path, name).field(), "")));
             if node.is_resource && !matches!(path, Path::Root) {
                 validate_embedded(value, path, errors);

@@ -23,6 +23,7 @@ impl Cluster {
             service_account_admission: true,
             admin_token: ADMIN.into(),
             managed_fields: false,
+            brief_history: false,
             shuffle_uids: false,
             webhook_transport: None,
         }))

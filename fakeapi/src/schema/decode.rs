@@ -5,7 +5,7 @@ use std::fmt::Write;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use jiff::Timestamp;
-use towtank_machinery::json::{Map, Text, Value};
+use towtank_machinery::json::{self, Map, Text, Value};
 use towtank_machinery::quantity::Quantity;
 
 use super::{Field, Scalar, Schema, Shape, Struct};
@@ -101,8 +101,10 @@ impl Decoder {
     }
 
     fn structure(&mut self, definition: &Struct, fields: &Map, settled: &Value, place: &Place<'_>) -> Decoded {
-        let (mut copy, mut dropped, mut always_present) = (None, Vec::new(), 0);
-        for (name, value) in fields {
+        let (mut copy, mut dropped, no_fields) = (None, Vec::new(), Map::new());
+        for (name, value, settled) in json::paired(fields, settled.as_object().unwrap_or(&no_fields)) {
+            let settled = settled.unwrap_or_default();
+            let Some(value) = value.filter(|value| !value.is_copy_of(settled) || is_blank(value)) else { continue };
             let field = definition.field(name);
             let place =
                 Place { parent: Some(place), step: Step::Field(name), owner: field.map(|field| (definition, field)) };
@@ -113,12 +115,11 @@ impl Decoder {
                 dropped.push(name);
                 continue;
             };
-            let decoded = self.value(&field.schema, value, &settled[name], &place)?;
+            let decoded = self.value(&field.schema, value, settled, &place)?;
             if field.is_empty(decoded.as_ref().unwrap_or(value)) {
                 dropped.push(name);
                 continue;
             }
-            always_present += usize::from(field.is_always_written());
             if let Some(decoded) = decoded {
                 copy.get_or_insert_with(|| fields.clone()).insert(name.clone(), decoded);
             }
@@ -126,7 +127,8 @@ impl Decoder {
         if !dropped.is_empty() {
             copy.get_or_insert_with(|| fields.clone()).retain(|name, _| dropped.binary_search(&name).is_err());
         }
-        if always_present < definition.always.len() {
+        let decoded = copy.as_ref().unwrap_or(fields);
+        if definition.always.iter().any(|index| !decoded.contains_key(&definition.fields[*index].name)) {
             complete(definition, copy.get_or_insert_with(|| fields.clone()));
         }
         Ok(copy.map(Value::Object))
@@ -229,7 +231,7 @@ fn complete(definition: &Struct, fields: &mut Map) {
                 None if field.pointer => Value::Null,
                 None => zero(&field.schema),
             };
-            fields.insert(field.name.as_str().into(), value);
+            fields.insert(field.name.clone(), value);
         }
     }
 }
@@ -262,6 +264,15 @@ impl Field {
             (Shape::Scalar(_), _) => self.omit_empty && !self.pointer && is_zero_scalar(value),
             _ => false,
         }
+    }
+}
+
+fn is_blank(value: &Value) -> bool {
+    match value {
+        Value::Null => true,
+        Value::Array(items) => items.is_empty(),
+        Value::Object(fields) => fields.is_empty(),
+        scalar => is_zero_scalar(scalar),
     }
 }
 

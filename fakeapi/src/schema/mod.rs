@@ -9,7 +9,7 @@ mod decode;
 
 use std::sync::LazyLock;
 
-use towtank_machinery::json::Value;
+use towtank_machinery::json::{Text, Value};
 
 pub use self::decode::{decode, decode_changes};
 
@@ -72,7 +72,7 @@ pub struct Struct {
 
 #[derive(Clone, Debug)]
 pub struct Field {
-    pub name: String,
+    pub name: Text,
     pub schema: Schema,
     pub required: bool,
     /// Whether Go can tell the zero value from an absent one.
@@ -206,7 +206,7 @@ impl Struct {
 impl Field {
     fn new(name: &str, schema: Schema) -> Self {
         Self {
-            name: name.to_owned(),
+            name: name.into(),
             schema,
             required: false,
             pointer: false,

@@ -19,6 +19,9 @@ use crate::selector::Filter;
 /// Each collection remembers this many changes, or as many as fit in `MAX_HISTORY_BYTES`.
 const MAX_HISTORY: usize = 2000;
 const MAX_HISTORY_BYTES: usize = 16 * 1024 * 1024;
+/// A brief history keeps this many changes, the least that upstream does, and all of the last `BRIEF_SPAN`.
+const BRIEF_HISTORY: usize = 100;
+const BRIEF_SPAN: SignedDuration = SignedDuration::from_mins(1);
 const EVENTS: &str = "events";
 const EVENT_TTL: SignedDuration = SignedDuration::from_hours(1);
 /// An Event goes early once this many writes of Events have followed its own.
@@ -50,7 +53,11 @@ pub struct Store {
     published: Arc<AtomicU64>,
     /// The version at which the server was ready. No watch can start before it.
     started: u64,
-    collections: BTreeMap<String, Collection>,
+    collections: BTreeMap<Text, Collection>,
+    /// When the present span of a brief history began, and the version then.
+    span: (Timestamp, u64),
+    /// The version at which the span before it began.
+    stale: u64,
     /// When each version of an Event was written.
     event_writes: VecDeque<(Timestamp, Arc<str>, u64)>,
 }
@@ -97,6 +104,13 @@ impl Record {
 impl Store {
     pub fn version(&self) -> u64 {
         self.version
+    }
+
+    /// Keeps the history brief.
+    pub fn age(&mut self, now: Timestamp) {
+        if now.duration_since(self.span.0) >= BRIEF_SPAN {
+            (self.stale, self.span) = (self.span.1, (now, self.version));
+        }
     }
 
     pub fn get(&self, storage: &str, namespace: &str, name: &str) -> Option<&Arc<Stored>> {
@@ -154,8 +168,8 @@ impl Store {
 
     /// Makes the pending changes final. Those of a request that fails, or stops for a webhook, are undone instead.
     pub fn publish(&mut self) {
-        for (storage, record) in std::mem::take(&mut self.pending) {
-            self.collection(&storage).announce(record);
+        for (storage, record) in self.pending.drain(..) {
+            self.collections.entry(storage).or_default().announce(record, self.stale);
         }
         self.published.store(self.version, Ordering::Release);
     }
@@ -248,7 +262,7 @@ impl Store {
 }
 
 impl Collection {
-    fn announce(&mut self, record: Record) {
+    fn announce(&mut self, record: Record, stale: u64) {
         self.watchers.retain(|watcher| {
             let Some(feed) = watcher.feed.upgrade() else { return false };
             let seen = record.seen_through(&watcher.filter).filter(|_| record.after.version > watcher.since);
@@ -256,7 +270,9 @@ impl Collection {
         });
         self.history_bytes += record.after.size;
         self.history.push_back(record);
-        while (self.history.len() > MAX_HISTORY || self.history_bytes > MAX_HISTORY_BYTES)
+        while (self.history.len() > MAX_HISTORY
+            || self.history_bytes > MAX_HISTORY_BYTES
+            || self.history.len() > BRIEF_HISTORY && self.history[0].after.version <= stale)
             && let Some(forgotten) = self.history.pop_front()
         {
             self.history_bytes -= forgotten.after.size;
@@ -267,4 +283,28 @@ impl Collection {
 
 fn too_old(version: u64, horizon: u64) -> Item {
     Item::Failed(ApiError::new(410, "Expired", format!("too old resource version: {version} ({horizon})")))
+}
+
+#[cfg(test)]
+mod tests {
+    use towtank_machinery::json::json;
+
+    use super::*;
+    use crate::resource::Resource;
+
+    #[test]
+    fn a_brief_history_holds_the_last_minute_and_never_under_a_hundred_changes() {
+        let (mut store, resource) = (Store::default(), Resource::new("", "v1", "Pod", "pods"));
+        let mut remembered_after = |second: i64, writes: usize| {
+            let now = Timestamp::from_second(second).unwrap();
+            store.age(now);
+            for _ in 0..writes {
+                let pod = Stored::new(&resource, json!({"metadata": {"name": "a"}}), store.version() + 1, None);
+                store.put("pods", Arc::new(pod), now);
+                store.publish();
+            }
+            store.version() - store.horizon("pods")
+        };
+        assert_eq!([remembered_after(60, 300), remembered_after(120, 1), remembered_after(180, 1)], [300, 301, 100]);
+    }
 }

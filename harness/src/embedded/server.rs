@@ -139,6 +139,7 @@ fn fake_options(cluster: &Cluster, purpose: &Purpose, clock: Clock, token: &str,
         service_account_admission: cluster.controllers != Controllers::None,
         admin_token: token.to_owned(),
         managed_fields: !purpose.is_scenario() && !cluster.is_lean,
+        brief_history: purpose.is_scenario(),
         shuffle_uids: cluster.is_shuffled,
         // A webhook's address in a manifest is never called by a scenario: nothing leaves the process.
         #[cfg(feature = "net")]

@@ -9,6 +9,7 @@ use towtank_runtime::{
 };
 
 use super::Autoscaler;
+use crate::pools::Pool;
 use crate::{
     cluster::{is_daemon, is_mirror, takes_room},
     now::Now,
@@ -186,8 +187,8 @@ impl Autoscaler {
             return Step::Next(Stage::Delayed { until }, POLL);
         }
         // The cloud may have taken other machines of the pool in the meantime.
-        let (pool, members) = (&self.pools[*pool], self.cloud.members(&self.pools[*pool].name));
-        if members.len() <= pool.min as usize && members.contains(&node.spec.provider_id) {
+        let Pool { name, min, .. } = &self.pools[*pool];
+        if self.cloud.size_of(name) <= *min as usize && self.cloud.members(name).contains(&node.spec.provider_id) {
             return Step::Abort("min size reached, nodes will not be deleted".to_owned());
         }
         Step::Terminate
@@ -195,7 +196,7 @@ impl Autoscaler {
 
     fn terminate(&mut self, Removal { node, pool, drains, .. }: &Removal) {
         let (pool, name) = (&mut self.pools[*pool], node.name());
-        let from = self.cloud.members(&pool.name).len();
+        let from = self.cloud.size_of(&pool.name);
         if self.cloud.has_instance(&node.spec.provider_id) {
             self.cloud.terminate(&node.spec.provider_id);
             self.cx.note(&pool_reference(&pool.name), format!("{from} → {}: {name} removed", from - 1));

@@ -137,8 +137,8 @@ impl Autoscaler {
 
     async fn update_soft_taints(&self, now: &Now) {
         let is_wanted = |node: &Node| self.planner.unneeded.contains_key(node.name());
-        let pooled = self.cluster.nodes().filter(|(_, facts)| facts.pool.is_some()).map(|(node, _)| node.node());
-        let tainted = pooled.filter(|node| node.has_taint(CANDIDATE_TAINT) && !is_wanted(node));
+        let tainted = self.cluster.nodes().filter(|(_, facts)| facts.pool.is_some() && facts.has_candidate_taint);
+        let tainted = tainted.map(|(node, _)| node.node()).filter(|node| !is_wanted(node));
         let untainted =
             self.planner.unneeded.values().map(|it| &it.node).filter(|node| !node.has_taint(CANDIDATE_TAINT));
         let wrong = tainted.chain(untainted).filter(|node| !self.removals.contains_key(node.name()));

@@ -8,6 +8,7 @@ use std::{collections::BTreeMap, fmt, sync::Arc, time::Duration};
 use towtank_runtime::{
     GoDuration, Timestamp, View, elapsed,
     fit::{NodeState, Snapshot},
+    json::Text,
     objects::{Affinity, Node, Pod},
 };
 
@@ -27,7 +28,7 @@ use crate::{
 #[derive(Default)]
 pub(crate) struct Planner {
     pub unneeded: BTreeMap<String, Unneeded>,
-    blocked: BTreeMap<String, Blocked>,
+    blocked: BTreeMap<Text, Blocked>,
     placer: Placer,
 }
 
@@ -122,7 +123,7 @@ impl Planner {
                 Err(blocker) => {
                     is_destination[state.slot()] = true;
                     let due = now.clock.next_tick(now.at, recheck_period(config), now.at);
-                    self.blocked.insert(name, Blocked { blocker: blocker.clone(), due, is_stale: false });
+                    self.blocked.insert(name.into(), Blocked { blocker: blocker.clone(), due, is_stale: false });
                     kept.push((state.slot(), Keep::Blocked(blocker)));
                 }
             }

@@ -22,7 +22,8 @@ impl Utilization {
     pub fn of(node: &NodeState, has_gpu: bool, config: &Config, now: &Now) -> Self {
         // The first kind counts as no part of the node, the second as idle.
         let (mut set_aside, mut given_up) = (Resources::default(), Resources::default());
-        for pod in node.pods() {
+        let may_ignore = config.ignore_daemonsets_utilization || config.ignore_mirror_pods_utilization;
+        for pod in if may_ignore || node.has_deleting_pods() { node.pods() } else { &[] } {
             let is_ignored_daemon = config.ignore_daemonsets_utilization && is_daemon(pod);
             if is_ignored_daemon || (config.ignore_mirror_pods_utilization && is_mirror(pod)) {
                 set_aside += pod.requests();

@@ -70,7 +70,7 @@ impl Notice {
 }
 
 pub(crate) fn provider_id(node: &str) -> String {
-    format!("{PROVIDER_PREFIX}{node}")
+    [PROVIDER_PREFIX, node].concat()
 }
 
 /// The name of a machine's Node; empty for a machine of another cloud.
@@ -143,6 +143,10 @@ impl Cloud {
     /// The provider IDs of a node pool's machines, booting or not.
     pub fn members(&self, pool: &str) -> Vec<String> {
         self.fleet().members(pool).map(|instance| provider_id(&instance.launch.node)).collect()
+    }
+
+    pub fn size_of(&self, pool: &str) -> usize {
+        self.fleet().members(pool).count()
     }
 
     /// Adds all of the machines to a node pool, or none.

@@ -142,7 +142,7 @@ fn total<'a>(holders: impl Iterator<Item = &'a Arc<Holder>>) -> Charges {
 /// The counts and amounts of a ClusterQueue, or of the part of it that one LocalQueue feeds.
 fn usage_status(scheduler: &Scheduler, book: &Book, local_queue: Option<&Key>) -> QueueStatus {
     let reserving = holders(book, local_queue);
-    let admitted = reserving.clone().filter(|holder| holder.workload.is_admitted());
+    let admitted = reserving.clone().filter(|holder| holder.admitted);
     let by_flavor = |charges: Charges| flavor_usage(&scheduler.ledger, book, &charges, local_queue.is_none());
     QueueStatus {
         pending_workloads: scheduler.waiting_count(book.id, local_queue) as i32,
@@ -175,7 +175,7 @@ fn flavor_usage(ledger: &Ledger, book: &Book, charges: &Charges, show_borrowed: 
 pub(super) fn admitted_usage(ledger: &Ledger, cluster_queue: &str, local_queue: &Key) -> ResourceList {
     let reserving = ledger.find(cluster_queue).into_iter().flat_map(|book| holders(book, Some(local_queue)));
     let (cells, mut usage) = (&ledger.tree.cells, ResourceList::new());
-    for (cell, amount) in total(reserving.filter(|holder| holder.workload.is_admitted())) {
+    for (cell, amount) in total(reserving.filter(|holder| holder.admitted)) {
         *usage.entry(cells.resource(cell).to_owned()).or_default() += cells.quantity(cell, amount);
     }
     usage

@@ -148,7 +148,7 @@ pub fn restore(template: &mut Value, original: &Value) {
         for field in fields {
             match &original[part][field] {
                 Value::Null => {
-                    template.get_mut(part).and_then(Value::as_object_mut).and_then(|part| part.remove(*field))
+                    template.get_mut(part).and_then(Value::as_object_mut).and_then(|part| part.remove(field))
                 }
                 kept => json::object_at(template, &[part]).insert((*field).into(), kept.clone()),
             };

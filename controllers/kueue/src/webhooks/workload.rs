@@ -74,8 +74,13 @@ pub fn schema_rules(new: &Value, old: Option<&Value>) -> Vec<FieldError> {
 
 pub fn webhook_rules(new: &Value, old: Option<&Value>) -> Vec<FieldError> {
     let (pod_sets, status, mut errors) = (&new["spec"]["podSets"], &new["status"], Vec::new());
-    check_pod_sets(items(pod_sets), &mut errors);
-    if holds(new, QUOTA_RESERVED) {
+    // What has passed before, beside the same pod sets, passes again.
+    let alike = old.filter(|old| old["spec"]["podSets"] == *pod_sets);
+    let is_settled = |field: &str| alike.is_some_and(|old| old["status"][field] == status[field]);
+    if alike.is_none() {
+        check_pod_sets(items(pod_sets), &mut errors);
+    }
+    if holds(new, QUOTA_RESERVED) && !(is_settled("admission") && alike.is_some_and(|old| holds(old, QUOTA_RESERVED))) {
         check_admission(&status["admission"], pod_sets, &mut errors);
     }
     for (index, condition) in items(&status["conditions"]).iter().enumerate() {
@@ -105,7 +110,9 @@ pub fn webhook_rules(new: &Value, old: Option<&Value>) -> Vec<FieldError> {
             Some(_) => {}
         }
     }
-    for (index, check) in items(&status["admissionChecks"]).iter().enumerate() {
+    for (index, check) in
+        items(&status["admissionChecks"]).iter().enumerate().filter(|_| !is_settled("admissionChecks"))
+    {
         for (at, update) in items(&check["podSetUpdates"]).iter().enumerate() {
             let path = format!("status.admissionChecks[{index}].podSetUpdates[{at}]");
             errors.extend(named(pod_sets, &update["name"]).is_none().then(|| unknown(path.clone(), &update["name"])));

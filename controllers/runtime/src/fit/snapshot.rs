@@ -4,6 +4,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use crate::{
     CPU, Labels, MEMORY, Resources, View,
+    json::Text,
     objects::{Affinity, Container, Namespace, Node, Pod, PodAffinity, PodSpec},
 };
 
@@ -18,7 +19,7 @@ pub type NamespaceLabels = Arc<BTreeMap<String, Labels>>;
 pub struct Snapshot {
     slots: Vec<Option<Arc<NodeState>>>,
     free_slots: Vec<usize>,
-    slot_of: Arc<BTreeMap<String, usize>>,
+    slot_of: Arc<BTreeMap<Text, usize>>,
     namespaces: NamespaceLabels,
     sociable_pods: usize,
 }
@@ -76,7 +77,7 @@ impl Snapshot {
         }
         let slot = self.free_slots.pop().unwrap_or(self.slots.len());
         self.slots.resize(self.slots.len().max(slot + 1), None);
-        Arc::make_mut(&mut self.slot_of).insert(node.name().to_owned(), slot);
+        Arc::make_mut(&mut self.slot_of).insert(node.name().into(), slot);
         self.slots[slot] = Some(Arc::new(NodeState { slot, ..NodeState::new(node) }));
     }
 
@@ -91,10 +92,14 @@ impl Snapshot {
 
     /// Checks nothing but that the node exists, which it returns. The pod's own `nodeName` is not read.
     pub fn add_pod(&mut self, node: &str, pod: Arc<Pod>) -> bool {
-        let sociable = is_sociable(&pod.spec.affinity);
-        let added = self.node_mut(node).map(|state| state.add(pod)).is_some();
-        self.sociable_pods += usize::from(added && sociable);
-        added
+        self.slot_of.get(node).copied().map(|slot| self.add_pod_at(slot, pod)).is_some()
+    }
+
+    pub fn add_pod_at(&mut self, slot: usize, pod: Arc<Pod>) {
+        if let Some(state) = &mut self.slots[slot] {
+            self.sociable_pods += usize::from(is_sociable(&pod.spec.affinity));
+            Arc::make_mut(state).add(pod);
+        }
     }
 
     /// Removes the pod of this namespace and name, and gives the copy that was held.
@@ -133,6 +138,7 @@ pub struct NodeState {
     requested: Resources,
     scoring_requested: [i64; 2],
     pods: Vec<Arc<Pod>>,
+    deleting_pods: usize,
     sociable: Vec<Arc<Pod>>,
     ports: Vec<HostPort>,
 }
@@ -146,6 +152,7 @@ impl NodeState {
             requested: Resources::default(),
             scoring_requested: [0; 2],
             pods: Vec::new(),
+            deleting_pods: 0,
             sociable: Vec::new(),
             ports: Vec::new(),
         }
@@ -170,6 +177,10 @@ impl NodeState {
 
     pub fn pods(&self) -> &[Arc<Pod>] {
         &self.pods
+    }
+
+    pub fn has_deleting_pods(&self) -> bool {
+        self.deleting_pods > 0
     }
 
     pub fn allocatable(&self) -> &Resources {
@@ -198,6 +209,7 @@ impl NodeState {
         if is_sociable(&pod.spec.affinity) {
             self.sociable.push(pod.clone());
         }
+        self.deleting_pods += usize::from(pod.is_deleting());
         self.pods.push(pod);
     }
 
@@ -213,6 +225,7 @@ impl NodeState {
                 self.ports.swap_remove(index);
             }
         }
+        self.deleting_pods -= usize::from(removed.is_deleting());
         self.requested -= removed.requests();
         self.count_for_scoring(&removed, -1);
         Some(removed)
@@ -223,7 +236,9 @@ impl NodeState {
     }
 
     fn count_for_scoring(&mut self, pod: &Pod, sign: i64) {
-        for (total, amount) in self.scoring_requested.iter_mut().zip(scoring_requests(&pod.spec)) {
+        for (total, amount) in
+            self.scoring_requested.iter_mut().zip(*pod.scoring_requests.get_or_init(|| scoring_requests(&pod.spec)))
+        {
             *total = total.saturating_add(amount.saturating_mul(sign));
         }
     }

@@ -16,6 +16,8 @@ pub struct Pod {
     pub status: PodStatus,
     #[serde(skip)]
     requests: OnceLock<Resources>,
+    #[serde(skip)]
+    pub(crate) scoring_requests: OnceLock<[i64; 2]>,
 }
 
 object!(Pod, "v1", "Pod", "pods", link = |pod| &pod.spec.node_name);

@@ -56,6 +56,7 @@ impl Server {
             service_account_admission: false,
             admin_token: "admin".into(),
             managed_fields: true,
+            brief_history: false,
             shuffle_uids: false,
             webhook_transport: None,
         };
