@@ -2,10 +2,11 @@
 //!
 //! A write returns once every cache of its kind shows it, so a controller never acts twice on a stale copy.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use http::{Method, header};
 use kube::client::Body;
+use parking_lot::Mutex;
 use serde::Serialize;
 use towtank_machinery::handover::Handover;
 
@@ -45,6 +46,13 @@ impl ApiError {
     pub fn is_already_exists(&self) -> bool {
         self.reason == "AlreadyExists"
     }
+
+    /// Whether the same request may succeed later although nothing else has changed.
+    fn is_passing(&self, path: &str) -> bool {
+        // This is how an adapter says that a metric has no value, which lasts until its source changes.
+        let is_verdict = self.reason == "InternalError" && path.contains("metrics.k8s.io/");
+        self.is_conflict() || matches!(self.code, 0 | 429 | 500..) && !is_verdict
+    }
 }
 
 impl From<serde_json::Error> for ApiError {
@@ -60,6 +68,7 @@ pub(crate) struct Api {
     pub agent: &'static str,
     /// Whether the server is in this process, and takes a body as a value.
     pub hands_over: bool,
+    pub setback: Arc<Mutex<Option<ApiError>>>,
 }
 
 impl Api {
@@ -94,14 +103,20 @@ impl Api {
             .extension(handover.clone())
             .body(written)
             .map_err(ApiError::local)?;
-        let (head, body) = self.client.send(request).await.map_err(ApiError::local)?.into_parts();
+        let noted = |error: ApiError| {
+            if error.is_passing(path) {
+                *self.setback.lock() = Some(error.clone());
+            }
+            error
+        };
+        let (head, body) = self.client.send(request).await.map_err(|error| noted(ApiError::local(error)))?.into_parts();
         if head.status.is_success() {
             return Ok(Reply { body, handover });
         }
         let bytes = body.collect_bytes().await.map_err(ApiError::local)?;
         let status = json::parse(&bytes).unwrap_or_else(|_| json!({"message": String::from_utf8_lossy(&bytes)}));
         let text = |key: &str| json::text(&status[key]).to_owned();
-        Err(ApiError { code: head.status.as_u16(), reason: text("reason"), message: text("message") })
+        Err(noted(ApiError { code: head.status.as_u16(), reason: text("reason"), message: text("message") }))
     }
 }
 
@@ -169,6 +184,13 @@ impl Written {
 }
 
 impl Context {
+    /// The last passing failure that a request met in this reconcile.
+    ///
+    /// A loop that makes do without an answer must not then sleep until the next change, as upstream's would run again.
+    pub fn take_setback(&self) -> Option<ApiError> {
+        self.api.setback.lock().take()
+    }
+
     /// Reads past the caches: discovery, a `scale`, an aggregated API.
     pub async fn get(&self, path: &str) -> Result<Value, ApiError> {
         self.api.stream(path, JSON).await?.value().await

@@ -62,6 +62,7 @@ pub(crate) async fn run<C: Controller>(mut controller: C, cx: Context) {
             continue;
         };
         at_work.get_or_insert_with(|| cx.manager.begin_work());
+        cx.take_setback();
         let wake = match controller.reconcile(&key).await {
             Ok(wake) => {
                 failures.remove(&key);

@@ -62,7 +62,7 @@ impl Manager {
     /// A server that is `in_process` is sent values rather than their text.
     pub fn new(client: kube::Client, in_process: bool, clock: Clock, journal: Journal, seed: u64) -> Self {
         let (events, recorded) = mpsc::unbounded_channel();
-        let api = Api { client, agent: "event-recorder", hands_over: in_process };
+        let api = Api { client, agent: "event-recorder", hands_over: in_process, setback: Arc::default() };
         tokio::spawn(events::record(api.clone(), recorded));
         Self(Arc::new(Shared {
             api,
@@ -179,7 +179,7 @@ impl Manager {
     }
 
     pub(crate) fn api(&self, agent: &'static str) -> Api {
-        Api { agent, ..self.0.api.clone() }
+        Api { agent, setback: Arc::default(), ..self.0.api.clone() }
     }
 
     pub(crate) fn mirrors(&self, resource: &Resource) -> Vec<Arc<dyn Mirror>> {

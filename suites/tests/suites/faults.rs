@@ -55,6 +55,18 @@ fn a_crashed_controller_takes_up_its_work_again() -> Result {
     })
 }
 
+#[rstest]
+fn keda_reads_again_a_secret_that_it_failed_to_get(#[values("errors", "throttling")] fault: &str) -> Result {
+    (0..8).try_for_each(|seed| {
+        towtank::run(Cluster::new().seed(seed), async |tank| {
+            tank.api_faults(&format!("{{{fault}: 0.6, controllers: [keda], for: 1m}}"))?;
+            tank.apply_path(fixture("cluster-scaling/manifests/order-processor.yaml")).await?;
+            tank.advance(minutes(10)).await;
+            tank.expect(&Objects::of("ScaledObject").are("Ready")).await
+        })
+    })
+}
+
 async fn set(client: &Client, name: &str, owner: &str) -> towtank::kube::Result<ConfigMap> {
     let patch = Patch::Merge(json!({"data": {"owner": owner}}));
     Api::default_namespaced(client.clone()).patch(name, &PatchParams::default(), &patch).await
@@ -123,6 +135,7 @@ fn work_that_keeps_coming_is_no_failure_to_rest() -> Result {
 #[rstest]
 #[case("aks-provisioning/gated-job", "Job cas-kueue-demo/kueue-cas-job: Complete 3/3")]
 #[case("cluster-scaling/scale-up", "Ready 10/10")]
+#[case("cluster-scaling/hpa-then-nodes", "Deployment default/web: Ready 2/2")]
 #[case("karpenter-workshop/three-zones", "Ready 10/10")]
 #[case("pending-workloads/six-jobs", "Complete 3/3")]
 fn the_work_gets_done_under_faults(#[case] name: &str, #[case] done: &str) -> Result {

@@ -108,7 +108,7 @@ impl Controller for Jobs {
             self.stop(&scaled);
         } else if self.loops.get(key).is_none_or(|running| running.generation != scaled.metadata.generation) {
             self.roll_out(&scaled).await?;
-            self.start(&scaled, &mut status).await;
+            self.start(&scaled, &mut status).await?;
         }
         self.poll(&scaled, &mut status).await;
         write_status(&self.cx, &scaled, &scaled.status, &status).await?;
@@ -155,9 +155,11 @@ impl Jobs {
         Ok(())
     }
 
-    async fn start(&mut self, scaled: &ScaledJob, status: &mut TriggerStatus) {
+    async fn start(&mut self, scaled: &ScaledJob, status: &mut TriggerStatus) -> Result<(), ApiError> {
+        let scalers = self.build_scalers(scaled).await;
+        self.cx.take_setback().map_or(Ok(()), Err)?;
         let was_running = self.loops.remove(&scaled.key()).is_some();
-        match self.build_scalers(scaled).await {
+        match scalers {
             Ok(scalers) => {
                 if !was_running {
                     announce_watch(&self.cx, &scaled.reference(), true);
@@ -183,6 +185,7 @@ impl Jobs {
                 self.cx.set_verdict(scaled, vec![cause]);
             }
         }
+        Ok(())
     }
 
     /// An error is the condition's message, and the cause that upstream only logs.

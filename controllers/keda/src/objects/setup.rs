@@ -178,6 +178,7 @@ impl Objects {
         let (template, container) = (&workload["spec"]["template"], &spec.scale_target_ref.env_source_container_name);
         let resolver = Resolver { cx: &self.cx, owner: object.reference(), template, container };
         let scalers = Scalers::build(&resolver, &self.network, &spec.triggers, spec.modifiers().is_some()).await;
+        self.cx.take_setback().map_or(Ok(()), |error| Err(Failure::Api(error)))?;
         let gauge = scalers.and_then(|scalers| Gauge::new(spec, scalers, &status.health));
         let gauge = gauge.map_err(|cause| Failure::check(BAD_HPA, &cause))?;
 

@@ -133,7 +133,7 @@ impl Controller for Autoscaler {
             self.unsettled.push(key.namespace.to_string());
         }
         // As upstream, a failure waits for the next sync.
-        if self.cx.update_status(&hpa, &hpa.status, &status).await.is_err() {
+        if self.cx.update_status(&hpa, &hpa.status, &status).await.is_err() || self.cx.take_setback().is_some() {
             next_change = Some(self.cx.now());
         }
         Ok(next_change.map(|time| tracked.rhythm.request_from(time)).into())
