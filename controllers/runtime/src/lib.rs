@@ -4,8 +4,7 @@
 //! write to, a clock, and the journal. A controller owns its state and runs alone, so it needs no locks:
 //!
 //! ```
-//! use crate::json::json;
-//! use towtank_runtime::{objects::Pod, *};
+//! use towtank_runtime::{json::json, objects::Pod, *};
 //!
 //! struct Labeller {
 //!     cx: Context,
