@@ -115,7 +115,7 @@ impl Context<'_> {
     pub fn draw(&self, purpose: &str) -> (fastrand::Rng, u64) {
         let serial = self.calls.repeatable(|| {
             let mut draws = self.state.draws.borrow_mut();
-            let count = draws.entry(purpose.to_owned()).or_default();
+            let count = draws.or_default(purpose);
             std::mem::replace(count, *count + 1)
         });
         let mix = |seed: u64, part: u64| fastrand::Rng::with_seed(seed ^ part).u64(..);

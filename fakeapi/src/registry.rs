@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, LazyLock};
 
 use towtank_machinery::hooks::{AggregatedApi, ConversionHook};
+use towtank_machinery::table::Table;
 
 use crate::resource::Resource;
 use crate::{crd, kinds};
@@ -17,7 +18,7 @@ pub struct Registry {
 
 #[derive(Default)]
 struct Index {
-    by_plural: BTreeMap<String, Vec<Arc<Resource>>>,
+    by_plural: Table<String, Vec<Arc<Resource>>>,
     /// The form in which objects are stored, which for a custom kind need not be served.
     by_storage: BTreeMap<String, Arc<Resource>>,
 }
@@ -36,7 +37,10 @@ static BUILT_IN: LazyLock<(Vec<Arc<Resource>>, Index)> = LazyLock::new(|| {
 
 impl Index {
     fn serve(&mut self, resource: Arc<Resource>) {
-        self.by_plural.entry(resource.plural.clone()).or_default().push(resource);
+        match self.by_plural.get_mut(&resource.plural) {
+            Some(namesakes) => namesakes.push(resource),
+            None => drop(self.by_plural.insert(&resource.plural, vec![resource.clone()])),
+        }
     }
 }
 
@@ -57,7 +61,8 @@ impl Registry {
     /// Built-in resources in their own order, then custom ones by group.
     pub fn served_in(&self, is_wanted: impl Fn(&str) -> bool) -> Vec<&Arc<Resource>> {
         let in_group = |resource: &&Arc<Resource>| is_wanted(&resource.group);
-        let mut custom: Vec<_> = self.custom.by_plural.values().flatten().filter(in_group).collect();
+        let mut custom: Vec<_> =
+            self.custom.by_plural.iter().flat_map(|(_, namesakes)| namesakes).filter(in_group).collect();
         custom.sort_by_key(|resource| &resource.group);
         BUILT_IN.0.iter().filter(in_group).chain(custom).collect()
     }

@@ -15,6 +15,7 @@ pub struct Request<'a> {
     pub headers: &'a HeaderMap,
     pub body: &'a Bytes,
     pub handover: Option<&'a Handover>,
+    content_type: &'a str,
 }
 
 pub struct Query(pub Vec<(String, String)>);
@@ -69,7 +70,9 @@ impl<'a> Request<'a> {
             attributes.name = name.map_or("", |name| name.trim_start_matches('='));
         }
         let handover = request.extensions().get();
-        Self { attributes, names_object, query, headers: request.headers(), body: request.body(), handover }
+        let (headers, body) = (request.headers(), request.body());
+        let content_type = header_in(headers, header::CONTENT_TYPE).split(';').next().unwrap_or_default().trim();
+        Self { attributes, names_object, query, headers, body, handover, content_type }
     }
 
     /// The body, if it came as a value.
@@ -78,12 +81,12 @@ impl<'a> Request<'a> {
     }
 
     pub fn header(&self, name: header::HeaderName) -> &'a str {
-        self.headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default()
+        header_in(self.headers, name)
     }
 
     /// Without its parameters.
     pub fn content_type(&self) -> &'a str {
-        self.header(header::CONTENT_TYPE).split(';').next().unwrap_or_default().trim()
+        self.content_type
     }
 
     pub fn field_manager(&self) -> &'a str {
@@ -93,10 +96,18 @@ impl<'a> Request<'a> {
     }
 }
 
+fn header_in(headers: &HeaderMap, name: header::HeaderName) -> &str {
+    headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default()
+}
+
 fn locate(path: &str) -> Attributes<'_> {
     let nowhere = Attributes { path, ..Attributes::default() };
-    let segments: Vec<&str> = path.trim_matches('/').split('/').collect();
-    let (group, version, rest) = match segments.as_slice() {
+    // One more than the longest path has, so that a longer one is still too long.
+    let (mut segments, mut count) = ([""; 10], 0);
+    for (slot, segment) in segments.iter_mut().zip(path.trim_matches('/').split('/')) {
+        (*slot, count) = (segment, count + 1);
+    }
+    let (group, version, rest) = match &segments[..count] {
         ["api", version, rest @ ..] => ("", *version, rest),
         ["apis", group, version, rest @ ..] => (*group, *version, rest),
         _ => return nowhere,

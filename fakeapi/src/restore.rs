@@ -59,12 +59,10 @@ fn free_uids(cx: &Context<'_>, objects: &[Value]) -> BTreeMap<String, String> {
         let serials = uids.iter().filter_map(|uid| u64::from_str_radix(uid.get(..8)?, 16).ok());
         let Some(last) = serials.filter(|serial| *serial < MOST_SERIAL).max() else { continue };
         let storage = &resource.storage;
-        cx.state
-            .draws
-            .borrow_mut()
-            .entry(storage.clone())
-            .and_modify(|drawn| *drawn = last.max(*drawn))
-            .or_insert(last);
+        let mut draws = cx.state.draws.borrow_mut();
+        let drawn = draws.or_default(storage);
+        *drawn = last.max(*drawn);
+        drop(draws);
         for present in cx.list(storage, "") {
             let uid = text(&present["metadata"]["uid"]);
             if uids.contains(uid) {

@@ -13,8 +13,11 @@ use http_body_util::{BodyExt, LengthLimitError, Limited};
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use towtank_machinery::handover::Handover;
-use towtank_machinery::hooks::{AdmissionHook, Extensions};
+use towtank_machinery::hooks::Extensions;
+use towtank_machinery::lookup::Lookup;
 
+use crate::admission::Hooks;
+use crate::apply::Creations;
 use crate::calls::Calls;
 use crate::context::{Attributes, Context};
 use crate::error::{ApiError, ApiResult};
@@ -40,10 +43,11 @@ struct Shared {
 pub struct State {
     pub store: RefCell<Store>,
     pub registry: RefCell<Registry>,
-    pub hooks: RefCell<Vec<AdmissionHook>>,
+    pub hooks: RefCell<Hooks>,
     /// How often each purpose has drawn from the seed.
-    pub draws: RefCell<std::collections::BTreeMap<String, u64>>,
+    pub draws: RefCell<Lookup<String, u64>>,
     pub has_default_roles: Cell<bool>,
+    pub creations: RefCell<Creations>,
 }
 
 impl ApiServer {
@@ -54,6 +58,7 @@ impl ApiServer {
             hooks: RefCell::default(),
             draws: RefCell::default(),
             has_default_roles: Cell::new(false),
+            creations: RefCell::default(),
         };
         let server = Self(Arc::new(Shared { options, state: Mutex::new(state) }));
         server.as_admin(|cx| {
@@ -67,7 +72,7 @@ impl ApiServer {
     pub fn install(&self, extensions: Extensions) -> Result<(), String> {
         let Extensions { crds, admission, conversions, apis } = extensions;
         self.as_admin(|cx| {
-            cx.state.hooks.borrow_mut().extend(admission);
+            admission.into_iter().for_each(|hook| cx.state.hooks.borrow_mut().mount(hook));
             cx.state.registry.borrow_mut().conversions.extend(conversions);
             cx.state.registry.borrow_mut().aggregated.extend(apis);
             crds.into_iter().try_for_each(|definition| crd::install(cx, definition))

@@ -28,6 +28,7 @@ pub trait Items: Send + Sync {
     fn find(&self, namespace: &str, name: &str) -> Option<Item>;
     fn owned_by(&self, uid: &str) -> Vec<Item>;
     fn in_namespace(&self, namespace: &str) -> Vec<Item>;
+    fn wire_to(&self, bell: &Bell, number: usize);
 }
 
 fn item<T: View>(object: Arc<T>) -> Item {
@@ -50,12 +51,18 @@ impl<T: View> Items for Feed<T> {
     fn in_namespace(&self, namespace: &str) -> Vec<Item> {
         Cache::in_namespace(self, namespace).into_iter().map(item).collect()
     }
+
+    fn wire_to(&self, bell: &Bell, number: usize) {
+        Feed::wire_to(self, bell, number);
+    }
 }
 
 pub struct Kind {
     pub resource: Resource,
     pub namespaced: bool,
     pub items: Box<dyn Items>,
+    /// Its place in the order of group, then kind.
+    rank: usize,
 }
 
 impl Kind {
@@ -64,9 +71,15 @@ impl Kind {
     }
 }
 
-/// By group, then kind. Events are left out: they are many, and own nothing.
+/// Events are left out: they are many, and own nothing.
 #[derive(Default)]
-pub struct Kinds(BTreeMap<String, BTreeMap<String, Kind>>);
+pub struct Kinds {
+    /// By the number that each rings the bell with. One that is no longer served leaves a gap.
+    followed: Vec<Option<Kind>>,
+    /// By group, then kind.
+    numbers: BTreeMap<String, BTreeMap<String, usize>>,
+    bell: Bell,
+}
 
 impl Kinds {
     /// Follows the kinds that are served now and that `wanted` accepts. Their caches are full when it returns.
@@ -76,25 +89,50 @@ impl Kinds {
         let versions: Vec<&str> = versions.map(|version| json::text(&version["groupVersion"])).chain(["v1"]).collect();
         let mut served = served_kinds(cx, &versions).await?;
         served.retain(|(resource, _)| wanted(resource));
-        for kinds in self.0.values_mut() {
-            kinds.retain(|_, kind| served.iter().any(|(resource, _)| *resource == kind.resource));
+        for kind in &mut self.followed {
+            kind.take_if(|kind| !served.iter().any(|(resource, _)| *resource == kind.resource));
         }
+        self.numbers.values_mut().for_each(|numbers| numbers.retain(|_, number| self.followed[*number].is_some()));
         let new = served.into_iter().filter(|(resource, _)| self.find(&resource.api_version, &resource.kind).is_none());
-        let follow =
-            |(resource, namespaced)| async move { Kind { items: follow(cx, &resource).await, resource, namespaced } };
+        let follow = |(resource, namespaced)| async move {
+            Kind { items: follow(cx, &resource).await, resource, namespaced, rank: 0 }
+        };
         for kind in join_all(new.map(follow)).await {
-            self.0.entry(kind.resource.group().to_owned()).or_default().insert(kind.resource.kind.to_string(), kind);
+            let (Resource { kind: name, .. }, number) = (&kind.resource, self.followed.len());
+            kind.items.wire_to(&self.bell, number);
+            self.numbers.entry(kind.resource.group().to_owned()).or_default().insert(name.to_string(), number);
+            self.followed.push(Some(kind));
+        }
+        for (rank, number) in self.numbers.values().flat_map(BTreeMap::values).enumerate() {
+            self.followed[*number].iter_mut().for_each(|kind| kind.rank = rank);
         }
         Ok(())
     }
 
     /// The version does not matter.
     pub fn find(&self, api_version: &str, kind: &str) -> Option<&Kind> {
-        self.0.get(api_version.split_once('/').map_or("", |(group, _)| group))?.get(kind)
+        let group = api_version.split_once('/').map_or("", |(group, _)| group);
+        self.followed[*self.numbers.get(group)?.get(kind)?].as_ref()
+    }
+
+    /// Leaves out most kinds that have never had an object.
+    pub fn in_use(&self) -> Vec<&Kind> {
+        self.in_order(self.bell.ever_rung(self.followed.len()))
+    }
+
+    /// Those that may have changes to drain. Each change is told once, so the caller must drain them all.
+    pub fn changed(&self) -> Vec<&Kind> {
+        self.in_order(self.bell.listen(self.followed.len()))
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &Kind> {
-        self.0.values().flat_map(BTreeMap::values)
+        self.numbers.values().flat_map(BTreeMap::values).filter_map(|number| self.followed[*number].as_ref())
+    }
+
+    fn in_order(&self, numbers: impl Iterator<Item = usize>) -> Vec<&Kind> {
+        let mut kinds: Vec<&Kind> = numbers.filter_map(|number| self.followed[number].as_ref()).collect();
+        kinds.sort_by_key(|kind| kind.rank);
+        kinds
     }
 }
 

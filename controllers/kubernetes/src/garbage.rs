@@ -57,7 +57,11 @@ impl GarbageCollector {
     }
 
     fn dependants(&self, uid: &str) -> Vec<(&Kind, Item)> {
-        self.kinds.iter().flat_map(|kind| kind.items.owned_by(uid).into_iter().map(move |item| (kind, item))).collect()
+        self.kinds
+            .in_use()
+            .into_iter()
+            .flat_map(|kind| kind.items.owned_by(uid).into_iter().map(move |item| (kind, item)))
+            .collect()
     }
 
     fn cached_owner(&self, dependant: &Meta, owner: &OwnerReference) -> Option<(&Kind, Item)> {
@@ -190,11 +194,12 @@ impl Controller for GarbageCollector {
     type Key = Work;
 
     fn observe(&mut self, queue: &mut Queue<Work>) {
-        if !self.definitions.drain().is_empty() || !std::mem::replace(&mut self.has_discovered, true) {
+        let is_first_look = !std::mem::replace(&mut self.has_discovered, true);
+        if !self.definitions.drain().is_empty() || is_first_look {
             queue.add(Work::Discover);
         }
         let mut gone = Vec::new();
-        for kind in self.kinds.iter() {
+        for kind in self.kinds.changed() {
             for (old, new) in kind.items.drain() {
                 let old = old.as_ref().map(|old| old.metadata());
                 if self.follow(kind, old, new.as_ref().map(|new| new.metadata()), queue) {

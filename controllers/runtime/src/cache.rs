@@ -2,16 +2,20 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    ops::Deref,
+    ops::{Bound, Deref},
     sync::Arc,
 };
 
 use parking_lot::RwLock;
+use towtank_machinery::{
+    lookup::Equivalent,
+    table::{Slot, Table},
+};
 
 use crate::{
-    Context, Inbox, Key, Meta, Topic, View,
+    Bell, Context, Inbox, Key, Lookup, Meta, Topic, View,
     informer::{Mirror, Progress},
-    json::{Text, Value},
+    json::Value,
 };
 
 /// Lists come in the order of namespace and name.
@@ -23,12 +27,22 @@ pub(crate) struct Store<T> {
     progress: Arc<Progress>,
 }
 
-type Index<T> = BTreeMap<String, BTreeMap<Key, Arc<T>>>;
+type Index = Lookup<String, BTreeMap<Key, Slot>>;
 
 struct Content<T> {
-    by_namespace: BTreeMap<String, BTreeMap<Text, Arc<T>>>,
-    by_owner: Index<T>,
-    by_link: Index<T>,
+    objects: Table<Key, Arc<T>>,
+    by_owner: Index,
+    by_link: Index,
+}
+
+/// A [`Key`] that need not be built.
+#[derive(Hash)]
+struct Named<'a>(&'a str, &'a str);
+
+impl Equivalent<Key> for Named<'_> {
+    fn equivalent(&self, key: &Key) -> bool {
+        self.1 == key.name && self.0 == key.namespace
+    }
 }
 
 /// One of the two is always there. An object replaced by another of its name is a deletion and then an addition.
@@ -64,29 +78,33 @@ impl<T: View> Cache<T> {
     }
 
     pub fn list(&self) -> Vec<Arc<T>> {
-        self.0.content.read().by_namespace.values().flat_map(BTreeMap::values).cloned().collect()
+        self.0.content.read().objects.iter().map(|(_, object)| object.clone()).collect()
     }
 
     pub fn in_namespace(&self, namespace: &str) -> Vec<Arc<T>> {
-        values(self.0.content.read().by_namespace.get(namespace))
+        let content = self.0.content.read();
+        let onward = content.objects.iter_from(Bound::Included(&Key::new(namespace, "")));
+        onward.take_while(|(key, _)| key.namespace == namespace).map(|(_, object)| object.clone()).collect()
     }
 
     /// Those with this UID among their `ownerReferences`.
     pub fn owned_by(&self, uid: &str) -> Vec<Arc<T>> {
-        values(self.0.content.read().by_owner.get(uid))
+        let content = self.0.content.read();
+        content.listed(content.by_owner.get(uid))
     }
 
     /// Those whose [`View::link`] is this.
     pub fn linked_to(&self, link: &str) -> Vec<Arc<T>> {
-        values(self.0.content.read().by_link.get(link))
+        let content = self.0.content.read();
+        content.listed(content.by_link.get(link))
     }
 
     pub fn len(&self) -> usize {
-        self.0.content.read().by_namespace.values().map(BTreeMap::len).sum()
+        self.0.content.read().objects.len()
     }
 
     pub fn is_empty(&self) -> bool {
-        self.0.content.read().by_namespace.is_empty()
+        self.0.content.read().objects.is_empty()
     }
 
     /// Whether the first list has arrived. It has for every cache that a controller asked for when it was made.
@@ -98,10 +116,6 @@ impl<T: View> Cache<T> {
     pub async fn synced(&self) {
         self.0.progress.until(|| self.is_synced()).await;
     }
-}
-
-fn values<K, T>(bucket: Option<&BTreeMap<K, Arc<T>>>) -> Vec<Arc<T>> {
-    bucket.map(|bucket| bucket.values().cloned().collect()).unwrap_or_default()
 }
 
 /// A cache with one controller's unread changes, which it must drain in every `observe`.
@@ -120,6 +134,11 @@ impl<T: View> Feed<T> {
     pub fn drain(&self) -> Vec<Change<T>> {
         self.inbox.drain()
     }
+
+    /// Rings the bell with this number for each change from now on, and at once if any is unread.
+    pub fn wire_to(&self, bell: &Bell, number: usize) {
+        self.inbox.wire_to(bell, number);
+    }
 }
 
 impl<T> Deref for Feed<T> {
@@ -132,7 +151,7 @@ impl<T> Deref for Feed<T> {
 
 impl<T: View> Store<T> {
     pub(crate) fn new() -> Self {
-        let content = Content { by_namespace: BTreeMap::new(), by_owner: BTreeMap::new(), by_link: BTreeMap::new() };
+        let content = Content { objects: Table::default(), by_owner: Index::default(), by_link: Index::default() };
         Self { content: RwLock::new(content), changes: Topic::default(), progress: Arc::default() }
     }
 }
@@ -164,8 +183,7 @@ impl<T: View> Mirror for Store<T> {
     }
 
     fn retain(&self, keys: &BTreeSet<Key>) {
-        let held: Vec<Key> =
-            self.content.read().by_namespace.values().flat_map(BTreeMap::values).map(View::key).collect();
+        let held: Vec<Key> = self.content.read().objects.iter().map(|(key, _)| key.clone()).collect();
         held.iter().filter(|key| !keys.contains(key)).for_each(|key| self.remove(key));
     }
 
@@ -176,63 +194,48 @@ impl<T: View> Mirror for Store<T> {
 
 impl<T: View> Content<T> {
     fn find(&self, namespace: &str, name: &str) -> Option<&Arc<T>> {
-        self.by_namespace.get(namespace)?.get(name)
+        self.objects.get(&Named(namespace, name))
+    }
+
+    fn listed(&self, bucket: Option<&BTreeMap<Key, Slot>>) -> Vec<Arc<T>> {
+        bucket.map(|bucket| bucket.values().map(|slot| self.objects.at(*slot).clone()).collect()).unwrap_or_default()
     }
 
     fn insert(&mut self, key: &Key, new: &Arc<T>) -> Option<Arc<T>> {
-        let old = put(&mut self.by_namespace, &key.namespace, &key.name, new);
-        if let Some(old) = &old
-            && (old.link() != new.link() || old.meta().owner_references != new.meta().owner_references)
-        {
-            self.unindex(key, old);
+        let (slot, old) = self.objects.insert(key, new.clone());
+        if old.as_ref().is_none_or(|old| old.meta().owner_references != new.meta().owner_references) {
+            old.iter().flat_map(owners).for_each(|uid| unlist(&mut self.by_owner, uid, key));
+            owners(new).for_each(|uid| _ = self.by_owner.or_default(uid).insert(key.clone(), slot));
         }
-        for owner in &new.meta().owner_references {
-            put(&mut self.by_owner, &owner.uid, key, new);
-        }
-        if !new.link().is_empty() {
-            put(&mut self.by_link, new.link(), key, new);
+        let old_link = old.as_ref().map_or("", View::link);
+        if old_link != new.link() {
+            unlist(&mut self.by_link, old_link, key);
+            if !new.link().is_empty() {
+                self.by_link.or_default(new.link()).insert(key.clone(), slot);
+            }
         }
         old
     }
 
     fn remove(&mut self, key: &Key) -> Option<Arc<T>> {
-        let old = take(&mut self.by_namespace, &key.namespace, &key.name)?;
-        self.unindex(key, &old);
+        let old = self.objects.remove(key)?;
+        owners(&old).for_each(|uid| unlist(&mut self.by_owner, uid, key));
+        unlist(&mut self.by_link, old.link(), key);
         Some(old)
     }
+}
 
-    fn unindex(&mut self, key: &Key, old: &T) {
-        for owner in &old.meta().owner_references {
-            take(&mut self.by_owner, &owner.uid, key);
+fn owners(object: &impl View) -> impl Iterator<Item = &str> {
+    object.meta().owner_references.iter().map(|owner| owner.uid.as_str())
+}
+
+fn unlist(index: &mut Index, under: &str, key: &Key) {
+    if let Some(bucket) = index.get_mut(under) {
+        bucket.remove(key);
+        if bucket.is_empty() {
+            index.remove(under);
         }
-        take(&mut self.by_link, old.link(), key);
     }
-}
-
-/// Copies neither key when the entry exists, as it mostly does.
-fn put<K: Ord + Clone, V: Clone>(
-    map: &mut BTreeMap<String, BTreeMap<K, V>>,
-    outer: &str,
-    inner: &K,
-    value: &V,
-) -> Option<V> {
-    let bucket = match map.get_mut(outer) {
-        Some(bucket) => bucket,
-        None => map.entry(outer.to_owned()).or_default(),
-    };
-    match bucket.get_mut(inner) {
-        Some(slot) => Some(std::mem::replace(slot, value.clone())),
-        None => bucket.insert(inner.clone(), value.clone()),
-    }
-}
-
-fn take<K: Ord, V>(map: &mut BTreeMap<String, BTreeMap<K, V>>, outer: &str, inner: &K) -> Option<V> {
-    let bucket = map.get_mut(outer)?;
-    let taken = bucket.remove(inner);
-    if bucket.is_empty() {
-        map.remove(outer);
-    }
-    taken
 }
 
 impl<T> Clone for Cache<T> {

@@ -54,9 +54,11 @@ pub(crate) async fn run<C: Controller>(mut controller: C, cx: Context) {
     let (mut at_work, mut repeats) = (None, 0);
     loop {
         controller.observe(&mut queue);
-        let Some(key) = queue.pop(cx.now()) else {
+        let Some(key) = queue.pop(|| cx.now()) else {
             (at_work, repeats) = (None, 0);
-            if wait(&cx, queue.next_timer(), queue.waits_for_calm()).await == Woken::ByCalm {
+            if queue.next_timer().is_none() && !queue.waits_for_calm() {
+                cx.wake.notified().await;
+            } else if wait(&cx, queue.next_timer(), queue.waits_for_calm()).await == Woken::ByCalm {
                 queue.calm();
             }
             continue;

@@ -5,6 +5,9 @@
 //! reading and are left out; one that the server should store is written `#[schemars(extend("x-default" = "Never"))]`.
 //! A field is required unless it is an `Option` or has a serde default.
 
+use std::{any::TypeId, collections::BTreeMap};
+
+use parking_lot::Mutex;
 use schemars::{JsonSchema, generate::SchemaSettings};
 
 use crate::{
@@ -64,7 +67,7 @@ impl Crd {
 }
 
 impl Version {
-    pub fn new<Spec: JsonSchema>(name: &str) -> Self {
+    pub fn new<Spec: JsonSchema + 'static>(name: &str) -> Self {
         Self::with_spec(name, schema_of::<Spec>())
     }
 
@@ -77,7 +80,7 @@ impl Version {
         version
     }
 
-    pub fn status<Status: JsonSchema>(self) -> Self {
+    pub fn status<Status: JsonSchema + 'static>(self) -> Self {
         self.with_status(schema_of::<Status>())
     }
 
@@ -119,7 +122,18 @@ pub fn any_object() -> Value {
 }
 
 /// The structural schema of a type.
-pub fn schema_of<T: JsonSchema>() -> Value {
+pub fn schema_of<T: JsonSchema + 'static>() -> Value {
+    static DERIVED: Mutex<BTreeMap<TypeId, Value>> = Mutex::new(BTreeMap::new());
+    // The lock is not held while deriving, which may ask for another schema.
+    let known = DERIVED.lock().get(&TypeId::of::<T>()).cloned();
+    known.unwrap_or_else(|| {
+        let schema = derive_schema::<T>();
+        DERIVED.lock().insert(TypeId::of::<T>(), schema.clone());
+        schema
+    })
+}
+
+fn derive_schema<T: JsonSchema>() -> Value {
     let mut settings = SchemaSettings::draft07();
     (settings.inline_subschemas, settings.meta_schema) = (true, None);
     settings.transforms.clear();

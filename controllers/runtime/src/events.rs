@@ -6,20 +6,20 @@ use http::Method;
 use jiff::Timestamp;
 use tokio::sync::mpsc::UnboundedReceiver;
 
-use crate::{ObjectRef, Resource, api::Api, join_all, json::json};
+use crate::{Lookup, ObjectRef, Resource, api::Api, join_all, json::json};
 
 const EVENTS: Resource = Resource::new("v1", "Event", "events");
 /// How many distinct events are remembered, so that a repeat raises a count.
 const REMEMBERED: usize = 4096;
 const BATCH: usize = 256;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum EventType {
     Normal,
     Warning,
 }
 
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct Event {
     pub subject: ObjectRef,
     pub source: &'static str,
@@ -38,7 +38,7 @@ struct Series {
 }
 
 pub(crate) async fn record(api: Api, mut events: UnboundedReceiver<(Timestamp, Event)>) {
-    let mut known: BTreeMap<Event, Series> = BTreeMap::new();
+    let mut known: Lookup<Event, Series> = Lookup::default();
     let (mut arrived, mut serial) = (Vec::new(), 0);
     while events.recv_many(&mut arrived, BATCH).await > 0 {
         let mut batch: BTreeMap<Event, Series> = BTreeMap::new();

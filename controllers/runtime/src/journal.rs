@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::Notify;
 
-use crate::ObjectRef;
+use crate::{ObjectRef, Table};
 
 /// Enough for half a million Jobs, in about 4 GiB.
 const MOST_NOTES: usize = 10_000_000;
@@ -24,7 +24,7 @@ pub struct Journal {
 pub struct Pages {
     pub notes: Vec<Note>,
     /// By the subject's UID, then the controller. They go when the subject does.
-    pub verdicts: BTreeMap<String, BTreeMap<&'static str, Verdict>>,
+    verdicts: Table<String, BTreeMap<&'static str, Verdict>>,
     explainers: BTreeMap<&'static str, Arc<Explainer>>,
     pub warnings: BTreeSet<Warning>,
     /// A controller crashed or never came to rest, so the run means nothing.
@@ -70,7 +70,9 @@ impl Journal {
         let asked =
             explainers.iter().flat_map(|(actor, explain)| explain().into_iter().map(|verdict| (*actor, verdict)));
         let mut verdicts: Vec<_> = asked.collect();
-        verdicts.extend(self.pages().verdicts.values().flatten().map(|(actor, verdict)| (*actor, verdict.clone())));
+        verdicts.extend(
+            self.pages().verdicts.iter().flat_map(|(_, all)| all).map(|(actor, verdict)| (*actor, verdict.clone())),
+        );
         verdicts
     }
 
@@ -109,7 +111,10 @@ impl Journal {
 
     pub(crate) fn set_verdict(&self, actor: &'static str, verdict: Verdict) {
         let mut pages = self.pages();
-        let verdicts = pages.verdicts.entry(verdict.subject.uid.clone()).or_default();
+        let Some(verdicts) = pages.verdicts.get_mut(&verdict.subject.uid) else {
+            pages.verdicts.insert(&verdict.subject.uid.clone(), BTreeMap::from([(actor, verdict)]));
+            return;
+        };
         let since = verdicts.get(actor).map_or(verdict.since, |earlier| earlier.since);
         verdicts.insert(actor, Verdict { since, ..verdict });
     }

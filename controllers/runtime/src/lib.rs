@@ -68,7 +68,7 @@ pub use object::{Addressed, Key, Meta, Object, ObjectRef, OwnerReference, Partia
 pub use queue::Queue;
 pub use resources::{CPU, EPHEMERAL_STORAGE, GPU, MEMORY, PODS, ResourceList, Resources};
 pub use shared::Shared;
-pub use topic::{Inbox, Topic};
+pub use topic::{Bell, Inbox, Topic};
 pub use towtank_machinery::{
     duration::{self, GoDuration},
     field::{self, FieldError},
@@ -76,7 +76,10 @@ pub use towtank_machinery::{
     hooks::{self, Extensions},
     json,
     labels::{self, LabelSelector, Labels},
+    lookup::Lookup,
     names,
     quantity::{self, Quantity},
-    selector, suggest, yaml,
+    selector, suggest,
+    table::Table,
+    yaml,
 };

@@ -2,7 +2,6 @@
 
 use std::{
     any::{Any, TypeId},
-    collections::BTreeMap,
     panic::AssertUnwindSafe,
     sync::{
         Arc, Weak,
@@ -19,7 +18,7 @@ use tokio::{
 };
 
 use crate::{
-    Cache, Clock, Context, Controller, Object, Partial, Resource, View,
+    Cache, Clock, Context, Controller, Lookup, Object, Partial, Resource, View,
     api::Api,
     cache::Store,
     controller,
@@ -42,7 +41,7 @@ struct Shared {
     started: watch::Sender<bool>,
     /// How many controllers are at work.
     working: watch::Sender<usize>,
-    caches: Mutex<BTreeMap<Resource, Vec<Registered>>>,
+    caches: Mutex<Lookup<Resource, Vec<Registered>>>,
     controllers: Mutex<Vec<Entry>>,
 }
 
@@ -115,7 +114,7 @@ impl Manager {
 
     pub fn cache_of<T: View>(&self, resource: &Resource) -> Cache<T> {
         let mut caches = self.0.caches.lock();
-        let views = caches.entry(resource.clone()).or_default();
+        let views = caches.or_default(resource);
         views.retain(|view| view.mirror.strong_count() > 0);
         if let Some(store) = views.iter().find_map(|view| view.typed.upgrade()?.downcast().ok()) {
             return Cache(store);

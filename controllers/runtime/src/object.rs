@@ -12,7 +12,7 @@ use serde::{Deserialize, Deserializer, Serialize};
 use crate::{Labels, Shared};
 
 /// A kind, and where the API serves it.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Resource {
     pub api_version: Cow<'static, str>,
     pub kind: Cow<'static, str>,
@@ -55,7 +55,7 @@ pub fn path_segment(text: &str) -> Cow<'_, str> {
 }
 
 /// The namespace is empty for a cluster-scoped object.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Key {
     pub namespace: Text,
     pub name: Text,
@@ -238,7 +238,7 @@ impl<'de> Deserialize<'de> for Raw {
 
 object!(Raw);
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ObjectRef {
     pub resource: Resource,
     pub key: Key,

@@ -40,7 +40,9 @@ impl<K: Ord + Clone> Queue<K> {
         self.when_calm.insert(key);
     }
 
-    pub(crate) fn pop(&mut self, now: Timestamp) -> Option<K> {
+    pub(crate) fn pop(&mut self, now: impl FnOnce() -> Timestamp) -> Option<K> {
+        // Most queues have no timer, and the clock is not free to read.
+        let now = if self.timers.is_empty() { Timestamp::MIN } else { now() };
         while let Some(due) = self.timers.first_entry().filter(|timer| timer.key().0 <= now) {
             let key = due.remove();
             self.timer_of.remove(&key);
@@ -97,7 +99,7 @@ mod tests {
         queue.add_at("timed", at(5));
         queue.add_at("timed", at(7));
         ["b", "a", "b"].into_iter().for_each(|key| queue.add(key));
-        let popped = [4, 4, 4, 5, 9].map(|now| queue.pop(at(now)));
+        let popped = [4, 4, 4, 5, 9].map(|now| queue.pop(|| at(now)));
         assert_eq!(popped, [Some("b"), Some("a"), None, Some("timed"), None]);
     }
 }

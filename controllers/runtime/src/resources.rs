@@ -40,6 +40,7 @@ impl Resources {
         }
     }
 
+    #[inline]
     pub fn get(&self, name: &str) -> i64 {
         match name {
             CPU => self.cpu,

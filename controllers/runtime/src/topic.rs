@@ -1,10 +1,10 @@
 //! Messages to controllers. One that arrives makes its controller observe again.
 
 use std::sync::{
-    Arc, Weak,
+    Arc, OnceLock, Weak,
     atomic::{
-        AtomicBool,
-        Ordering::{Acquire, Release},
+        AtomicBool, AtomicU64,
+        Ordering::{Acquire, Relaxed, Release},
     },
 };
 
@@ -23,6 +23,43 @@ struct Mailbox<M> {
     /// Most looks find nothing, and this spares them the lock.
     may_have_mail: AtomicBool,
     controller: Arc<Notify>,
+    bell: OnceLock<(Bell, usize)>,
+}
+
+/// Tells a controller with many inboxes which of them to look in.
+///
+/// Numbers that are 64 apart sound alike, so an inbox that seems to have rung may be empty.
+#[derive(Clone, Default)]
+pub struct Bell(Arc<Rings>);
+
+#[derive(Default)]
+struct Rings {
+    unheard: AtomicU64,
+    ever: AtomicU64,
+}
+
+impl Bell {
+    /// Of the numbers below `end`, those that have rung since this was last asked.
+    pub fn listen(&self, end: usize) -> impl Iterator<Item = usize> + use<> {
+        sounding(self.0.unheard.swap(0, Relaxed), end)
+    }
+
+    pub fn ever_rung(&self, end: usize) -> impl Iterator<Item = usize> + use<> {
+        sounding(self.0.ever.load(Relaxed), end)
+    }
+
+    fn ring(&self, number: usize) {
+        self.0.unheard.fetch_or(tone(number), Relaxed);
+        self.0.ever.fetch_or(tone(number), Relaxed);
+    }
+}
+
+fn tone(number: usize) -> u64 {
+    1 << (number % 64)
+}
+
+fn sounding(tones: u64, end: usize) -> impl Iterator<Item = usize> {
+    (0..if tones == 0 { 0 } else { end }).filter(move |number| tones & tone(*number) != 0)
 }
 
 impl<M: Clone> Topic<M> {
@@ -35,6 +72,7 @@ impl<M: Clone> Topic<M> {
             messages: Mutex::new(backlog),
             may_have_mail: true.into(),
             controller: cx.wake.clone(),
+            bell: OnceLock::new(),
         });
         self.0.lock().push(Arc::downgrade(&mailbox));
         cx.wake.notify_one();
@@ -46,6 +84,9 @@ impl<M: Clone> Topic<M> {
             let Some(mailbox) = subscriber.upgrade() else { return false };
             mailbox.messages.lock().push(message.clone());
             mailbox.may_have_mail.store(true, Release);
+            if let Some((bell, number)) = mailbox.bell.get() {
+                bell.ring(*number);
+            }
             mailbox.controller.notify_one();
             true
         });
@@ -53,6 +94,13 @@ impl<M: Clone> Topic<M> {
 }
 
 impl<M> Inbox<M> {
+    pub(crate) fn wire_to(&self, bell: &Bell, number: usize) {
+        let (bell, number) = self.0.bell.get_or_init(|| (bell.clone(), number));
+        if !self.0.messages.lock().is_empty() {
+            bell.ring(*number);
+        }
+    }
+
     pub fn drain(&self) -> Vec<M> {
         if !self.0.may_have_mail.load(Acquire) {
             return Vec::new();

@@ -5,16 +5,37 @@ use std::sync::Arc;
 
 use towtank_machinery::hooks::{AdmissionHandler, AdmissionHook, AdmissionRequest};
 use towtank_machinery::json::Value;
+use towtank_machinery::lookup::Lookup;
 
 use super::{convert, denied};
 use crate::error::ApiResult;
 use crate::resource::Resource;
 use crate::strategy::Write;
 
+/// By the plural of the resource, each with the subresource that it is for.
+#[derive(Default)]
+pub struct Hooks(Lookup<String, Vec<(String, Arc<AdmissionHook>)>>);
+
+impl Hooks {
+    pub fn mount(&mut self, hook: AdmissionHook) {
+        let hook = Arc::new(hook);
+        for name in &hook.resources {
+            let (plural, subresource) = name.split_once('/').unwrap_or((name, ""));
+            self.0.or_default(plural).push((subresource.to_owned(), hook.clone()));
+        }
+    }
+
+    fn called_by(&self, write: &Write<'_>) -> impl Iterator<Item = &AdmissionHook> {
+        let mounted = self.0.get(&write.resource.plural).into_iter().flatten();
+        let hooks = mounted.filter(|(subresource, _)| subresource == write.subresource).map(|(_, hook)| &**hook);
+        hooks.filter(|hook| hook.operations.contains(&write.operation) && hook.group == write.resource.group)
+    }
+}
+
 /// Gives the object as it was, if any hook ran.
 pub fn mutate(write: &Write<'_>, object: &mut Value) -> ApiResult<Option<Value>> {
     let mut before = None;
-    for hook in write.cx.state.hooks.borrow().iter().filter(|hook| applies(hook, write)) {
+    for hook in write.cx.state.hooks.borrow().called_by(write) {
         let AdmissionHandler::Mutate(mutate) = &hook.handler else { continue };
         let other = other_version(hook, write);
         let version = other.as_deref().unwrap_or(write.resource);
@@ -29,7 +50,7 @@ pub fn mutate(write: &Write<'_>, object: &mut Value) -> ApiResult<Option<Value>>
 }
 
 pub fn validate(write: &Write<'_>, object: &Value) -> ApiResult<()> {
-    for hook in write.cx.state.hooks.borrow().iter().filter(|hook| applies(hook, write)) {
+    for hook in write.cx.state.hooks.borrow().called_by(write) {
         let AdmissionHandler::Validate(validate) = &hook.handler else { continue };
         let other = other_version(hook, write);
         let old = write.old.map(|old| shown(write, other.as_deref(), old)).transpose()?;
@@ -40,13 +61,6 @@ pub fn validate(write: &Write<'_>, object: &Value) -> ApiResult<()> {
             .for_each(|text| write.cx.warn(text));
     }
     Ok(())
-}
-
-fn applies(hook: &AdmissionHook, write: &Write<'_>) -> bool {
-    let named = (write.resource.plural.as_str(), write.subresource);
-    hook.group == write.resource.group
-        && hook.operations.contains(&write.operation)
-        && hook.resources.iter().any(|name| name.split_once('/').unwrap_or((name, "")) == named)
 }
 
 /// The version that the hook wants, if that is not the one being written.

@@ -6,6 +6,7 @@ mod webhooks;
 use towtank_machinery::hooks::Operation;
 use towtank_machinery::json::Value;
 
+pub use self::hooks::Hooks;
 use crate::error::{ApiError, ApiResult};
 use crate::kinds;
 use crate::resource::Resource;

@@ -2,6 +2,7 @@
 
 use towtank_machinery::json::{self, Map, Text, Value, items, text};
 
+use super::recent;
 use super::set::FieldSet;
 use crate::error::ApiError;
 
@@ -33,33 +34,39 @@ impl Manager {
         let valid = matches!(text(&entry["operation"]), "Apply" | "Update")
             && !text(&entry["apiVersion"]).is_empty()
             && entry["fieldsType"] == "FieldsV1";
+        let copy = |key: &str| if let Value::String(text) = &entry[key] { text.clone() } else { Text::default() };
         valid.then(|| Self {
-            name: text(&entry["manager"]).into(),
+            name: copy("manager"),
             applies: entry["operation"] == "Apply",
-            api_version: text(&entry["apiVersion"]).into(),
-            subresource: text(&entry["subresource"]).into(),
-            time: text(&entry["time"]).into(),
+            api_version: copy("apiVersion"),
+            subresource: copy("subresource"),
+            time: copy("time"),
             fields: read_fields(&entry["fieldsV1"]),
             entry: entry.clone(),
         })
     }
 
     fn into_entry(self) -> Value {
-        let fields = [
-            ("apiVersion", self.api_version.into()),
-            ("fieldsType", "FieldsV1".into()),
-            ("fieldsV1", self.fields.to_fields_v1()),
-            ("manager", self.name.into()),
-            ("operation", if self.applies { "Apply" } else { "Update" }.into()),
-            ("subresource", self.subresource.into()),
-            ("time", self.time.into()),
+        let (entry, fields) = (&self.entry, self.fields.to_fields_v1());
+        let texts = [
+            (const { json::fixed("apiVersion") }, self.api_version),
+            (const { json::fixed("fieldsType") }, const { json::fixed("FieldsV1") }),
+            (const { json::fixed("manager") }, self.name),
+            (const { json::fixed("operation") }, Text::new_static(if self.applies { "Apply" } else { "Update" })),
+            (const { json::fixed("subresource") }, self.subresource),
+            (const { json::fixed("time") }, self.time),
         ];
-        let given = |(_, value): &(&str, Value)| *value != "";
-        let known = self.entry.as_object().into_iter().flatten().map(|(key, value)| (key.as_str(), value));
-        if fields.iter().filter(|field| given(field)).map(|(key, value)| (*key, value)).eq(known) {
+        let given = || texts.iter().filter(|(_, text)| !text.is_empty());
+        let known = entry.as_object().into_iter().flatten().filter(|(key, _)| *key != "fieldsV1");
+        let is_unchanged = entry["fieldsV1"].as_object() == Some(&fields)
+            && known.map(|(key, value)| (key, text(value))).eq(given().map(|(key, text)| (key, text.as_str())));
+        if is_unchanged {
             return self.entry;
         }
-        Map::from_iter(fields.into_iter().filter(given).map(|(key, value)| (Text::new_static(key), value))).into()
+        let mut parts: Vec<(Text, Value)> = Vec::with_capacity(texts.len() + 1);
+        parts.extend(given().map(|(key, text)| (key.clone(), text.clone().into())));
+        parts.insert(2, (const { json::fixed("fieldsV1") }, recent::shared(fields).into()));
+        Map::take_from(&mut parts).into()
     }
 
     fn describe(&self) -> String {

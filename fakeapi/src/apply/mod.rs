@@ -2,6 +2,7 @@
 
 mod last_applied;
 mod managers;
+mod recent;
 mod set;
 mod typed;
 
@@ -9,6 +10,7 @@ use towtank_machinery::json::{Map, Text, Value, items, json, text};
 
 use self::managers::Manager;
 pub use self::managers::same_but_for_times;
+pub use self::recent::Creations;
 use self::set::FieldSet;
 use self::typed::Comparison;
 use crate::context::Context;
@@ -42,7 +44,14 @@ pub fn zero(resource: &Resource) -> &Value {
 pub fn track_create(cx: &Context<'_>, target: Target<'_>, object: &mut Value) {
     if cx.options.managed_fields {
         let mut managers = managers::read_sent(object).unwrap_or_default();
-        record_update(&mut managers, manager(cx, target, false), target, zero(target.resource), object);
+        let (creator, zero) = (manager(cx, target, false), zero(target.resource));
+        if managers.is_empty() && target.subresource.is_empty() {
+            let find = || compare(target, zero, object).changed;
+            let fields = cx.state.creations.borrow_mut().fields_of(target.resource, object, find);
+            managers.push(Manager { fields, ..creator });
+        } else {
+            record_update(&mut managers, creator, target, zero, object);
+        }
         managers::write(object, managers);
     }
 }

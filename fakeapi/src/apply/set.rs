@@ -87,8 +87,11 @@ impl FieldSet {
     /// Changes the branch at `step`, if there is one.
     pub fn edit(&mut self, step: &str, change: impl FnOnce(&mut Self)) {
         if let Some(mut child) = self.child(step) {
+            let before = child.0.clone();
             change(&mut child);
-            self.put(step.into(), child);
+            if !before.zip(child.0.as_ref()).is_some_and(|(before, after)| before.is_copy_of(after)) {
+                self.put(step.into(), child);
+            }
         }
     }
 
@@ -112,8 +115,8 @@ impl FieldSet {
         Self(fields.as_object().filter(|steps| !steps.is_empty()).cloned())
     }
 
-    pub fn to_fields_v1(&self) -> Value {
-        self.0.clone().unwrap_or_default().into()
+    pub fn to_fields_v1(&self) -> Map {
+        self.0.clone().unwrap_or_default()
     }
 
     /// As conflicts name them: `.spec.containers[name="main"].image`.

@@ -7,6 +7,8 @@ use towtank_machinery::json::{self, Map, Text, Value};
 use super::set::{FieldSet, describe};
 use crate::schema::{ListType, Scalar, Schema, Shape};
 
+const FEW_ITEMS: usize = 32;
+
 fn field_step(name: &str) -> Text {
     json::joined(&["f:", name])
 }
@@ -96,8 +98,11 @@ pub fn compare(schema: &Schema, old: Option<&Value>, new: Option<&Value>) -> Com
             }
         }
         (None | Some(Parts::Items(_)), Some(Parts::Items(_))) | (Some(Parts::Items(_)), None) => {
-            let [before, after] =
-                [old, new].map(|value| by_step(schema, value.and_then(Value::as_array).map_or(&[], |items| items)));
+            let lists = [old, new].map(|value| json::items(value.unwrap_or_default()));
+            let [before, after] = lists.map(|items| {
+                let changed = items.iter().enumerate().filter(|(index, _)| !stays_alone(schema, lists, *index));
+                changed.map(|(_, item)| (item_step(schema, item), item)).collect::<BTreeMap<_, _>>()
+            });
             for step in before.keys().chain(after.keys().filter(|step| !before.contains_key(*step))) {
                 descend(step.clone(), schema.items(), before.get(step).copied(), after.get(step).copied());
             }
@@ -110,8 +115,13 @@ pub fn compare(schema: &Schema, old: Option<&Value>, new: Option<&Value>) -> Com
     }
 }
 
-fn by_step<'a>(list: &Schema, items: &'a [Value]) -> BTreeMap<Text, &'a Value> {
-    items.iter().map(|item| (item_step(list, item), item)).collect()
+/// Whether an item of a short list, such as a condition, is in its place unchanged and has no namesake.
+fn stays_alone(list: &Schema, [old, new]: [&[Value]; 2], index: usize) -> bool {
+    let (ListType::Map(keys), Some(item)) = (list.list_type(), old.get(index)) else { return false };
+    let is_namesake = |other: &&Value| keys.iter().all(|key| key_value(list, item, key) == key_value(list, other, key));
+    old.len() + new.len() <= FEW_ITEMS
+        && new.get(index) == Some(item)
+        && old.iter().chain(new).filter(is_namesake).count() == 2
 }
 
 /// Lays an applier's configuration over `live`.
@@ -267,7 +277,7 @@ mod tests {
         #[test]
         fn a_set_survives_its_encoding_and_removes_what_it_came_from(mut value in objects()) {
             let set = fields_of(Schema::any(), &value);
-            prop_assert_eq!(&FieldSet::from_fields_v1(&set.to_fields_v1()), &set);
+            prop_assert_eq!(&FieldSet::from_fields_v1(&set.to_fields_v1().into()), &set);
             remove(Schema::any(), &mut value, &set, None);
             prop_assert!(is_empty(&value));
         }

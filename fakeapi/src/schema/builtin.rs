@@ -45,7 +45,7 @@ pub fn kind(api_version: &str, kind: &str) -> Option<&'static Schema> {
         _ if group.contains('.') => group.strip_suffix(".k8s.io").filter(|short| !short.contains('.'))?,
         _ => group,
     };
-    named(&format!("{package}.{version}.{kind}"))
+    named(&[package, version, kind].join("."))
 }
 
 impl TypeId {
@@ -54,7 +54,7 @@ impl TypeId {
         entry.definition.get_or_init(|| {
             let fields: Vec<Field> = entry.fields.lines().map(field).collect();
             let always = (0..fields.len()).filter(|index| fields[*index].is_always_written()).collect();
-            Struct { name: entry.name, fields, atomic: entry.marks == "atomic", always }
+            Struct { name: entry.name, atomic: entry.marks == "atomic", always, ..Struct::of(fields) }
         })
     }
 }

@@ -54,5 +54,5 @@ fn properties(open_api: &Value) -> Vec<Field> {
 
 fn structure(mut fields: Vec<Field>) -> Shape {
     fields.sort_by(|a, b| a.name.cmp(&b.name));
-    Shape::Struct(Box::new(Struct { fields, ..Struct::default() }))
+    Shape::Struct(Box::new(Struct::of(fields)))
 }

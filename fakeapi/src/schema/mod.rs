@@ -10,6 +10,7 @@ mod decode;
 use std::sync::LazyLock;
 
 use towtank_machinery::json::{Text, Value};
+use towtank_machinery::lookup::Lookup;
 
 pub use self::decode::{decode, decode_changes};
 
@@ -68,6 +69,7 @@ pub struct Struct {
     pub atomic: bool,
     /// Indexes of the fields that are written even when the sender leaves them out.
     always: Vec<usize>,
+    index_of: Lookup<Text, usize>,
 }
 
 #[derive(Clone, Debug)]
@@ -192,9 +194,14 @@ impl Schema {
 }
 
 impl Struct {
+    fn of(fields: Vec<Field>) -> Self {
+        let mut index_of = Lookup::default();
+        index_of.extend(fields.iter().map(|field| field.name.clone()).zip(0..));
+        Self { fields, index_of, ..Self::default() }
+    }
+
     pub fn field(&self, name: &str) -> Option<&Field> {
-        // Most names differ in their first letter, and a call of memcmp costs more than that.
-        self.fields.binary_search_by(|field| field.name.bytes().cmp(name.bytes())).ok().map(|index| &self.fields[index])
+        self.index_of.get(name).map(|index| &self.fields[*index])
     }
 
     /// `Pod`.

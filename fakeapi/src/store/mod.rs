@@ -10,6 +10,7 @@ use std::sync::{Arc, Weak};
 
 use jiff::{SignedDuration, Timestamp};
 use towtank_machinery::json::Text;
+use towtank_machinery::table::Table;
 
 pub use self::feed::{Feed, Item};
 pub use self::object::{Stored, event, key, set_version};
@@ -53,7 +54,7 @@ pub struct Store {
     published: Arc<AtomicU64>,
     /// The version at which the server was ready. No watch can start before it.
     started: u64,
-    collections: BTreeMap<Text, Collection>,
+    collections: Table<Text, Collection>,
     /// When the present span of a brief history began, and the version then.
     span: (Timestamp, u64),
     /// The version at which the span before it began.
@@ -64,7 +65,7 @@ pub struct Store {
 
 #[derive(Default)]
 struct Collection {
-    objects: BTreeMap<Arc<str>, Arc<Stored>>,
+    objects: Table<Arc<str>, Arc<Stored>>,
     history: VecDeque<Record>,
     history_bytes: usize,
     /// Every change after this version is in `history`.
@@ -125,7 +126,7 @@ impl Store {
     fn scan_after(&self, storage: &str, namespace: &str, after: &str) -> impl Iterator<Item = &Arc<Stored>> {
         let prefix = key(namespace, "");
         let start = Bound::Excluded(after.max(&prefix));
-        let range = self.collections.get(storage).map(|found| found.objects.range::<str, _>((start, Bound::Unbounded)));
+        let range = self.collections.get(storage).map(|found| found.objects.iter_from::<str>(start));
         range.into_iter().flatten().map(|(_, stored)| stored).take_while(move |stored| stored.key.starts_with(&prefix))
     }
 
@@ -154,7 +155,7 @@ impl Store {
         if storage == EVENTS {
             self.event_writes.push_back((now, object.key.clone(), object.version));
         }
-        let before = self.collection(storage).objects.insert(object.key.clone(), object.clone());
+        let before = self.collection(storage).objects.insert(&object.key, object.clone()).1;
         self.record(storage, before, object, false);
     }
 
@@ -169,7 +170,7 @@ impl Store {
     /// Makes the pending changes final. Those of a request that fails, or stops for a webhook, are undone instead.
     pub fn publish(&mut self) {
         for (storage, record) in self.pending.drain(..) {
-            self.collections.entry(storage).or_default().announce(record, self.stale);
+            self.collections.get_mut(&storage).expect("its change was made in it").announce(record, self.stale);
         }
         self.published.store(self.version, Ordering::Release);
     }
@@ -178,7 +179,7 @@ impl Store {
         while let Some((storage, Record { before, after, .. })) = self.pending.pop() {
             let objects = &mut self.collection(&storage).objects;
             match before {
-                Some(before) => objects.insert(after.key.clone(), before),
+                Some(before) => objects.insert(&after.key, before).1,
                 None => objects.remove(&after.key),
             };
             self.version = after.version - 1;
@@ -226,7 +227,8 @@ impl Store {
 
     pub fn expire_watches(&mut self) {
         let version = self.version();
-        for watcher in self.collections.values_mut().flat_map(|collection| collection.watchers.drain(..)) {
+        let storages: Vec<Text> = self.collections.iter().map(|(storage, _)| storage.clone()).collect();
+        for watcher in storages.iter().flat_map(|storage| std::mem::take(&mut self.collection(storage).watchers)) {
             if let Some(feed) = watcher.feed.upgrade() {
                 feed.close(Some(too_old(watcher.since, version)));
             }
@@ -249,8 +251,8 @@ impl Store {
     }
 
     fn collection(&mut self, storage: &str) -> &mut Collection {
-        if !self.collections.contains_key(storage) {
-            self.collections.insert(storage.into(), Collection::default());
+        if self.collections.get(storage).is_none() {
+            self.collections.insert(&storage.into(), Collection::default());
         }
         self.collections.get_mut(storage).expect("inserted above")
     }

@@ -116,6 +116,12 @@ fn resized(total: usize, old: &Value, new: &Value) -> usize {
                 }
             })
         }
+        (Value::Array(old), Value::Array(new)) if !old.is_empty() && !new.is_empty() => {
+            let paired = old.len().min(new.len());
+            let [gone, added] =
+                [old, new].map(|items| items[paired..].iter().map(|item| size(item) + 1).sum::<usize>());
+            old.iter().zip(new).fold(total + added, |total, (old, new)| resized(total, old, new)) - gone
+        }
         _ => total + size(new) - size(old),
     }
 }

@@ -8,6 +8,8 @@ use serde_json::Error;
 
 use super::{Map, Text, Value, passage};
 
+const LONGEST_INLINE: usize = 23;
+
 /// A JSON literal. A value is any expression that can be serialised, and a key is one token or is in parentheses.
 #[macro_export]
 macro_rules! json_literal {
@@ -21,16 +23,25 @@ macro_rules! json_literal {
     (@fields [$($done:expr,)*]) => { $crate::json::Value::Object($crate::json::Map::take_from(&mut [$($done),*])) };
     (@fields [$($done:expr,)*] $key:tt : $value:tt $(, $($rest:tt)*)?) => {
         $crate::json_literal!(
-            @fields [$($done,)* ($crate::json::key(&$key), $crate::json_literal!($value)),] $($($rest)*)?
+            @fields [$($done,)* ($crate::json_literal!(@key $key), $crate::json_literal!($value)),] $($($rest)*)?
         )
     };
     (@fields [$($done:expr,)*] $key:tt : $value:expr $(, $($rest:tt)*)?) => {
-        $crate::json_literal!(@fields [$($done,)* ($crate::json::key(&$key), $crate::json::of(&$value)),] $($($rest)*)?)
+        $crate::json_literal!(
+            @fields [$($done,)* ($crate::json_literal!(@key $key), $crate::json::of(&$value)),] $($($rest)*)?
+        )
     };
+    (@key $key:literal) => { const { $crate::json::fixed($key) } };
+    (@key $key:tt) => { $crate::json::key(&$key) };
     (null) => { $crate::json::Value::Null };
     ([$($items:tt)*]) => { $crate::json_literal!(@items [] $($items)*) };
     ({$($fields:tt)*}) => { $crate::json_literal!(@fields [] $($fields)*) };
     ($value:expr) => { $crate::json::of(&$value) };
+}
+
+/// A text that is known at compile time, and so costs nothing to make.
+pub const fn fixed(text: &'static str) -> Text {
+    if text.len() <= LONGEST_INLINE { Text::new_inline(text) } else { Text::new_static(text) }
 }
 
 pub fn key(key: &str) -> Text {

@@ -13,7 +13,7 @@ mod write;
 pub use serde_json::Number;
 
 pub use self::{
-    build::{key, of, to_value},
+    build::{fixed, key, of, to_value},
     map::{Map, paired},
     value::{List, Step, Value},
     write::{to_bytes, write_fields},

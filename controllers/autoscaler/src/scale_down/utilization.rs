@@ -31,12 +31,16 @@ impl Utilization {
                 given_up += pod.requests();
             }
         }
-        let share = |name| {
-            let requested = node.requested().get(name) - set_aside.get(name) - given_up.get(name);
-            let size = node.allocatable().get(name) - set_aside.get(name);
+        let share = |of: fn(&Resources) -> i64| {
+            let requested = of(node.requested()) - of(&set_aside) - of(&given_up);
+            let size = of(node.allocatable()) - of(&set_aside);
             if size > 0 { requested as f64 / size as f64 } else { 0.0 }
         };
-        if has_gpu { Self::Gpu(share(GPU)) } else { Self::Plain { cpu: share(CPU), memory: share(MEMORY) } }
+        if has_gpu {
+            Self::Gpu(share(|it| it.get(GPU)))
+        } else {
+            Self::Plain { cpu: share(|it| it.cpu), memory: share(|it| it.memory) }
+        }
     }
 
     /// The resource that decides, and its fraction.

@@ -5,16 +5,11 @@ mod life;
 mod rules;
 mod status;
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    net::Ipv4Addr,
-    sync::Arc,
-    time::Duration,
-};
+use std::{collections::BTreeSet, net::Ipv4Addr, sync::Arc, time::Duration};
 
 use towtank_runtime::{
-    ApiError, Change, Context, Controller, Delete, Feed, Inbox, Key, Object, Queue, Timestamp, View, Wake, elapsed,
-    if_unchanged, join_all,
+    ApiError, Change, Context, Controller, Delete, Feed, Inbox, Key, Lookup, Object, Queue, Timestamp, View, Wake,
+    elapsed, if_unchanged, join_all,
     json::{Value, json},
     later,
     objects::{Node, Pod, PodPhase},
@@ -41,7 +36,7 @@ pub(crate) struct Kubelet {
     pods: Feed<Pod>,
     nodes: Feed<Node>,
     notices: Inbox<Notice>,
-    hosted: BTreeMap<Key, Hosted>,
+    hosted: Lookup<Key, Hosted>,
     due: BTreeSet<Key>,
     /// The `wake` of each hosted pod, and the retries of failed writes.
     timers: BTreeSet<(Timestamp, Key)>,

@@ -132,7 +132,8 @@ impl Controller for Quotas {
             !self.quotas.is_empty() && change.alters(|pod| (pod.is_finished(), pod.metadata.generation))
         });
         namespaces.extend(resized.map(|change| change.latest().namespace().to_owned()));
-        let others = self.kinds.iter().flat_map(|kind| kind.items.drain()).filter_map(|(old, new)| new.or(old));
+        let others =
+            self.kinds.changed().into_iter().flat_map(|kind| kind.items.drain()).filter_map(|(old, new)| new.or(old));
         namespaces.extend(others.map(|item| item.metadata().namespace.clone()));
         namespaces
             .iter()

@@ -9,7 +9,7 @@ mod soft_spread;
 #[cfg(test)]
 mod tests;
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::sync::Arc;
 
 use serde::Deserialize;
 use towtank_runtime::{
@@ -56,7 +56,7 @@ pub struct Scheduler {
     planner: Planner,
     waiting: SchedulingQueue,
     /// The nodes of pods that the planner has placed and the feed has yet to show as bound.
-    assumed: BTreeMap<Key, String>,
+    assumed: Lookup<Key, String>,
 }
 
 impl Scheduler {
@@ -71,7 +71,7 @@ impl Scheduler {
             stateful_sets: cx.cache(),
             planner: Planner::new(cx.rng()),
             waiting: SchedulingQueue::new(cx.clock().clone()),
-            assumed: BTreeMap::new(),
+            assumed: Lookup::default(),
             cx: cx.with_event_source(NAME),
         }
     }
@@ -118,7 +118,7 @@ impl Scheduler {
         } else if !pod.spec.scheduling_gates.is_empty() {
             let gates: Vec<&str> = pod.spec.scheduling_gates.iter().map(|gate| gate.name.as_str()).collect();
             self.cx.set_verdict(pod, vec![format!("held by the scheduling gate {}", gates.join(" and "))]);
-        } else if !self.assumed.contains_key(&key) {
+        } else if self.assumed.get(&key).is_none() {
             if change.old.is_none() && !pod.status.nominated_node_name.is_empty() {
                 self.planner.nominate(pod, Some(&pod.status.nominated_node_name));
             }

@@ -73,6 +73,9 @@ impl Nominees {
 
     /// The pod must fit both with the nominees, who may come, and without them, as they may not.
     pub fn check(&self, probe: &mut Probe, pod: &Pod, node: &NodeState) -> Result<(), Rejection> {
+        if self.0.is_empty() {
+            return probe.check(node);
+        }
         let outranks = |nominee: &&Arc<Pod>| nominee.priority() >= pod.priority() && nominee.uid() != pod.uid();
         let ahead = self.on(node.name()).iter().filter(outranks);
         if ahead.clone().next().is_some() {

@@ -2,7 +2,7 @@
 
 use std::{cmp::Reverse, collections::BTreeMap, sync::Arc, time::Duration};
 
-use towtank_runtime::{Clock, Key, Timestamp, View, fit::NamespaceLabels, later, objects::Pod};
+use towtank_runtime::{Clock, Key, Lookup, Timestamp, View, fit::NamespaceLabels, later, objects::Pod};
 
 use super::{hints::Happening, planner::Failure};
 
@@ -45,7 +45,7 @@ struct Parked {
 
 pub struct SchedulingQueue {
     clock: Clock,
-    entries: BTreeMap<Key, Entry>,
+    entries: Lookup<Key, Entry>,
     lines: BTreeMap<Place, Key>,
     parked: BTreeMap<u64, Parked>,
     /// How many parked pods another pod's arrival could help.

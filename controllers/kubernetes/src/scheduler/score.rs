@@ -108,7 +108,7 @@ fn balance(node: &NodeState, pod: &Pod) -> i64 {
 }
 
 fn disliked_taints(node: &NodeState, pod: &Pod) -> i64 {
-    let taints = node.node().spec.taints.iter();
+    let taints = if node.is_open() { [].iter() } else { node.node().spec.taints.iter() };
     taints.map(|taint| i64::from(!taint.repels() && !taint.is_tolerated_by(&pod.spec.tolerations))).sum()
 }
 

@@ -75,7 +75,7 @@ impl Core {
                 return Ok(());
             };
             let written = waiting(&workload, &message, &demand, &self.cx).write(&self.admission_cx).await;
-            written.inspect_err(|_| self.scheduler.lock().unreported.put(key, None, (message, demand)))
+            written.inspect_err(|_| self.scheduler.lock().unreported.put(&key, None, (message, demand)))
         };
         join_all(reports.into_iter().map(write)).await.into_iter().collect()
     }

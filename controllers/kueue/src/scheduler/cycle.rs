@@ -2,8 +2,6 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use towtank_runtime::View;
-
 use super::{
     Lookups, Scheduler,
     line::{Standing, Waiter},
@@ -16,7 +14,6 @@ use crate::{
     nomination::{self, Applicant, FlavorMemory, Mode, Nomination},
     preemption::{self, Victim},
     quota::{Amount, NodeId},
-    workload::QUOTA_RESERVED,
 };
 
 pub enum Decision {
@@ -176,7 +173,7 @@ impl Scheduler {
                     self.lines[queue.index()].sticky = Some(waiter.ticket.clone());
                 }
             }
-            Fate::Reserves => self.unreported.remove(&waiter.workload.key()),
+            Fate::Reserves => self.unreported.remove(&waiter.key),
         }
         let stays = fate != Fate::Waits || self.is_strict(queue) || !waiter.memory.is_empty();
         let memory = stays.then(|| waiter.memory.clone());
@@ -189,10 +186,7 @@ impl Scheduler {
     }
 
     fn report(&mut self, waiter: &Waiter, message: &Arc<str>) {
-        let written = waiter.workload.condition(QUOTA_RESERVED).map(|said| said.message.as_str());
-        if written != Some(message) || !self.unreported.is_empty() {
-            self.unreported.put(waiter.workload.key(), written, (message.clone(), waiter.demand.clone()));
-        }
+        self.unreported.put(&waiter.key, waiter.shown.as_ref(), (message.clone(), waiter.demand.clone()));
     }
 }
 

@@ -4,21 +4,30 @@ use std::{cmp::Reverse, collections::BTreeMap, sync::Arc};
 
 use towtank_runtime::{Key, Timestamp, View};
 
+use super::reports::Wording;
 use crate::{api::Workload, demand::Demand, ledger::Rank, nomination::FlavorMemory};
 
-/// Orders a line, and finds a Workload in it.
-#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
+/// Orders a line, and finds a Workload in it. Comparing two seldom reaches the part that is behind a pointer.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Ticket {
     priority: Reverse<i64>,
     since: Timestamp,
+    uid_start: u64,
+    owner: Arc<Owner>,
+}
+
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
+struct Owner {
     uid: String,
     local_queue: Key,
 }
 
 impl Ticket {
-    pub fn new(workload: &Workload, rank: Rank) -> Arc<Self> {
-        let (uid, local_queue) = (workload.uid().to_owned(), workload.local_queue());
-        Arc::new(Self { priority: Reverse(rank.priority), since: rank.since, uid, local_queue })
+    pub fn new(workload: &Workload, rank: Rank) -> Self {
+        let uid = workload.uid().to_owned();
+        let uid_start = u64::from_be_bytes(std::array::from_fn(|index| *uid.as_bytes().get(index).unwrap_or(&0)));
+        let owner = Arc::new(Owner { uid, local_queue: workload.local_queue() });
+        Self { priority: Reverse(rank.priority), since: rank.since, uid_start, owner }
     }
 
     pub fn rank(&self) -> Rank {
@@ -28,7 +37,10 @@ impl Ticket {
 
 pub struct Waiter {
     pub workload: Arc<Workload>,
-    pub ticket: Arc<Ticket>,
+    pub key: Key,
+    /// The reason for waiting that the Workload shows.
+    pub shown: Option<Wording>,
+    pub ticket: Ticket,
     pub demand: Arc<Demand>,
     pub memory: FlavorMemory,
     /// The queue's count of releases when `memory` was made.
@@ -49,10 +61,10 @@ pub struct Line {
     /// By LocalQueue, since admission fair sharing orders those anew for each head.
     lanes: BTreeMap<Key, Lane>,
     /// A Workload that has preempted others goes first until it is admitted.
-    pub sticky: Option<Arc<Ticket>>,
+    pub sticky: Option<Ticket>,
 }
 
-type Waiters = BTreeMap<Arc<Ticket>, Box<Waiter>>;
+type Waiters = BTreeMap<Ticket, Box<Waiter>>;
 
 #[derive(Default)]
 struct Lane {
@@ -70,7 +82,7 @@ impl Line {
     }
 
     pub fn put(&mut self, waiter: Box<Waiter>, standing: Standing) {
-        let local_queue = &waiter.ticket.local_queue;
+        let local_queue = &waiter.ticket.owner.local_queue;
         let lane = match self.lanes.get_mut(local_queue) {
             Some(lane) => lane,
             None => self.lanes.entry(local_queue.clone()).or_default(),
@@ -80,15 +92,15 @@ impl Line {
     }
 
     pub fn take(&mut self, ticket: &Ticket) -> Option<(Box<Waiter>, Standing)> {
-        let lane = self.lanes.get_mut(&ticket.local_queue)?;
+        let lane = self.lanes.get_mut(&ticket.owner.local_queue)?;
         let ready = lane.ready.remove(ticket).map(|waiter| (waiter, Standing::Ready));
         ready.or_else(|| lane.parked.remove(ticket).map(|waiter| (waiter, Standing::Parked)))
     }
 
     /// The first Workload that is not parked.
-    pub fn head(&self, consumption: impl Fn(&Key) -> f64) -> Option<Arc<Ticket>> {
-        let is_ready = |ticket: &&Arc<Ticket>| {
-            self.lanes.get(&ticket.local_queue).is_some_and(|lane| lane.ready.contains_key(*ticket))
+    pub fn head(&self, consumption: impl Fn(&Key) -> f64) -> Option<Ticket> {
+        let is_ready = |ticket: &&Ticket| {
+            self.lanes.get(&ticket.owner.local_queue).is_some_and(|lane| lane.ready.contains_key(*ticket))
         };
         let firsts = self.lanes.values().filter_map(|lane| lane.ready.keys().next());
         firsts.chain(self.sticky.iter().filter(is_ready)).min_by(|a, b| self.compare(a, b, &consumption)).cloned()
@@ -105,8 +117,10 @@ impl Line {
     }
 
     fn compare(&self, a: &Ticket, b: &Ticket, consumption: impl Fn(&Key) -> f64) -> std::cmp::Ordering {
-        let turn = |ticket| (self.sticky.as_deref() != Some(ticket), ticket);
-        consumption(&a.local_queue).total_cmp(&consumption(&b.local_queue)).then_with(|| turn(a).cmp(&turn(b)))
+        let turn = |ticket| (self.sticky.as_ref() != Some(ticket), ticket);
+        consumption(&a.owner.local_queue)
+            .total_cmp(&consumption(&b.owner.local_queue))
+            .then_with(|| turn(a).cmp(&turn(b)))
     }
 
     /// Makes the chosen parked Workloads ready, and says whether there were any.
@@ -120,7 +134,7 @@ impl Line {
         moved
     }
 
-    pub fn tickets(&self) -> impl Iterator<Item = (&Arc<Workload>, &Arc<Ticket>)> {
+    pub fn tickets(&self) -> impl Iterator<Item = (&Arc<Workload>, &Ticket)> {
         let waiters = self.lanes.values().flat_map(|lane| lane.ready.values().chain(lane.parked.values()));
         waiters.map(|waiter| (&waiter.workload, &waiter.ticket))
     }

@@ -17,10 +17,10 @@ use std::{
 use cycle::Memo;
 pub use cycle::{AWAITS_VICTIMS, Decision, Reservation};
 use line::{Line, Standing, Ticket, Waiter};
-use reports::Reports;
+use reports::{Reports, Wording};
 pub use second_pass::needs_second_pass;
 use towtank_runtime::{
-    Cache, Key, View,
+    Cache, Key, Lookup, View,
     objects::{LimitRange, Namespace, RuntimeClass},
 };
 
@@ -31,7 +31,7 @@ use crate::{
     ledger::{Book, Ledger, Rank, Setup},
     nomination::FlavorMemory,
     quota::NodeId,
-    workload::{EVICTED, REQUEUED},
+    workload::{EVICTED, QUOTA_RESERVED, REQUEUED},
 };
 
 /// How often a Workload may lose its quota, with nothing else happening, before that counts as a loop.
@@ -69,7 +69,7 @@ impl Lookups {
 }
 
 enum Seat {
-    Waiting(NodeId, Arc<Ticket>),
+    Waiting(NodeId, Ticket),
     Holding(NodeId),
 }
 
@@ -79,7 +79,7 @@ pub struct Scheduler {
     /// By [`NodeId::index`], as are the memos.
     lines: Vec<Line>,
     memos: Vec<Option<Memo>>,
-    seats: BTreeMap<Key, Seat>,
+    seats: Lookup<Key, Seat>,
     /// The roots of the trees in which a cycle could come out differently from the last.
     awake: BTreeSet<NodeId>,
     /// Whether a tree has woken since this was last asked.
@@ -109,9 +109,8 @@ impl Scheduler {
                 self.ledger.hold(queue, &workload);
                 self.seats.insert(workload.key(), Seat::Holding(queue));
             }
-            let seat = |(workload, ticket): (&Arc<Workload>, &Arc<Ticket>)| {
-                (workload.key(), Seat::Waiting(queue, ticket.clone()))
-            };
+            let seat =
+                |(workload, ticket): (&Arc<Workload>, &Ticket)| (workload.key(), Seat::Waiting(queue, ticket.clone()));
             self.seats.extend(line.tickets().map(seat));
             self.lines[queue.index()] = line;
         }
@@ -175,6 +174,8 @@ impl Scheduler {
         let held_back = workload.condition(REQUEUED).is_some_and(|requeued| requeued.is_false());
         let mut waiter = Box::new(Waiter {
             workload: workload.clone(),
+            key: key.clone(),
+            shown: workload.condition(QUOTA_RESERVED).map(|shown| Wording::of(shown.message.as_str().into())),
             ticket: Ticket::new(workload, Rank::of(workload, config)),
             demand: match &earlier {
                 Some((earlier, _)) if !recount && asks_the_same(&earlier.workload, workload) => earlier.demand.clone(),

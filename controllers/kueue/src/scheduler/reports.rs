@@ -5,7 +5,7 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use towtank_runtime::{Key, Timestamp};
+use towtank_runtime::{Key, Table, Timestamp};
 
 use crate::demand::Demand;
 
@@ -14,25 +14,46 @@ const REWORDINGS_A_SECOND: usize = 100;
 
 pub type Report = (Arc<str>, Arc<Demand>);
 
+pub struct Wording {
+    text: Arc<str>,
+    /// The text without its digits.
+    words: Vec<u8>,
+}
+
+impl Wording {
+    pub fn of(text: Arc<str>) -> Self {
+        let mut words = text.as_bytes().to_vec();
+        words.retain(|byte| !byte.is_ascii_digit());
+        Self { text, words }
+    }
+}
+
 #[derive(Default)]
 pub struct Reports {
     news: BTreeMap<Key, Report>,
     /// Those that differ from what is written only in their numbers.
-    rewordings: BTreeMap<Key, Report>,
+    rewordings: Table<Key, Report>,
+    /// Many Workloads in a row get the same reason.
+    last: Option<Wording>,
     second: i64,
     reworded_in_it: usize,
 }
 
 impl Reports {
-    /// `written` is the reason that the Workload shows now.
-    pub fn put(&mut self, key: Key, written: Option<&str>, report: Report) {
-        self.remove(&key);
-        let words = |text| str::bytes(text).filter(|byte| !byte.is_ascii_digit());
-        match written {
-            Some(written) if *written == *report.0 => None,
-            Some(written) if words(written).eq(words(&report.0)) => self.rewordings.insert(key, report),
-            _ => self.news.insert(key, report),
-        };
+    pub fn put(&mut self, key: &Key, shown: Option<&Wording>, report: Report) {
+        self.last.take_if(|last| !Arc::ptr_eq(&last.text, &report.0));
+        let new = self.last.get_or_insert_with(|| Wording::of(report.0.clone()));
+        match shown.filter(|shown| shown.words == new.words) {
+            Some(shown) if shown.text == new.text => self.remove(key),
+            Some(_) => {
+                self.news.remove(key);
+                self.rewordings.insert(key, report);
+            }
+            None => {
+                self.rewordings.remove(key);
+                self.news.insert(key.clone(), report);
+            }
+        }
     }
 
     pub fn remove(&mut self, key: &Key) {

@@ -24,6 +24,9 @@ pub struct Probe {
     pod: Arc<Pod>,
     named: Option<BTreeSet<String>>,
     tolerates_cordon: bool,
+    /// Whether it has a node selector or a required node affinity.
+    is_choosy: bool,
+    cpu: i64,
     ports: Vec<HostPort>,
     spread: Vec<Spread>,
     neighbours: Neighbours,
@@ -36,6 +39,8 @@ impl Probe {
             pod: pod.clone(),
             named: named_nodes(&pod.spec),
             tolerates_cordon: Taint::new(UNSCHEDULABLE_TAINT, "", NO_SCHEDULE).is_tolerated_by(tolerations),
+            is_choosy: !pod.spec.node_selector.is_empty() || pod.spec.affinity.node_affinity.required.is_some(),
+            cpu: pod.requests().cpu,
             ports: host_ports(&pod.spec).collect(),
             spread: Spread::all(snapshot, pod),
             neighbours: Neighbours::new(snapshot, pod),
@@ -71,12 +76,15 @@ impl Probe {
     }
 
     pub fn check(&self, node: &NodeState) -> Result<(), Rejection> {
-        let (spec, node_spec) = (&self.pod.spec, &node.node().spec);
+        let spec = &self.pod.spec;
         let require = |holds: bool, rejection| if holds { Ok(()) } else { Err(rejection) };
         require(self.named.as_ref().is_none_or(|named| named.contains(node.name())), Rejection::NotNamed)?;
-        require(!node_spec.unschedulable || self.tolerates_cordon, Rejection::Cordoned)?;
-        require(spec.untolerated(&node_spec.taints).is_none(), Rejection::Taint)?;
-        require(spec.selects_node(node.name(), node.labels()), Rejection::NodeAffinity)?;
+        if !node.is_open() {
+            let node_spec = &node.node().spec;
+            require(!node_spec.unschedulable || self.tolerates_cordon, Rejection::Cordoned)?;
+            require(spec.untolerated(&node_spec.taints).is_none(), Rejection::Taint)?;
+        }
+        require(!self.is_choosy || spec.selects_node(node.name(), node.labels()), Rejection::NodeAffinity)?;
         require(self.ports.iter().all(|port| node.has_free(port)), Rejection::Ports)?;
         self.check_resources(node)?;
         self.spread.iter().try_for_each(|spread| spread.check(node))?;
@@ -84,8 +92,10 @@ impl Probe {
     }
 
     /// The quickest of the checks, for a search that needs no reasons.
+    #[inline]
     pub fn has_room(&self, node: &NodeState) -> bool {
-        self.check_resources(node).is_ok()
+        let lacks_cpu = self.cpu > 0 && self.cpu > node.allocatable().cpu.saturating_sub(node.requested().cpu);
+        !lacks_cpu && self.check_resources(node).is_ok()
     }
 
     fn check_resources(&self, node: &NodeState) -> Result<(), Rejection> {

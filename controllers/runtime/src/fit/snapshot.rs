@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use crate::{
-    CPU, Labels, MEMORY, Resources, View,
+    CPU, Labels, Lookup, MEMORY, Resources, View,
     json::Text,
     objects::{Affinity, Container, Namespace, Node, Pod, PodAffinity, PodSpec},
 };
@@ -19,7 +19,7 @@ pub type NamespaceLabels = Arc<BTreeMap<String, Labels>>;
 pub struct Snapshot {
     slots: Vec<Option<Arc<NodeState>>>,
     free_slots: Vec<usize>,
-    slot_of: Arc<BTreeMap<Text, usize>>,
+    slot_of: Arc<Lookup<Text, usize>>,
     namespaces: NamespaceLabels,
     sociable_pods: usize,
 }
@@ -72,7 +72,8 @@ impl Snapshot {
     /// Adds a node, or replaces the one of its name and keeps its pods.
     pub fn set_node(&mut self, node: Arc<Node>) {
         if let Some(state) = self.node_mut(node.name()) {
-            (state.allocatable, state.node) = (Resources::from(&node.status.allocatable), node);
+            (state.allocatable, state.is_open) = (Resources::from(&node.status.allocatable), is_open(&node));
+            state.node = node;
             return;
         }
         let slot = self.free_slots.pop().unwrap_or(self.slots.len());
@@ -125,6 +126,10 @@ impl Snapshot {
     }
 }
 
+fn is_open(node: &Node) -> bool {
+    node.spec.taints.is_empty() && !node.spec.unschedulable
+}
+
 fn is_sociable(affinity: &Affinity) -> bool {
     affinity.pod_affinity != PodAffinity::default() || affinity.pod_anti_affinity != PodAffinity::default()
 }
@@ -134,6 +139,7 @@ fn is_sociable(affinity: &Affinity) -> bool {
 pub struct NodeState {
     node: Arc<Node>,
     slot: usize,
+    is_open: bool,
     allocatable: Resources,
     requested: Resources,
     scoring_requested: [i64; 2],
@@ -147,6 +153,7 @@ impl NodeState {
     pub fn new(node: Arc<Node>) -> Self {
         Self {
             allocatable: Resources::from(&node.status.allocatable),
+            is_open: is_open(&node),
             node,
             slot: usize::MAX,
             requested: Resources::default(),
@@ -173,6 +180,11 @@ impl NodeState {
     /// A small number that is the node's for as long as it is in its snapshot.
     pub fn slot(&self) -> usize {
         self.slot
+    }
+
+    /// Whether it has neither a taint nor a cordon. A search that asks this first need not fetch most nodes' specs.
+    pub fn is_open(&self) -> bool {
+        self.is_open
     }
 
     pub fn pods(&self) -> &[Arc<Pod>] {

@@ -1,0 +1,62 @@
+//! A hash map that cannot be iterated, so its order never shows.
+
+use std::hash::Hash;
+
+use foldhash::fast::FixedState;
+pub use hashbrown::Equivalent;
+
+#[derive(Clone, Debug)]
+pub struct Lookup<K, V>(hashbrown::HashMap<K, V, FixedState>);
+
+impl<K: Hash + Eq, V> Lookup<K, V> {
+    pub fn get(&self, key: &(impl Hash + Equivalent<K> + ?Sized)) -> Option<&V> {
+        self.0.get(key)
+    }
+
+    pub fn get_mut(&mut self, key: &(impl Hash + Equivalent<K> + ?Sized)) -> Option<&mut V> {
+        self.0.get_mut(key)
+    }
+
+    /// Copies the key only if it is new.
+    pub fn or_default<Q: Hash + Equivalent<K> + ToOwned<Owned = K> + ?Sized>(&mut self, key: &Q) -> &mut V
+    where
+        V: Default,
+    {
+        if !self.0.contains_key(key) {
+            self.0.insert(key.to_owned(), V::default());
+        }
+        self.0.get_mut(key).expect("inserted above")
+    }
+
+    pub fn insert(&mut self, key: K, value: V) -> Option<V> {
+        self.0.insert(key, value)
+    }
+
+    pub fn remove(&mut self, key: &(impl Hash + Equivalent<K> + ?Sized)) -> Option<V> {
+        self.0.remove(key)
+    }
+
+    pub fn len(&self) -> usize {
+        self.0.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn clear(&mut self) {
+        self.0.clear();
+    }
+}
+
+impl<K, V> Default for Lookup<K, V> {
+    fn default() -> Self {
+        Self(hashbrown::HashMap::default())
+    }
+}
+
+impl<K: Hash + Eq, V> Extend<(K, V)> for Lookup<K, V> {
+    fn extend<I: IntoIterator<Item = (K, V)>>(&mut self, entries: I) {
+        self.0.extend(entries);
+    }
+}

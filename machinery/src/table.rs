@@ -1,0 +1,109 @@
+//! An ordered map for values that are read and replaced far more often than they come or go.
+
+use std::{borrow::Borrow, collections::BTreeMap, hash::Hash, ops::Bound};
+
+use slab::Slab;
+
+use crate::lookup::{Equivalent, Lookup};
+
+/// Only adding and removing touch the tree, where each step of a search is likely to miss the processor's cache.
+pub struct Table<K, V> {
+    values: Slab<V>,
+    slots: Lookup<K, Slot>,
+    order: BTreeMap<K, Slot>,
+}
+
+/// A key's place, for as long as it is in its table. An index that holds these need not follow each new value.
+#[derive(Clone, Copy)]
+pub struct Slot(usize);
+
+impl<K: Hash + Ord + Clone, V> Table<K, V> {
+    pub fn get(&self, key: &(impl Hash + Equivalent<K> + ?Sized)) -> Option<&V> {
+        self.slots.get(key).map(|slot| self.at(*slot))
+    }
+
+    pub fn get_mut(&mut self, key: &(impl Hash + Equivalent<K> + ?Sized)) -> Option<&mut V> {
+        self.slots.get(key).map(|slot| &mut self.values[slot.0])
+    }
+
+    pub fn at(&self, slot: Slot) -> &V {
+        &self.values[slot.0]
+    }
+
+    /// Gives the value that it replaces, too.
+    pub fn insert(&mut self, key: &K, value: V) -> (Slot, Option<V>) {
+        if let Some(slot) = self.slots.get(key) {
+            return (*slot, Some(std::mem::replace(&mut self.values[slot.0], value)));
+        }
+        let slot = Slot(self.values.insert(value));
+        self.slots.insert(key.clone(), slot);
+        self.order.insert(key.clone(), slot);
+        (slot, None)
+    }
+
+    pub fn remove<Q: Hash + Ord + ?Sized>(&mut self, key: &Q) -> Option<V>
+    where
+        K: Borrow<Q>,
+    {
+        let slot = self.slots.remove(key)?;
+        self.order.remove(key);
+        Some(self.values.remove(slot.0))
+    }
+
+    pub fn pop_first(&mut self) -> Option<(K, V)> {
+        let (key, slot) = self.order.pop_first()?;
+        self.slots.remove(&key);
+        Some((key, self.values.remove(slot.0)))
+    }
+
+    pub fn len(&self) -> usize {
+        self.values.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.values.is_empty()
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&K, &V)> {
+        self.order.iter().map(|(key, slot)| (key, self.at(*slot)))
+    }
+
+    pub fn iter_from<'a, Q: Ord + ?Sized>(
+        &'a self,
+        start: Bound<&Q>,
+    ) -> impl Iterator<Item = (&'a K, &'a V)> + use<'a, K, V, Q>
+    where
+        K: Borrow<Q>,
+    {
+        self.order.range::<Q, _>((start, Bound::Unbounded)).map(|(key, slot)| (key, self.at(*slot)))
+    }
+}
+
+impl<K, V> Default for Table<K, V> {
+    fn default() -> Self {
+        Self { values: Slab::new(), slots: Lookup::default(), order: BTreeMap::new() }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn it_acts_as_an_ordered_map() {
+        let (mut table, mut map) = (Table::default(), BTreeMap::new());
+        for step in 0..2000_u32 {
+            let key = step * step % 37;
+            if step % 11 == 0 {
+                assert_eq!(table.pop_first(), map.pop_first());
+            } else if step % 3 == 0 {
+                assert_eq!(table.remove(&key), map.remove(&key));
+            } else {
+                let (slot, old) = table.insert(&key, step);
+                assert_eq!((old, *table.at(slot)), (map.insert(key, step), step));
+            }
+            assert_eq!((table.get(&key), table.len()), (map.get(&key), map.len()));
+            assert!(table.iter().eq(&map) && table.iter_from(Bound::Included(&key)).eq(map.range(key..)));
+        }
+    }
+}
