@@ -1,9 +1,14 @@
 //! A hash map that cannot be iterated, so its order never shows.
 
-use std::hash::Hash;
+use std::hash::{BuildHasher, Hash};
 
 use foldhash::fast::FixedState;
 pub use hashbrown::Equivalent;
+
+/// Stands for a value where fetching it would cost more than comparing it. It is the same in every run.
+pub fn fingerprint(value: impl Hash) -> u64 {
+    foldhash::quality::FixedState::default().hash_one(value)
+}
 
 #[derive(Clone, Debug)]
 pub struct Lookup<K, V>(hashbrown::HashMap<K, V, FixedState>);

@@ -76,7 +76,7 @@ pub use towtank_machinery::{
     hooks::{self, Extensions},
     json,
     labels::{self, LabelSelector, Labels},
-    lookup::Lookup,
+    lookup::{Lookup, fingerprint},
     names,
     quantity::{self, Quantity},
     selector, suggest,

@@ -100,7 +100,10 @@ pub fn write(object: &mut Value, mut managers: Vec<Manager>) {
     if managers.is_empty() {
         metadata.remove("managedFields");
     } else {
-        metadata.insert("managedFields".into(), managers.into_iter().map(Manager::into_entry).collect());
+        // `collect` would keep the managers' own, much larger, block of memory.
+        let mut entries = Vec::with_capacity(managers.len());
+        entries.extend(managers.into_iter().map(Manager::into_entry));
+        metadata.insert("managedFields".into(), Value::Array(entries.into()));
     }
 }
 

@@ -197,7 +197,7 @@ impl Presenter {
     fn object_json(&self, calls: &Calls, stored: &Stored) -> ApiResult<Bytes> {
         let object = || served(calls, &self.resource, stored);
         let bytes = match self.form {
-            Form::Whole if is_verbatim(&self.resource, stored) => return Ok(stored.json().clone()),
+            Form::Whole if is_verbatim(&self.resource, stored) => return Ok(stored.json()),
             Form::Whole => json::to_bytes(&object()?),
             Form::Metadata => self.metadata_json(stored),
             Form::Table(include) => {
@@ -216,10 +216,10 @@ impl Presenter {
                 out.push(b',');
             }
             if self.resource.custom {
-                out.extend_from_slice(stored.json());
+                out.extend_from_slice(&stored.json());
             } else {
                 out.push(b'{');
-                out.extend_from_slice(stored.json_after_type());
+                out.extend_from_slice(&stored.json_after_type());
             }
         }
         out.extend_from_slice(b"]}");

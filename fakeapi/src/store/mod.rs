@@ -279,6 +279,7 @@ impl Collection {
         {
             self.history_bytes -= forgotten.after.size;
             self.horizon = forgotten.after.version;
+            forgotten.after.release_json();
         }
     }
 }

@@ -1,8 +1,9 @@
 //! One version of one object.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use bytes::Bytes;
+use parking_lot::Mutex;
 use towtank_machinery::json::{self, Value, text};
 
 use crate::resource::Resource;
@@ -19,7 +20,7 @@ pub struct Stored {
     /// The length of its JSON, were nothing in it escaped.
     pub size: usize,
     /// Written out when first asked for, which a client in this process never does.
-    json: OnceLock<Bytes>,
+    json: Mutex<Option<Bytes>>,
 }
 
 impl Stored {
@@ -34,7 +35,7 @@ impl Stored {
             epoch: resource.definition.as_ref().map_or(0, |kind| kind.epoch()),
             size: previous.map_or_else(|| size(&value), |old| resized(old.size, &old.value, &value)),
             value,
-            json: OnceLock::new(),
+            json: Mutex::default(),
         }
     }
 
@@ -42,7 +43,7 @@ impl Stored {
     pub fn departing(&self, version: u64) -> Self {
         let mut value = self.value.clone();
         set_version(&mut value, version);
-        Self { key: self.key.clone(), version, value, json: OnceLock::new(), ..*self }
+        Self { key: self.key.clone(), version, value, json: Mutex::default(), ..*self }
     }
 
     pub fn namespace_and_name(&self) -> (&str, &str) {
@@ -50,20 +51,26 @@ impl Stored {
     }
 
     /// As a real server writes it: the kind and the API version come first.
-    pub fn json(&self) -> &Bytes {
-        self.json.get_or_init(|| {
+    pub fn json(&self) -> Bytes {
+        let write = || {
             let mut out = Vec::with_capacity(self.size + self.size / 16);
             let fields = self.value.as_object().into_iter().flatten().map(|(key, field)| (key.as_str(), field));
             let others = fields.filter(|(key, _)| !TYPE_FIELDS.contains(key));
             json::write_fields(&mut out, TYPE_FIELDS.into_iter().map(|key| (key, &self.value[key])).chain(others));
             out.into()
-        })
+        };
+        self.json.lock().get_or_insert_with(write).clone()
+    }
+
+    /// The writer and the watchers ask for the JSON of a new version at once, and then mostly nobody ever does.
+    pub fn release_json(&self) {
+        self.json.lock().take();
     }
 
     /// What follows `kind` and `apiVersion`, up to and with the closing brace.
-    pub fn json_after_type(&self) -> &[u8] {
+    pub fn json_after_type(&self) -> Bytes {
         let length = |key: &str| key.len() + r#""":,"#.len() + size(&self.value[key]);
-        &self.json()["{".len() + TYPE_FIELDS.into_iter().map(length).sum::<usize>()..]
+        self.json().slice("{".len() + TYPE_FIELDS.into_iter().map(length).sum::<usize>()..)
     }
 
     /// An escape takes at most six bytes, so only a large object need be written out to tell.

@@ -9,6 +9,9 @@ use super::{Text, Value};
 /// Up to this many, comparing lengths in turn beats a binary search.
 const FEW: usize = 24;
 
+/// The room that a small map gains when it is full.
+const SPARE: usize = 3;
+
 type Field = (Text, Value);
 
 /// Sorted by key, in one block of memory that is copied when first changed.
@@ -130,6 +133,12 @@ impl Map {
 
     fn add(&mut self, key: Text, value: Value) -> usize {
         let (Ok(index) | Err(index)) = self.search(&key);
+        // Most maps are small and never grow again, so doubling would leave half of a cluster's memory unused.
+        if self.0.len() == self.0.capacity() && self.0.len() <= FEW {
+            let mut roomier = EcoVec::with_capacity(self.0.len() + SPARE);
+            roomier.extend(std::mem::take(&mut self.0));
+            self.0 = roomier;
+        }
         self.0.insert(index, (key, value));
         index
     }

@@ -103,7 +103,7 @@ impl Scheduler {
     /// Why the head is not even nominated.
     fn objection(&self, queue: NodeId, waiter: &Waiter, lookups: &Lookups) -> Option<String> {
         let book = self.ledger.queue(queue);
-        if waiter.workload.has_failed_check() {
+        if waiter.has_failed_check {
             Some("The workload has failed admission checks".to_owned())
         } else if self.ledger.tree.node(queue).in_cycle {
             Some(format!("ClusterQueue {} is inactive", book.name()))
@@ -135,7 +135,7 @@ impl Scheduler {
             goes_by_quota_alone
                 && (memo.rank == rank || (memo.rank.priority == rank.priority && !age_counts))
                 && memo.memory == waiter.memory
-                && memo.demand == waiter.demand
+                && (Arc::ptr_eq(&memo.demand, &waiter.demand) || memo.demand == waiter.demand)
         });
         let nomination = match remembered {
             Some(memo) => {
@@ -170,7 +170,7 @@ impl Scheduler {
                 let (message, victims) = (&nomination.message, nomination.victims.len());
                 self.report(&waiter, &format!("{message}. {AWAITS_VICTIMS} {victims} workload(s)").into());
                 if !self.is_strict(queue) {
-                    self.lines[queue.index()].sticky = Some(waiter.ticket.clone());
+                    self.lines[queue.index()].sticky = Some(waiter.ticket);
                 }
             }
             Fate::Reserves => self.unreported.remove(&waiter.key),
@@ -186,7 +186,7 @@ impl Scheduler {
     }
 
     fn report(&mut self, waiter: &Waiter, message: &Arc<str>) {
-        self.unreported.put(&waiter.key, waiter.shown.as_ref(), (message.clone(), waiter.demand.clone()));
+        self.unreported.put(&waiter.key, waiter.shown, (message.clone(), waiter.demand.clone()));
     }
 }
 

@@ -2,32 +2,26 @@
 
 use std::{cmp::Reverse, collections::BTreeMap, sync::Arc};
 
-use towtank_runtime::{Key, Timestamp, View};
+use towtank_runtime::{Key, Timestamp, View, fingerprint};
 
 use super::reports::Wording;
 use crate::{api::Workload, demand::Demand, ledger::Rank, nomination::FlavorMemory};
 
-/// Orders a line, and finds a Workload in it. Comparing two seldom reaches the part that is behind a pointer.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+/// Orders a line, and finds a Workload in it. It holds no pointer, as each retry goes through a whole line.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Ticket {
     priority: Reverse<i64>,
     since: Timestamp,
-    uid_start: u64,
-    owner: Arc<Owner>,
-}
-
-#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
-struct Owner {
-    uid: String,
-    local_queue: Key,
+    /// The start of the UID, which settles the order, and the fingerprint of all of it.
+    uid: ([u8; 16], u64),
+    lane: u64,
 }
 
 impl Ticket {
     pub fn new(workload: &Workload, rank: Rank) -> Self {
-        let uid = workload.uid().to_owned();
-        let uid_start = u64::from_be_bytes(std::array::from_fn(|index| *uid.as_bytes().get(index).unwrap_or(&0)));
-        let owner = Arc::new(Owner { uid, local_queue: workload.local_queue() });
-        Self { priority: Reverse(rank.priority), since: rank.since, uid_start, owner }
+        let uid = workload.uid();
+        let uid = (std::array::from_fn(|index| *uid.as_bytes().get(index).unwrap_or(&0)), fingerprint(uid));
+        Self { priority: Reverse(rank.priority), since: rank.since, uid, lane: fingerprint(workload.local_queue()) }
     }
 
     pub fn rank(&self) -> Rank {
@@ -40,6 +34,7 @@ pub struct Waiter {
     pub key: Key,
     /// The reason for waiting that the Workload shows.
     pub shown: Option<Wording>,
+    pub has_failed_check: bool,
     pub ticket: Ticket,
     pub demand: Arc<Demand>,
     pub memory: FlavorMemory,
@@ -58,8 +53,8 @@ pub enum Standing {
 
 #[derive(Default)]
 pub struct Line {
-    /// By LocalQueue, since admission fair sharing orders those anew for each head.
-    lanes: BTreeMap<Key, Lane>,
+    /// By the fingerprint of the LocalQueue, since admission fair sharing orders those anew for each head.
+    lanes: BTreeMap<u64, Lane>,
     /// A Workload that has preempted others goes first until it is admitted.
     pub sticky: Option<Ticket>,
 }
@@ -68,42 +63,45 @@ type Waiters = BTreeMap<Ticket, Box<Waiter>>;
 
 #[derive(Default)]
 struct Lane {
+    local_queue: Key,
     ready: Waiters,
     parked: Waiters,
 }
 
+impl Lane {
+    fn len(&self) -> usize {
+        self.ready.len() + self.parked.len()
+    }
+}
+
 impl Line {
     pub fn len(&self) -> usize {
-        self.lanes.keys().map(|local_queue| self.len_of(local_queue)).sum()
+        self.lanes.values().map(Lane::len).sum()
     }
 
     pub fn len_of(&self, local_queue: &Key) -> usize {
-        self.lanes.get(local_queue).map_or(0, |lane| lane.ready.len() + lane.parked.len())
+        self.lanes.get(&fingerprint(local_queue)).map_or(0, Lane::len)
     }
 
     pub fn put(&mut self, waiter: Box<Waiter>, standing: Standing) {
-        let local_queue = &waiter.ticket.owner.local_queue;
-        let lane = match self.lanes.get_mut(local_queue) {
-            Some(lane) => lane,
-            None => self.lanes.entry(local_queue.clone()).or_default(),
-        };
+        let open = || Lane { local_queue: waiter.workload.local_queue(), ..Lane::default() };
+        let lane = self.lanes.entry(waiter.ticket.lane).or_insert_with(open);
         let waiters = if standing == Standing::Ready { &mut lane.ready } else { &mut lane.parked };
-        waiters.insert(waiter.ticket.clone(), waiter);
+        waiters.insert(waiter.ticket, waiter);
     }
 
     pub fn take(&mut self, ticket: &Ticket) -> Option<(Box<Waiter>, Standing)> {
-        let lane = self.lanes.get_mut(&ticket.owner.local_queue)?;
+        let lane = self.lanes.get_mut(&ticket.lane)?;
         let ready = lane.ready.remove(ticket).map(|waiter| (waiter, Standing::Ready));
         ready.or_else(|| lane.parked.remove(ticket).map(|waiter| (waiter, Standing::Parked)))
     }
 
     /// The first Workload that is not parked.
     pub fn head(&self, consumption: impl Fn(&Key) -> f64) -> Option<Ticket> {
-        let is_ready = |ticket: &&Ticket| {
-            self.lanes.get(&ticket.owner.local_queue).is_some_and(|lane| lane.ready.contains_key(*ticket))
-        };
+        let is_ready =
+            |ticket: &&Ticket| self.lanes.get(&ticket.lane).is_some_and(|lane| lane.ready.contains_key(*ticket));
         let firsts = self.lanes.values().filter_map(|lane| lane.ready.keys().next());
-        firsts.chain(self.sticky.iter().filter(is_ready)).min_by(|a, b| self.compare(a, b, &consumption)).cloned()
+        firsts.chain(self.sticky.iter().filter(is_ready)).min_by(|a, b| self.compare(a, b, &consumption)).copied()
     }
 
     /// Every Workload, parked or not, in turn.
@@ -117,10 +115,9 @@ impl Line {
     }
 
     fn compare(&self, a: &Ticket, b: &Ticket, consumption: impl Fn(&Key) -> f64) -> std::cmp::Ordering {
+        let consumption = |ticket: &Ticket| consumption(&self.lanes[&ticket.lane].local_queue);
         let turn = |ticket| (self.sticky.as_ref() != Some(ticket), ticket);
-        consumption(&a.owner.local_queue)
-            .total_cmp(&consumption(&b.owner.local_queue))
-            .then_with(|| turn(a).cmp(&turn(b)))
+        consumption(a).total_cmp(&consumption(b)).then_with(|| turn(a).cmp(&turn(b)))
     }
 
     /// Makes the chosen parked Workloads ready, and says whether there were any.

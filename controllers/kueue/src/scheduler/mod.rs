@@ -109,8 +109,7 @@ impl Scheduler {
                 self.ledger.hold(queue, &workload);
                 self.seats.insert(workload.key(), Seat::Holding(queue));
             }
-            let seat =
-                |(workload, ticket): (&Arc<Workload>, &Ticket)| (workload.key(), Seat::Waiting(queue, ticket.clone()));
+            let seat = |(workload, ticket): (&Arc<Workload>, &Ticket)| (workload.key(), Seat::Waiting(queue, *ticket));
             self.seats.extend(line.tickets().map(seat));
             self.lines[queue.index()] = line;
         }
@@ -175,7 +174,8 @@ impl Scheduler {
         let mut waiter = Box::new(Waiter {
             workload: workload.clone(),
             key: key.clone(),
-            shown: workload.condition(QUOTA_RESERVED).map(|shown| Wording::of(shown.message.as_str().into())),
+            shown: workload.condition(QUOTA_RESERVED).map(|shown| Wording::of(&shown.message)),
+            has_failed_check: workload.has_failed_check(),
             ticket: Ticket::new(workload, Rank::of(workload, config)),
             demand: match &earlier {
                 Some((earlier, _)) if !recount && asks_the_same(&earlier.workload, workload) => earlier.demand.clone(),
@@ -190,14 +190,14 @@ impl Scheduler {
         let mut is_news = true;
         if let Some((earlier, earlier_standing)) = earlier {
             if line.sticky.as_ref() == Some(&earlier.ticket) {
-                line.sticky = Some(waiter.ticket.clone());
+                line.sticky = Some(waiter.ticket);
             }
             is_news = differs(&earlier, &waiter);
             if !is_news {
                 (waiter.memory, waiter.memory_age, standing) = (earlier.memory, earlier.memory_age, earlier_standing);
             }
         }
-        self.seats.insert(key, Seat::Waiting(queue, waiter.ticket.clone()));
+        self.seats.insert(key, Seat::Waiting(queue, waiter.ticket));
         line.put(waiter, standing);
         if is_news {
             self.wake(queue);

@@ -5,7 +5,7 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use towtank_runtime::{Key, Table, Timestamp};
+use towtank_runtime::{Key, Table, Timestamp, fingerprint};
 
 use crate::demand::Demand;
 
@@ -14,17 +14,18 @@ const REWORDINGS_A_SECOND: usize = 100;
 
 pub type Report = (Arc<str>, Arc<Demand>);
 
+/// The fingerprints of a reason, whole and without its digits.
+#[derive(Clone, Copy)]
 pub struct Wording {
-    text: Arc<str>,
-    /// The text without its digits.
-    words: Vec<u8>,
+    text: u64,
+    words: u64,
 }
 
 impl Wording {
-    pub fn of(text: Arc<str>) -> Self {
+    pub fn of(text: &str) -> Self {
         let mut words = text.as_bytes().to_vec();
         words.retain(|byte| !byte.is_ascii_digit());
-        Self { text, words }
+        Self { text: fingerprint(text), words: fingerprint(words) }
     }
 }
 
@@ -34,15 +35,15 @@ pub struct Reports {
     /// Those that differ from what is written only in their numbers.
     rewordings: Table<Key, Report>,
     /// Many Workloads in a row get the same reason.
-    last: Option<Wording>,
+    last: Option<(Arc<str>, Wording)>,
     second: i64,
     reworded_in_it: usize,
 }
 
 impl Reports {
-    pub fn put(&mut self, key: &Key, shown: Option<&Wording>, report: Report) {
-        self.last.take_if(|last| !Arc::ptr_eq(&last.text, &report.0));
-        let new = self.last.get_or_insert_with(|| Wording::of(report.0.clone()));
+    pub fn put(&mut self, key: &Key, shown: Option<Wording>, report: Report) {
+        self.last.take_if(|(last, _)| !Arc::ptr_eq(last, &report.0));
+        let (_, new) = *self.last.get_or_insert_with(|| (report.0.clone(), Wording::of(&report.0)));
         match shown.filter(|shown| shown.words == new.words) {
             Some(shown) if shown.text == new.text => self.remove(key),
             Some(_) => {
