@@ -1,8 +1,8 @@
 //! Puts the imitated systems together.
 
-use std::{cell::RefCell, sync::Arc};
+use std::{cell::RefCell, sync::Arc, thread};
 
-use towtank_runtime::{Extensions, Manager};
+use towtank_runtime::{Extensions, Manager, json::Value};
 
 use crate::{
     Cluster, Error, Result,
@@ -30,6 +30,18 @@ pub(crate) struct Supplied {
 
 const HPA: &str = "hpa";
 
+/// Starts to derive the systems' CRDs, and gives what waits for them.
+///
+/// They take as long as all else that comes before them, so they get a thread of their own, if there is one to be had.
+pub(crate) fn derive_crds(supplied: Supplied) -> impl FnOnce() -> Vec<Value> {
+    let derive = move || {
+        let kueue = if supplied.kueue { towtank_kueue::crds_for_upstream() } else { towtank_kueue::crds() };
+        [towtank_autoscaler::crds(), kueue, towtank_karpenter::crds(), towtank_keda::crds()].concat()
+    };
+    let deriving = thread::Builder::new().spawn(derive);
+    move || deriving.ok().and_then(|thread| thread.join().ok()).unwrap_or_else(derive)
+}
+
 impl Systems {
     /// Nothing runs yet: the API server must get the extensions first.
     pub fn install(
@@ -44,14 +56,13 @@ impl Systems {
         let kubernetes = manager.names();
         let runs = towtank_cloud::PodRuns::new(file.pod_runs.clone());
         let cloud = towtank_cloud::install(&manager, &file.cloud, &file.node_pools, &runs);
-        extensions.extend(towtank_autoscaler::install(&manager, &file.autoscaler, &cloud));
-        let mut kueue = towtank_kueue::install(&manager, &file.kueue);
-        if supplied.kueue {
-            kueue = Extensions { crds: towtank_kueue::crds_for_upstream(), ..Extensions::default() };
+        towtank_autoscaler::install(&manager, &file.autoscaler, &cloud);
+        let kueue = towtank_kueue::install(&manager, &file.kueue);
+        if !supplied.kueue {
+            extensions.extend(kueue);
         }
-        extensions.extend(kueue);
         towtank_kueue::operators::install(&manager, &file.operators);
-        extensions.extend(towtank_karpenter::install(&manager, &file.karpenter, &cloud));
+        towtank_karpenter::install(&manager, &file.karpenter, &cloud);
         let load = towtank_metrics::Load::new(&manager);
         extensions.extend(towtank_metrics::install(&manager, &load));
         towtank_kubernetes::hpa::install(&manager, &load);

@@ -21,9 +21,9 @@ use std::sync::Arc;
 
 pub use config::Config;
 use towtank_cloud::Cloud;
-use towtank_runtime::{Extensions, Manager, objects::provisioning};
+use towtank_runtime::{Manager, json::Value, objects::provisioning};
 
-pub fn install(manager: &Manager, config: &Config, cloud: &Cloud) -> Extensions {
+pub fn install(manager: &Manager, config: &Config, cloud: &Cloud) {
     for flag in config.unmodelled() {
         manager.journal().warn(None, format!("the autoscaler's flag {flag} is not modelled"));
     }
@@ -31,5 +31,8 @@ pub fn install(manager: &Manager, config: &Config, cloud: &Cloud) -> Extensions 
     manager.add("autoscaler", move |cx| {
         controller::Autoscaler::new(cx.with_event_source("cluster-autoscaler"), config.clone(), cloud.clone())
     });
-    Extensions { crds: vec![provisioning::crd()], ..Extensions::default() }
+}
+
+pub fn crds() -> Vec<Value> {
+    vec![provisioning::crd()]
 }

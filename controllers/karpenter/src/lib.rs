@@ -15,14 +15,15 @@ mod requirements;
 mod scheduling;
 mod type_set;
 
+pub use api::crds;
 pub use config::Config;
 use controllers::{Lifecycle, Planning, Pools, Requests, Termination};
 use provider::Provider;
 use towtank_cloud::Cloud;
-use towtank_runtime::{Context, Extensions, Manager, Topic};
+use towtank_runtime::{Context, Manager, Topic};
 
 /// The configuration must have passed its check.
-pub fn install(manager: &Manager, config: &Config, cloud: &Cloud) -> Extensions {
+pub fn install(manager: &Manager, config: &Config, cloud: &Cloud) {
     let signed = |cx: Context| cx.with_event_source("karpenter");
     let (provider, outcomes) = (Provider::new(config, cloud), Topic::default());
     let shared = provider.clone();
@@ -33,5 +34,4 @@ pub fn install(manager: &Manager, config: &Config, cloud: &Cloud) -> Extensions 
     manager.add("karpenter-requests", Requests::new);
     let cloud = cloud.clone();
     manager.add("karpenter-termination", move |cx| Termination::new(signed(cx), cloud.clone()));
-    Extensions { crds: api::crds(), ..Extensions::default() }
 }

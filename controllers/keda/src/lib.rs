@@ -13,6 +13,7 @@ mod webhooks;
 
 use std::sync::Arc;
 
+pub use api::crds;
 pub use scalers::live::{Http, Offline};
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -50,5 +51,5 @@ pub fn install(manager: &Manager, config: &Config, load: &Load, http: Arc<dyn Ht
     objects::install(manager, load, network.clone());
     jobs::install(manager, load, network);
     manager.add("keda-authentications", authentications::Users::new);
-    Extensions { crds: api::crds(), admission: webhooks::all(manager), ..Extensions::default() }
+    Extensions { admission: webhooks::all(manager), ..Extensions::default() }
 }

@@ -26,7 +26,12 @@ pub use jobs::{
     keys::{PRIORITY_LABEL, QUEUE_LABEL},
     kinds::crds_for_upstream,
 };
-use towtank_runtime::{Extensions, Manager};
+use towtank_runtime::{Extensions, Manager, json::Value};
+
+/// Its own kinds, and the kinds of job that it manages.
+pub fn crds() -> Vec<Value> {
+    [api::crds(), jobs::kinds::crds()].concat()
+}
 
 /// Adds Kueue's controllers, and gives what the API server must mount for them.
 pub fn install(manager: &Manager, config: &Config) -> Extensions {
@@ -53,5 +58,5 @@ fn install_core(manager: &Manager, config: &Arc<Config>) -> Extensions {
     let apis = if visible { visibility::apis(&scheduler, &manager.cache()) } else { Vec::new() };
     let workloads = manager.cache();
     manager.journal().explain_with("kueue", move || scheduler.lock().verdicts(&workloads.list()));
-    Extensions { crds: api::crds(), admission: webhooks::hooks(config), conversions: api::conversions(), apis }
+    Extensions { admission: webhooks::hooks(config), conversions: api::conversions(), apis, ..Extensions::default() }
 }

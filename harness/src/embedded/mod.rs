@@ -15,10 +15,13 @@ pub(crate) use pace::Pace;
 use server::Ground;
 pub(crate) use server::Server;
 pub use service::{ApiBody, ApiService};
-use towtank_runtime::{Clock, Manager, journal::Journal};
+use towtank_runtime::{Clock, Extensions, Manager, journal::Journal};
 pub(crate) use trouble::{ApiFaults, Trouble};
 
-use crate::{Cluster, Error, Result, Tank, systems::Systems};
+use crate::{
+    Cluster, Error, Result, Tank,
+    systems::{Systems, derive_crds},
+};
 
 #[derive(Clone, PartialEq)]
 pub(crate) enum Purpose {
@@ -52,6 +55,7 @@ pub(crate) fn run<T>(cluster: &Cluster, purpose: &Purpose, body: impl AsyncFnOnc
         return Err(error.help("use #[test] in place of #[tokio::test]"));
     }
     let ground = Ground::lay(cluster)?;
+    let crds = derive_crds(ground.supplied());
     let (token, serves) = match purpose {
         #[cfg(feature = "cli")]
         Purpose::Serve { token } => (token.clone(), true),
@@ -91,7 +95,7 @@ pub(crate) fn run<T>(cluster: &Cluster, purpose: &Purpose, body: impl AsyncFnOnc
             systems,
             Embedded { server, gate: gate.clone(), pace: pace.clone(), token, purpose: purpose.clone() },
         );
-        ground.start(&tank, cluster, extensions).await?;
+        ground.start(&tank, cluster, Extensions { crds: crds(), ..extensions }).await?;
         tank.settle().await;
         if cluster.has_faults {
             tank.disturb(&ApiFaults::mixed())?;

@@ -96,9 +96,18 @@ impl Nominees {
 struct Prepared {
     probe: Probe,
     siblings: LabelSelector,
+    /// By slot. A search of hundreds of nodes then fetches only those that have changed.
+    fits_alone: Vec<Option<bool>>,
     scorer: Option<Scorer>,
     /// The answer for this priority, while the cluster stays as it is.
     failure: Option<(i32, Arc<Failure>)>,
+}
+
+impl Prepared {
+    fn forget(&mut self, node: &NodeState) {
+        self.fits_alone[node.slot()] = None;
+        self.scorer.iter_mut().for_each(|scorer| scorer.forget(node.slot()));
+    }
 }
 
 pub struct Planner {
@@ -160,6 +169,8 @@ impl Planner {
             if held.is_deleting() != pod.is_deleting() {
                 self.count(node, &held, -1);
                 self.count(node, pod, 1);
+            } else if let Some(node) = self.snapshot.node(node) {
+                self.prepared.iter_mut().for_each(|prepared| prepared.forget(node));
             }
         }
     }
@@ -220,7 +231,8 @@ impl Planner {
             Some(index) => self.prepared.remove(index),
             None => {
                 self.prepared.drain(..self.prepared.len().saturating_sub(PREPARED - 1));
-                Prepared { probe: Probe::new(&self.snapshot, pod), siblings, scorer: None, failure: None }
+                let fits_alone = vec![None; self.snapshot.slots().len()];
+                Prepared { probe: Probe::new(&self.snapshot, pod), siblings, fits_alone, scorer: None, failure: None }
             }
         }
     }
@@ -232,14 +244,18 @@ impl Planner {
         if let Some(node) = nominated.filter(|node| nominees.check(&mut prepared.probe, pod, node).is_ok()) {
             return Ok(node.name().to_owned());
         }
-        let named: Option<Vec<_>> =
-            prepared.probe.named_nodes().map(|names| names.iter().map(|name| snapshot.node(name).cloned()).collect());
-        let slots = named.as_deref().unwrap_or(snapshot.slots());
-        let (before, after) = slots.split_at(self.next_slot % slots.len().max(1));
+        let slot_of = |name: &String| snapshot.node(name).map(|node| node.slot());
+        let named: Option<Vec<_>> = prepared.probe.named_nodes().map(|names| names.iter().map(slot_of).collect());
+        let count = named.as_ref().map_or(snapshot.slots().len(), Vec::len);
+        let start = self.next_slot % count.max(1);
+        let minds_company = prepared.probe.minds_company() || !nominees.0.is_empty();
         let (wanted, mut feasible, mut rejected) = (sample_size(snapshot.len()), Vec::new(), Vec::new());
-        for node in after.iter().chain(before).flatten() {
-            let fits = prepared.probe.has_room(node) && nominees.check(&mut prepared.probe, pod, node).is_ok();
-            if fits { &mut feasible } else { &mut rejected }.push(&**node);
+        for slot in (start..count).chain(0..start).filter_map(|at| named.as_ref().map_or(Some(at), |named| named[at])) {
+            let (Some(node), probe) = (&snapshot.slots()[slot], &mut prepared.probe) else { continue };
+            let fits_alone = || probe.has_room(node) && probe.check_alone(node).is_ok();
+            let fits = *prepared.fits_alone[slot].get_or_insert_with(fits_alone)
+                && (!minds_company || nominees.check(probe, pod, node).is_ok());
+            if fits { &mut feasible } else { &mut rejected }.push(slot);
             if feasible.len() == wanted {
                 break;
             }
@@ -247,19 +263,21 @@ impl Planner {
         self.next_slot = (self.next_slot + feasible.len() + rejected.len()) % snapshot.slots().len().max(1);
         let chosen = match feasible[..] {
             [] => {
-                let why = |node: &NodeState| Some((node.slot(), nominees.check(&mut prepared.probe, pod, node).err()?));
+                let why = |slot: usize| {
+                    Some((slot, nominees.check(&mut prepared.probe, pod, snapshot.slots()[slot].as_ref()?).err()?))
+                };
                 return Err(rejected.into_iter().filter_map(why).collect());
             }
             [only] => only,
             _ => {
                 let scorer = prepared.scorer.get_or_insert_with(|| Scorer::new(snapshot, pod, &prepared.siblings));
-                let scores = scorer.score(pod, &feasible);
+                let scores = scorer.score(snapshot, pod, &feasible);
                 let best = scores.iter().max();
                 let tied: Vec<usize> = (0..scores.len()).filter(|index| scores.get(*index) == best).collect();
                 feasible[tied[self.rng.usize(..tied.len())]]
             }
         };
-        Ok(chosen.name().to_owned())
+        Ok(snapshot.slots()[chosen].as_ref().map(|node| node.name().to_owned()).unwrap_or_default())
     }
 
     fn explain(
@@ -309,6 +327,7 @@ impl Planner {
         let Some(node) = self.snapshot.node(node) else { return };
         for prepared in &mut self.prepared {
             prepared.failure = None;
+            prepared.forget(node);
             prepared.probe.count(pod, node, by);
             if let Some(scorer) = &mut prepared.scorer {
                 scorer.count(prepared.probe.pod(), pod, node, by);

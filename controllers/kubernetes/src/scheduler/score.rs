@@ -19,12 +19,31 @@ pub struct Scorer {
     /// The summed weights of the affinity terms that draw the pod to each domain, or push it away.
     attraction: Domains,
     namespaces: NamespaceLabels,
+    /// By slot, for a pod whose requests count as `assumed`.
+    merits: Vec<Option<Merit>>,
+    assumed: [i64; 2],
+}
+
+/// What a node scores whatever the other nodes hold.
+#[derive(Clone, Copy)]
+struct Merit {
+    room: i64,
+    disliked_taints: i64,
+    preference: i64,
+}
+
+impl Merit {
+    fn of(node: &NodeState, pod: &Pod, assumed: [i64; 2]) -> Self {
+        let room = least_allocated(node, assumed) + balance(node, pod);
+        Self { room, disliked_taints: disliked_taints(node, pod), preference: preference(node, pod) }
+    }
 }
 
 impl Scorer {
     pub fn new(snapshot: &Snapshot, pod: &Pod, siblings: &LabelSelector) -> Self {
         let (spread, namespaces) = (SoftSpread::new(snapshot, pod, siblings), snapshot.namespaces().clone());
-        let mut scorer = Self { spread, attraction: Domains::default(), namespaces };
+        let merits = vec![None; snapshot.slots().len()];
+        let mut scorer = Self { spread, attraction: Domains::default(), namespaces, merits, assumed: [0; 2] };
         let affinity = &pod.spec.affinity;
         if affinity.pod_affinity.preferred.is_empty() && affinity.pod_anti_affinity.preferred.is_empty() {
             snapshot.sociable_pods().for_each(|(other, node)| scorer.attract(pod, other, node, 1));
@@ -39,22 +58,34 @@ impl Scorer {
         self.attract(pod, other, node, by);
     }
 
-    pub fn score(&self, pod: &Pod, nodes: &[&NodeState]) -> Vec<i64> {
+    /// For a node whose pods have changed.
+    pub fn forget(&mut self, slot: usize) {
+        self.merits[slot] = None;
+    }
+
+    /// The nodes are given by their slots.
+    pub fn score(&mut self, snapshot: &Snapshot, pod: &Pod, slots: &[usize]) -> Vec<i64> {
         let assumed = scoring_requests(&pod.spec);
-        let mut totals: Vec<i64> =
-            nodes.iter().map(|node| least_allocated(node, assumed) + balance(node, pod)).collect();
+        if std::mem::replace(&mut self.assumed, assumed) != assumed {
+            self.merits.fill(None);
+        }
+        let node = |slot: usize| snapshot.slots()[slot].as_deref().expect("a feasible node is in the snapshot");
+        let merit = |slot: &usize| *self.merits[*slot].get_or_insert_with(|| Merit::of(node(*slot), pod, assumed));
+        let merits: Vec<Merit> = slots.iter().map(merit).collect();
+        let each = |measure: fn(&Merit) -> i64| merits.iter().map(measure).collect::<Vec<_>>();
+        let mut totals = each(|merit| merit.room);
         let mut add = |weight: i64, scores: Vec<i64>| {
             totals.iter_mut().zip(scores).for_each(|(total, score)| *total += weight * score);
         };
-        let each = |measure: &dyn Fn(&NodeState) -> i64| nodes.iter().map(|node| measure(node)).collect::<Vec<_>>();
         // Every node would get 100 more; only the differences matter.
-        add(-TAINT_WEIGHT, share_of_highest(each(&|node| disliked_taints(node, pod))));
+        add(-TAINT_WEIGHT, share_of_highest(each(|merit| merit.disliked_taints)));
         if !pod.spec.affinity.node_affinity.preferred.is_empty() {
-            add(NODE_AFFINITY_WEIGHT, share_of_highest(each(&|node| preference(node, pod))));
+            add(NODE_AFFINITY_WEIGHT, share_of_highest(each(|merit| merit.preference)));
         }
-        add(SPREAD_WEIGHT, self.spread.score(nodes));
+        add(SPREAD_WEIGHT, self.spread.score(slots));
         if !self.attraction.is_empty() {
-            add(POD_AFFINITY_WEIGHT, from_worst_to_best(each(&|node| self.attraction.around(node))));
+            let attraction = slots.iter().map(|slot| self.attraction.around(node(*slot)));
+            add(POD_AFFINITY_WEIGHT, from_worst_to_best(attraction.collect()));
         }
         totals
     }

@@ -58,11 +58,11 @@ impl SoftSpread {
     }
 
     /// Empty if the pod has no such constraints.
-    pub fn score(&self, nodes: &[&NodeState]) -> Vec<i64> {
+    pub fn score(&self, feasible: &[usize]) -> Vec<i64> {
         if self.tallies.is_empty() {
             return Vec::new();
         }
-        let slots: Vec<usize> = nodes.iter().map(|node| node.slot()).filter(|slot| !self.ignored[*slot]).collect();
+        let slots: Vec<usize> = feasible.iter().copied().filter(|slot| !self.ignored[*slot]).collect();
         let mut crowding = vec![0.0; slots.len()];
         for tally in &self.tallies {
             let weight = (tally.domains_among(&slots) as f64 + 2.0).ln();
@@ -76,7 +76,7 @@ impl SoftSpread {
         let (least, most) = crowding.iter().fold((i64::MAX, 0), |(least, most), it| (least.min(*it), most.max(*it)));
         let mut scores =
             crowding.into_iter().map(|amount| (100 * (most + least - amount)).checked_div(most).unwrap_or(100));
-        nodes.iter().map(|node| if self.ignored[node.slot()] { 0 } else { scores.next().unwrap_or(0) }).collect()
+        feasible.iter().map(|slot| if self.ignored[*slot] { 0 } else { scores.next().unwrap_or(0) }).collect()
     }
 }
 

@@ -47,7 +47,7 @@ pub(crate) fn install(manager: &Manager, config: &Config) -> Extensions {
     if config.gate(Gate::TopologyAwareScheduling) {
         manager.add(CONTROLLER, ungater::Ungater::new);
     }
-    Extensions { crds: kinds::crds(), admission, ..Extensions::default() }
+    Extensions { admission, ..Extensions::default() }
 }
 
 /// What Kueue admits as a whole: an object that can be suspended, a pod, or a group of pods.

@@ -98,6 +98,11 @@ impl Neighbours {
         }
     }
 
+    /// Whether [`Self::check`] could reject any node.
+    pub fn matter(&self, pod: &Pod) -> bool {
+        !(pod.spec.affinity.pod_affinity.required.is_empty() && self.shunned.is_empty() && self.shunning.is_empty())
+    }
+
     pub fn check(&self, pod: &Pod, node: &NodeState) -> Result<(), Rejection> {
         let is_first_of_its_group = || self.wanted.is_empty() && self.wants(pod, pod);
         let satisfied = |term: &PodAffinityTerm| {

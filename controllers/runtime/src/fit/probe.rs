@@ -76,6 +76,18 @@ impl Probe {
     }
 
     pub fn check(&self, node: &NodeState) -> Result<(), Rejection> {
+        self.check_alone(node)?;
+        self.spread.iter().try_for_each(|spread| spread.check(node))?;
+        self.neighbours.check(&self.pod, node)
+    }
+
+    /// Whether a node that passes [`Self::check_alone`] could still be rejected.
+    pub fn minds_company(&self) -> bool {
+        !self.spread.is_empty() || self.neighbours.matter(&self.pod)
+    }
+
+    /// The checks whose answer changes only when the node or its own pods do.
+    pub fn check_alone(&self, node: &NodeState) -> Result<(), Rejection> {
         let spec = &self.pod.spec;
         let require = |holds: bool, rejection| if holds { Ok(()) } else { Err(rejection) };
         require(self.named.as_ref().is_none_or(|named| named.contains(node.name())), Rejection::NotNamed)?;
@@ -86,9 +98,7 @@ impl Probe {
         }
         require(!self.is_choosy || spec.selects_node(node.name(), node.labels()), Rejection::NodeAffinity)?;
         require(self.ports.iter().all(|port| node.has_free(port)), Rejection::Ports)?;
-        self.check_resources(node)?;
-        self.spread.iter().try_for_each(|spread| spread.check(node))?;
-        self.neighbours.check(&self.pod, node)
+        self.check_resources(node)
     }
 
     /// The quickest of the checks, for a search that needs no reasons.
