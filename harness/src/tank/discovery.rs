@@ -63,8 +63,13 @@ struct Group {
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Named {
-    #[serde(alias = "kind")]
     name: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct ResponseKind {
+    kind: String,
 }
 
 #[derive(Default, Deserialize)]
@@ -78,7 +83,7 @@ struct Version {
 #[serde(default, rename_all = "camelCase")]
 struct Served {
     resource: String,
-    response_kind: Option<Named>,
+    response_kind: Option<ResponseKind>,
     scope: String,
     verbs: Option<Vec<String>>,
     short_names: Vec<String>,
@@ -95,7 +100,7 @@ pub(super) fn kinds(json: &[u8]) -> serde_json::Result<Vec<Kind>> {
             kinds.extend(listed.map(|served| Kind {
                 resource: Resource {
                     api_version: api_version.clone().into(),
-                    kind: served.response_kind.unwrap_or_default().name.into(),
+                    kind: served.response_kind.unwrap_or_default().kind.into(),
                     plural: served.resource.into(),
                 },
                 namespaced: served.scope == "Namespaced",
