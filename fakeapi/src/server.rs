@@ -17,7 +17,7 @@ use towtank_machinery::hooks::Extensions;
 use towtank_machinery::lookup::Lookup;
 
 use crate::admission::Hooks;
-use crate::apply::Creations;
+use crate::apply::Recent;
 use crate::calls::Calls;
 use crate::context::{Attributes, Context};
 use crate::error::{ApiError, ApiResult};
@@ -47,7 +47,7 @@ pub struct State {
     /// How often each purpose has drawn from the seed.
     pub draws: RefCell<Lookup<String, u64>>,
     pub has_default_roles: Cell<bool>,
-    pub creations: RefCell<Creations>,
+    pub recent_fields: RefCell<Recent>,
 }
 
 impl ApiServer {
@@ -58,7 +58,7 @@ impl ApiServer {
             hooks: RefCell::default(),
             draws: RefCell::default(),
             has_default_roles: Cell::new(false),
-            creations: RefCell::default(),
+            recent_fields: RefCell::default(),
         };
         let server = Self(Arc::new(Shared { options, state: Mutex::new(state) }));
         server.as_admin(|cx| {

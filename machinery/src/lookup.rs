@@ -5,7 +5,8 @@ use std::hash::{BuildHasher, Hash};
 use foldhash::fast::FixedState;
 pub use hashbrown::Equivalent;
 
-/// Stands for a value where fetching it would cost more than comparing it. It is the same in every run.
+/// Stands for a value where fetching it would cost more than comparing it. It may differ between builds, so it
+/// must decide no order and never be stored.
 pub fn fingerprint(value: impl Hash) -> u64 {
     foldhash::quality::FixedState::default().hash_one(value)
 }

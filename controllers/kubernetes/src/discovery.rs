@@ -74,7 +74,7 @@ impl Kind {
 /// Events are left out: they are many, and own nothing.
 #[derive(Default)]
 pub struct Kinds {
-    /// By the number that each rings the bell with. One that is no longer served leaves a gap.
+    /// By the number that each rings the bell with. One that is no longer served leaves a gap for the next.
     followed: Vec<Option<Kind>>,
     /// By group, then kind.
     numbers: BTreeMap<String, BTreeMap<String, usize>>,
@@ -98,10 +98,12 @@ impl Kinds {
             Kind { items: follow(cx, &resource).await, resource, namespaced, rank: 0 }
         };
         for kind in join_all(new.map(follow)).await {
-            let (Resource { kind: name, .. }, number) = (&kind.resource, self.followed.len());
+            let number = self.followed.iter().position(Option::is_none).unwrap_or(self.followed.len());
+            self.followed.resize_with(self.followed.len().max(number + 1), || None);
+            let name = &kind.resource.kind;
             kind.items.wire_to(&self.bell, number);
             self.numbers.entry(kind.resource.group().to_owned()).or_default().insert(name.to_string(), number);
-            self.followed.push(Some(kind));
+            self.followed[number] = Some(kind);
         }
         for (rank, number) in self.numbers.values().flat_map(BTreeMap::values).enumerate() {
             self.followed[*number].iter_mut().for_each(|kind| kind.rank = rank);

@@ -33,7 +33,7 @@ pub fn crds() -> Vec<Value> {
     [api::crds(), jobs::kinds::crds()].concat()
 }
 
-/// Adds Kueue's controllers, and gives what the API server must mount for them.
+/// Adds Kueue's controllers, and gives what the API server must mount for them, besides the [`crds`].
 pub fn install(manager: &Manager, config: &Config) -> Extensions {
     let config = Arc::new(config.in_effect());
     for setting in config.not_modelled() {

@@ -122,3 +122,26 @@ impl<M> Clone for Topic<M> {
         Self(self.0.clone())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_bell_tells_of_a_backlog_and_of_each_message_once() {
+        let (bell, topic) = (Bell::default(), Topic::default());
+        let inbox = |backlog: Vec<u8>| {
+            let (controller, bell) = Default::default();
+            Inbox(Arc::new(Mailbox { messages: backlog.into(), may_have_mail: true.into(), controller, bell }))
+        };
+        let (behind, quiet) = (inbox(vec![0]), inbox(Vec::new()));
+        behind.wire_to(&bell, 1);
+        quiet.wire_to(&bell, 66);
+        let heard = || Vec::from_iter(bell.listen(70));
+        assert_eq!([heard(), heard()], [vec![1, 65], vec![]]);
+        topic.0.lock().push(Arc::downgrade(&quiet.0));
+        topic.publish(7);
+        assert_eq!((heard(), quiet.drain()), (vec![2, 66], vec![7]));
+        assert_eq!(Vec::from_iter(bell.ever_rung(3)), [1, 2]);
+    }
+}

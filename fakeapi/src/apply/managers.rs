@@ -2,7 +2,7 @@
 
 use towtank_machinery::json::{self, Map, Text, Value, items, text};
 
-use super::recent;
+use super::recent::Recent;
 use super::set::FieldSet;
 use crate::error::ApiError;
 
@@ -46,7 +46,7 @@ impl Manager {
         })
     }
 
-    fn into_entry(self) -> Value {
+    fn into_entry(self, recent: &mut Recent) -> Value {
         let (entry, fields) = (&self.entry, self.fields.to_fields_v1());
         let texts = [
             (const { json::fixed("apiVersion") }, self.api_version),
@@ -65,7 +65,7 @@ impl Manager {
         }
         let mut parts: Vec<(Text, Value)> = Vec::with_capacity(texts.len() + 1);
         parts.extend(given().map(|(key, text)| (key.clone(), text.clone().into())));
-        parts.insert(2, (const { json::fixed("fieldsV1") }, recent::shared(fields).into()));
+        parts.push((const { json::fixed("fieldsV1") }, recent.shared(fields).into()));
         Map::take_from(&mut parts).into()
     }
 
@@ -92,7 +92,7 @@ fn read_with(object: &Value, read_fields: fn(&Value) -> FieldSet) -> Option<Vec<
     (entries.len() <= MAX_ENTRIES).then(|| entries.iter().map(|entry| Manager::parse(entry, read_fields)).collect())?
 }
 
-pub fn write(object: &mut Value, mut managers: Vec<Manager>) {
+pub fn write(recent: &mut Recent, object: &mut Value, mut managers: Vec<Manager>) {
     managers.retain(|manager| !manager.fields.is_empty());
     managers.sort_by(|a, b| order(a).cmp(&order(b)));
     merge_ancient(&mut managers);
@@ -102,7 +102,7 @@ pub fn write(object: &mut Value, mut managers: Vec<Manager>) {
     } else {
         // `collect` would keep the managers' own, much larger, block of memory.
         let mut entries = Vec::with_capacity(managers.len());
-        entries.extend(managers.into_iter().map(Manager::into_entry));
+        entries.extend(managers.into_iter().map(|manager| manager.into_entry(recent)));
         metadata.insert("managedFields".into(), Value::Array(entries.into()));
     }
 }

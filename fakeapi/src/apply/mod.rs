@@ -10,7 +10,7 @@ use towtank_machinery::json::{Map, Text, Value, items, json, text};
 
 use self::managers::Manager;
 pub use self::managers::same_but_for_times;
-pub use self::recent::Creations;
+pub use self::recent::Recent;
 use self::set::FieldSet;
 use self::typed::Comparison;
 use crate::context::Context;
@@ -47,12 +47,12 @@ pub fn track_create(cx: &Context<'_>, target: Target<'_>, object: &mut Value) {
         let (creator, zero) = (manager(cx, target, false), zero(target.resource));
         if managers.is_empty() && target.subresource.is_empty() {
             let find = || compare(target, zero, object).changed;
-            let fields = cx.state.creations.borrow_mut().fields_of(target.resource, object, find);
+            let fields = cx.state.recent_fields.borrow_mut().fields_of(target.resource, object, find);
             managers.push(Manager { fields, ..creator });
         } else {
             record_update(&mut managers, creator, target, zero, object);
         }
-        managers::write(object, managers);
+        managers::write(&mut cx.state.recent_fields.borrow_mut(), object, managers);
     }
 }
 
@@ -73,7 +73,7 @@ pub fn track_update(cx: &Context<'_>, target: Target<'_>, live: &Value, object: 
     if !managers.is_empty() {
         record_update(&mut managers, manager(cx, target, false), target, live, object);
     }
-    managers::write(object, managers);
+    managers::write(&mut cx.state.recent_fields.borrow_mut(), object, managers);
 }
 
 /// Gives the merged object, with its `managedFields` and without new defaults.
@@ -134,7 +134,7 @@ pub fn apply(
         applier.time = previous.map(|previous| previous.time).unwrap_or_default();
     }
     managers.push(applier);
-    managers::write(&mut object, managers);
+    managers::write(&mut cx.state.recent_fields.borrow_mut(), &mut object, managers);
     last_applied::refresh(cx.manager, &mut object, configuration);
     Ok(object)
 }

@@ -1,6 +1,5 @@
 //! Objects of one kind mostly own the same fields, so the sets that were made lately are used again.
 
-use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::sync::Arc;
 
@@ -12,19 +11,32 @@ use crate::resource::Resource;
 
 const REMEMBERED: usize = 12;
 
-/// The last objects that were created, with the fields that they set. The latest is first.
+/// The latest are first.
 #[derive(Default)]
-pub struct Creations(VecDeque<(Arc<Resource>, Value, FieldSet)>);
+pub struct Recent {
+    /// Objects, with the fields that their creation set.
+    created: VecDeque<(Arc<Resource>, Value, FieldSet)>,
+    stored: VecDeque<Map>,
+}
 
-impl Creations {
+impl Recent {
+    /// An equal set that was stored lately, if there is one, so that the two take the memory of one.
+    pub fn shared(&mut self, fields: Map) -> Map {
+        let known = self.stored.iter().position(|known| *known == fields).and_then(|index| self.stored.remove(index));
+        let fields = known.unwrap_or(fields);
+        self.stored.truncate(REMEMBERED - 1);
+        self.stored.push_front(fields.clone());
+        fields
+    }
+
     pub fn fields_of(&mut self, resource: &Arc<Resource>, object: &Value, find: impl FnOnce() -> FieldSet) -> FieldSet {
-        let mut alike = self.0.iter().filter(|(kind, ..)| Arc::ptr_eq(kind, resource));
+        let mut alike = self.created.iter().filter(|(kind, ..)| Arc::ptr_eq(kind, resource));
         if let Some((.., fields)) = alike.find(|(_, earlier, _)| differ_alike(zero(resource), earlier, object)) {
             return fields.clone();
         }
         let fields = find();
-        self.0.truncate(REMEMBERED - 1);
-        self.0.push_front((resource.clone(), object.clone(), fields.clone()));
+        self.created.truncate(REMEMBERED - 1);
+        self.created.push_front((resource.clone(), object.clone(), fields.clone()));
         fields
     }
 }
@@ -37,21 +49,6 @@ fn differ_alike(base: &Value, one: &Value, other: &Value) -> bool {
         (Value::String(_), Value::String(_)) | (Value::Number(_), Value::Number(_)) => (one == base) == (other == base),
         _ => one == other,
     }
-}
-
-thread_local! {
-    static STORED: RefCell<VecDeque<Map>> = const { RefCell::new(VecDeque::new()) };
-}
-
-/// An equal set that was stored lately, if there is one, so that the two take the memory of one.
-pub fn shared(fields: Map) -> Map {
-    STORED.with_borrow_mut(|recent| {
-        let known = recent.iter().position(|known| *known == fields).and_then(|index| recent.remove(index));
-        let fields = known.unwrap_or(fields);
-        recent.truncate(REMEMBERED - 1);
-        recent.push_front(fields.clone());
-        fields
-    })
 }
 
 #[cfg(test)]

@@ -15,11 +15,12 @@ pub(crate) use pace::Pace;
 use server::Ground;
 pub(crate) use server::Server;
 pub use service::{ApiBody, ApiService};
-use towtank_runtime::{Clock, Extensions, Manager, journal::Journal};
+use towtank_runtime::{Clock, Manager, journal::Journal};
 pub(crate) use trouble::{ApiFaults, Trouble};
 
 use crate::{
     Cluster, Error, Result, Tank,
+    cluster::Controllers,
     systems::{Systems, derive_crds},
 };
 
@@ -55,7 +56,7 @@ pub(crate) fn run<T>(cluster: &Cluster, purpose: &Purpose, body: impl AsyncFnOnc
         return Err(error.help("use #[test] in place of #[tokio::test]"));
     }
     let ground = Ground::lay(cluster)?;
-    let crds = derive_crds(ground.supplied());
+    let crds = (cluster.controllers != Controllers::None).then(|| derive_crds(ground.supplied()));
     let (token, serves) = match purpose {
         #[cfg(feature = "cli")]
         Purpose::Serve { token } => (token.clone(), true),
@@ -89,13 +90,14 @@ pub(crate) fn run<T>(cluster: &Cluster, purpose: &Purpose, body: impl AsyncFnOnc
         let http = Arc::new(crate::http::HttpClient::holding(pace.clone()));
         #[cfg(not(feature = "net"))]
         let http = Arc::new(towtank_keda::Offline);
-        let (systems, extensions) = Systems::install(manager, cluster, ground.supplied(), http)?;
+        let (systems, mut extensions) = Systems::install(manager, cluster, ground.supplied(), http)?;
         let tank = Tank::new(
             cluster.has_faults,
             systems,
             Embedded { server, gate: gate.clone(), pace: pace.clone(), token, purpose: purpose.clone() },
         );
-        ground.start(&tank, cluster, Extensions { crds: crds(), ..extensions }).await?;
+        extensions.crds.extend(crds.into_iter().flat_map(|derived| derived()));
+        ground.start(&tank, cluster, extensions).await?;
         tank.settle().await;
         if cluster.has_faults {
             tank.disturb(&ApiFaults::mixed())?;

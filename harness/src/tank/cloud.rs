@@ -117,12 +117,6 @@ impl Bill {
         Self { machines: self.machines.iter().filter(|machine| machine.pool == name).cloned().collect() }
     }
 
-    /// The part for one node.
-    #[must_use]
-    pub fn of_node(&self, name: &str) -> Self {
-        Self { machines: self.machines.iter().filter(|machine| machine.node == name).cloned().collect() }
-    }
-
     fn running(&self) -> impl Iterator<Item = &Machine> {
         self.machines.iter().filter(|machine| machine.until_seconds.is_none())
     }

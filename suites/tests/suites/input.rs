@@ -211,3 +211,17 @@ fn a_manifest_beside_a_dump_changes_it_and_a_pod_outlives_an_owner_that_is_not_d
         Ok(())
     })
 }
+
+#[test]
+fn a_test_replays_a_trace_at_its_times() -> Result {
+    let folder = tempfile::tempdir().unwrap();
+    let file = folder.path().join("jobs.csv");
+    fs::write(&file, "name,arrival,duration\nearly,0s,1h\nlate,10m,1h\n").unwrap();
+    towtank::run(fake(NODE), async |tank| {
+        tank.replay_trace(&json!({"file": file}).to_string()).await?;
+        tank.advance(minutes(9)).await;
+        tank.expect(&Objects::of("Job").count(1)).await?;
+        tank.advance(minutes(2)).await;
+        tank.expect(&Objects::of("Job").count(2)).await
+    })
+}

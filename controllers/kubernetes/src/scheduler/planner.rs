@@ -252,8 +252,7 @@ impl Planner {
         let (wanted, mut feasible, mut rejected) = (sample_size(snapshot.len()), Vec::new(), Vec::new());
         for slot in (start..count).chain(0..start).filter_map(|at| named.as_ref().map_or(Some(at), |named| named[at])) {
             let (Some(node), probe) = (&snapshot.slots()[slot], &mut prepared.probe) else { continue };
-            let fits_alone = || probe.has_room(node) && probe.check_alone(node).is_ok();
-            let fits = *prepared.fits_alone[slot].get_or_insert_with(fits_alone)
+            let fits = *prepared.fits_alone[slot].get_or_insert_with(|| probe.fits_alone(node))
                 && (!minds_company || nominees.check(probe, pod, node).is_ok());
             if fits { &mut feasible } else { &mut rejected }.push(slot);
             if feasible.len() == wanted {
@@ -263,9 +262,8 @@ impl Planner {
         self.next_slot = (self.next_slot + feasible.len() + rejected.len()) % snapshot.slots().len().max(1);
         let chosen = match feasible[..] {
             [] => {
-                let why = |slot: usize| {
-                    Some((slot, nominees.check(&mut prepared.probe, pod, snapshot.slots()[slot].as_ref()?).err()?))
-                };
+                let why =
+                    |slot: usize| Some((slot, nominees.check(&mut prepared.probe, pod, snapshot.at(slot)).err()?));
                 return Err(rejected.into_iter().filter_map(why).collect());
             }
             [only] => only,
@@ -277,7 +275,7 @@ impl Planner {
                 feasible[tied[self.rng.usize(..tied.len())]]
             }
         };
-        Ok(snapshot.slots()[chosen].as_ref().map(|node| node.name().to_owned()).unwrap_or_default())
+        Ok(snapshot.at(chosen).name().to_owned())
     }
 
     fn explain(

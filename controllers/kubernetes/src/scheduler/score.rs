@@ -69,8 +69,8 @@ impl Scorer {
         if std::mem::replace(&mut self.assumed, assumed) != assumed {
             self.merits.fill(None);
         }
-        let node = |slot: usize| snapshot.slots()[slot].as_deref().expect("a feasible node is in the snapshot");
-        let merit = |slot: &usize| *self.merits[*slot].get_or_insert_with(|| Merit::of(node(*slot), pod, assumed));
+        let merit =
+            |slot: &usize| *self.merits[*slot].get_or_insert_with(|| Merit::of(snapshot.at(*slot), pod, assumed));
         let merits: Vec<Merit> = slots.iter().map(merit).collect();
         let each = |measure: fn(&Merit) -> i64| merits.iter().map(measure).collect::<Vec<_>>();
         let mut totals = each(|merit| merit.room);
@@ -84,7 +84,7 @@ impl Scorer {
         }
         add(SPREAD_WEIGHT, self.spread.score(slots));
         if !self.attraction.is_empty() {
-            let attraction = slots.iter().map(|slot| self.attraction.around(node(*slot)));
+            let attraction = slots.iter().map(|slot| self.attraction.around(snapshot.at(*slot)));
             add(POD_AFFINITY_WEIGHT, from_worst_to_best(attraction.collect()));
         }
         totals

@@ -89,6 +89,30 @@ fn siblings_spread_onto_a_smaller_node_and_other_pods_do_not() {
 }
 
 #[test]
+fn what_a_planner_remembers_never_changes_its_choice() {
+    for seed in 0..20 {
+        let mut rng = fastrand::Rng::with_seed(seed);
+        let [mut keeping, mut forgetting] = [(); 2].map(|()| planner(&[("a", 4), ("b", 6), ("c", 8), ("d", 8)]));
+        let mut placed: Vec<(String, Arc<Pod>)> = Vec::new();
+        for step in 0..60 {
+            if !placed.is_empty() && rng.u8(..3) == 0 {
+                let (node, pod) = placed.swap_remove(rng.usize(..placed.len()));
+                [&mut keeping, &mut forgetting].into_iter().for_each(|planner| planner.remove_pod(&node, &pod));
+                continue;
+            }
+            // A container that asks for nothing changes the scores, but not the fit.
+            let containers = [json!({"resources": {"requests": {"cpu": rng.i32(1..4)}}}), json!({})];
+            let spec = json!({"containers": containers[..rng.usize(1..=2)]});
+            let pod: Arc<Pod> = view(json!({"metadata": {"name": format!("pod-{step}")}, "spec": spec}));
+            forgetting.set_namespaces(&[]);
+            let choice = keeping.place(&pod, LabelSelector::default(), &[]).ok();
+            assert_eq!(choice, forgetting.place(&pod, LabelSelector::default(), &[]).ok(), "seed {seed}, step {step}");
+            placed.extend(choice.map(|node| (node, pod)));
+        }
+    }
+}
+
+#[test]
 fn a_parked_pod_waits_for_a_change_that_could_help_it() {
     let (mut planner, mut queue) = (planner(&[("small", 1)]), SchedulingQueue::new(Clock::new(at(0))));
     queue.upsert(&pod("low", 2, 0));

@@ -7,13 +7,15 @@ use towtank_runtime::{Key, Timestamp, View, fingerprint};
 use super::reports::Wording;
 use crate::{api::Workload, demand::Demand, ledger::Rank, nomination::FlavorMemory};
 
+const UUID_LENGTH: usize = 36;
+
 /// Orders a line, and finds a Workload in it. It holds no pointer, as each retry goes through a whole line.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Ticket {
     priority: Reverse<i64>,
     since: Timestamp,
-    /// The start of the UID, which settles the order, and the fingerprint of all of it.
-    uid: ([u8; 16], u64),
+    /// The UID, which settles a tie, and its fingerprint, which tells apart any that are longer than a UUID.
+    uid: ([u8; UUID_LENGTH], u64),
     lane: u64,
 }
 
@@ -134,5 +136,22 @@ impl Line {
     pub fn tickets(&self) -> impl Iterator<Item = (&Arc<Workload>, &Ticket)> {
         let waiters = self.lanes.values().flat_map(|lane| lane.ready.values().chain(lane.parked.values()));
         waiters.map(|waiter| (&waiter.workload, &waiter.ticket))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use towtank_runtime::json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_tie_goes_by_the_whole_uid() {
+        let ticket = |last: u32| {
+            let metadata = json!({"uid": format!("00000000-0000-0000-0000-00000000000{last}")});
+            let workload = Workload::read(&json!({"metadata": metadata, "spec": {"podSets": []}})).unwrap();
+            Ticket::new(&workload, Rank { priority: 0, since: Timestamp::UNIX_EPOCH })
+        };
+        assert!((0..10).map(ticket).is_sorted_by(|one, next| one < next));
     }
 }

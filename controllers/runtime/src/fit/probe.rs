@@ -81,13 +81,17 @@ impl Probe {
         self.neighbours.check(&self.pod, node)
     }
 
-    /// Whether a node that passes [`Self::check_alone`] could still be rejected.
+    /// Whether a node that [`Self::fits_alone`] accepts could still be rejected.
     pub fn minds_company(&self) -> bool {
         !self.spread.is_empty() || self.neighbours.matter(&self.pod)
     }
 
     /// The checks whose answer changes only when the node or its own pods do.
-    pub fn check_alone(&self, node: &NodeState) -> Result<(), Rejection> {
+    pub fn fits_alone(&self, node: &NodeState) -> bool {
+        !self.lacks_cpu(node) && self.check_alone(node).is_ok()
+    }
+
+    fn check_alone(&self, node: &NodeState) -> Result<(), Rejection> {
         let spec = &self.pod.spec;
         let require = |holds: bool, rejection| if holds { Ok(()) } else { Err(rejection) };
         require(self.named.as_ref().is_none_or(|named| named.contains(node.name())), Rejection::NotNamed)?;
@@ -104,8 +108,12 @@ impl Probe {
     /// The quickest of the checks, for a search that needs no reasons.
     #[inline]
     pub fn has_room(&self, node: &NodeState) -> bool {
-        let lacks_cpu = self.cpu > 0 && self.cpu > node.allocatable().cpu.saturating_sub(node.requested().cpu);
-        !lacks_cpu && self.check_resources(node).is_ok()
+        !self.lacks_cpu(node) && self.check_resources(node).is_ok()
+    }
+
+    #[inline]
+    fn lacks_cpu(&self, node: &NodeState) -> bool {
+        self.cpu > 0 && self.cpu > node.allocatable().cpu.saturating_sub(node.requested().cpu)
     }
 
     fn check_resources(&self, node: &NodeState) -> Result<(), Rejection> {

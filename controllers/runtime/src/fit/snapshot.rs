@@ -65,6 +65,11 @@ impl Snapshot {
         &self.slots
     }
 
+    /// The slot must hold a node.
+    pub fn at(&self, slot: usize) -> &NodeState {
+        self.slots[slot].as_deref().expect("the slot holds a node")
+    }
+
     pub fn node(&self, name: &str) -> Option<&Arc<NodeState>> {
         self.slots[*self.slot_of.get(name)?].as_ref()
     }
