@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use towtank_machinery::json::{Value, text};
+use towtank_machinery::time;
 
 use crate::calls::Calls;
 use crate::error::{ApiError, ApiResult};
@@ -140,7 +141,8 @@ const MAX_WARNINGS: usize = 64;
 const MAX_WARNING_BYTES: usize = 1024;
 
 pub fn format_time(time: Timestamp) -> String {
-    format!("{time:.0}")
+    time::format(Timestamp::from_second(time.as_second() - i64::from(time.subsec_nanosecond() < 0)).unwrap_or(time))
+        .into()
 }
 
 /// As a version 4 UUID.

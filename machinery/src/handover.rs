@@ -11,7 +11,7 @@ use crate::json::Value;
 pub struct Handover {
     /// In place of the request's body. Only for a server that is known to take it.
     pub sent: Option<Value>,
-    replies: Arc<Mutex<VecDeque<Value>>>,
+    replies: Arc<Mutex<VecDeque<(&'static str, Value)>>>,
 }
 
 impl Handover {
@@ -19,12 +19,21 @@ impl Handover {
         Self { sent: body, ..Self::default() }
     }
 
-    /// In place of the reply's body, or of one line of a watch. An empty frame tells the watcher of it.
+    /// In place of the reply's body.
     pub fn give(&self, reply: Value) {
-        self.replies.lock().push_back(reply);
+        self.give_event("", reply);
     }
 
     pub fn take(&self) -> Option<Value> {
+        self.take_event().map(|(_, reply)| reply)
+    }
+
+    /// In place of one line of a watch. An empty frame tells the watcher of it.
+    pub fn give_event(&self, kind: &'static str, object: Value) {
+        self.replies.lock().push_back((kind, object));
+    }
+
+    pub fn take_event(&self) -> Option<(&'static str, Value)> {
         self.replies.lock().pop_front()
     }
 }

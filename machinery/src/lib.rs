@@ -12,4 +12,5 @@ pub mod quantity;
 pub mod selector;
 pub mod suggest;
 pub mod table;
+pub mod time;
 pub mod yaml;

@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
+use towtank_cloud::node_of;
 use towtank_runtime::{
     Cache, Change, GPU, Key, Timestamp, View,
     fit::{NodeState, Snapshot},
@@ -37,6 +38,7 @@ pub(crate) struct Facts {
     pub readiness_changed: Timestamp,
     /// Whether its machine is gone.
     pub deleted: bool,
+    is_named_as_machine: bool,
     pub has_gpu: bool,
     pub has_candidate_taint: bool,
     pub scale_down_disabled: bool,
@@ -60,11 +62,12 @@ impl Cluster {
         self.snapshot.slots().iter().zip(&self.facts).filter_map(|(node, facts)| node.as_ref().zip(facts.as_ref()))
     }
 
-    pub fn mark_deleted(&mut self, is_deleted: impl Fn(&Node, usize) -> bool) {
-        for node in self.snapshot.nodes() {
-            if let Some(facts) = &mut self.facts[node.slot()] {
-                facts.deleted = facts.pool.is_some_and(|pool| is_deleted(node.node(), pool));
-            }
+    /// `has_namesake` says by slot whether a machine of the node's name exists, which spares asking for most.
+    pub fn mark_deleted(&mut self, has_namesake: &[bool], has_machine: impl Fn(&Node, usize) -> bool) {
+        for (slot, facts) in self.facts.iter_mut().enumerate() {
+            let Some(facts) = facts else { continue };
+            let pool = facts.pool.filter(|_| !(facts.is_named_as_machine && has_namesake[slot]));
+            facts.deleted = pool.is_some_and(|pool| !has_machine(self.snapshot.at(slot).node(), pool));
         }
     }
 
@@ -139,6 +142,7 @@ impl Facts {
                 .max()
                 .unwrap_or_default(),
             deleted: false,
+            is_named_as_machine: node_of(&node.spec.provider_id) == node.name(),
             has_candidate_taint: node.has_taint(CANDIDATE_TAINT),
             has_gpu: has_gpus || gpu_type(node).is_some(),
             scale_down_disabled: node.annotation("cluster-autoscaler.kubernetes.io/scale-down-disabled")

@@ -1,9 +1,9 @@
 //! Putting pods on the nodes of a simulation.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::sync::Arc;
 
 use towtank_runtime::{
-    View,
+    Lookup, View, fingerprint,
     fit::{NodeState, Probe, Snapshot},
     objects::Pod,
 };
@@ -12,15 +12,19 @@ use towtank_runtime::{
 #[derive(Default)]
 pub(crate) struct Placer {
     next_slot: usize,
-    /// By UID, the slots where a pod went. The pods of a ProvisioningRequest's pod set share one UID.
-    hints: BTreeMap<String, Vec<usize>>,
-    earlier_hints: BTreeMap<String, Vec<usize>>,
+    /// How many pods of each UID it has placed, by its fingerprint. Those of a ProvisioningRequest's pod set share one.
+    placed: Lookup<u64, usize>,
+    /// The slot where the nth pod of a UID went.
+    hints: Lookup<(u64, usize), usize>,
+    earlier_hints: Lookup<(u64, usize), usize>,
 }
 
 impl Placer {
     /// Every loop starts at the first node, so that one which finds nothing changed decides nothing new.
     pub fn start_loop(&mut self) {
-        self.earlier_hints = std::mem::take(&mut self.hints);
+        std::mem::swap(&mut self.earlier_hints, &mut self.hints);
+        self.hints.clear();
+        self.placed.clear();
         self.next_slot = 0;
     }
 
@@ -54,17 +58,21 @@ impl Placer {
         let slots = snapshot.slots();
         let takes_it = |slot: &usize| {
             let node = slots.get(*slot).and_then(Option::as_deref);
-            node.filter(|node| probe.has_room(node))
-                .is_some_and(|node| allowed(node) && !node.node().spec.unschedulable && probe.check(node).is_ok())
+            let is_cordoned = |node: &NodeState| !node.is_open() && node.node().spec.unschedulable;
+            node.is_some_and(|node| {
+                probe.has_room(node) && allowed(node) && !is_cordoned(node) && probe.check(node).is_ok()
+            })
         };
-        let nth = self.hints.get(pod.uid()).map_or(0, Vec::len);
-        let hinted = self.earlier_hints.get(pod.uid()).and_then(|slots| slots.get(nth)).copied().filter(takes_it);
+        let uid = fingerprint(pod.uid());
+        let nth = self.placed.get(&uid).copied().unwrap_or_default();
+        let hinted = self.earlier_hints.get(&(uid, nth)).copied().filter(takes_it);
         let start = self.next_slot.min(slots.len());
         let slot = hinted.or_else(|| (start..slots.len()).chain(0..start).find(takes_it))?;
         if hinted.is_none() {
             self.next_slot = slot + 1;
         }
-        self.hints.entry(pod.uid().to_owned()).or_default().push(slot);
+        self.placed.insert(uid, nth + 1);
+        self.hints.insert((uid, nth), slot);
         put(snapshot, probe, pod, slot);
         Some(slot)
     }

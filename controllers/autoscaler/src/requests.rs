@@ -162,9 +162,9 @@ fn imagine(request: &ProvisioningRequest, set: usize, stored: &StoredTemplate) -
     let mut annotations = stored.template.annotations().clone();
     annotations.insert(CONSUME_ANNOTATION.to_owned(), request.name().to_owned());
     let metadata = Meta {
-        uid: format!("{}/{name}", request.namespace()),
-        name,
-        namespace: request.namespace().to_owned(),
+        uid: format!("{}/{name}", request.namespace()).into(),
+        name: name.into(),
+        namespace: request.namespace().into(),
         creation_timestamp: request.created(),
         labels: stored.template.labels().clone().into(),
         annotations: annotations.into(),

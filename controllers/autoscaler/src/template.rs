@@ -32,13 +32,16 @@ const CONDITION_TAINTS: [&str; 9] = [
 pub(crate) struct Template {
     /// With the pods that come with every node.
     pub state: NodeState,
-    /// Whether a real node was its model.
-    pub is_copy: bool,
+    /// The real node that it is a copy of, if any.
+    pub model: Option<Arc<Node>>,
 }
 
 impl Template {
-    pub fn copy_of(model: &NodeState, pool: &str, daemon_sets: &[Arc<DaemonSet>], config: &Config) -> Self {
-        let mut state = blank(Node::clone(model.node()), pool, config);
+    pub fn copy(&mut self, model: &NodeState, pool: &str, daemon_sets: &[Arc<DaemonSet>], config: &Config) {
+        let mut state = match &self.model {
+            Some(last) if Arc::ptr_eq(last, model.node()) => NodeState::new(self.state.node().clone()),
+            _ => blank(Node::clone(model.node()), pool, config),
+        };
         let residents = model.pods().iter().filter(|pod| !pod.is_deleting() && (is_daemon(pod) || is_mirror(pod)));
         residents.for_each(|pod| state.add(pod.clone()));
         for daemon_set in daemon_sets {
@@ -50,7 +53,7 @@ impl Template {
                 add_daemon(&mut state, daemon_set);
             }
         }
-        Self { state, is_copy: true }
+        *self = Self { state, model: Some(model.node().clone()) };
     }
 
     /// As upstream, it expects a kube-proxy of 100m whether or not the cluster has one.
@@ -62,7 +65,7 @@ impl Template {
         }));
         state.add(Arc::new(kube_proxy.unwrap_or_default()));
         daemon_sets.iter().for_each(|daemon_set| add_daemon(&mut state, daemon_set));
-        Self { state, is_copy: false }
+        Self { state, model: None }
     }
 
     /// Adds one such node to a simulation, and gives its name.
@@ -101,6 +104,6 @@ fn is_passing(key: &str, config: &Config) -> bool {
 
 fn renamed(mut node: Node, name: String) -> Node {
     node.metadata.labels.insert(HOSTNAME_LABEL.to_owned(), name.clone());
-    node.metadata.name = name;
+    node.metadata.name = name.into();
     node
 }

@@ -28,7 +28,8 @@ pub fn node(name: &str, cpu: &str) -> Arc<Node> {
 
 /// Its minimum is 0, and all of its nodes are Ready.
 pub fn pool(name: &str, cpu: &str, size: u32, max: u32) -> Pool {
-    let mut pool = Pool::new(name, 0, max, Template { state: NodeState::new(node(name, cpu)), is_copy: true });
+    let mut pool =
+        Pool::new(name, 0, max, Template { state: NodeState::new(node(name, cpu)), model: Some(node(name, cpu)) });
     pool.machines = (0..size).map(|number| number.to_string()).collect();
     pool.counts.ready = size;
     pool

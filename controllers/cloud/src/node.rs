@@ -83,7 +83,12 @@ pub(crate) fn manifest(launch: &Launch, health: Health, now: Timestamp) -> Value
 pub(crate) fn imagined(launch: &Launch) -> Node {
     let (name, annotations) = (launch.node.clone(), launch.annotations.clone());
     Node {
-        metadata: Meta { name, labels: labels(launch).into(), annotations: annotations.into(), ..Meta::default() },
+        metadata: Meta {
+            name: name.into(),
+            labels: labels(launch).into(),
+            annotations: annotations.into(),
+            ..Meta::default()
+        },
         spec: NodeSpec { taints: launch.taints.clone(), ..NodeSpec::default() },
         status: NodeStatus {
             capacity: launch.instance_type.capacity.clone(),

@@ -60,7 +60,7 @@ fn two_minutes() -> Span {
 
 /// A pool is no API object, but the journal has things to say about it.
 pub fn pool_reference(name: &str) -> ObjectRef {
-    ObjectRef { uid: format!("pool/{name}"), ..Resource::new("towtank/v1", "Pool", "pools").named("", name) }
+    ObjectRef { uid: format!("pool/{name}").into(), ..Resource::new("towtank/v1", "Pool", "pools").named("", name) }
 }
 
 impl NodePool {

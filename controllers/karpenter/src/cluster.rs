@@ -74,7 +74,7 @@ impl Daemon {
             requests: pod.requests().clone(),
             ports: host_ports(&pod.spec).collect(),
             alternatives: required_alternatives(&pod.spec),
-            tolerations: pod.spec.tolerations.clone(),
+            tolerations: pod.spec.tolerations.to_vec(),
         }
     }
 

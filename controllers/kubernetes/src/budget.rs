@@ -20,8 +20,9 @@ pub struct Budgets {
 
 impl Budgets {
     pub fn new(cx: Context) -> Self {
-        let (budgets, pods, deployments, replica_sets, stateful_sets) =
-            (cx.feed(), cx.feed(), cx.cache(), cx.cache(), cx.cache());
+        let budgets = cx.feed::<PodDisruptionBudget>();
+        let pods = cx.feed().only_beside(&budgets);
+        let (deployments, replica_sets, stateful_sets) = (cx.cache(), cx.cache(), cx.cache());
         Self { budgets, pods, deployments, replica_sets, stateful_sets, cx: cx.with_event_source("controllermanager") }
     }
 
@@ -34,7 +35,7 @@ impl Budgets {
             let scale = match (owner.api_version.as_str(), owner.kind.as_str()) {
                 ("apps/v1", "ReplicaSet" | "StatefulSet") => self.cached_scale(budget.namespace(), owner),
                 _ => match self.served_scale(budget.namespace(), owner).await? {
-                    Ok(replicas) => replicas.map(|replicas| (owner.uid.clone(), replicas)),
+                    Ok(replicas) => replicas.map(|replicas| (owner.uid.to_string(), replicas)),
                     Err(why) => return Ok(Err(why)),
                 },
             };
@@ -66,7 +67,7 @@ impl Budgets {
         owner: &OwnerReference,
     ) -> Result<Result<Option<i32>, String>, ApiError> {
         let served = served_kinds(&self.cx, &[&owner.api_version]).await?;
-        let Some((resource, _)) = served.into_iter().find(|(resource, _)| resource.kind == owner.kind) else {
+        let Some((resource, _)) = served.into_iter().find(|(resource, _)| *resource.kind == owner.kind) else {
             return Ok(Ok(None));
         };
         match self.cx.get(&(resource.named(namespace, &owner.name).path() + "/scale")).await {

@@ -64,7 +64,8 @@ pub struct CronJobs {
 
 impl CronJobs {
     pub fn new(cx: Context) -> Self {
-        Self { cron_jobs: cx.feed(), jobs: cx.feed(), cx: cx.with_event_source("cronjob-controller") }
+        let is_ours = |job: &Job| job.controller().is_some_and(|owner| owner.kind == "CronJob");
+        Self { cron_jobs: cx.feed(), jobs: cx.feed().only_of(is_ours), cx: cx.with_event_source("cronjob-controller") }
     }
 
     /// Takes Jobs that have ended or gone off the active list, and deletes those beyond the history limits.

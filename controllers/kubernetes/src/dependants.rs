@@ -29,8 +29,9 @@ pub struct Dependants<T> {
 }
 
 impl<T: Object> Dependants<T> {
-    pub fn new(cx: &Context) -> Self {
-        Self { feed: cx.feed(), strays: BTreeMap::new() }
+    pub fn of<O: Owner>(cx: &Context) -> Self {
+        let could_be_its = |object: &T| object.controller().is_none_or(|owner| owner.kind == *O::RESOURCE.kind);
+        Self { feed: cx.feed().only_of(could_be_its), strays: BTreeMap::new() }
     }
 
     /// Drains the feed, and tells `affected` of each owner that a change concerns.
@@ -40,7 +41,7 @@ impl<T: Object> Dependants<T> {
         for change in &changes {
             for object in change.states() {
                 match object.controller() {
-                    Some(owner) if owner.uid != last_told && owner.kind == O::RESOURCE.kind => {
+                    Some(owner) if owner.uid != last_told && owner.kind == *O::RESOURCE.kind => {
                         last_told = &owner.uid;
                         affected(Key::new(object.namespace(), &owner.name));
                     }

@@ -71,9 +71,12 @@ impl Kind {
     }
 }
 
+/// Whether a change from the first metadata to the second is to be told. Comings and goings always are.
+pub type Concerns = fn(&Meta, &Meta) -> bool;
+
 /// Events are left out: they are many, and own nothing.
-#[derive(Default)]
 pub struct Kinds {
+    concerns: Concerns,
     /// By the number that each rings the bell with. One that is no longer served leaves a gap for the next.
     followed: Vec<Option<Kind>>,
     /// By group, then kind.
@@ -81,7 +84,17 @@ pub struct Kinds {
     bell: Bell,
 }
 
+impl Default for Kinds {
+    fn default() -> Self {
+        Self::telling(|_, _| true)
+    }
+}
+
 impl Kinds {
+    pub fn telling(concerns: Concerns) -> Self {
+        Self { concerns, followed: Vec::new(), numbers: BTreeMap::new(), bell: Bell::default() }
+    }
+
     /// Follows the kinds that are served now and that `wanted` accepts. Their caches are full when it returns.
     pub async fn discover(&mut self, cx: &Context, wanted: impl Fn(&Resource) -> bool) -> Result<(), ApiError> {
         let groups = cx.get("/apis").await?;
@@ -94,8 +107,9 @@ impl Kinds {
         }
         self.numbers.values_mut().for_each(|numbers| numbers.retain(|_, number| self.followed[*number].is_some()));
         let new = served.into_iter().filter(|(resource, _)| self.find(&resource.api_version, &resource.kind).is_none());
+        let concerns = self.concerns;
         let follow = |(resource, namespaced)| async move {
-            Kind { items: follow(cx, &resource).await, resource, namespaced, rank: 0 }
+            Kind { items: follow(cx, &resource, concerns).await, resource, namespaced, rank: 0 }
         };
         for kind in join_all(new.map(follow)).await {
             let number = self.followed.iter().position(Option::is_none).unwrap_or(self.followed.len());
@@ -138,17 +152,19 @@ impl Kinds {
     }
 }
 
-async fn follow(cx: &Context, resource: &Resource) -> Box<dyn Items> {
-    async fn filled<T: View>(cx: &Context, resource: &Resource) -> Box<dyn Items> {
-        let feed: Feed<T> = cx.feed_of(resource);
+async fn follow(cx: &Context, resource: &Resource, concerns: Concerns) -> Box<dyn Items> {
+    async fn filled<T: View>(cx: &Context, resource: &Resource, concerns: Concerns) -> Box<dyn Items> {
+        let feed = cx.feed_of::<T>(resource).only(move |Change { old, new }| {
+            old.as_ref().zip(new.as_ref()).is_none_or(|(old, new)| concerns(old.meta(), new.meta()))
+        });
         feed.synced().await;
         Box::new(feed)
     }
     match resource {
-        pods if *pods == Pod::RESOURCE => filled::<Pod>(cx, resource).await,
-        nodes if *nodes == Node::RESOURCE => filled::<Node>(cx, resource).await,
-        jobs if *jobs == Job::RESOURCE => filled::<Job>(cx, resource).await,
-        _ => filled::<Partial>(cx, resource).await,
+        pods if *pods == Pod::RESOURCE => filled::<Pod>(cx, resource, concerns).await,
+        nodes if *nodes == Node::RESOURCE => filled::<Node>(cx, resource, concerns).await,
+        jobs if *jobs == Job::RESOURCE => filled::<Job>(cx, resource, concerns).await,
+        _ => filled::<Partial>(cx, resource, concerns).await,
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use towtank_runtime::json::{self, Value, json};
+use towtank_runtime::json::{self, Text, Value, json};
 use towtank_runtime::*;
 
 use crate::{
@@ -34,7 +34,7 @@ pub struct GarbageCollector {
     definitions: Feed<Partial>,
     kinds: Kinds,
     has_discovered: bool,
-    gone: BTreeSet<String>,
+    gone: BTreeSet<Text>,
 }
 
 fn is_held_for(metadata: &Meta, finalizer: &str) -> bool {
@@ -49,7 +49,9 @@ impl GarbageCollector {
     pub fn new(cx: Context) -> Self {
         Self {
             definitions: cx.feed_of(&DEFINITIONS),
-            kinds: Kinds::default(),
+            kinds: Kinds::telling(|old, new| {
+                old.owner_references != new.owner_references || new.deletion_timestamp.is_some()
+            }),
             has_discovered: false,
             gone: BTreeSet::new(),
             cx,

@@ -68,7 +68,7 @@ impl Controller for NamespaceDeletion {
         let own = self.namespaces.drain().into_iter().map(|change| change.latest().name().to_owned());
         let content =
             self.kinds.changed().into_iter().flat_map(|kind| kind.items.drain()).filter_map(|(old, new)| new.or(old));
-        for name in own.chain(content.map(|item| item.metadata().namespace.clone())) {
+        for name in own.chain(content.map(|item| item.metadata().namespace.to_string())) {
             if self.namespaces.find("", &name).is_some_and(|namespace| is_to_be_emptied(&namespace)) {
                 queue.add_when_calm(name);
             }

@@ -24,7 +24,8 @@ pub struct ReplicaSets {
 
 impl ReplicaSets {
     pub fn new(cx: Context) -> Self {
-        let (sets, pods, forerunners) = (cx.feed(), Dependants::new(&cx), cx.feed_of(&REPLICATION_CONTROLLERS));
+        let (sets, pods, forerunners) =
+            (cx.feed(), Dependants::of::<ReplicaSet>(&cx), cx.feed_of(&REPLICATION_CONTROLLERS));
         Self { sets, pods, forerunners, cx: cx.with_event_source("replicaset-controller") }
     }
 

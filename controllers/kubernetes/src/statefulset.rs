@@ -33,7 +33,8 @@ pub struct StatefulSets {
 
 impl StatefulSets {
     pub fn new(cx: Context) -> Self {
-        let (sets, pods, revisions) = (cx.feed(), Dependants::new(&cx), Dependants::new(&cx));
+        let (sets, pods, revisions) =
+            (cx.feed(), Dependants::of::<StatefulSet>(&cx), Dependants::of::<StatefulSet>(&cx));
         Self { sets, pods, revisions, cx: cx.with_event_source("statefulset-controller") }
     }
 

@@ -94,9 +94,9 @@ impl PodSetDemand {
             min_count: pod_set.min_count.unwrap_or(pod_set.count).min(pod_set.count),
             per_pod: charged(requests, rules),
             on_node,
-            node_selector: spec.node_selector.clone(),
+            node_selector: Labels::clone(&spec.node_selector),
             node_terms: spec.affinity.node_affinity.required.clone().unwrap_or_default().node_selector_terms,
-            tolerations: spec.tolerations.clone(),
+            tolerations: spec.tolerations.to_vec(),
             topology: pod_set.topology_request.clone(),
         }
     }
@@ -140,7 +140,7 @@ fn completed(template: &PodSpec, ranges: &[&LimitRangeItem], surroundings: &Surr
     let class = template.runtime_class_name.as_deref().filter(|_| template.overhead.is_empty());
     PodSpec {
         init_containers: template.init_containers.iter().map(complete).collect(),
-        containers: template.containers.iter().map(complete).collect(),
+        containers: Vec::from_iter(template.containers.iter().map(complete)).into(),
         resources: template.resources.clone(),
         overhead: class.and_then(surroundings.overhead_of).unwrap_or_else(|| template.overhead.clone()),
         ..PodSpec::default()

@@ -1,6 +1,6 @@
 //! Keeps each queue's count of ready consumers.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 use towtank_runtime::{ApiError, Context, Controller, Feed, Key, Queue, Wake, objects::Pod};
 
@@ -18,8 +18,16 @@ pub struct Consumers {
 
 impl Consumers {
     pub fn new(cx: &Context, load: Load) -> Self {
-        Self { load, pods: cx.feed(), started: BTreeMap::new() }
+        Self {
+            load,
+            pods: cx.feed().only(|change| serves(&change.old) != serves(&change.new)),
+            started: BTreeMap::new(),
+        }
     }
+}
+
+fn serves(pod: &Option<Arc<Pod>>) -> bool {
+    pod.as_deref().is_some_and(is_serving)
 }
 
 impl Controller for Consumers {
@@ -28,12 +36,9 @@ impl Controller for Consumers {
 
     fn observe(&mut self, queue: &mut Queue<Key>) {
         for change in self.pods.drain() {
-            let [was, is] = [&change.old, &change.new].map(|pod| pod.as_deref().is_some_and(is_serving));
-            if was != is {
-                let workload = workload_of(change.latest());
-                *self.started.entry(workload.clone()).or_default() += usize::from(is);
-                queue.add(workload);
-            }
+            let workload = workload_of(change.latest());
+            *self.started.entry(workload.clone()).or_default() += usize::from(serves(&change.new));
+            queue.add(workload);
         }
     }
 

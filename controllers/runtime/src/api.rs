@@ -11,9 +11,9 @@ use serde::Serialize;
 use towtank_machinery::handover::Handover;
 
 use crate::{
-    Addressed, Context, Meta, Object, ObjectRef, Resource, View,
+    Addressed, Context, Key, Meta, Object, ObjectRef, Resource, View,
     json::{self, Value, json},
-    object::version_of,
+    meta::version_of,
     objects::Pod,
 };
 
@@ -332,8 +332,8 @@ impl Context {
 
     async fn until_shown(&self, resource: &Resource, written: &Value) {
         let metadata = &written["metadata"];
-        let [namespace, name, uid] = ["namespace", "name", "uid"].map(|key| json::text(&metadata[key]));
-        let target = ObjectRef { uid: uid.to_owned(), ..resource.named(namespace, name) };
+        let [namespace, name, uid] = ["namespace", "name", "uid"].map(|key| json::shared_text(&metadata[key]));
+        let target = ObjectRef { resource: resource.clone(), key: Key { namespace, name }, uid, owner: None };
         let released = metadata["deletionGracePeriodSeconds"] == 0 && json::items(&metadata["finalizers"]).is_empty();
         // Namespaces and CRDs are held by more than their metadata.
         if released && !matches!(&*resource.kind, "Namespace" | "CustomResourceDefinition") {

@@ -131,6 +131,26 @@ impl<T: View> Feed<T> {
         Self { inbox: cache.0.changes.subscribe_with(cx, backlog), cache }
     }
 
+    /// Leaves out the changes that fail the test, so the controller sleeps through them. The cache still shows everything.
+    #[must_use]
+    pub fn only(self, concerns: impl Fn(&Change<T>) -> bool + Send + 'static) -> Self {
+        self.cache.0.changes.filter(&self.inbox, Box::new(concerns));
+        self
+    }
+
+    /// [`Self::only`] the changes whose old or new state passes the test.
+    #[must_use]
+    pub fn only_of(self, concerns: impl Fn(&T) -> bool + Send + 'static) -> Self {
+        self.only(move |change| change.states().any(|object| concerns(object)))
+    }
+
+    /// [`Self::only`] the changes that come while the other kind has any object.
+    #[must_use]
+    pub fn only_beside<O: View>(self, others: &Cache<O>) -> Self {
+        let others = Arc::downgrade(&others.0);
+        self.only(move |_| others.upgrade().is_some_and(|others| !Cache(others).is_empty()))
+    }
+
     pub fn drain(&self) -> Vec<Change<T>> {
         self.inbox.drain()
     }

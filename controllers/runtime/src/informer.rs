@@ -17,7 +17,7 @@ use crate::{
     api::{Api, JSON, Reply},
     journal::Journal,
     json::{self, Value},
-    object::version_of,
+    meta::version_of,
 };
 
 const METADATA: &str = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1";
@@ -122,25 +122,29 @@ impl Informer {
         let mut unread = Vec::new();
         while let Some(Ok(frame)) = body.frame().await {
             let (Ok(data), Some(mirror)) = (frame.into_data(), self.mirror.upgrade()) else { break };
-            unread.extend_from_slice(&data);
-            let mut start = 0;
-            let lines =
-                memchr::memchr_iter(b'\n', &unread).map(|end| &unread[std::mem::replace(&mut start, end + 1)..end]);
-            for event in handover.take().map(Ok).into_iter().chain(lines.map(json::parse)) {
-                match self.apply(&*mirror, &event?)? {
-                    Some(reached) => version = reached,
-                    None => return Ok(None),
-                }
+            if let Some((kind, object)) = handover.take_event() {
+                let Some(reached) = self.apply(&*mirror, kind, &object)? else { return Ok(None) };
+                version = reached;
             }
-            unread.drain(..start);
+            if !data.is_empty() {
+                unread.extend_from_slice(&data);
+                let mut start = 0;
+                for end in memchr::memchr_iter(b'\n', &unread) {
+                    let event = json::parse(&unread[std::mem::replace(&mut start, end + 1)..end])?;
+                    let Some(reached) = self.apply(&*mirror, json::text(&event["type"]), &event["object"])? else {
+                        return Ok(None);
+                    };
+                    version = reached;
+                }
+                unread.drain(..start);
+            }
             mirror.progress().reach(version);
         }
         Ok(Some(version))
     }
 
     /// Gives the event's version, or nothing for an error event.
-    fn apply(&self, mirror: &dyn Mirror, event: &Value) -> Result<Option<u64>, serde_json::Error> {
-        let (kind, object) = (json::text(&event["type"]), &event["object"]);
+    fn apply(&self, mirror: &dyn Mirror, kind: &str, object: &Value) -> Result<Option<u64>, serde_json::Error> {
         if matches!(kind, "ADDED" | "MODIFIED") {
             return self.upsert(mirror, object).map(|(_, version)| Some(version));
         }

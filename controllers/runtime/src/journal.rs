@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::Notify;
 
-use crate::{ObjectRef, Table};
+use crate::{ObjectRef, Table, json::Text};
 
 /// Enough for half a million Jobs, in about 4 GiB.
 const MOST_NOTES: usize = 10_000_000;
@@ -24,7 +24,7 @@ pub struct Journal {
 pub struct Pages {
     pub notes: Vec<Note>,
     /// By the subject's UID, then the controller. They go when the subject does.
-    verdicts: Table<String, BTreeMap<&'static str, Verdict>>,
+    verdicts: Table<Text, BTreeMap<&'static str, Verdict>>,
     explainers: BTreeMap<&'static str, Arc<Explainer>>,
     pub warnings: BTreeSet<Warning>,
     /// A controller crashed or never came to rest, so the run means nothing.

@@ -47,6 +47,7 @@ pub mod fit;
 mod informer;
 pub mod journal;
 mod manager;
+mod meta;
 mod object;
 pub mod objects;
 mod queue;
@@ -64,7 +65,8 @@ pub use events::EventType;
 pub use futures::future::join_all;
 pub use jiff::Timestamp;
 pub use manager::Manager;
-pub use object::{Addressed, Key, Meta, Object, ObjectRef, OwnerReference, Partial, Raw, Resource, View, path_segment};
+pub use meta::{Meta, OwnerReference};
+pub use object::{Addressed, Key, Object, ObjectRef, Partial, Raw, Resource, View, path_segment};
 pub use queue::Queue;
 pub use resources::{CPU, EPHEMERAL_STORAGE, GPU, MEMORY, PODS, ResourceList, Resources};
 pub use shared::Shared;
@@ -81,5 +83,5 @@ pub use towtank_machinery::{
     quantity::{self, Quantity},
     selector, suggest,
     table::Table,
-    yaml,
+    time, yaml,
 };

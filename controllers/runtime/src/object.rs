@@ -5,11 +5,11 @@
 
 use std::{borrow::Cow, fmt, sync::Arc};
 
-use crate::json::{Text, Value, text};
+use crate::json::{Text, Value};
 use jiff::Timestamp;
-use serde::{Deserialize, Deserializer, Serialize};
+use serde::{Deserialize, Deserializer};
 
-use crate::{Labels, Shared};
+use crate::{Meta, OwnerReference};
 
 /// A kind, and where the API serves it.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -41,7 +41,7 @@ impl Resource {
 
     /// An object that may not be at hand, or may not exist.
     pub fn named(&self, namespace: &str, name: &str) -> ObjectRef {
-        ObjectRef { resource: self.clone(), key: Key::new(namespace, name), uid: String::new(), owner: None }
+        ObjectRef { resource: self.clone(), key: Key::new(namespace, name), uid: Text::default(), owner: None }
     }
 }
 
@@ -76,51 +76,6 @@ impl fmt::Display for Key {
     }
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct Meta {
-    pub name: String,
-    pub namespace: String,
-    pub generate_name: String,
-    pub uid: String,
-    #[serde(deserialize_with = "number_in_text")]
-    pub resource_version: u64,
-    pub generation: i64,
-    #[serde(deserialize_with = "time_or_null")]
-    pub creation_timestamp: Timestamp,
-    pub deletion_timestamp: Option<Timestamp>,
-    pub deletion_grace_period_seconds: Option<i64>,
-    pub labels: Shared<Labels>,
-    pub annotations: Shared<Labels>,
-    pub owner_references: Shared<Vec<OwnerReference>>,
-    pub finalizers: Shared<Vec<String>>,
-}
-
-fn number_in_text<'de, D: Deserializer<'de>>(deserializer: D) -> Result<u64, D::Error> {
-    Ok(Text::deserialize(deserializer)?.parse().unwrap_or_default())
-}
-
-pub(crate) fn version_of(object: &Value) -> u64 {
-    text(&object["metadata"]["resourceVersion"]).parse().unwrap_or_default()
-}
-
-fn time_or_null<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Timestamp, D::Error> {
-    Ok(Option::deserialize(deserializer)?.unwrap_or_default())
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct OwnerReference {
-    pub api_version: String,
-    pub kind: String,
-    pub name: String,
-    pub uid: String,
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
-    pub controller: bool,
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
-    pub block_owner_deletion: bool,
-}
-
 /// Anything that a cache can hold. Implement it with [`object!`](crate::object!).
 pub trait View: Sized + Send + Sync + 'static {
     fn read(json: &Value) -> Result<Self, serde_json::Error>;
@@ -145,7 +100,7 @@ pub trait View: Sized + Send + Sync + 'static {
     }
 
     fn key(&self) -> Key {
-        Key::new(self.namespace(), self.name())
+        Key { namespace: self.meta().namespace.clone(), name: self.meta().name.clone() }
     }
 
     fn label(&self, key: &str) -> Option<&str> {
@@ -175,7 +130,7 @@ pub trait View: Sized + Send + Sync + 'static {
     /// For a view that serves several kinds.
     fn reference_as(&self, resource: &Resource) -> ObjectRef {
         let owner = self.controller().map(|owner| (owner.kind.clone(), owner.name.clone()));
-        ObjectRef { resource: resource.clone(), key: self.key(), uid: self.uid().to_owned(), owner }
+        ObjectRef { resource: resource.clone(), key: self.key(), uid: self.meta().uid.clone(), owner }
     }
 }
 
@@ -243,9 +198,9 @@ pub struct ObjectRef {
     pub resource: Resource,
     pub key: Key,
     /// Empty if the object was only named.
-    pub uid: String,
+    pub uid: Text,
     /// The kind and name of its controller.
-    pub owner: Option<(String, String)>,
+    pub owner: Option<(Text, Text)>,
 }
 
 impl ObjectRef {
@@ -267,8 +222,8 @@ pub trait Addressed: Sync {
     /// The entry for `ownerReferences` of an object that this one controls.
     fn as_controller(&self) -> OwnerReference {
         let ObjectRef { resource, key, uid, .. } = self.reference();
-        let (api_version, kind) = (resource.api_version.into_owned(), resource.kind.into_owned());
-        OwnerReference { api_version, kind, name: key.name.into(), uid, controller: true, block_owner_deletion: true }
+        let (api_version, kind) = (resource.api_version.into(), resource.kind.into());
+        OwnerReference { api_version, kind, name: key.name, uid, controller: true, block_owner_deletion: true }
     }
 }
 

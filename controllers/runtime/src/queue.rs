@@ -4,10 +4,14 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use jiff::Timestamp;
 
+/// Up to this many keys, a search is quicker than keeping an index.
+const FEW: usize = 8;
+
 /// First in, first out; a key that waits already is not added again.
 pub struct Queue<K> {
     ready: VecDeque<K>,
-    is_ready: BTreeSet<K>,
+    /// Empty, or else the keys of `ready`.
+    index: BTreeSet<K>,
     when_calm: BTreeSet<K>,
     /// By time, then by when the timer was set.
     timers: BTreeMap<(Timestamp, u64), K>,
@@ -17,8 +21,11 @@ pub struct Queue<K> {
 
 impl<K: Ord + Clone> Queue<K> {
     pub fn add(&mut self, key: K) {
-        if !self.is_ready.contains(&key) {
-            self.is_ready.insert(key.clone());
+        if self.index.is_empty() && self.ready.len() >= FEW {
+            self.index.extend(self.ready.iter().cloned());
+        }
+        let is_new = if self.index.is_empty() { !self.ready.contains(&key) } else { self.index.insert(key.clone()) };
+        if is_new {
             self.ready.push_back(key);
         }
     }
@@ -49,8 +56,9 @@ impl<K: Ord + Clone> Queue<K> {
             self.add(key);
         }
         let key = self.ready.pop_front()?;
-        self.is_ready.remove(&key);
-        self.when_calm.remove(&key);
+        for keys in [&mut self.index, &mut self.when_calm].into_iter().filter(|keys| !keys.is_empty()) {
+            keys.remove(&key);
+        }
         self.cancel_timer(&key);
         Some(key)
     }
@@ -78,7 +86,7 @@ impl<K> Default for Queue<K> {
     fn default() -> Self {
         Self {
             ready: VecDeque::new(),
-            is_ready: BTreeSet::new(),
+            index: BTreeSet::new(),
             when_calm: BTreeSet::new(),
             timers: BTreeMap::new(),
             timer_of: BTreeMap::new(),
@@ -90,6 +98,18 @@ impl<K> Default for Queue<K> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_key_waits_once_however_long_the_queue_grows() {
+        let (mut queue, mut model, mut rng) = (Queue::default(), VecDeque::new(), fastrand::Rng::with_seed(1));
+        for _ in 0..200 {
+            for key in (0..rng.usize(..3 * FEW)).map(|_| rng.usize(..3 * FEW)) {
+                queue.add(key);
+                model.extend((!model.contains(&key)).then_some(key));
+            }
+            (0..rng.usize(..3 * FEW)).for_each(|_| assert_eq!(queue.pop(|| Timestamp::MIN), model.pop_front()));
+        }
+    }
 
     #[test]
     fn keys_come_once_in_order_and_timers_when_due() {

@@ -37,17 +37,33 @@ struct Read<T> {
     part: T,
 }
 
-impl<'de, T: DeserializeOwned + Send + Sync + 'static> Deserialize<'de> for Shared<T> {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let json = Value::deserialize(deserializer)?;
-        let slot = (json.address() as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (u64::BITS - SLOT_BITS);
-        let known = RECENT.with_borrow(|recent| recent[slot as usize].as_ref()?.upgrade()?.downcast::<Read<T>>().ok());
-        if let Some(known) = known.filter(|known| known.json.is_copy_of(&json)) {
+impl<T: DeserializeOwned + Send + Sync + 'static> Shared<T> {
+    pub(crate) fn read(json: &Value) -> Result<Self, serde_json::Error> {
+        let known = recall(json).and_then(|known| known.downcast::<Read<T>>().ok());
+        if let Some(known) = known.filter(|known| known.json.is_copy_of(json)) {
             return Ok(Self(Holding::Read(known)));
         }
-        let read = Arc::new(Read { part: T::deserialize(&json).map_err(serde::de::Error::custom)?, json });
-        RECENT.with_borrow_mut(|recent| recent[slot as usize] = Some(Arc::<Read<T>>::downgrade(&read)));
+        let read = Arc::new(Read { part: T::deserialize(json)?, json: json.clone() });
+        remember(json, Arc::<Read<T>>::downgrade(&read));
         Ok(Self(Holding::Read(read)))
+    }
+}
+
+fn slot(json: &Value) -> usize {
+    ((json.address() as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (u64::BITS - SLOT_BITS)) as usize
+}
+
+fn recall(json: &Value) -> Option<Arc<dyn Any + Send + Sync>> {
+    RECENT.with_borrow(|recent| recent[slot(json)].as_ref()?.upgrade())
+}
+
+fn remember(json: &Value, read: Weak<dyn Any + Send + Sync>) {
+    RECENT.with_borrow_mut(|recent| recent[slot(json)] = Some(read));
+}
+
+impl<'de, T: DeserializeOwned + Send + Sync + 'static> Deserialize<'de> for Shared<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Self::read(&Value::deserialize(deserializer)?).map_err(serde::de::Error::custom)
     }
 }
 

@@ -14,7 +14,14 @@ use tokio::sync::Notify;
 use crate::Context;
 
 /// Hands each message to every subscriber. Clones share their subscribers.
-pub struct Topic<M>(Arc<Mutex<Vec<Weak<Mailbox<M>>>>>);
+pub struct Topic<M>(Arc<Mutex<Vec<Subscriber<M>>>>);
+
+type Filter<M> = dyn Fn(&M) -> bool + Send;
+
+struct Subscriber<M> {
+    mailbox: Weak<Mailbox<M>>,
+    wants: Option<Box<Filter<M>>>,
+}
 
 pub struct Inbox<M>(Arc<Mailbox<M>>);
 
@@ -74,14 +81,32 @@ impl<M: Clone> Topic<M> {
             controller: cx.wake.clone(),
             bell: OnceLock::new(),
         });
-        self.0.lock().push(Arc::downgrade(&mailbox));
+        let inbox = Inbox(mailbox);
+        self.add(&inbox);
         cx.wake.notify_one();
-        Inbox(mailbox)
+        inbox
+    }
+
+    fn add(&self, inbox: &Inbox<M>) {
+        let mut subscribers = self.0.lock();
+        subscribers.retain(|subscriber| subscriber.mailbox.strong_count() > 0);
+        subscribers.push(Subscriber { mailbox: Arc::downgrade(&inbox.0), wants: None });
+    }
+
+    pub(crate) fn filter(&self, inbox: &Inbox<M>, wants: Box<Filter<M>>) {
+        inbox.0.messages.lock().retain(&wants);
+        let is_its = |subscriber: &&mut Subscriber<M>| subscriber.mailbox.as_ptr() == Arc::as_ptr(&inbox.0);
+        if let Some(subscriber) = self.0.lock().iter_mut().find(is_its) {
+            subscriber.wants = Some(wants);
+        }
     }
 
     pub fn publish(&self, message: M) {
         self.0.lock().retain(|subscriber| {
-            let Some(mailbox) = subscriber.upgrade() else { return false };
+            if subscriber.wants.as_ref().is_some_and(|wants| !wants(&message)) {
+                return true;
+            }
+            let Some(mailbox) = subscriber.mailbox.upgrade() else { return false };
             mailbox.messages.lock().push(message.clone());
             mailbox.may_have_mail.store(true, Release);
             if let Some((bell, number)) = mailbox.bell.get() {
@@ -127,19 +152,29 @@ impl<M> Clone for Topic<M> {
 mod tests {
     use super::*;
 
+    fn inbox(backlog: Vec<u8>) -> Inbox<u8> {
+        let (controller, bell) = Default::default();
+        Inbox(Arc::new(Mailbox { messages: backlog.into(), may_have_mail: true.into(), controller, bell }))
+    }
+
+    #[test]
+    fn a_filter_holds_for_one_inbox() {
+        let (topic, choosy, other) = (Topic::default(), inbox(vec![8, 9]), inbox(Vec::new()));
+        [&other, &choosy].into_iter().for_each(|inbox| topic.add(inbox));
+        topic.filter(&choosy, Box::new(|number| number % 2 == 0));
+        (1..5).for_each(|number| topic.publish(number));
+        assert_eq!((choosy.drain(), other.drain()), (vec![8, 2, 4], vec![1, 2, 3, 4]));
+    }
+
     #[test]
     fn a_bell_tells_of_a_backlog_and_of_each_message_once() {
         let (bell, topic) = (Bell::default(), Topic::default());
-        let inbox = |backlog: Vec<u8>| {
-            let (controller, bell) = Default::default();
-            Inbox(Arc::new(Mailbox { messages: backlog.into(), may_have_mail: true.into(), controller, bell }))
-        };
         let (behind, quiet) = (inbox(vec![0]), inbox(Vec::new()));
         behind.wire_to(&bell, 1);
         quiet.wire_to(&bell, 66);
         let heard = || Vec::from_iter(bell.listen(70));
         assert_eq!([heard(), heard()], [vec![1, 65], vec![]]);
-        topic.0.lock().push(Arc::downgrade(&quiet.0));
+        topic.add(&quiet);
         topic.publish(7);
         assert_eq!((heard(), quiet.drain()), (vec![2, 66], vec![7]));
         assert_eq!(Vec::from_iter(bell.ever_rung(3)), [1, 2]);

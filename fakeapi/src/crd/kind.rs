@@ -293,6 +293,12 @@ impl Strategy for CustomKind {
 }
 
 fn restore_all_but(value: &mut Value, old: &Value, changeable: &[&str]) {
+    if let (Value::Object(new), Value::Object(old)) = (&*value, old)
+        && (new.is_copy_of(old)
+            || json::paired(new, old).all(|(key, new, old)| changeable.contains(&&**key) || new == old))
+    {
+        return;
+    }
     let mut restored = old.clone();
     changeable.iter().for_each(|key| copy_field(&mut restored, value, key));
     *value = restored;

@@ -28,8 +28,11 @@ pub fn validate(node: &Node, value: &Value, old: Option<&Value>, path: &Path<'_>
     match value {
         Value::Object(fields) => {
             for (key, field) in fields {
-                if let Some(child) = node.child(key) {
-                    validate(child, field, old.and_then(|old| old.get(key)), &Path::Field(path, key), errors);
+                let old = old.and_then(|old| old.get(key));
+                if !old.is_some_and(|old| field.is_copy_of(old))
+                    && let Some(child) = node.child(key)
+                {
+                    validate(child, field, old, &Path::Field(path, key), errors);
                 }
             }
             let missing = node.required.iter().filter(|name| !fields.contains_key(name));

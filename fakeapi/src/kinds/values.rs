@@ -12,7 +12,9 @@ pub type Amounts = BTreeMap<String, Quantity>;
 /// Follows field names joined by dots. Null stands for anything absent.
 pub fn lookup<'a>(mut value: &'a Value, mut path: &str) -> &'a Value {
     while let Value::Object(fields) = value {
-        let Some(dot) = memchr::memchr(b'.', path.as_bytes()) else { return fields.get(path).unwrap_or(&Value::Null) };
+        let Some(dot) = path.bytes().position(|byte| byte == b'.') else {
+            return fields.get(path).unwrap_or(&Value::Null);
+        };
         (value, path) = (fields.get(&path[..dot]).unwrap_or(&Value::Null), &path[dot + 1..]);
     }
     &Value::Null
@@ -32,7 +34,7 @@ pub fn int_at(value: &Value, path: &str) -> i64 {
 }
 
 pub fn time_at(value: &Value, path: &str) -> Option<Timestamp> {
-    lookup(value, path).as_str()?.parse().ok()
+    towtank_machinery::time::parse(lookup(value, path).as_str()?).ok()
 }
 
 pub fn name(object: &Value) -> &str {

@@ -40,7 +40,7 @@ pub fn reply(reply: Reply) -> Response<Body> {
 
 fn hand_over(handover: &Handover, code: u16, body: Value) -> Response<Body> {
     handover.give(body);
-    respond(code, JSON, Bytes::new())
+    bare(code, Bytes::new())
 }
 
 pub fn failure(error: &ApiError) -> Response<Body> {
@@ -52,8 +52,13 @@ pub fn failure(error: &ApiError) -> Response<Body> {
 }
 
 fn respond(code: u16, content_type: &'static str, body: impl Into<Body>) -> Response<Body> {
+    let mut response = bare(code, body);
+    response.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static(content_type));
+    response
+}
+
+fn bare(code: u16, body: impl Into<Body>) -> Response<Body> {
     let mut response = Response::new(body.into());
     *response.status_mut() = StatusCode::from_u16(code).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
-    response.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static(content_type));
     response
 }

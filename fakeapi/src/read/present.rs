@@ -80,8 +80,12 @@ impl Presenter {
         let accept = request.header(header::ACCEPT);
         let choices = || accept.split(',').filter_map(Choice::parse);
         // Go clients decode by the reply's type, so one that asks only for protobuf can do with JSON.
-        let choice =
-            choices().find(|choice| choice.media_type != PROTOBUF).or_else(|| choices().find(|_| !resource.custom));
+        let choice = match accept {
+            "" => Some(Choice::default()),
+            _ => {
+                choices().find(|choice| choice.media_type != PROTOBUF).or_else(|| choices().find(|_| !resource.custom))
+            }
+        };
         let Some(Choice { media_type, kind, api_version }) = choice else {
             let protobuf = if resource.custom { String::new() } else { format!(", {PROTOBUF}") };
             return Err(not_acceptable(format!(
@@ -170,7 +174,7 @@ impl Presenter {
             let object = self.object_value(calls, stored)?;
             // With a conversion still to come, this is an attempt that will be repeated.
             if !calls.is_waiting() {
-                handover.give(json!({"object": object, "type": change.name()}));
+                handover.give_event(change.name(), object);
             }
             return Ok(Bytes::new());
         }
@@ -295,6 +299,7 @@ fn with_items(head: String, items: impl IntoIterator<Item = Vec<u8>>) -> Vec<u8>
 }
 
 /// One entry of an `Accept` header that the server understands.
+#[derive(Default)]
 struct Choice<'a> {
     media_type: &'a str,
     /// The `as` parameter.

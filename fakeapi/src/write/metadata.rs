@@ -18,6 +18,9 @@ const OWNERS: &str = "metadata.ownerReferences";
 /// What is as it was in the stored object passed before, and is not checked again.
 pub fn validate(write: &Write<'_>, object: &Value, errors: &mut Vec<FieldError>) {
     let (metadata, old) = (&object["metadata"], write.old.map(|old| &old["metadata"]));
+    if old.is_some_and(|old| metadata.is_copy_of(old)) {
+        return;
+    }
     let changed = |key: &str| metadata.get(key).filter(|value| old.is_none_or(|old| old[key] != **value));
     if let Some(prefix) = changed("generateName").map(text) {
         let completed = prefix.strip_suffix('-').filter(|stem| !stem.is_empty()).map(|stem| format!("{stem}a"));
@@ -79,7 +82,7 @@ fn validate_identity(write: &Write<'_>, metadata: &Value, errors: &mut Vec<Field
 }
 
 fn validate_change(metadata: &Value, old: &Value, errors: &mut Vec<FieldError>) {
-    if !old["deletionTimestamp"].is_null() {
+    if !old["deletionTimestamp"].is_null() && !items(&metadata["finalizers"]).is_empty() {
         let [now, before] =
             [metadata, old].map(|metadata| BTreeSet::from_iter(items(&metadata["finalizers"]).iter().map(text)));
         let added: Vec<String> = now.difference(&before).map(|name| format!("{name:?}")).collect();

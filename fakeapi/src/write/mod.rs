@@ -149,6 +149,7 @@ fn metadata_mut(object: &mut Value) -> &mut Map {
 /// Makes one field of `to` what it is in `from`, absent included.
 pub fn copy_field(to: &mut Value, from: &Value, key: &str) {
     match from.get(key) {
+        Some(value) if to.get(key).is_some_and(|held| held.is_copy_of(value)) => None,
         Some(value) => json::object_at(to, &[]).insert(key.into(), value.clone()),
         None => to.as_object_mut().and_then(|fields| fields.remove(key)),
     };

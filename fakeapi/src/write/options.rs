@@ -12,6 +12,9 @@ pub const APPLY: &str = "application/apply-patch+yaml";
 /// Checks the query of a create, an update or a patch.
 pub fn validate(request: &Request<'_>) -> ApiResult<()> {
     let (query, mut errors) = (request.query, Vec::new());
+    if query.0.is_empty() && request.content_type() != APPLY {
+        return Ok(());
+    }
     let manager = query.text("fieldManager");
     let kind = match request.attributes.verb {
         "create" => "CreateOptions",

@@ -98,18 +98,9 @@ fn check_version(target: Target<'_>, object: &Value, stored: &Stored) -> ApiResu
 }
 
 fn prepare(write: &Write<'_>, object: &mut Value, old: &Value) -> ApiResult<()> {
-    let (metadata, old_metadata) = (&mut object["metadata"], &old["metadata"]);
-    let kept = [
-        ("generation", true),
-        ("creationTimestamp", true),
-        ("resourceVersion", true),
-        ("selfLink", true),
-        ("uid", text(&metadata["uid"]).is_empty()),
-        ("deletionTimestamp", !old_metadata["deletionTimestamp"].is_null()),
-        ("deletionGracePeriodSeconds", metadata["deletionGracePeriodSeconds"].is_null()),
-    ];
-    for (key, _) in kept.into_iter().filter(|(_, kept)| *kept) {
-        copy_field(metadata, old_metadata, key);
+    let old_metadata = &old["metadata"];
+    if !object["metadata"].is_copy_of(old_metadata) {
+        keep_server_fields(&mut object["metadata"], old_metadata);
     }
     let rules = write.resource;
     match write.subresource {
@@ -122,6 +113,21 @@ fn prepare(write: &Write<'_>, object: &mut Value, old: &Value) -> ApiResult<()> 
         object["metadata"]["generation"] = (old_metadata["generation"].as_i64().unwrap_or(0) + 1).into();
     }
     Ok(())
+}
+
+fn keep_server_fields(metadata: &mut Value, old_metadata: &Value) {
+    let kept = [
+        ("generation", true),
+        ("creationTimestamp", true),
+        ("resourceVersion", true),
+        ("selfLink", true),
+        ("uid", text(&metadata["uid"]).is_empty()),
+        ("deletionTimestamp", !old_metadata["deletionTimestamp"].is_null()),
+        ("deletionGracePeriodSeconds", metadata["deletionGracePeriodSeconds"].is_null()),
+    ];
+    for (key, _) in kept.into_iter().filter(|(_, kept)| *kept) {
+        copy_field(metadata, old_metadata, key);
+    }
 }
 
 /// Whether this write takes away the last thing that kept a deleted object.

@@ -68,7 +68,9 @@ pub(crate) fn run<T>(cluster: &Cluster, purpose: &Purpose, body: impl AsyncFnOnc
     let gate =
         Arc::new(Gate::new(journal.clone(), cluster.is_shuffled.then(|| fastrand::Rng::with_seed(cluster.seed))));
     let pace = Arc::new(Pace::new(gate.clone(), (!serves).then(|| journal.clone())));
-    let runtime = pace.runtime().map_err(|error| Error::cluster(format!("cannot start a runtime: {error}")))?;
+    let is_sealed = purpose.is_scenario() && matches!(ground, Ground::Fake);
+    let runtime =
+        pace.runtime(!is_sealed).map_err(|error| Error::cluster(format!("cannot start a runtime: {error}")))?;
     // Dropped before the runtime, which would wait for the hold for ever, also when a test panics.
     let release = pace.release_on_drop();
     // kube's backoff draws its jitter from here.
@@ -120,7 +122,7 @@ pub(crate) fn run<T>(cluster: &Cluster, purpose: &Purpose, body: impl AsyncFnOnc
     });
     drop(release);
     // Nothing of a user's is left in it, so nobody need wait while a whole cluster is freed.
-    if purpose.is_scenario() && matches!(ground, Ground::Fake) {
+    if is_sealed {
         // If there is no thread to be had, it is freed here.
         let _ = std::thread::Builder::new().spawn(move || drop(runtime));
     }

@@ -80,7 +80,7 @@ impl Reply {
         let (names, kind) =
             if self.kind == "Status" { (&self.details, &self.details.kind) } else { (&self.metadata, &self.kind) };
         let resource = Resource { kind: kind.clone().into(), ..nothing().resource };
-        let named = ObjectRef { uid: names.uid.clone(), ..resource.named(&names.namespace, &names.name) };
+        let named = ObjectRef { uid: names.uid.clone().into(), ..resource.named(&names.namespace, &names.name) };
         (!kind.is_empty() && !names.name.is_empty()).then_some(named)
     }
 }

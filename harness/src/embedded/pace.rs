@@ -52,10 +52,11 @@ impl Pace {
         }
     }
 
-    pub fn runtime(self: &Arc<Self>) -> io::Result<Runtime> {
+    /// Where it `may_use_io`, each step of the clock costs a system call.
+    pub fn runtime(self: &Arc<Self>, may_use_io: bool) -> io::Result<Runtime> {
         let (parking, waking) = (self.clone(), self.clone());
-        tokio::runtime::Builder::new_current_thread()
-            .enable_all()
+        let mut builder = tokio::runtime::Builder::new_current_thread();
+        if may_use_io { builder.enable_all() } else { builder.enable_time() }
             .start_paused(true)
             .on_thread_park(move || parking.on_idle())
             .on_thread_unpark(move || waking.is_parked.store(false, Relaxed))

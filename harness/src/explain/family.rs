@@ -48,7 +48,7 @@ impl Relatives {
             (text(&owner["uid"]).to_owned(), (kind.to_owned(), name.to_owned()))
         });
         let mut unvisited =
-            vec![(subject.uid.clone(), (subject.resource.kind.to_string(), subject.key.name.to_string()))];
+            vec![(subject.uid.to_string(), (subject.resource.kind.to_string(), subject.key.name.to_string()))];
         for (uid, name) in owners {
             match &*subject.resource.kind {
                 // These stand for their owners.
@@ -87,8 +87,13 @@ impl Family {
     /// Also one that is gone by now.
     pub fn includes(&self, object: &ObjectRef) -> bool {
         let is_named = || self.controllers.contains(&(object.resource.kind.to_string(), object.key.name.to_string()));
-        let is_controlled = || object.owner.as_ref().is_some_and(|owner| self.controllers.contains(owner));
-        self.uids.contains(&object.uid) || (object.key.namespace == self.namespace && (is_named() || is_controlled()))
+        let is_controlled = || {
+            object
+                .owner
+                .as_ref()
+                .is_some_and(|(kind, name)| self.controllers.contains(&(kind.to_string(), name.to_string())))
+        };
+        self.uids.contains(&*object.uid) || (object.key.namespace == self.namespace && (is_named() || is_controlled()))
     }
 
     pub fn pending_pods(&self) -> impl Iterator<Item = ObjectRef> {

@@ -65,7 +65,7 @@ impl Jobs {
         let job = change.latest();
         if let Some(whole) = job.controller().filter(|owner| COMPOSITE_KINDS.contains(&owner.kind.as_str())) {
             match change.new {
-                Some(_) => self.wholes.insert(job.uid().to_owned(), whole.uid.clone()),
+                Some(_) => self.wholes.insert(job.uid().to_owned(), whole.uid.to_string()),
                 None => self.wholes.remove(job.uid()),
             };
             return;
@@ -172,7 +172,7 @@ impl Jobs {
     }
 
     fn job_of(&self, pod: &Pod) -> Option<usize> {
-        let owner = pod.controller().map(|owner| self.wholes.get(&owner.uid).unwrap_or(&owner.uid));
+        let owner = pod.controller().map(|owner| self.wholes.get(&*owner.uid).map_or(&*owner.uid, String::as_str));
         let by_name = || {
             let workload = pod.label(POD_GROUP_LABEL).or(pod.annotation(WORKLOAD_ANNOTATION))?;
             self.by_workload.get(&Key::new(pod.namespace(), workload))
@@ -194,7 +194,8 @@ impl Jobs {
     pub fn close_instant(&mut self, at: f64, notes: &[Note]) {
         let stopped = std::mem::take(&mut self.stopped);
         for note in notes.iter().filter(|note| STOPPING_NOTES.iter().any(|start| note.text.starts_with(start))) {
-            if let Some(last) = stopped.get(&note.subject.uid).and_then(|at| self.histories[*at].evictions.last_mut()) {
+            if let Some(last) = stopped.get(&*note.subject.uid).and_then(|at| self.histories[*at].evictions.last_mut())
+            {
                 last.reason.clone_from(&note.text);
             }
         }
@@ -216,7 +217,7 @@ impl Jobs {
     pub fn finish(mut self, verdicts: Vec<(&'static str, Verdict)>) -> Vec<JobHistory> {
         let mut by_subject: BTreeMap<String, Vec<String>> = BTreeMap::new();
         for (_, verdict) in verdicts {
-            by_subject.entry(verdict.subject.uid).or_default().extend(verdict.lines);
+            by_subject.entry(verdict.subject.uid.into()).or_default().extend(verdict.lines);
         }
         for (index, standing) in &self.live {
             let objects = [standing.job.as_ref().map(View::uid), standing.workload.as_ref().map(View::uid)];

@@ -89,7 +89,7 @@ impl Controller for Submitter {
         };
         let subject = Job::RESOURCE.named(text(&job["metadata"]["namespace"]), text(&job["metadata"]["name"]));
         match self.cx.create(&Job::RESOURCE, job).await {
-            Ok(written) => self.cx.note(&ObjectRef { uid: written.uid().to_owned(), ..subject }, "created"),
+            Ok(written) => self.cx.note(&ObjectRef { uid: written.uid().into(), ..subject }, "created"),
             Err(error) if matches!(error.code, 0 | 429 | 500..) || error.is_conflict() => return Err(error),
             Err(error) => {
                 self.cx.note(&subject, format!("was refused: {error}"));

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use towtank_runtime::{
     ObjectRef,
-    json::{Value, text},
+    json::{Text, Value, text},
 };
 
 use crate::{Result, tank::Admin};
@@ -14,7 +14,7 @@ const LONGEST_CHAIN: usize = 8;
 
 pub(super) struct Owners<'a> {
     admin: &'a Admin,
-    known: BTreeMap<(String, (String, String)), Option<Owner>>,
+    known: BTreeMap<(Text, (Text, Text)), Option<Owner>>,
 }
 
 #[derive(Clone)]
@@ -35,7 +35,7 @@ impl<'a> Owners<'a> {
         while chain.len() < LONGEST_CHAIN {
             let below = chain.last().map_or(object, |owner| &owner.reference);
             let Some(owner) = below.owner.clone() else { break };
-            let key = (below.key.namespace.to_string(), owner);
+            let key = (below.key.namespace.clone(), owner);
             if !self.known.contains_key(&key) {
                 self.known.insert(key.clone(), self.fetch(&key.0, &key.1.0, &key.1.1).await?);
             }

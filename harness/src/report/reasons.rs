@@ -57,7 +57,7 @@ impl Reasons {
                 .iter()
                 .filter(suffices)
                 .flat_map(|reason| &reason.chain)
-                .map(|object| object.uid.clone())
+                .map(|object| object.uid.to_string())
                 .collect();
             for object in listing.objects().filter(|object| !explained.contains(text(&object["metadata"]["uid"]))) {
                 let Some(line) = evident_reason(&kind.resource.kind, &object) else { continue };

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, fmt, time::Duration};
 
 use serde::Serialize;
-use towtank_runtime::{ObjectRef, duration, elapsed, journal::Note};
+use towtank_runtime::{Lookup, ObjectRef, duration, elapsed, journal::Note};
 
 use crate::Tank;
 
@@ -35,13 +35,13 @@ impl Timeline {
     pub fn of_some(tank: &Tank, is_wanted: impl Fn(&Note) -> bool) -> Self {
         let pages = tank.journal().pages();
         let mut lines: Vec<Line> = Vec::new();
-        let mut last_line_about: BTreeMap<&ObjectRef, usize> = BTreeMap::new();
+        let mut last_line_about: Lookup<&ObjectRef, usize> = Lookup::default();
         for instant in pages.notes.chunk_by(|one, other| one.at == other.at) {
             // The line, and the number of pods in it, for each thing said of an owner's pods in this instant.
             let mut shared: BTreeMap<(&str, String, &str), (usize, usize)> = BTreeMap::new();
             for Note { at, actor, subject, text } in instant.iter().filter(|note| is_wanted(note)) {
                 let at = elapsed(tank.clock().started(), *at);
-                if let Some(last) = last_line_about.get(subject).map(|index| &mut lines[*index])
+                if let Some(last) = last_line_about.get(&subject).map(|index| &mut lines[*index])
                     && (last.actor, &last.text) == (actor, text)
                 {
                     last.repeats += 1;

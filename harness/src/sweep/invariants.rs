@@ -100,7 +100,7 @@ impl Watcher {
     fn see_workload(&mut self, change: &Change<Workload>) {
         let Some(workload) = &change.new else { return };
         if let Some(job) = workload.controller().filter(|owner| owner.kind == "Job") {
-            *self.ever_admitted.entry(job.uid.clone()).or_default() |= workload.is_admitted();
+            *self.ever_admitted.entry(job.uid.to_string()).or_default() |= workload.is_admitted();
         }
         if workload.has_quota() && change.old.as_ref().is_some_and(|old| !old.has_quota()) {
             quota::excess(workload, &self.workloads.list(), &self.queues.list(), &self.cohorts.list())
@@ -118,7 +118,8 @@ impl Watcher {
         };
         match (&change.old, &change.new) {
             (None, Some(pod)) => {
-                if let Some(job) = pod.controller().filter(|owner| self.ever_admitted.get(&owner.uid) == Some(&false)) {
+                if let Some(job) = pod.controller().filter(|owner| self.ever_admitted.get(&*owner.uid) == Some(&false))
+                {
                     self.report(format!("Job {}/{} has a pod and was never admitted", pod.namespace(), job.name));
                 }
             }

@@ -34,8 +34,8 @@ impl Kind {
         let metadata = &object["metadata"];
         let controller = items(&metadata["ownerReferences"]).iter().find(|owner| owner["controller"] == true);
         ObjectRef {
-            uid: text(&metadata["uid"]).to_owned(),
-            owner: controller.map(|owner| (text(&owner["kind"]).to_owned(), text(&owner["name"]).to_owned())),
+            uid: text(&metadata["uid"]).into(),
+            owner: controller.map(|owner| (text(&owner["kind"]).into(), text(&owner["name"]).into())),
             ..self.named(text(&metadata["namespace"]), text(&metadata["name"]))
         }
     }

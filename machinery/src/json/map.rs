@@ -55,7 +55,8 @@ impl Map {
         self.0.is_empty()
     }
 
-    #[inline]
+    /// It is called from so many places that copies of it would crowd the processor's cache.
+    #[inline(never)]
     pub fn get(&self, key: &str) -> Option<&Value> {
         self.position(key).map(|index| &self.0[index].1)
     }
@@ -64,9 +65,8 @@ impl Map {
         self.position(key).map(|index| &mut self.0.make_mut()[index].1)
     }
 
-    #[inline]
     pub fn contains_key(&self, key: &str) -> bool {
-        self.position(key).is_some()
+        self.get(key).is_some()
     }
 
     /// Writing what is there already leaves the map shared.
@@ -124,7 +124,7 @@ impl Map {
         if self.0.len() > FEW {
             return self.search(key).ok();
         }
-        self.0.iter().position(|(known, _)| known.len() == key.len() && known.as_str() == key)
+        self.0.iter().position(|(known, _)| same(known, key))
     }
 
     fn search(&self, key: &str) -> Result<usize, usize> {
@@ -146,6 +146,20 @@ impl Map {
     fn find_or_add(&mut self, key: &str, value: impl FnOnce() -> Value) -> &mut Value {
         let index = self.position(key).unwrap_or_else(|| self.add(key.into(), value()));
         &mut self.0.make_mut()[index].1
+    }
+}
+
+/// Most keys are short, and a call of memcmp costs more than comparing their two ends.
+#[inline]
+fn same(one: &str, other: &str) -> bool {
+    fn ends<const N: usize>(text: &str) -> (Option<&[u8; N]>, Option<&[u8; N]>) {
+        (text.as_bytes().first_chunk(), text.as_bytes().last_chunk())
+    }
+    match one.len() {
+        length if length != other.len() => false,
+        4..8 => ends::<4>(one) == ends(other),
+        8..=16 => ends::<8>(one) == ends(other),
+        _ => one == other,
     }
 }
 

@@ -78,6 +78,11 @@ pub fn text(value: &Value) -> &str {
     value.as_str().unwrap_or_default()
 }
 
+/// The same, without copying a long text.
+pub fn shared_text(value: &Value) -> Text {
+    if let Value::String(text) = value { text.clone() } else { Text::default() }
+}
+
 /// Applies a JSON merge patch (RFC 7386).
 pub fn merge(target: &mut Value, patch: Value) {
     let Value::Object(changes) = patch else { return replace(target, patch) };
@@ -85,8 +90,10 @@ pub fn merge(target: &mut Value, patch: Value) {
     for (key, change) in changes {
         if change.is_null() {
             fields.remove(&key);
-        } else if let Some(field) = fields.get_mut(&key) {
-            merge(field, change);
+        } else if let Some(field) = fields.get(&key) {
+            if !repeats(field, &change) {
+                merge(fields.get_mut(&key).expect("found above"), change);
+            }
         } else {
             let mut field = Value::Null;
             merge(&mut field, change);
@@ -94,6 +101,12 @@ pub fn merge(target: &mut Value, patch: Value) {
         }
     }
     fields.extend(added);
+}
+
+/// A quick test for a patch that changes nothing, such as a precondition. Skipping it leaves the target shared.
+fn repeats(target: &Value, patch: &Value) -> bool {
+    let (Value::Object(fields), Value::Object(changes)) = (target, patch) else { return false };
+    changes.iter().all(|(key, change)| change.is_string() && fields[key].is_copy_of(change))
 }
 
 /// Like an assignment, but the items of a list that stay as they were stay shared.

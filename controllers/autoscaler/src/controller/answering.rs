@@ -72,7 +72,7 @@ impl Autoscaler {
 
     /// Answers the requests whose nodes have come, or never will.
     async fn keep_promises(&mut self, now: &Now) {
-        for id in self.live_requests() {
+        for id in self.promised_requests() {
             let Some(live) = self.requests.live.get(&id) else { continue };
             let Some((machines, reason)) = &live.awaits else { continue };
             let fates: Option<Vec<bool>> = machines.iter().map(|machine| self.is_ready(machine, now)).collect();
@@ -100,8 +100,8 @@ impl Autoscaler {
         }
     }
 
-    fn live_requests(&self) -> Vec<(Timestamp, Key)> {
-        self.requests.live.keys().cloned().collect()
+    fn promised_requests(&self) -> Vec<(Timestamp, Key)> {
+        self.requests.live.iter().filter(|(_, live)| live.awaits.is_some()).map(|(id, _)| id.clone()).collect()
     }
 
     /// The oldest request whose turn it is.

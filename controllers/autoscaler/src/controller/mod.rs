@@ -262,7 +262,7 @@ impl Autoscaler {
     fn status_reference(&self) -> ObjectRef {
         let found = self.api.config_maps.find(&self.config.namespace, &self.config.status_config_map_name);
         let named = ConfigMap::RESOURCE.named(&self.config.namespace, &self.config.status_config_map_name);
-        ObjectRef { uid: found.map(|found| found.uid().to_owned()).unwrap_or_default(), ..named }
+        ObjectRef { uid: found.map(|found| found.uid().to_owned()).unwrap_or_default().into(), ..named }
     }
 
     /// An Event on the status ConfigMap, which is upstream's log of what it does to pools.

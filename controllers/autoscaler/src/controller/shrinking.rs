@@ -37,7 +37,7 @@ impl Sources {
 
 impl Autoscaler {
     pub(super) async fn shrink(&mut self, snapshot: Snapshot, pods_are_new: bool, now: &Now) {
-        let leaving = self.removals.keys().filter_map(|name| Some(self.cluster.snapshot.node(name)?.slot()));
+        let leaving = self.removals.keys().filter_map(|name| self.cluster.snapshot.slot_of(name));
         let leaving: BTreeSet<usize> = leaving.collect();
         let is_leaving = |node: &NodeState| leaving.contains(&node.slot());
         let survey = Survey { cluster: &self.cluster, pools: &self.pools, is_leaving: &is_leaving };
@@ -67,7 +67,8 @@ impl Autoscaler {
         };
         let node = node.node();
         // A booking comes with every gated Job, so it is no news.
-        if let Keep::Blocked(Blocker { why, .. }) = &keep
+        if let Keep::Blocked(blocker) = &keep
+            && let Blocker { why, .. } = &**blocker
             && !matches!(why, Why::Booked(_))
             && !matches!(earlier, Some(Keep::Blocked(earlier)) if earlier.why == *why)
         {

@@ -47,13 +47,19 @@ impl Autoscaler {
     }
 
     fn list_machines(&mut self, now: &Now) {
+        let mut has_machine = vec![false; self.cluster.snapshot.slots().len()];
         for pool in &mut self.pools {
-            pool.machines = self.cloud.members(&pool.name).into_iter().collect();
-            let missing = pool.machines.iter().filter(|machine| self.cluster.snapshot.node(node_of(machine)).is_none());
-            let since = |machine: &String| pool.unregistered.get(machine).copied().unwrap_or(now.at);
-            pool.unregistered = missing.map(|machine| (machine.clone(), since(machine))).collect();
+            self.cloud.refresh_members(&pool.name, &mut pool.machines);
+            let earlier = std::mem::take(&mut pool.unregistered);
+            for machine in &pool.machines {
+                match self.cluster.snapshot.slot_of(node_of(machine)) {
+                    Some(slot) => has_machine[slot] = true,
+                    None => drop(pool.unregistered.insert(machine.clone(), *earlier.get(machine).unwrap_or(&now.at))),
+                }
+            }
         }
-        self.cluster.mark_deleted(|node, pool| !self.pools[pool].machines.contains(&node.spec.provider_id));
+        self.cluster
+            .mark_deleted(&has_machine, |node, pool| self.pools[pool].machines.contains(&node.spec.provider_id));
     }
 
     /// A pool with no node to copy keeps its last copy, if it ever had one.
@@ -67,8 +73,9 @@ impl Autoscaler {
                     && (is_original || now.is_after(facts.readiness_changed, SETTLING_TIME))
             });
             if let Some((model, _)) = models.next() {
-                pool.template = Template::copy_of(model, &pool.name, &daemon_sets, &self.config);
-            } else if let Some(node) = (!pool.template.is_copy).then(|| self.cloud.describe_node(&pool.name)).flatten()
+                pool.template.copy(model, &pool.name, &daemon_sets, &self.config);
+            } else if let Some(node) =
+                pool.template.model.is_none().then(|| self.cloud.describe_node(&pool.name)).flatten()
             {
                 pool.template = Template::described_as(node, &pool.name, &daemon_sets, &self.config);
             }

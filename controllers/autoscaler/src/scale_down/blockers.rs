@@ -4,6 +4,7 @@ use std::{fmt, sync::Arc};
 
 use towtank_runtime::{
     GoDuration, Key, Object, View,
+    json::Text,
     objects::{Pod, PodDisruptionBudget, Volume, provisioning::ProvisioningRequest},
 };
 
@@ -17,20 +18,20 @@ const SAFE_TO_EVICT: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict";
 const SAFE_VOLUMES: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes";
 const REPLICATING_KINDS: [&str; 4] = ["ReplicationController", "ReplicaSet", "StatefulSet", "Job"];
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Blocker {
     pub pod: Key,
     pub why: Why,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Why {
     /// The pod stands for room that this ProvisioningRequest has booked.
-    Booked(String),
+    Booked(Text),
     ControllerMissing,
     TooFewReplicas,
     NoController,
-    CustomController(String),
+    CustomController(Text),
     SystemPod,
     NotSafeToEvict,
     LocalStorage(String),
@@ -110,7 +111,7 @@ impl<'a> Rules<'a> {
             _ => {}
         }
         let Some(owner) = pod.controller() else { return Some(Why::NoController) };
-        if only_known_kinds && owner.kind == ProvisioningRequest::RESOURCE.kind {
+        if only_known_kinds && owner.kind == *ProvisioningRequest::RESOURCE.kind {
             return Some(Why::Booked(owner.name.clone()));
         }
         if only_known_kinds && !REPLICATING_KINDS.contains(&owner.kind.as_str()) {

@@ -27,7 +27,7 @@ use crate::{
 
 #[derive(Default)]
 pub(crate) struct Planner {
-    pub unneeded: BTreeMap<String, Unneeded>,
+    pub unneeded: BTreeMap<Text, Unneeded>,
     blocked: BTreeMap<Text, Blocked>,
     placer: Placer,
 }
@@ -46,7 +46,7 @@ pub(crate) struct Unneeded {
 
 /// A node that could not be drained is left alone for a while.
 struct Blocked {
-    blocker: Blocker,
+    blocker: Arc<Blocker>,
     /// The loop that looks at it again.
     due: Timestamp,
     /// Whether anything has changed since it was looked at. If not, that loop and its successors can be slept through.
@@ -61,7 +61,7 @@ pub(crate) enum Keep {
     Disabled,
     UnreadyDisabled,
     Busy(Utilization),
-    Blocked(Blocker),
+    Blocked(Arc<Blocker>),
     Unneeded(GoDuration),
 }
 
@@ -86,18 +86,14 @@ impl Planner {
     pub fn plan(&mut self, mut snapshot: Snapshot, survey: &Survey, mut rules: Rules) -> Vec<(usize, Keep)> {
         let (config, now) = (rules.config, rules.now);
         self.placer.start_loop();
-        self.expire_blocks(&snapshot, config, now);
-        let (mut kept, mut candidates) = (Vec::new(), Vec::new());
+        let (mut kept, mut candidates) = (Vec::with_capacity(snapshot.len()), Vec::new());
         let mut is_destination = vec![false; snapshot.slots().len()];
-        let mut blocked = vec![None; snapshot.slots().len()];
-        for (name, Blocked { blocker, .. }) in &self.blocked {
-            snapshot.node(name).into_iter().for_each(|node| blocked[node.slot()] = Some(blocker));
-        }
+        let mut blocked = self.still_blocked(&snapshot, config, now);
         for node in snapshot.nodes() {
             let Some(facts) = survey.cluster.facts(node).filter(|_| !(survey.is_leaving)(node)) else { continue };
             is_destination[node.slot()] = true;
             let Some(pool) = facts.pool.filter(|_| !facts.deleted) else { continue };
-            match Self::screen(node, facts, blocked[node.slot()], &survey.pools[pool], config, now) {
+            match Self::screen(node, facts, blocked[node.slot()].take(), &survey.pools[pool], config, now) {
                 Ok(utilization) => candidates.push((node.clone(), *facts, pool, utilization)),
                 Err(keep) => kept.push((node.slot(), keep)),
             }
@@ -110,7 +106,7 @@ impl Planner {
             if unneeded.len() >= limit {
                 break;
             }
-            let (node, name) = (state.node().clone(), state.name().to_owned());
+            let (node, name) = (state.node().clone(), state.node().metadata.name.clone());
             is_destination[state.slot()] = false;
             match self.drain(&mut snapshot, &name, &is_destination, &unneeded, &rules) {
                 Ok(moving) => {
@@ -121,9 +117,10 @@ impl Planner {
                     unneeded.insert(name, found);
                 }
                 Err(blocker) => {
+                    let blocker = Arc::new(blocker);
                     is_destination[state.slot()] = true;
                     let due = now.clock.next_tick(now.at, recheck_period(config), now.at);
-                    self.blocked.insert(name.into(), Blocked { blocker: blocker.clone(), due, is_stale: false });
+                    self.blocked.insert(name, Blocked { blocker: blocker.clone(), due, is_stale: false });
                     kept.push((state.slot(), Keep::Blocked(blocker)));
                 }
             }
@@ -135,20 +132,24 @@ impl Planner {
         kept
     }
 
-    fn expire_blocks(&mut self, snapshot: &Snapshot, config: &Config, now: &Now) {
+    /// Forgets the blocks that have run out, and gives the others by slot.
+    fn still_blocked(&mut self, snapshot: &Snapshot, config: &Config, now: &Now) -> Vec<Option<Arc<Blocker>>> {
+        let mut by_slot = vec![None; snapshot.slots().len()];
         self.blocked.retain(|name, blocked| {
             // The rechecks that were slept through would each have started the wait again.
             if blocked.due < now.at {
                 blocked.due = now.clock.next_tick(blocked.due, recheck_period(config), now.at);
             }
-            now.at < blocked.due && snapshot.node(name).is_some()
+            let slot = snapshot.slot_of(name).filter(|_| now.at < blocked.due);
+            slot.map(|slot| by_slot[slot] = Some(blocked.blocker.clone())).is_some()
         });
+        by_slot
     }
 
     fn screen(
         node: &NodeState,
         facts: &Facts,
-        blocker: Option<&Blocker>,
+        blocker: Option<Arc<Blocker>>,
         pool: &Pool,
         config: &Config,
         now: &Now,
@@ -160,7 +161,7 @@ impl Planner {
             return Err(Keep::Cooldown(flag));
         }
         if let Some(blocker) = blocker {
-            return Err(Keep::Blocked(blocker.clone()));
+            return Err(Keep::Blocked(blocker));
         }
         if facts.scale_down_disabled {
             return Err(Keep::Disabled);
@@ -186,7 +187,7 @@ impl Planner {
         snapshot: &mut Snapshot,
         name: &str,
         is_destination: &[bool],
-        drained: &BTreeMap<String, Unneeded>,
+        drained: &BTreeMap<Text, Unneeded>,
         rules: &Rules,
     ) -> Result<Vec<Arc<Pod>>, Blocker> {
         let moving = rules.pods_to_move(snapshot.node(name).map_or(&[], |node| node.pods()))?;
@@ -205,7 +206,7 @@ impl Planner {
                 && pod_anti_affinity.required.is_empty())
         };
         if moving.iter().any(minds_neighbours) {
-            drained.keys().map(String::as_str).chain([name]).for_each(|gone| drop(trial.remove_node(gone)));
+            drained.keys().map(Text::as_str).chain([name]).for_each(|gone| drop(trial.remove_node(gone)));
         }
         match self.placer.place_each(&mut trial, &moving, &|node| is_destination[node.slot()]).first() {
             Some(homeless) if homeless.spec.node_name == name => {

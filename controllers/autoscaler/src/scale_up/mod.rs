@@ -232,7 +232,7 @@ impl Refused {
             let is_short_of_cpu =
                 matches!(obstacle, Obstacle::Filtered(reasons) if reasons.iter().any(|it| it == "Insufficient cpu"));
             let misses_by = self.pods[0].requests().cpu - pool.template.state.free().cpu;
-            let aside = if is_short_of_cpu && !pool.template.is_copy && misses_by <= 100 {
+            let aside = if is_short_of_cpu && pool.template.model.is_none() && misses_by <= 100 {
                 " (with no node to copy, the autoscaler sets 100m aside for kube-proxy)"
             } else {
                 ""

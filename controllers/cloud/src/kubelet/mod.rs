@@ -67,16 +67,15 @@ struct Work {
 
 impl Kubelet {
     pub fn new(cx: Context, cloud: Cloud, runs: PodRuns) -> Self {
-        let (pods, nodes, notices, rng) = (cx.feed(), cx.feed(), cloud.subscribe(&cx), cx.rng());
+        let pods = cx.feed::<Pod>().only(|change| change.latest().is_bound());
+        let nodes = cx.feed().only(|change| change.new.as_deref().is_some_and(answers) && change.alters(Health::of));
+        let (notices, rng) = (cloud.subscribe(&cx), cx.rng());
         let (hosted, due, timers) = Default::default();
         Self { cx, cloud, runs, rng, pods, nodes, notices, hosted, due, timers, alarm: None, pods_started: 0 }
     }
 
     fn see_pod(&mut self, change: &Change<Pod>) {
         let pod = change.latest();
-        if !pod.is_bound() {
-            return;
-        }
         if change.new.is_none() || pod.is_finished() {
             self.forget(&pod.key());
             self.cx.clear_verdict(pod);
@@ -254,11 +253,7 @@ impl Controller for Kubelet {
 
     fn observe(&mut self, queue: &mut Queue<()>) {
         self.pods.drain().iter().for_each(|change| self.see_pod(change));
-        for change in self.nodes.drain() {
-            if change.new.as_deref().is_some_and(answers) && change.alters(Health::of) {
-                self.refresh_node(change.latest().name());
-            }
-        }
+        self.nodes.drain().iter().for_each(|change| self.refresh_node(change.latest().name()));
         for notice in self.notices.drain().iter().filter(|notice| notice.what == What::Recovered) {
             self.refresh_node(notice.node());
         }

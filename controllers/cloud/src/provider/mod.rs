@@ -3,6 +3,7 @@
 mod adoption;
 mod fleet;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use parking_lot::{Mutex, MutexGuard};
@@ -143,6 +144,19 @@ impl Cloud {
     /// The provider IDs of a node pool's machines, booting or not.
     pub fn members(&self, pool: &str) -> Vec<String> {
         self.fleet().members(pool).map(|instance| provider_id(&instance.launch.node)).collect()
+    }
+
+    /// Makes a copy of [`Self::members`] current, at little cost where few have come or gone.
+    pub fn refresh_members(&self, pool: &str, members: &mut BTreeSet<String>) {
+        let fleet = self.fleet();
+        let mut nodes: Vec<&str> = fleet.members(pool).map(|instance| instance.launch.node.as_str()).collect();
+        nodes.sort();
+        let (mut nodes, mut new) = (nodes.into_iter().peekable(), Vec::new());
+        members.retain(|member| {
+            new.extend(std::iter::from_fn(|| nodes.next_if(|node| *node < node_of(member))));
+            nodes.next_if_eq(&node_of(member)).is_some()
+        });
+        members.extend(new.into_iter().chain(nodes).map(provider_id));
     }
 
     pub fn size_of(&self, pool: &str) -> usize {

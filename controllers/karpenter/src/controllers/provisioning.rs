@@ -125,7 +125,7 @@ impl Planning {
         let create = async |(draft, claim): (&Draft, _)| {
             let created = cx.create(&NodeClaim::RESOURCE, claim).await?.parse::<NodeClaim>()?;
             cx.note(&created, describe_purpose(draft));
-            Ok(created.metadata.name)
+            Ok(created.name().to_owned())
         };
         let mut requests = Vec::new();
         for pair in drafts.iter().zip(claims) {

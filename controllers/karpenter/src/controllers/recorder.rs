@@ -52,7 +52,7 @@ impl Recorder {
     /// If an earlier, different message suppresses this one, gives the time from which it would not.
     pub fn publish(&mut self, subject: &impl Addressed, reason: Reason, message: &str) -> Option<Timestamp> {
         let (subject, now) = (subject.reference(), self.cx.now());
-        let key = (subject.uid.clone(), reason.name, reason.topic);
+        let key = (subject.uid.to_string(), reason.name, reason.topic);
         if let Some((until, sent)) = self.sent.get(&key).filter(|(until, _)| now < *until) {
             return (sent != message).then_some(*until);
         }

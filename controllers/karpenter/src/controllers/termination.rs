@@ -55,7 +55,8 @@ struct Refusal {
 
 impl Termination {
     pub fn new(cx: Context, cloud: Cloud) -> Self {
-        let (claims, nodes, pods, budgets) = (cx.feed(), cx.feed(), Dormant::new(&cx), Dormant::new(&cx));
+        let (claims, nodes, pods, budgets) =
+            (cx.feed(), cx.feed().only_of(Node::is_deleting), Dormant::new(&cx), Dormant::new(&cx));
         Self { recorder: Recorder::new(&cx), cx, cloud, claims, nodes, pods, budgets, drains: BTreeMap::new() }
     }
 

@@ -55,7 +55,7 @@ impl Rule {
             max_skew: constraint.max_skew,
             min_domains: constraint.min_domains,
             node_alternatives: if any_node { Vec::new() } else { required_alternatives(spec) },
-            tolerations: (constraint.node_taints_policy.as_deref() == Some("Honor")).then(|| spec.tolerations.clone()),
+            tolerations: (constraint.node_taints_policy.as_deref() == Some("Honor")).then(|| spec.tolerations.to_vec()),
         }
     }
 

@@ -43,7 +43,7 @@ impl Shape {
         let mut spec = PodSpec {
             node_selector: pod.spec.node_selector.clone(),
             affinity: pod.spec.affinity.clone(),
-            tolerations: pod.spec.tolerations.clone(),
+            tolerations: pod.spec.tolerations.to_vec().into(),
             topology_spread_constraints: pod.spec.topology_spread_constraints.clone(),
             ..PodSpec::default()
         };
@@ -90,7 +90,7 @@ impl Stage {
             terms.map(move |term| Rule::affinity(kind, term, pod, setting.namespaces))
         });
         let rules = spreads.chain(affinities).map(Arc::new).collect();
-        Self { requirements, strict, tolerations: spec.tolerations.clone(), rules }
+        Self { requirements, strict, tolerations: spec.tolerations.to_vec(), rules }
     }
 }
 

@@ -26,8 +26,8 @@ pub fn install(manager: &Manager, load: &Load, network: Network) {
     let load = load.clone();
     manager.add("keda-jobs", move |cx| Jobs {
         scaled: cx.feed(),
-        jobs: cx.feed(),
-        pods: cx.feed(),
+        jobs: cx.feed().only_of(|job| scaled_job_of(job).is_some()),
+        pods: cx.feed().only_of(|pod| scaled_job_of(pod).is_some()),
         sources: Targets::new(&cx),
         load_changes: load.changes().subscribe(&cx),
         load: load.clone(),

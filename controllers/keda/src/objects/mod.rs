@@ -32,7 +32,7 @@ pub fn install(manager: &Manager, load: &Load, network: Network) {
     manager.add("keda", move |cx| Objects {
         objects: cx.feed(),
         hpas: cx.feed_of(&HPAS),
-        pods: cx.feed(),
+        pods: cx.feed().only_beside(&cx.cache::<ScaledObject>()),
         targets: Targets::new(&cx),
         load_changes: load.changes().subscribe(&cx),
         health_changes: gauges.health_changes.subscribe(&cx),

@@ -34,7 +34,10 @@ pub struct DaemonSets {
 
 impl DaemonSets {
     pub fn new(cx: Context) -> Self {
-        let (sets, nodes, pods, revisions) = (cx.feed(), cx.feed(), Dependants::new(&cx), Dependants::new(&cx));
+        let any = cx.cache::<DaemonSet>();
+        let concerns = move |change: &Change<Node>| change.new.is_none() || !any.is_empty();
+        let (sets, nodes, pods, revisions) =
+            (cx.feed(), cx.feed().only(concerns), Dependants::of::<DaemonSet>(&cx), Dependants::of::<DaemonSet>(&cx));
         Self {
             sets,
             nodes,

@@ -36,7 +36,8 @@ pub struct Deployments {
 
 impl Deployments {
     pub fn new(cx: Context) -> Self {
-        let (deployments, sets, pods) = (cx.feed(), Dependants::new(&cx), cx.feed());
+        let (deployments, sets) = (cx.feed::<Deployment>(), Dependants::of::<Deployment>(&cx));
+        let pods = cx.feed().only_beside(&deployments);
         Self { deployments, sets, pods, cx: cx.with_event_source("deployment-controller") }
     }
 

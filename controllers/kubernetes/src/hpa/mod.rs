@@ -23,7 +23,7 @@ pub fn install(manager: &Manager, load: &Load) {
     let load = load.clone();
     manager.add("hpa", move |cx| Autoscaler {
         hpas: cx.feed(),
-        pods: cx.feed(),
+        pods: cx.feed().only_beside(&cx.cache::<Hpa>()),
         targets: Targets::new(&cx),
         load_changes: load.changes().subscribe(&cx),
         load: load.clone(),

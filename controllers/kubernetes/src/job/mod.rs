@@ -55,7 +55,7 @@ pub struct Jobs {
 
 impl Jobs {
     pub fn new(cx: Context) -> Self {
-        let (jobs, pods) = (cx.feed(), Dependants::new(&cx));
+        let (jobs, pods) = (cx.feed(), Dependants::of::<Job>(&cx));
         Self { jobs, pods, memories: BTreeMap::new(), cx: cx.with_event_source("job-controller") }
     }
 

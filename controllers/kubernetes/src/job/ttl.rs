@@ -9,7 +9,7 @@ pub struct TimeToLive {
 
 impl TimeToLive {
     pub fn new(cx: Context) -> Self {
-        Self { jobs: cx.feed(), cx }
+        Self { jobs: cx.feed().only_of(|job: &Job| job.ending().is_some()), cx }
     }
 
     fn expiry(&self, job: &Job) -> Option<Timestamp> {

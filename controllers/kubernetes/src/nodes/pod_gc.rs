@@ -33,7 +33,9 @@ pub struct PodCollector {
 
 impl PodCollector {
     pub fn new(cx: Context) -> Self {
-        Self { nodes: cx.feed(), pods: cx.feed(), doomed: BTreeMap::new(), finished: BTreeSet::new(), cx }
+        let nodes = cx.feed::<Node>().only(|it| it.alters(|it| it.has_taint(OUT_OF_SERVICE_TAINT) && !it.is_ready()));
+        let pods = cx.feed::<Pod>().only(|it| it.alters(|pod| (pod.is_finished(), pod.is_deleting(), pod.is_bound())));
+        Self { nodes, pods, doomed: BTreeMap::new(), finished: BTreeSet::new(), cx }
     }
 
     fn next_pass(&self) -> Timestamp {
@@ -72,18 +74,10 @@ impl Controller for PodCollector {
     type Key = Work;
 
     fn observe(&mut self, queue: &mut Queue<Work>) {
-        for change in self
-            .nodes
-            .drain()
-            .iter()
-            .filter(|change| change.alters(|node| node.has_taint(OUT_OF_SERVICE_TAINT) && !node.is_ready()))
-        {
+        for change in self.nodes.drain() {
             self.pods.linked_to(change.latest().name()).iter().for_each(|pod| queue.add(Work::Pod(pod.key())));
         }
         for change in self.pods.drain() {
-            if !change.alters(|pod| (pod.is_finished(), pod.is_deleting(), pod.is_bound())) {
-                continue;
-            }
             let (pod, key) = (change.latest(), change.latest().key());
             if self.doomed.contains_key(&key) || (change.new.is_some() && self.reprieve(pod).is_some()) {
                 queue.add(Work::Pod(key.clone()));

@@ -15,12 +15,16 @@ pub struct TaintEviction {
 impl TaintEviction {
     pub fn new(cx: Context) -> Self {
         Self {
-            nodes: cx.feed(),
-            pods: cx.feed(),
+            nodes: cx.feed().only_of(|node| evicting_taints(node).next().is_some()),
+            pods: cx.feed().only(|change| change.alters(footing)),
             deadlines: BTreeMap::new(),
             cx: cx.with_event_source("taint-eviction-controller"),
         }
     }
+}
+
+fn footing(pod: &Pod) -> impl PartialEq {
+    (&pod.spec.node_name, &pod.spec.tolerations)
 }
 
 fn evicting_taints(node: &Node) -> impl Iterator<Item = &Taint> {
@@ -50,7 +54,7 @@ impl Controller for TaintEviction {
             let pod = change.latest();
             if change.new.is_none() {
                 self.deadlines.remove(&pod.key()).into_iter().for_each(|_| queue.add(pod.key()));
-            } else if change.alters(|pod| (&pod.spec.node_name, &pod.spec.tolerations))
+            } else if change.alters(footing)
                 && self.nodes.find("", &pod.spec.node_name).is_some_and(|node| evicting_taints(&node).next().is_some())
             {
                 queue.add(pod.key());

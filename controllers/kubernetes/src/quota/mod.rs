@@ -57,7 +57,8 @@ pub struct Quotas {
 
 impl Quotas {
     pub fn new(cx: Context) -> Self {
-        let (quotas, pods, definitions) = (cx.feed(), cx.feed(), cx.feed_of(&DEFINITIONS));
+        let quotas = cx.feed::<ResourceQuota>();
+        let (pods, definitions) = (cx.feed().only_beside(&quotas), cx.feed_of(&DEFINITIONS));
         Self { quotas, pods, definitions, kinds: Kinds::default(), discovered_for: BTreeSet::new(), cx }
     }
 
@@ -134,7 +135,7 @@ impl Controller for Quotas {
         namespaces.extend(resized.map(|change| change.latest().namespace().to_owned()));
         let others =
             self.kinds.changed().into_iter().flat_map(|kind| kind.items.drain()).filter_map(|(old, new)| new.or(old));
-        namespaces.extend(others.map(|item| item.metadata().namespace.clone()));
+        namespaces.extend(others.map(|item| item.metadata().namespace.to_string()));
         namespaces
             .iter()
             .flat_map(|name| self.quotas.in_namespace(name))

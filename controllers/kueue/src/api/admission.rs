@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use towtank_runtime::{
-    Labels, ResourceList, Timestamp,
+    Labels, ResourceList, Shared, Timestamp,
     objects::{Condition, Toleration, is_default},
 };
 
@@ -21,7 +21,7 @@ pub struct WorkloadStatus {
     #[schemars(with = "ConditionList")]
     pub conditions: Vec<Condition>,
     #[serde(skip_serializing_if = "is_default")]
-    pub admission: Option<Admission>,
+    pub admission: Option<Shared<Admission>>,
     #[serde(skip_serializing_if = "is_default")]
     pub requeue_state: RequeueState,
     #[serde(skip_serializing_if = "is_default")]
@@ -29,7 +29,7 @@ pub struct WorkloadStatus {
     pub reclaimable_pods: Vec<ReclaimablePods>,
     #[serde(skip_serializing_if = "is_default")]
     #[schemars(length(max = 8), transform = keyed_by_name)]
-    pub admission_checks: Vec<AdmissionCheckState>,
+    pub admission_checks: Shared<Vec<AdmissionCheckState>>,
     #[serde(skip_serializing_if = "is_default")]
     #[schemars(length(max = 8), transform = keyed_by_name)]
     pub resource_requests: Vec<PodSetRequest>,

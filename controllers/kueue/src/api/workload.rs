@@ -17,7 +17,7 @@ use super::{
 pub struct Workload {
     pub metadata: Meta,
     pub spec: Shared<WorkloadSpec>,
-    pub status: WorkloadStatus,
+    pub status: Shared<WorkloadStatus>,
 }
 
 object!(Workload, API_VERSION, "Workload", "workloads");

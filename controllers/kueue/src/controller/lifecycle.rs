@@ -148,7 +148,7 @@ impl<'a> Lifecycle<'a, '_> {
 
     fn sync_checks(&self) -> Option<Step<'a>> {
         let status = &self.workload.status;
-        let required = self.cluster_queue?.checks_for(status.admission.as_ref());
+        let required = self.cluster_queue?.checks_for(status.admission.as_deref());
         if required.is_empty() && status.admission_checks.is_empty() {
             return None;
         }

@@ -10,7 +10,7 @@ use towtank_runtime::{
 use super::Core;
 use crate::{
     api::*,
-    ledger::{Book, Holder, Ledger, Sampler},
+    ledger::{Book, Ledger, Sampler, Tally},
     quota::{Charges, NodeId, amount_of, quantity_of},
     scheduler::Scheduler,
 };
@@ -127,29 +127,17 @@ fn conditions(
     conditions
 }
 
-fn holders<'a>(book: &'a Book, local_queue: Option<&'a Key>) -> impl Iterator<Item = &'a Arc<Holder>> + Clone {
-    book.holders.values().filter(move |holder| local_queue.is_none_or(|key| *key == holder.local_queue))
-}
-
-fn total<'a>(holders: impl Iterator<Item = &'a Arc<Holder>>) -> Charges {
-    let mut total = Charges::new();
-    holders
-        .flat_map(|holder| &holder.usage.quota)
-        .for_each(|(cell, amount)| *total.entry(*cell).or_default() += amount);
-    total
-}
-
 /// The counts and amounts of a ClusterQueue, or of the part of it that one LocalQueue feeds.
 fn usage_status(scheduler: &Scheduler, book: &Book, local_queue: Option<&Key>) -> QueueStatus {
-    let reserving = holders(book, local_queue);
-    let admitted = reserving.clone().filter(|holder| holder.admitted);
-    let by_flavor = |charges: Charges| flavor_usage(&scheduler.ledger, book, &charges, local_queue.is_none());
+    let nothing = Tally::default();
+    let Tally { reserving, admitted } = book.tally(local_queue).unwrap_or(&nothing);
+    let by_flavor = |charges: &Charges| flavor_usage(&scheduler.ledger, book, charges, local_queue.is_none());
     QueueStatus {
         pending_workloads: scheduler.waiting_count(book.id, local_queue) as i32,
-        reserving_workloads: reserving.clone().count() as i32,
-        admitted_workloads: admitted.clone().count() as i32,
-        flavors_reservation: by_flavor(total(reserving)),
-        flavors_usage: by_flavor(total(admitted)),
+        reserving_workloads: reserving.workloads,
+        admitted_workloads: admitted.workloads,
+        flavors_reservation: by_flavor(&reserving.quota),
+        flavors_usage: by_flavor(&admitted.quota),
         ..QueueStatus::default()
     }
 }
@@ -173,9 +161,13 @@ fn flavor_usage(ledger: &Ledger, book: &Book, charges: &Charges, show_borrowed: 
 
 /// What the admitted Workloads of a LocalQueue use, over all flavors.
 pub(super) fn admitted_usage(ledger: &Ledger, cluster_queue: &str, local_queue: &Key) -> ResourceList {
-    let reserving = ledger.find(cluster_queue).into_iter().flat_map(|book| holders(book, Some(local_queue)));
+    let holders = ledger.find(cluster_queue).into_iter().flat_map(|book| book.holders.values());
+    let mut total = Charges::new();
+    for holder in holders.filter(|holder| holder.admitted && holder.local_queue == *local_queue) {
+        holder.usage.quota.iter().for_each(|(cell, amount)| *total.entry(*cell).or_default() += amount);
+    }
     let (cells, mut usage) = (&ledger.tree.cells, ResourceList::new());
-    for (cell, amount) in total(reserving.filter(|holder| holder.admitted)) {
+    for (cell, amount) in total {
         *usage.entry(cells.resource(cell).to_owned()).or_default() += cells.quantity(cell, amount);
     }
     usage

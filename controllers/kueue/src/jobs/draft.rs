@@ -31,7 +31,7 @@ pub struct Draft {
 
 impl Draft {
     pub fn controlled_by(job: &ObjectRef, pod_sets: Vec<PodSet>) -> Self {
-        let labels = [(JOB_UID_LABEL.to_owned(), job.uid.clone())].into();
+        let labels = [(JOB_UID_LABEL.to_owned(), job.uid.to_string())].into();
         Self { owners: vec![job.as_controller()], labels, pod_sets, ..Self::default() }
     }
 

@@ -57,7 +57,7 @@ trait Job: Sync {
 
     fn progress(&self) -> Progress;
 
-    /// Whether the Workload still describes it. `placements` are there while the Workload has quota.
+    /// Whether the Workload still describes it. `placements` are there where they could change the answer.
     fn matches(&self, workload: &Workload, placements: Option<&[Placement]>) -> bool;
 
     /// The Workload that it needs, or why it cannot have one.

@@ -137,7 +137,7 @@ impl Policy {
 
     fn kind_of(&self, owner: &OwnerReference) -> Option<&OwnerKind> {
         let is_its =
-            |kind: &&OwnerKind| kind.resource.kind == owner.kind && kind.resource.api_version == owner.api_version;
+            |kind: &&OwnerKind| *kind.resource.kind == owner.kind && *kind.resource.api_version == owner.api_version;
         self.owner_kinds.iter().find(is_its)
     }
 }

@@ -41,8 +41,10 @@ pub(super) struct Reconciler<K> {
 }
 
 impl<K: Ord + Clone + Send + Sync> Reconciler<K> {
-    pub fn new(cx: Context, policy: Arc<Policy>) -> Self {
-        let (workloads, flavors, workload_classes, pod_classes) = (cx.feed(), cx.cache(), cx.feed(), cx.feed());
+    /// `concerns` says which Workloads' changes the controller is to be told of.
+    pub fn new(cx: Context, policy: Arc<Policy>, concerns: impl Fn(&Workload) -> bool + Send + 'static) -> Self {
+        let workloads = cx.feed().only_of(concerns);
+        let (flavors, workload_classes, pod_classes) = (cx.cache(), cx.feed(), cx.feed());
         Self { cx, policy, workloads, flavors, workload_classes, pod_classes, lacking_class: BTreeMap::new() }
     }
 
@@ -230,7 +232,9 @@ impl<K: Ord + Clone + Send + Sync> Reconciler<K> {
     }
 
     fn describes(&self, workload: &Workload, job: &impl Job) -> bool {
-        let placements = workload.has_quota().then(|| self.placements(workload).ok()).flatten();
+        // They decide only the tolerations before admission, and the counts of a partial one.
+        let matter = !workload.is_admitted() || workload.spec.pod_sets.iter().any(|set| set.min_count.is_some());
+        let placements = (workload.has_quota() && matter).then(|| self.placements(workload).ok()).flatten();
         workload.spec.maximum_execution_time_seconds == maximum_execution_time(job.subject().1)
             && job.matches(workload, placements.as_deref())
     }

@@ -26,7 +26,8 @@ pub struct Ungater {
 
 impl Ungater {
     pub fn new(cx: Context) -> Self {
-        Self { workloads: cx.feed(), pods: cx.feed(), by_workload: Rosters::default(), cx }
+        let (workloads, pods) = (cx.feed().only_of(has_topology), cx.feed().only_of(|pod| workload_of(pod).is_some()));
+        Self { workloads, pods, by_workload: Rosters::default(), cx }
     }
 }
 
@@ -35,7 +36,7 @@ impl Controller for Ungater {
 
     fn observe(&mut self, queue: &mut Queue<Key>) {
         for workload in self.workloads.drain().into_iter().filter_map(|change| change.new) {
-            if workload.assignments().iter().any(|assignment| assignment.topology_assignment.is_some()) {
+            if has_topology(&workload) {
                 queue.add(workload.key());
             }
         }
@@ -60,6 +61,10 @@ impl Controller for Ungater {
         join_all(patches).await.into_iter().try_for_each(|written| written.map(drop))?;
         Ok(Wake::OnChange)
     }
+}
+
+fn has_topology(workload: &Workload) -> bool {
+    workload.assignments().iter().any(|assignment| assignment.topology_assignment.is_some())
 }
 
 fn workload_of(pod: &Pod) -> Option<&str> {

@@ -95,7 +95,7 @@ pub fn unmodelled_kinds(manager: &Manager, policy: &Arc<Policy>) -> Vec<Admissio
 }
 
 pub fn metadata(request: &AdmissionRequest, object: &Value) -> Meta {
-    Meta { namespace: request.namespace.to_owned(), ..Meta::deserialize(&object["metadata"]).unwrap_or_default() }
+    Meta { namespace: request.namespace.into(), ..Meta::deserialize(&object["metadata"]).unwrap_or_default() }
 }
 
 pub fn set_label(object: &mut Value, key: &str, value: &str) {

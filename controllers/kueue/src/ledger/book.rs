@@ -7,7 +7,7 @@ use std::{
 
 use towtank_runtime::{Key, View};
 
-use super::{Holder, Setup};
+use super::{Holder, Setup, Tally};
 use crate::{
     api::{
         Admission, AdmissionMode, CheckRule, ClusterQueue, ClusterQueueSpec, PROVISIONING_CONTROLLER, ResourceFlavor,
@@ -25,6 +25,9 @@ pub struct Book {
     /// The reason and message of a false `Active`.
     pub inactive: Option<(&'static str, String)>,
     pub holders: BTreeMap<Key, Arc<Holder>>,
+    /// Of all holders, and of those of each LocalQueue that has any.
+    tally: Tally,
+    local_tallies: BTreeMap<Key, Tally>,
     /// Counts the times that a holder left, each of which makes every flavor worth trying again.
     pub releases: u64,
     /// Every flavor has a topology, so even a pod set that asks for no placement gets one.
@@ -65,11 +68,37 @@ impl Book {
             groups: spec.resource_groups.iter().map(|group| Group::new(group, setup, &mut tree.cells)).collect(),
             inactive: why_inactive(object, setup, topologies_on),
             holders: BTreeMap::new(),
+            tally: Tally::default(),
+            local_tallies: BTreeMap::new(),
             releases: 0,
             topology_only: topologies_on && spec.flavors().all(has_topology),
             orders_by_consumption: mode == Some(AdmissionMode::UsageBasedAdmissionFairSharing),
             provisioning_checks: spec.checks().iter().filter(provisions).cloned().collect(),
         }
+    }
+
+    pub(super) fn add(&mut self, holder: Holder) {
+        self.count(&holder, 1);
+        if let Some(replaced) = self.holders.insert(holder.workload.key(), Arc::new(holder)) {
+            self.count(&replaced, -1);
+        }
+    }
+
+    pub(super) fn remove(&mut self, key: &Key) -> Option<Arc<Holder>> {
+        self.holders.remove(key).inspect(|holder| self.count(holder, -1))
+    }
+
+    fn count(&mut self, holder: &Holder, sign: i32) {
+        self.tally.count(holder, sign);
+        let local = self.local_tallies.entry(holder.local_queue.clone()).or_default();
+        local.count(holder, sign);
+        if local.reserving.workloads == 0 {
+            self.local_tallies.remove(&holder.local_queue);
+        }
+    }
+
+    pub fn tally(&self, local_queue: Option<&Key>) -> Option<&Tally> {
+        local_queue.map_or(Some(&self.tally), |key| self.local_tallies.get(key))
     }
 
     pub fn name(&self) -> &str {

@@ -3,8 +3,10 @@
 mod book;
 mod consumption;
 mod holder;
+mod tally;
 
 use std::{collections::BTreeMap, sync::Arc};
+pub use tally::Tally;
 
 pub use book::{Book, Group, Offer};
 pub use consumption::{Consumption, Sampler};
@@ -94,12 +96,12 @@ impl Ledger {
         let holder = Holder::new(queue, workload, &self.config, &mut self.tree.cells);
         self.charge(queue, &holder.usage, 1);
         self.unready += usize::from(!holder.pods_ready);
-        self.books[queue.index()].holders.insert(workload.key(), Arc::new(holder));
+        self.books[queue.index()].add(holder);
     }
 
     pub fn release(&mut self, queue: NodeId, key: &Key) {
         let book = &mut self.books[queue.index()];
-        if let Some(holder) = book.holders.remove(key) {
+        if let Some(holder) = book.remove(key) {
             book.releases += 1;
             self.unready -= usize::from(!holder.pods_ready);
             self.charge(queue, &holder.usage, -1);

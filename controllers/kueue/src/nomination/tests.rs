@@ -137,7 +137,7 @@ fn no_admission_exceeds_a_limit_and_no_victim_could_have_been_spared() {
             victims.iter().for_each(|victim| ledger.release(victim.queue, &victim.workload.key()));
             let mut admitted = Workload::clone(&workload);
             let pod_set_assignments = nomination.assignment.to_api(&ledger, &demand);
-            admitted.status.admission = Some(Admission { cluster_queue: String::new(), pod_set_assignments });
+            admitted.status.admission = Some(Admission { cluster_queue: String::new(), pod_set_assignments }.into());
             ledger.hold(queue, &Arc::new(admitted));
         }
     }

@@ -126,7 +126,8 @@ struct StandIn<K: Operated> {
 
 impl<K: Operated> StandIn<K> {
     fn new(cx: Context) -> Self {
-        Self { objects: cx.feed(), children: cx.feed(), cx }
+        let is_child = |child: &K::Child| child.controller().is_some_and(|owner| owner.kind == *K::RESOURCE.kind);
+        Self { objects: cx.feed(), children: cx.feed().only_of(is_child), cx }
     }
 
     async fn write(&self, object: &K, write: Write) -> Result<(), ApiError> {
@@ -149,7 +150,7 @@ impl<K: Operated> Controller for StandIn<K> {
     fn observe(&mut self, queue: &mut Queue<Key>) {
         self.objects.drain().iter().for_each(|change| queue.add(change.latest().key()));
         for change in self.children.drain() {
-            if let Some(owner) = change.latest().controller().filter(|owner| owner.kind == K::RESOURCE.kind) {
+            if let Some(owner) = change.latest().controller().filter(|owner| owner.kind == *K::RESOURCE.kind) {
                 queue.add_when_calm(Key::new(change.latest().namespace(), &owner.name));
             }
         }

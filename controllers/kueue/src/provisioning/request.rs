@@ -170,7 +170,7 @@ mod tests {
     fn a_name_tells_its_attempt_even_when_shortened() {
         for check in ["gate".to_owned(), "g".repeat(250)] {
             let mut request = ProvisioningRequest::default();
-            request.metadata.name = name(&workload(), &check, 12);
+            request.metadata.name = name(&workload(), &check, 12).into();
             assert!(request.name().len() <= 253);
             assert_eq!(attempt_of(&request, &workload(), &check), Some(12));
             assert_eq!(attempt_of(&request, &workload(), "other"), None);

@@ -52,7 +52,7 @@ impl Scheduler {
         let explain = |Misfit { index, reason }| {
             format!("couldn't assign flavors to pod set {}: {reason}", assignments[index].name)
         };
-        let mut admission = workload.status.admission.clone().unwrap_or_default();
+        let mut admission = workload.status.admission.as_deref().cloned().unwrap_or_default();
         for (index, placement) in placed.map_err(explain)? {
             let assignment = &mut admission.pod_set_assignments[index];
             assignment.topology_assignment = Some(placement);

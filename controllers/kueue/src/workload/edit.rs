@@ -1,7 +1,7 @@
 //! Changes to a Workload's status. Several controllers write it, so a write fails if the Workload has moved on.
 
 use towtank_runtime::{
-    ApiError, Context, EventType, Timestamp, elapsed,
+    ApiError, Context, EventType, Shared, Timestamp, elapsed,
     objects::{Condition, Conditions},
 };
 
@@ -10,7 +10,7 @@ use crate::api::{Admission, EvictionCount, WorkloadStatus};
 
 /// A copy of a Workload's status, to change and then write.
 pub struct Edit<'a> {
-    pub status: WorkloadStatus,
+    pub status: Shared<WorkloadStatus>,
     workload: &'a Workload,
     now: Timestamp,
     events: Vec<(EventType, String, String)>,
@@ -78,7 +78,7 @@ impl Edit<'_> {
                 self.set(kind, false, QUOTA_RESERVED, format!("Previously: {}", earlier.message));
             }
         }
-        self.status.admission = Some(admission);
+        self.status.admission = Some(admission.into());
         self.status.resource_requests.clear();
         self.status.unhealthy_nodes.clear();
     }
@@ -129,7 +129,7 @@ impl Edit<'_> {
     /// Adds the `Admitted` event, if this edit admits the Workload.
     pub(crate) fn announce_admission(&mut self, reserved_at: Option<Timestamp>) -> bool {
         let admits = self.status.conditions.is_true(ADMITTED) && !self.workload.is_admitted();
-        if let Some(Admission { cluster_queue, .. }) = self.status.admission.as_ref().filter(|_| admits) {
+        if let Some(Admission { cluster_queue, .. }) = self.status.admission.as_deref().filter(|_| admits) {
             let waited = elapsed(reserved_at.unwrap_or(self.now), self.now).as_secs();
             let message =
                 format!("Admitted by ClusterQueue {cluster_queue}, wait time since reservation was {waited}s");

@@ -36,8 +36,8 @@ pub fn daemon_spec(daemon_set: &DaemonSet) -> PodSpec {
 pub fn daemon_pod(daemon_set: &DaemonSet, node: &Node) -> Option<Pod> {
     let spec = daemon_spec(daemon_set);
     let metadata = Meta {
-        name: format!("{}-{}", daemon_set.name(), node.name()),
-        namespace: daemon_set.namespace().to_owned(),
+        name: format!("{}-{}", daemon_set.name(), node.name()).into(),
+        namespace: daemon_set.namespace().into(),
         labels: daemon_set.spec.template.labels().clone().into(),
         annotations: daemon_set.spec.template.annotations().clone().into(),
         owner_references: vec![daemon_set.as_controller()].into(),

@@ -1,6 +1,9 @@
 //! The filters, in upstream's order.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{
+    collections::BTreeSet,
+    sync::{Arc, LazyLock},
+};
 
 use super::{
     NodeState, Rejection, Snapshot,
@@ -14,6 +17,8 @@ use crate::{
     labels::Operator,
     objects::{NO_SCHEDULE, NodeSelectorTerm, Pod, PodSpec, Taint, UNSCHEDULABLE_TAINT},
 };
+
+static CORDON: LazyLock<Taint> = LazyLock::new(|| Taint::new(UNSCHEDULABLE_TAINT, "", NO_SCHEDULE));
 
 /// What must be known of a snapshot to judge nodes for one pod.
 ///
@@ -38,7 +43,7 @@ impl Probe {
         Self {
             pod: pod.clone(),
             named: named_nodes(&pod.spec),
-            tolerates_cordon: Taint::new(UNSCHEDULABLE_TAINT, "", NO_SCHEDULE).is_tolerated_by(tolerations),
+            tolerates_cordon: CORDON.is_tolerated_by(tolerations),
             is_choosy: !pod.spec.node_selector.is_empty() || pod.spec.affinity.node_affinity.required.is_some(),
             cpu: pod.requests().cpu,
             ports: host_ports(&pod.spec).collect(),

@@ -70,6 +70,10 @@ impl Snapshot {
         self.slots[slot].as_deref().expect("the slot holds a node")
     }
 
+    pub fn slot_of(&self, name: &str) -> Option<usize> {
+        self.slot_of.get(name).copied()
+    }
+
     pub fn node(&self, name: &str) -> Option<&Arc<NodeState>> {
         self.slots[*self.slot_of.get(name)?].as_ref()
     }

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{Condition, Conditions, PodTemplate};
-use crate::{LabelSelector, Meta, Shared, object};
+use crate::{LabelSelector, Meta, Shared, object, time};
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
@@ -78,8 +78,10 @@ pub struct SuccessRule {
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct JobStatus {
-    pub conditions: Vec<Condition>,
+    pub conditions: Shared<Vec<Condition>>,
+    #[serde(with = "time::optional")]
     pub start_time: Option<Timestamp>,
+    #[serde(with = "time::optional")]
     pub completion_time: Option<Timestamp>,
     pub active: i32,
     pub succeeded: i32,

@@ -6,14 +6,14 @@ use jiff::Timestamp;
 use serde::{Deserialize, de::IgnoredAny};
 
 use super::{Affinity, Condition, Conditions, Taint, Toleration, TopologySpreadConstraint};
-use crate::{CPU, Labels, MEMORY, Meta, ResourceList, Resources, Shared, View, labels, object};
+use crate::{CPU, Labels, MEMORY, Meta, ResourceList, Resources, Shared, View, labels, object, time};
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
 pub struct Pod {
     pub metadata: Meta,
     pub spec: Shared<PodSpec>,
-    pub status: PodStatus,
+    pub status: Shared<PodStatus>,
     #[serde(skip)]
     requests: OnceLock<Resources>,
     #[serde(skip)]
@@ -73,15 +73,15 @@ impl Pod {
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct PodSpec {
-    pub containers: Vec<Container>,
+    pub containers: Shared<Vec<Container>>,
     pub init_containers: Vec<Container>,
     pub resources: ResourceRequirements,
     pub overhead: ResourceList,
     pub runtime_class_name: Option<String>,
     pub node_name: String,
-    pub node_selector: Labels,
+    pub node_selector: Shared<Labels>,
     pub affinity: Affinity,
-    pub tolerations: Vec<Toleration>,
+    pub tolerations: Shared<Vec<Toleration>>,
     pub topology_spread_constraints: Vec<TopologySpreadConstraint>,
     pub scheduling_gates: Vec<Named>,
     pub scheduler_name: String,
@@ -230,6 +230,7 @@ pub struct PodStatus {
     pub message: String,
     pub conditions: Vec<Condition>,
     pub nominated_node_name: String,
+    #[serde(with = "time::optional")]
     pub start_time: Option<Timestamp>,
     pub container_statuses: Vec<ContainerStatus>,
     pub init_container_statuses: Vec<ContainerStatus>,
@@ -253,6 +254,7 @@ pub struct ContainerState {
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct ContainerRun {
+    #[serde(with = "time::optional")]
     pub finished_at: Option<Timestamp>,
     pub exit_code: i32,
 }

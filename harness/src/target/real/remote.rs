@@ -168,7 +168,7 @@ impl Remote {
                 json::parse(&body).and_then(|made| Partial::read(&made)).ok().filter(|made| !made.uid().is_empty())
         {
             let path = if method == Method::POST { format!("{path}/{}", made.name()) } else { path };
-            self.created.lock().push((path, made.metadata.uid));
+            self.created.lock().push((path, made.metadata.uid.into()));
         }
         self.timestamps.translate(&mut body);
         Ok(Response::from_parts(head, ApiBody::new(http_body_util::Full::from(body))))

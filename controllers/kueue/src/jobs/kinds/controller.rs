@@ -5,7 +5,7 @@ use std::{
     sync::Arc,
 };
 
-use towtank_runtime::{ApiError, Context, Controller, EventType, Feed, Key, Meta, Queue, View, Wake};
+use towtank_runtime::{ApiError, Context, Controller, EventType, Feed, Key, Meta, Queue, View, Wake, json::Text};
 
 use super::{AsJob, Suspendable, set_suspend, write_spec};
 use crate::{
@@ -19,7 +19,7 @@ use crate::{
 };
 
 /// With its UID, since the Workloads of a job that is gone are found by it.
-type JobKey = (Key, String);
+type JobKey = (Key, Text);
 
 pub struct KindController<K> {
     reconciler: Reconciler<JobKey>,
@@ -30,12 +30,16 @@ pub struct KindController<K> {
 
 impl<K: Suspendable> KindController<K> {
     pub fn new(cx: Context, policy: Arc<Policy>) -> Self {
-        Self { jobs: cx.feed(), reconciler: Reconciler::new(cx, policy), claimants: BTreeMap::new() }
+        let (jobs, known) = (cx.feed(), cx.cache::<K>());
+        let could_be_ours = move |workload: &Workload| {
+            !known.is_empty() || workload.controller().is_some_and(|owner| owner.kind == *K::RESOURCE.kind)
+        };
+        Self { jobs, reconciler: Reconciler::new(cx, policy, could_be_ours), claimants: BTreeMap::new() }
     }
 
     fn queue_users_of(&self, workload: &Workload, queue: &mut Queue<JobKey>) {
         if let Some(owner) = workload.controller() {
-            if owner.kind == K::RESOURCE.kind && owner.api_version == K::RESOURCE.api_version {
+            if owner.kind == *K::RESOURCE.kind && owner.api_version == *K::RESOURCE.api_version {
                 queue.add((Key::new(workload.namespace(), &owner.name), owner.uid.clone()));
             }
             self.jobs.owned_by(&owner.uid).iter().for_each(|child| queue.add(key_of(child)));
@@ -108,7 +112,7 @@ impl<K: Suspendable> Controller for KindController<K> {
 }
 
 fn key_of(job: &impl View) -> JobKey {
-    (job.key(), job.uid().to_owned())
+    (job.key(), job.meta().uid.clone())
 }
 
 /// All of the metadata that tells of a change by the user.

@@ -95,6 +95,10 @@ pub(crate) struct Role {
 }
 
 impl Role {
+    fn has_annotations(&self) -> bool {
+        !self.template.annotations().is_empty()
+    }
+
     fn annotated(&self) -> Annotated<'_> {
         let step = |step: &str| if step.parse::<usize>().is_ok() { format!("[{step}]") } else { format!(".{step}") };
         let path: String = self.pointer.split('/').skip(1).map(step).collect();
@@ -162,8 +166,9 @@ fn check<K: Suspendable>(policy: &Policy, old: Option<&K>, new: &K, errors: &mut
     }
     webhook::check_labels(policy, old.map(state), state(new), errors);
     new.check(old, policy.manages_unlabelled() || new.label(QUEUE_LABEL).is_some(), errors);
-    if policy.config.gate(Gate::TopologyAwareScheduling) {
-        topology::validate(&new.roles().iter().map(Role::annotated).collect::<Vec<_>>(), errors);
+    let roles = new.roles();
+    if policy.config.gate(Gate::TopologyAwareScheduling) && roles.iter().any(Role::has_annotations) {
+        topology::validate(&roles.iter().map(Role::annotated).collect::<Vec<_>>(), errors);
     }
 }
 

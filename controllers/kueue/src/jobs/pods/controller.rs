@@ -45,13 +45,15 @@ pub struct PodController {
 impl PodController {
     pub fn new(cx: Context, policy: Arc<Policy>) -> Self {
         let (groups, claimants) = Default::default();
-        Self { pods: cx.feed(), reconciler: Reconciler::new(cx, policy), groups, claimants }
+        let pods = cx.feed().only_of(|pod: &Pod| pod.label(MANAGED_LABEL).or(group_of(pod)).is_some());
+        let could_be_ours = |workload: &Workload| workload.controller().is_none_or(|owner| owner.kind == "Pod");
+        Self { pods, reconciler: Reconciler::new(cx, policy, could_be_ours), groups, claimants }
     }
 
     fn queue_users_of(&self, workload: &Workload, queue: &mut Queue<Unit>) {
         match workload.controller() {
             Some(owner) if owner.kind == "Pod" => {
-                queue.add(Unit::Pod(Key::new(workload.namespace(), &owner.name), owner.uid.clone()));
+                queue.add(Unit::Pod(Key::new(workload.namespace(), &owner.name), owner.uid.to_string()));
             }
             Some(_) => {}
             None => {

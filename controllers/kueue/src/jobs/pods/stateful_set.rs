@@ -41,7 +41,8 @@ pub struct SetController {
 
 impl SetController {
     pub fn new(cx: Context, policy: Arc<Policy>) -> Self {
-        Self { sets: cx.feed(), pods: cx.feed(), reconciler: Reconciler::new(cx, policy) }
+        let (sets, pods) = (cx.feed(), cx.feed().only_of(is_ours));
+        Self { sets, pods, reconciler: Reconciler::new(cx, policy, |workload| set_of(workload).is_some()) }
     }
 
     async fn create(&mut self, item: &Item, set: &StatefulSet) -> Result<(), ApiError> {
@@ -148,9 +149,7 @@ impl Controller for SetController {
             }
         }
         for workload in self.reconciler.workloads.drain().into_iter().filter_map(|change| change.new) {
-            if let Some(set) = workload.metadata.owner_references.iter().find(|owner| owner.kind == "StatefulSet") {
-                queue.add(Item::Set(Key::new(workload.namespace(), &set.name)));
-            }
+            set_of(&workload).into_iter().for_each(|set| queue.add(Item::Set(set)));
         }
     }
 
@@ -168,6 +167,11 @@ impl Controller for SetController {
         }
         Ok(Wake::OnChange)
     }
+}
+
+fn set_of(workload: &Workload) -> Option<Key> {
+    let owner = workload.metadata.owner_references.iter().find(|owner| owner.kind == "StatefulSet")?;
+    Some(Key::new(workload.namespace(), &owner.name))
 }
 
 fn is_ours(pod: &Pod) -> bool {
