@@ -102,6 +102,7 @@ impl Context<'_> {
     }
 
     /// Adds a `Warning` header to the reply.
+    #[cold]
     pub fn warn(&self, text: impl Into<String>) {
         let (mut text, mut warnings): (String, _) = (text.into(), self.warnings.borrow_mut());
         text.truncate(text.floor_char_boundary(MAX_WARNING_BYTES));

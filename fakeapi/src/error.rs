@@ -35,11 +35,13 @@ pub struct Cause {
 }
 
 impl ApiError {
+    #[cold]
     pub fn new(code: u16, reason: &'static str, message: impl Into<String>) -> Self {
         Self { code, reason, message: message.into(), details: None }
     }
 
     /// With the reason that usually goes with the code.
+    #[cold]
     pub fn with_code(code: u16, message: impl Into<String>) -> Self {
         let reason = match code {
             400 => "BadRequest",
@@ -56,6 +58,7 @@ impl ApiError {
         Self::new(code, reason, message)
     }
 
+    #[cold]
     pub fn too_large(why: impl Display) -> Self {
         Self::new(413, "RequestEntityTooLarge", format!("Request entity too large: {why}"))
     }
@@ -64,6 +67,7 @@ impl ApiError {
         Self::too_large(format_args!("limit is {}", crate::MAX_BODY_BYTES))
     }
 
+    #[cold]
     pub fn bad_request(message: impl Into<String>) -> Self {
         Self::new(400, "BadRequest", message)
     }
@@ -72,6 +76,7 @@ impl ApiError {
         Self::new(401, "Unauthorized", "Unauthorized")
     }
 
+    #[cold]
     pub fn forbidden(resource: &Resource, name: &str, why: impl Display) -> Self {
         let subject = resource.qualified_name();
         let message = if name.is_empty() {
@@ -82,6 +87,7 @@ impl ApiError {
         Self::new(403, "Forbidden", message).about(&resource.group, &resource.plural, name)
     }
 
+    #[cold]
     pub fn not_found(resource: &Resource, name: &str) -> Self {
         let message = format!("{} {name:?} not found", resource.qualified_name());
         Self::new(404, "NotFound", message).about(&resource.group, &resource.plural, name)
@@ -91,21 +97,25 @@ impl ApiError {
         Self::new(404, "NotFound", "the server could not find the requested resource").about("", "", "")
     }
 
+    #[cold]
     pub fn method_not_allowed() -> Self {
         Self::new(405, "MethodNotAllowed", "the server does not allow this method on the requested resource")
             .about("", "", "")
     }
 
+    #[cold]
     pub fn already_exists(resource: &Resource, name: &str) -> Self {
         let message = format!("{} {name:?} already exists", resource.qualified_name());
         Self::new(409, "AlreadyExists", message).about(&resource.group, &resource.plural, name)
     }
 
+    #[cold]
     pub fn conflict(resource: &Resource, name: &str, why: impl Display) -> Self {
         let message = format!("Operation cannot be fulfilled on {} {name:?}: {why}", resource.qualified_name());
         Self::new(409, "Conflict", message).about(&resource.group, &resource.plural, name)
     }
 
+    #[cold]
     pub fn invalid(group: &str, kind: &str, name: &str, errors: Vec<FieldError>) -> Self {
         let subject = if group.is_empty() { kind.to_owned() } else { format!("{kind}.{group}") };
         let message = format!("{subject} {name:?} is invalid: {}", aggregate(&errors));
@@ -116,12 +126,14 @@ impl ApiError {
         error
     }
 
+    #[cold]
     pub fn internal(why: impl Display) -> Self {
         let why = why.to_string();
         Self::new(500, "InternalError", format!("Internal error occurred: {why}")).with_cause("", why, "")
     }
 
     /// What a plain Go error turns into: 500, with no reason.
+    #[cold]
     pub fn unclassified(message: impl Into<String>) -> Self {
         Self::new(500, "", message)
     }

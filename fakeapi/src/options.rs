@@ -14,7 +14,8 @@ pub struct Options {
     pub admin_token: String,
     /// When false, `managedFields` is kept only on objects that someone has applied to, which is faster.
     pub managed_fields: bool,
-    /// Keeps little history beyond the last minute, which is faster. For where all clients list again after a 410.
+    /// Keeps little history beyond the last minute, and none an hour after the last list, which is faster. For where
+    /// all clients list again after a 410.
     pub brief_history: bool,
     /// Makes UIDs random. Otherwise they sort in the order of creation, and so do ties that controllers break by UID.
     pub shuffle_uids: bool,

@@ -25,45 +25,55 @@ impl FieldError {
         Self { reason, field: field.to_string(), message }
     }
 
+    #[cold]
     pub fn required(field: impl Display, detail: impl Display) -> Self {
         Self::new("FieldValueRequired", field, "Required value".into(), detail)
     }
 
+    #[cold]
     pub fn invalid(field: impl Display, value: impl serde::Serialize, detail: impl Display) -> Self {
         Self::new("FieldValueInvalid", field, format!("Invalid value: {}", shown(value)), detail)
     }
 
+    #[cold]
     pub fn wrong_type(field: impl Display, value: impl serde::Serialize, detail: impl Display) -> Self {
         Self::new("FieldValueTypeInvalid", field, format!("Invalid value: {}", shown(value)), detail)
     }
 
+    #[cold]
     pub fn immutable(field: impl Display, value: impl serde::Serialize) -> Self {
         Self::invalid(field, value, "field is immutable")
     }
 
+    #[cold]
     pub fn forbidden(field: impl Display, detail: impl Display) -> Self {
         Self::new("FieldValueForbidden", field, "Forbidden".into(), detail)
     }
 
+    #[cold]
     pub fn duplicate(field: impl Display, value: impl serde::Serialize) -> Self {
         Self::new("FieldValueDuplicate", field, format!("Duplicate value: {}", shown(value)), "")
     }
 
+    #[cold]
     pub fn not_found(field: impl Display, value: impl serde::Serialize) -> Self {
         Self::new("FieldValueNotFound", field, format!("Not found: {}", shown(value)), "")
     }
 
+    #[cold]
     pub fn unsupported(field: impl Display, value: impl serde::Serialize, supported: &[impl AsRef<str>]) -> Self {
         let quoted: Vec<String> = supported.iter().map(|name| format!("{:?}", name.as_ref())).collect();
         let detail = if quoted.is_empty() { String::new() } else { format!("supported values: {}", quoted.join(", ")) };
         Self::new("FieldValueNotSupported", field, format!("Unsupported value: {}", shown(value)), detail)
     }
 
+    #[cold]
     pub fn too_long(field: impl Display, limit: usize) -> Self {
         let unit = if limit == 1 { "byte" } else { "bytes" };
         Self::new("FieldValueTooLong", field, "Too long".into(), format_args!("may not be more than {limit} {unit}"))
     }
 
+    #[cold]
     pub fn too_many(field: impl Display, count: usize, limit: usize) -> Self {
         let unit = if limit == 1 { "item" } else { "items" };
         let detail = format!("must have at most {limit} {unit}");

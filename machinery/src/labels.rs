@@ -1,18 +1,16 @@
 //! Labels and the selectors that match them.
 
-use std::collections::BTreeMap;
-
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-pub type Labels = BTreeMap<String, String>;
+pub type Labels = crate::json::TextMap;
 
 /// The empty selector matches everything. Where an absent one matches nothing, hold it in an `Option`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 #[schemars(extend("x-kubernetes-map-type" = "atomic"))]
 pub struct LabelSelector {
-    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    #[serde(skip_serializing_if = "Labels::is_empty")]
     pub match_labels: Labels,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub match_expressions: Vec<Requirement>,
@@ -60,7 +58,7 @@ pub enum Operator {
 
 impl Requirement {
     pub fn matches(&self, labels: &Labels) -> bool {
-        self.admits(labels.get(&self.key).map(String::as_str))
+        self.admits(labels.get(&self.key))
     }
 
     /// Whether the key may have this value, or be absent.

@@ -160,14 +160,14 @@ impl Live {
 fn imagine(request: &ProvisioningRequest, set: usize, stored: &StoredTemplate) -> Arc<Pod> {
     let name = format!("{}-{set}-{}", request.name(), request.spec.pod_sets[set].count - 1);
     let mut annotations = stored.template.annotations().clone();
-    annotations.insert(CONSUME_ANNOTATION.to_owned(), request.name().to_owned());
+    annotations.insert(CONSUME_ANNOTATION, request.name());
     let metadata = Meta {
         uid: format!("{}/{name}", request.namespace()).into(),
         name: name.into(),
         namespace: request.namespace().into(),
         creation_timestamp: request.created(),
-        labels: stored.template.labels().clone().into(),
-        annotations: annotations.into(),
+        labels: stored.template.labels().clone(),
+        annotations,
         owner_references: vec![request.as_controller()].into(),
         ..Meta::default()
     };

@@ -1,15 +1,17 @@
 //! The text of the status ConfigMap.
 
 use std::collections::BTreeMap;
-use towtank_runtime::json;
 
-use towtank_runtime::Timestamp;
+use towtank_runtime::{Timestamp, json, json::Text, time};
 
 use crate::{
     Config,
     now::Now,
     pools::{Counts, Pool},
 };
+
+/// About what the text of a part takes.
+const PART_BYTES: usize = 640;
 
 /// All that the ConfigMap says, apart from times.
 #[derive(Clone, Debug, PartialEq)]
@@ -22,7 +24,7 @@ pub(crate) enum Status {
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Part {
     /// Empty for the cluster.
-    name: String,
+    name: Text,
     health: Entry,
     scale_up: Entry,
     scale_down: Entry,
@@ -36,7 +38,7 @@ impl Status {
     pub fn running(total: Counts, pools: &[Pool], candidates: &[u32], config: &Config, now: &Now) -> Self {
         let is_healthy = !config.is_too_unready(total.unready, total.registered());
         let cluster = Part {
-            name: String::new(),
+            name: Text::default(),
             health: health(is_healthy, total),
             scale_up: (if pools.iter().any(Pool::is_growing) { "InProgress" } else { "NoActivity" }, Vec::new()),
             scale_down: scale_down(candidates.iter().sum()),
@@ -46,7 +48,7 @@ impl Status {
             let sizes = [("cloudProviderTarget", pool.target()), ("minSize", pool.min), ("maxSize", pool.max)];
             health.1.extend(sizes.map(|(key, size)| format!("{key}: {size}")));
             Part {
-                name: pool.name.clone(),
+                name: pool.name.as_str().into(),
                 health,
                 scale_up: scale_up(pool, config, now),
                 scale_down: scale_down(*candidates),
@@ -102,7 +104,7 @@ fn scalar(text: &str) -> String {
 
 /// Remembers since when each entry has had its status.
 #[derive(Default)]
-pub(crate) struct Writer(BTreeMap<(String, &'static str), (&'static str, Timestamp)>);
+pub(crate) struct Writer(BTreeMap<(Text, &'static str), (&'static str, Text)>);
 
 impl Writer {
     pub fn text(&mut self, status: &Status, now: Timestamp) -> String {
@@ -113,23 +115,25 @@ impl Writer {
             }
             Status::Running(parts) => parts,
         };
+        let now = time::format(now);
+        text.reserve(PART_BYTES * parts.len());
         text += "autoscalerStatus: Running\n";
         for (index, part) in parts.iter().enumerate() {
-            text += &match index {
-                0 => "clusterWide:\n".to_owned(),
-                1 => format!("nodeGroups:\n- name: {}\n", scalar(&part.name)),
-                _ => format!("- name: {}\n", scalar(&part.name)),
-            };
+            match index {
+                0 => text += "clusterWide:\n",
+                1 => text.extend(["nodeGroups:\n- name: ", &scalar(&part.name), "\n"]),
+                _ => text.extend(["- name: ", &scalar(&part.name), "\n"]),
+            }
             for (key, (status, details)) in
                 [("health", &part.health), ("scaleUp", &part.scale_up), ("scaleDown", &part.scale_down)]
             {
-                let known = self.0.entry((part.name.clone(), key)).or_insert((status, now));
+                let known = self.0.entry((part.name.clone(), key)).or_insert((status, now.clone()));
                 if known.0 != *status {
-                    *known = (status, now);
+                    *known = (status, now.clone());
                 }
-                text += &format!("  {key}:\n    status: {status}\n");
-                details.iter().flat_map(|lines| lines.lines()).for_each(|line| text += &format!("    {line}\n"));
-                text += &format!("    lastProbeTime: \"{now}\"\n    lastTransitionTime: \"{}\"\n", known.1);
+                text.extend(["  ", key, ":\n    status: ", status, "\n"]);
+                details.iter().flat_map(|lines| lines.lines()).for_each(|line| text.extend(["    ", line, "\n"]));
+                text.extend(["    lastProbeTime: \"", &now, "\"\n    lastTransitionTime: \"", &known.1, "\"\n"]);
             }
         }
         text
@@ -138,5 +142,7 @@ impl Writer {
 
 /// As Go prints a time.
 pub(crate) fn go_time(time: Timestamp) -> String {
-    time.to_string().replace('T', " ").replace('Z', " +0000 UTC")
+    let text = time::format(time);
+    let (day, hour) = text.trim_end_matches('Z').split_once('T').unwrap_or_default();
+    [day, " ", hour, " +0000 UTC"].concat()
 }

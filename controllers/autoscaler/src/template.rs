@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::Deserialize;
 use towtank_runtime::{
-    View,
+    Labels, View,
     fit::{NodeState, Snapshot, daemon_pod},
     json::json,
     objects::{DaemonSet, HOSTNAME_LABEL, Node, Pod},
@@ -88,7 +88,7 @@ fn add_daemon(state: &mut NodeState, daemon_set: &DaemonSet) {
 fn blank(mut node: Node, pool: &str, config: &Config) -> NodeState {
     node.spec.taints.retain(|taint| !is_passing(&taint.key, config));
     node.status.conditions.clear();
-    node.metadata.annotations.clear();
+    node.metadata.annotations = Labels::new();
     NodeState::new(Arc::new(renamed(node, format!("template-node-for-{pool}"))))
 }
 
@@ -103,7 +103,7 @@ fn is_passing(key: &str, config: &Config) -> bool {
 }
 
 fn renamed(mut node: Node, name: String) -> Node {
-    node.metadata.labels.insert(HOSTNAME_LABEL.to_owned(), name.clone());
+    node.metadata.labels.insert(HOSTNAME_LABEL, &name);
     node.metadata.name = name.into();
     node
 }

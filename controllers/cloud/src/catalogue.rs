@@ -64,8 +64,8 @@ impl Catalogue {
         .filter(|(_, value)| !value.is_empty())
         .map(|(key, value)| (format!("karpenter.azure.com/sku-{key}"), value.to_owned()))
         .collect();
-        labels.insert("kubernetes.azure.com/sku-cpu".to_owned(), cores.to_owned());
-        labels.insert("kubernetes.azure.com/sku-memory".to_owned(), memory_mib.to_owned());
+        labels.insert("kubernetes.azure.com/sku-cpu", cores);
+        labels.insert("kubernetes.azure.com/sku-memory", memory_mib);
 
         let (capacity, allocatable) = resources(cores.parse().ok()?, memory_mib.parse().ok()?);
         let counted = [

@@ -83,12 +83,7 @@ pub(crate) fn manifest(launch: &Launch, health: Health, now: Timestamp) -> Value
 pub(crate) fn imagined(launch: &Launch) -> Node {
     let (name, annotations) = (launch.node.clone(), launch.annotations.clone());
     Node {
-        metadata: Meta {
-            name: name.into(),
-            labels: labels(launch).into(),
-            annotations: annotations.into(),
-            ..Meta::default()
-        },
+        metadata: Meta { name: name.into(), labels: labels(launch), annotations, ..Meta::default() },
         spec: NodeSpec { taints: launch.taints.clone(), ..NodeSpec::default() },
         status: NodeStatus {
             capacity: launch.instance_type.capacity.clone(),
@@ -101,7 +96,7 @@ pub(crate) fn imagined(launch: &Launch) -> Node {
 
 fn labels(launch: &Launch) -> Labels {
     let mut labels = launch.labels.clone();
-    labels.insert(HOSTNAME_LABEL.to_owned(), launch.node.clone());
+    labels.insert(HOSTNAME_LABEL, &launch.node);
     labels
 }
 

@@ -78,7 +78,7 @@ impl NodePool {
         let instance_type = self.size(catalogue).unwrap_or_default();
         let mut labels = instance_type.labels.clone();
         labels.retain(|key, _| !key.starts_with("karpenter."));
-        let mut add = |key: &str, value: &str| labels.insert(key.to_owned(), value.to_owned());
+        let mut add = |key: &str, value: &str| labels.insert(key, value);
         add(POOL_LABEL, &self.name);
         add("kubernetes.io/os", "linux");
         if !instance_type.name.is_empty() {
@@ -91,12 +91,12 @@ impl NodePool {
         if self.capacity_type == CapacityType::Spot {
             add("kubernetes.azure.com/scalesetpriority", "spot");
         }
-        labels.extend(self.labels.clone());
+        labels.extend(&self.labels);
         Launch {
             node: String::new(),
             pool: self.name.clone(),
             instance_type,
-            zone: labels.get(ZONE_LABEL).cloned().unwrap_or_default(),
+            zone: labels.get(ZONE_LABEL).unwrap_or_default().to_owned(),
             capacity_type: self.capacity_type,
             labels,
             annotations: self.annotations.clone(),

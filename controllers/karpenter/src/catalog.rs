@@ -94,7 +94,7 @@ impl Catalog {
             all.insert(index);
             for (key, value) in labels {
                 let values = by_value.entry(key).or_default();
-                values.entry(value.as_str().into()).or_insert_with(|| none.clone()).insert(index);
+                values.entry(value.into()).or_insert_with(|| none.clone()).insert(index);
             }
             for zone in if spec.zones.is_empty() { zones } else { &spec.zones } {
                 for &capacity_type in spec.prices.keys().filter(|kind| in_stock(&spec.name, zone, **kind)) {
@@ -193,7 +193,7 @@ impl Catalog {
         let labelled = self.by_label.get(key).into_iter().flat_map(|index| &index.with);
         let labelled = labelled.filter(|(_, with)| with.overlaps(types)).map(|(value, _)| &**value);
         let markets = self.markets.iter().filter(|market| market.available.overlaps(types));
-        labelled.chain(markets.filter_map(|market| market.labels.get(key).map(String::as_str))).collect()
+        labelled.chain(markets.filter_map(|market| market.labels.get(key))).collect()
     }
 
     /// The labels that have fewer values among the types than `minValues` asks, with how many they have.
@@ -217,8 +217,8 @@ impl Machine {
     fn new(spec: InstanceType) -> Self {
         let implied =
             [(INSTANCE_TYPE_LABEL, spec.name.as_str()), (ARCH_LABEL, spec.arch.as_str()), (OS_LABEL, "linux")];
-        let mut labels: Labels = implied.into_iter().map(|(key, value)| (key.to_owned(), value.to_owned())).collect();
-        labels.extend(spec.labels.clone());
+        let mut labels: Labels = implied.into_iter().collect();
+        labels.extend(&spec.labels);
         Self {
             capacity: Resources::from(&spec.capacity),
             allocatable: Resources::from(&spec.allocatable),

@@ -168,7 +168,7 @@ impl Host {
     }
 
     pub fn label(&self, key: &str) -> Option<&str> {
-        self.labels().get(key).map(String::as_str)
+        self.labels().get(key)
     }
 
     pub fn pool(&self) -> &str {

@@ -188,7 +188,7 @@ impl Requirements {
 
     pub fn add_labels(&mut self, labels: &Labels) {
         for (key, value) in labels {
-            self.add(current_key(key).into(), Requirement::one_of([value.as_str()]));
+            self.add(current_key(key).into(), Requirement::one_of([value]));
         }
     }
 
@@ -214,7 +214,7 @@ impl Requirements {
     }
 
     pub fn are_met_by(&self, labels: &Labels) -> bool {
-        self.iter().all(|(key, requirement)| requirement.admits(labels.get(&**key).map(String::as_str)))
+        self.iter().all(|(key, requirement)| requirement.admits(labels.get(key)))
     }
 
     /// Why a node with the `possible` requirements cannot meet these. `open` names the labels that may be undefined.

@@ -67,7 +67,7 @@ impl History {
                 let mut hashes = (0..).map(|collisions| template_hash(&data, Some(collisions)));
                 let hash =
                     hashes.find(|hash| revisions.find(owner.namespace(), &name(hash)).is_none()).unwrap_or_default();
-                labels.insert(hash_label.to_owned(), hash.clone());
+                labels.insert(hash_label, &hash);
                 data["$patch"] = "replace".into();
                 let metadata = json!({
                     "name": name(&hash), "namespace": owner.namespace(), "ownerReferences": [owner.as_controller()],

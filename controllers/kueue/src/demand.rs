@@ -94,7 +94,7 @@ impl PodSetDemand {
             min_count: pod_set.min_count.unwrap_or(pod_set.count).min(pod_set.count),
             per_pod: charged(requests, rules),
             on_node,
-            node_selector: Labels::clone(&spec.node_selector),
+            node_selector: spec.node_selector.clone(),
             node_terms: spec.affinity.node_affinity.required.clone().unwrap_or_default().node_selector_terms,
             tolerations: spec.tolerations.to_vec(),
             topology: pod_set.topology_request.clone(),

@@ -69,7 +69,7 @@ pub use meta::{Meta, OwnerReference};
 pub use object::{Addressed, Key, Object, ObjectRef, Partial, Raw, Resource, View, path_segment};
 pub use queue::Queue;
 pub use resources::{CPU, EPHEMERAL_STORAGE, GPU, MEMORY, PODS, ResourceList, Resources};
-pub use shared::Shared;
+pub use shared::{Part, Shared};
 pub use topic::{Bell, Inbox, Topic};
 pub use towtank_machinery::{
     duration::{self, GoDuration},

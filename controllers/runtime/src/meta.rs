@@ -20,8 +20,8 @@ pub struct Meta {
     pub creation_timestamp: Timestamp,
     pub deletion_timestamp: Option<Timestamp>,
     pub deletion_grace_period_seconds: Option<i64>,
-    pub labels: Shared<Labels>,
-    pub annotations: Shared<Labels>,
+    pub labels: Labels,
+    pub annotations: Labels,
     pub owner_references: Shared<Vec<OwnerReference>>,
     pub finalizers: Shared<Vec<String>>,
 }
@@ -38,13 +38,11 @@ impl Meta {
                 "uid" => meta.uid = read_text(value)?,
                 "resourceVersion" => meta.resource_version = read_text(value)?.parse().unwrap_or_default(),
                 "generation" => meta.generation = from_value(value)?,
-                "creationTimestamp" => {
-                    meta.creation_timestamp = time::optional::deserialize(value)?.unwrap_or_default()
-                }
-                "deletionTimestamp" => meta.deletion_timestamp = time::optional::deserialize(value)?,
+                "creationTimestamp" => meta.creation_timestamp = read_time(value)?.unwrap_or_default(),
+                "deletionTimestamp" => meta.deletion_timestamp = read_time(value)?,
                 "deletionGracePeriodSeconds" => meta.deletion_grace_period_seconds = from_value(value)?,
-                "labels" => meta.labels = Shared::read(value)?,
-                "annotations" => meta.annotations = Shared::read(value)?,
+                "labels" => meta.labels = from_value(value)?,
+                "annotations" => meta.annotations = from_value(value)?,
                 "ownerReferences" => meta.owner_references = Shared::read(value)?,
                 "finalizers" => meta.finalizers = Shared::read(value)?,
                 _ => {}
@@ -60,7 +58,14 @@ impl<'de> Deserialize<'de> for Meta {
     }
 }
 
-fn read_text(value: &Value) -> Result<Text, serde_json::Error> {
+pub(crate) fn read_time(value: &Value) -> Result<Option<Timestamp>, serde_json::Error> {
+    match value {
+        Value::String(text) => time::parse(text).map(Some).map_err(Error::custom),
+        _ => time::optional::deserialize(value),
+    }
+}
+
+pub(crate) fn read_text(value: &Value) -> Result<Text, serde_json::Error> {
     if let Value::String(text) = value { Ok(text.clone()) } else { from_value(value) }
 }
 

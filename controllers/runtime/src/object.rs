@@ -104,11 +104,11 @@ pub trait View: Sized + Send + Sync + 'static {
     }
 
     fn label(&self, key: &str) -> Option<&str> {
-        self.meta().labels.get(key).map(String::as_str)
+        self.meta().labels.get(key)
     }
 
     fn annotation(&self, key: &str) -> Option<&str> {
-        self.meta().annotations.get(key).map(String::as_str)
+        self.meta().annotations.get(key)
     }
 
     fn created(&self) -> Timestamp {

@@ -4,61 +4,101 @@ use std::{
     any::Any,
     borrow::Cow,
     cell::RefCell,
-    collections::{BTreeMap, btree_map},
     fmt,
     ops::{Deref, DerefMut},
-    sync::{Arc, Weak},
+    sync::{Arc, OnceLock, Weak},
 };
 
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de::DeserializeOwned};
 
-use crate::json::Value;
+use crate::json::{self, Value};
 
 const SLOT_BITS: u32 = 13;
 
+/// A part, under the address of its JSON.
+type Memory = Option<(usize, Weak<dyn Any + Send + Sync>)>;
+
 thread_local! {
-    /// The parts read lately, by the address of their JSON. One that is forgotten only has to be read again.
-    static RECENT: RefCell<Vec<Option<Weak<dyn Any + Send + Sync>>>> = RefCell::new(vec![None; 1 << SLOT_BITS]);
+    /// The parts read lately. One that is forgotten only has to be read again.
+    static RECENT: RefCell<Vec<Memory>> = RefCell::new(vec![None; 1 << SLOT_BITS]);
 }
 
-/// It stands in for a `T`.
-#[derive(Clone)]
-pub struct Shared<T>(Holding<T>);
+/// It stands in for a `T`, and is copied when first changed.
+pub struct Shared<T>(Option<Arc<Held<T>>>);
 
-#[derive(Clone)]
-enum Holding<T> {
-    Own(T),
-    Read(Arc<Read<T>>),
+/// What a [`Shared`] can hold. Implement it with [`part!`](crate::part!).
+pub trait Part: Clone + 'static {
+    /// The default, which all that are absent share.
+    fn blank() -> &'static Self;
 }
 
-struct Read<T> {
-    json: Value,
-    part: T,
-}
-
-impl<T: DeserializeOwned + Send + Sync + 'static> Shared<T> {
-    pub(crate) fn read(json: &Value) -> Result<Self, serde_json::Error> {
-        let known = recall(json).and_then(|known| known.downcast::<Read<T>>().ok());
-        if let Some(known) = known.filter(|known| known.json.is_copy_of(json)) {
-            return Ok(Self(Holding::Read(known)));
+#[macro_export]
+macro_rules! part {
+    ($($part:ty),*) => {$(
+        impl $crate::Part for $part {
+            fn blank() -> &'static Self {
+                static BLANK: ::std::sync::LazyLock<$part> = ::std::sync::LazyLock::new(<$part>::default);
+                &BLANK
+            }
         }
-        let read = Arc::new(Read { part: T::deserialize(json)?, json: json.clone() });
-        remember(json, Arc::<Read<T>>::downgrade(&read));
-        Ok(Self(Holding::Read(read)))
+    )*};
+}
+
+impl<T: Clone + 'static> Part for Vec<T> {
+    fn blank() -> &'static Self {
+        const { &Vec::new() }
     }
 }
 
-fn slot(json: &Value) -> usize {
-    ((json.address() as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (u64::BITS - SLOT_BITS)) as usize
+struct Held<T> {
+    part: T,
+    source: Source,
+    /// Not the same as its source, as a view leaves out what it does not need.
+    written: OnceLock<Value>,
 }
 
-fn recall(json: &Value) -> Option<Arc<dyn Any + Send + Sync>> {
-    RECENT.with_borrow(|recent| recent[slot(json)].as_ref()?.upgrade())
+/// The JSON that a part was read from. Null for one that was made or changed here.
+#[derive(Default)]
+struct Source(Value);
+
+impl<T: DeserializeOwned + Send + Sync + 'static> Shared<T> {
+    pub(crate) fn read(json: &Value) -> Result<Self, serde_json::Error> {
+        let known = recall(json.address()).and_then(|known| known.downcast::<Held<T>>().ok());
+        if let Some(known) = known.filter(|known| known.source.0.is_copy_of(json)) {
+            return Ok(Self(Some(known)));
+        }
+        let held =
+            Arc::new(Held { part: T::deserialize(json)?, source: Source(json.clone()), written: OnceLock::new() });
+        remember(json.address(), Arc::<Held<T>>::downgrade(&held));
+        Ok(Self(Some(held)))
+    }
 }
 
-fn remember(json: &Value, read: Weak<dyn Any + Send + Sync>) {
-    RECENT.with_borrow_mut(|recent| recent[slot(json)] = Some(read));
+fn slot(address: usize) -> usize {
+    ((address as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (u64::BITS - SLOT_BITS)) as usize
+}
+
+fn recall(address: usize) -> Option<Arc<dyn Any + Send + Sync>> {
+    RECENT.with_borrow(|recent| recent[slot(address)].as_ref().filter(|(known, _)| *known == address)?.1.upgrade())
+}
+
+fn remember(address: usize, held: Weak<dyn Any + Send + Sync>) {
+    if address != 0 {
+        RECENT.with_borrow_mut(|recent| recent[slot(address)] = Some((address, held)));
+    }
+}
+
+/// Forgetting a part as it goes frees its memory while that is still in the processor's cache.
+impl Drop for Source {
+    fn drop(&mut self) {
+        let address = self.0.address();
+        if address != 0 {
+            // The table is gone if the thread is ending.
+            let _ =
+                RECENT.try_with(|recent| recent.borrow_mut()[slot(address)].take_if(|(known, _)| *known == address));
+        }
+    }
 }
 
 impl<'de, T: DeserializeOwned + Send + Sync + 'static> Deserialize<'de> for Shared<T> {
@@ -67,55 +107,62 @@ impl<'de, T: DeserializeOwned + Send + Sync + 'static> Deserialize<'de> for Shar
     }
 }
 
-impl<T> Deref for Shared<T> {
+impl<T: Part> Deref for Shared<T> {
     type Target = T;
 
     #[inline]
     fn deref(&self) -> &T {
-        match &self.0 {
-            Holding::Own(part) => part,
-            Holding::Read(read) => &read.part,
-        }
+        self.0.as_ref().map_or_else(|| T::blank(), |held| &held.part)
     }
 }
 
-impl<T: Clone> DerefMut for Shared<T> {
+impl<T: Part> DerefMut for Shared<T> {
     fn deref_mut(&mut self) -> &mut T {
-        if let Holding::Read(read) = &self.0 {
-            self.0 = Holding::Own(read.part.clone());
+        if self.0.as_mut().and_then(Arc::get_mut).is_none() {
+            *self = T::clone(self).into();
         }
-        let Holding::Own(part) = &mut self.0 else { unreachable!("it was made its own above") };
-        part
+        let held = self.0.as_mut().and_then(Arc::get_mut).expect("it was made its own above");
+        held.written.take();
+        &mut held.part
     }
 }
 
 impl<T> From<T> for Shared<T> {
     fn from(part: T) -> Self {
-        Self(Holding::Own(part))
+        Self(Some(Arc::new(Held { part, source: Source::default(), written: OnceLock::new() })))
     }
 }
 
-impl<T: Default> Default for Shared<T> {
+impl<T> Clone for Shared<T> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}
+
+impl<T> Default for Shared<T> {
     fn default() -> Self {
-        T::default().into()
+        Self(None)
     }
 }
 
-impl<T: PartialEq> PartialEq for Shared<T> {
+impl<T: Part + PartialEq> PartialEq for Shared<T> {
     fn eq(&self, other: &Self) -> bool {
         std::ptr::eq::<T>(&**self, &**other) || **self == **other
     }
 }
 
-impl<T: fmt::Debug> fmt::Debug for Shared<T> {
+impl<T: Part + fmt::Debug> fmt::Debug for Shared<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         T::fmt(self, f)
     }
 }
 
-impl<T: Serialize> Serialize for Shared<T> {
+impl<T: Part + Serialize> Serialize for Shared<T> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        T::serialize(self, serializer)
+        match &self.0 {
+            Some(held) => held.written.get_or_init(|| json::of(&held.part)).serialize(serializer),
+            None => json::of(T::blank()).serialize(serializer),
+        }
     }
 }
 
@@ -133,18 +180,9 @@ impl<T: JsonSchema> JsonSchema for Shared<T> {
     }
 }
 
-impl<'a, T> IntoIterator for &'a Shared<Vec<T>> {
+impl<'a, T: Clone + 'static> IntoIterator for &'a Shared<Vec<T>> {
     type Item = &'a T;
     type IntoIter = std::slice::Iter<'a, T>;
-
-    fn into_iter(self) -> Self::IntoIter {
-        self.iter()
-    }
-}
-
-impl<'a, K, V> IntoIterator for &'a Shared<BTreeMap<K, V>> {
-    type Item = (&'a K, &'a V);
-    type IntoIter = btree_map::Iter<'a, K, V>;
 
     fn into_iter(self) -> Self::IntoIter {
         self.iter()
@@ -154,18 +192,38 @@ impl<'a, K, V> IntoIterator for &'a Shared<BTreeMap<K, V>> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{
-        Labels,
-        json::{from_value, json},
-    };
+    use crate::json::{from_value, json};
+
+    type Names = Shared<Vec<String>>;
 
     #[test]
     fn the_same_json_is_read_once_and_a_change_stays_private() {
-        let json = json!({"app": "web"});
-        let [one, mut other]: [Shared<Labels>; 2] = [&json, &json].map(|json| from_value(json).unwrap());
-        assert!(std::ptr::eq::<Labels>(&*one, &*other));
+        let json = json!(["web"]);
+        let [one, mut other]: [Names; 2] = [&json, &json].map(|json| from_value(json).unwrap());
+        assert!(std::ptr::eq::<Vec<_>>(&*one, &*other));
         other.clear();
         assert_eq!((one.len(), other.len()), (1, 0));
-        assert_eq!(*from_value::<Shared<Value>>(&json).unwrap(), json);
+        assert_eq!(**from_value::<Shared<Vec<Value>>>(&json).unwrap(), [json!("web")]);
+    }
+
+    #[test]
+    fn what_is_written_follows_every_change() {
+        let mut names = Names::default();
+        let written = ["a", "b"].map(|name| {
+            names.push(name.into());
+            json!(names)
+        });
+        assert_eq!(written, [json!(["a"]), json!(["a", "b"])]);
+        assert_eq!(json!(Names::default()), json!([]));
+    }
+
+    #[test]
+    fn a_part_is_forgotten_with_its_last_holder() {
+        let json = json!(["web"]);
+        let is_remembered = || RECENT.with_borrow(|recent| recent[slot(json.address())].is_some());
+        let names: Names = from_value(&json).unwrap();
+        assert!(is_remembered());
+        drop(names);
+        assert!(!is_remembered());
     }
 }

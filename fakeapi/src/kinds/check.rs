@@ -112,6 +112,7 @@ impl<'a> At<'a> {
 
 /// Complaining.
 impl<'a> At<'a> {
+    #[cold]
     pub fn report(&self, error: FieldError) {
         self.errors.borrow_mut().push(error);
     }
@@ -126,19 +127,23 @@ impl<'a> At<'a> {
         if self.exists() { self.value } else { &EMPTY }
     }
 
+    #[cold]
     pub fn required(&self, detail: impl Display) {
         self.report(FieldError::required(self, detail));
     }
 
+    #[cold]
     pub fn invalid(&self, detail: impl Display) {
         self.invalid_as(self.shown(), detail);
     }
 
+    #[cold]
     pub fn invalid_as(&self, value: impl Serialize, detail: impl Display) {
         self.report(FieldError::invalid(self, value, detail));
     }
 
     /// Invalid, with no value shown.
+    #[cold]
     pub fn refused(&self, detail: impl Display) {
         self.report(FieldError {
             reason: "FieldValueInvalid",
@@ -147,18 +152,22 @@ impl<'a> At<'a> {
         });
     }
 
+    #[cold]
     pub fn forbidden(&self, detail: impl Display) {
         self.report(FieldError::forbidden(self, detail));
     }
 
+    #[cold]
     pub fn not_found(&self) {
         self.report(FieldError::not_found(self, self.shown()));
     }
 
+    #[cold]
     pub fn unsupported(&self, supported: &[&str]) {
         self.report(FieldError::unsupported(self, self.shown(), supported));
     }
 
+    #[cold]
     pub fn too_long(&self, limit: usize) {
         self.report(FieldError::too_long(self, limit));
     }

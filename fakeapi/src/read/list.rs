@@ -34,6 +34,7 @@ pub fn list(
 pub fn select(cx: &Context<'_>, request: &Request<'_>, target: Target<'_>) -> ApiResult<Page> {
     let options = ListOptions::parse(cx, request.query, target, false)?;
     let (version, after) = start(cx, &options)?;
+    cx.state.store.borrow_mut().note_list(cx.now);
     let store = cx.state.store.borrow();
     let Some(snapshot) = store.snapshot(&target.resource.storage, target.namespace, &after, version) else {
         let message = if after.is_empty() {

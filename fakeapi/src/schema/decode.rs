@@ -286,6 +286,7 @@ fn is_zero_scalar(value: &Value) -> bool {
 }
 
 impl Place<'_> {
+    #[cold]
     fn path(&self, with_items: bool) -> String {
         let outer = self.parent.map(|parent| parent.path(with_items)).unwrap_or_default();
         match self.step {
@@ -297,6 +298,7 @@ impl Place<'_> {
         }
     }
 
+    #[cold]
     fn mismatch(&self, found: &str, wanted: &str) -> DecodeError {
         DecodeError(match self.owner {
             None => format!("json: cannot unmarshal {found} into Go value of type {wanted}"),

@@ -23,6 +23,8 @@ const MAX_HISTORY_BYTES: usize = 16 * 1024 * 1024;
 /// A brief history keeps this many changes, the least that upstream does, and all of the last `BRIEF_SPAN`.
 const BRIEF_HISTORY: usize = 100;
 const BRIEF_SPAN: SignedDuration = SignedDuration::from_mins(1);
+/// Only a client that has just listed asks for history, so a brief one ends this long after the last list.
+const LIST_SPAN: SignedDuration = SignedDuration::from_hours(1);
 const EVENTS: &str = "events";
 const EVENT_TTL: SignedDuration = SignedDuration::from_hours(1);
 /// An Event goes early once this many writes of Events have followed its own.
@@ -59,6 +61,8 @@ pub struct Store {
     span: (Timestamp, u64),
     /// The version at which the span before it began.
     stale: u64,
+    last_list: Timestamp,
+    keeps_no_history: bool,
     /// When each version of an Event was written.
     event_writes: VecDeque<(Timestamp, Arc<str>, u64)>,
 }
@@ -111,7 +115,12 @@ impl Store {
     pub fn age(&mut self, now: Timestamp) {
         if now.duration_since(self.span.0) >= BRIEF_SPAN {
             (self.stale, self.span) = (self.span.1, (now, self.version));
+            self.keeps_no_history = now.duration_since(self.last_list) > LIST_SPAN;
         }
+    }
+
+    pub fn note_list(&mut self, now: Timestamp) {
+        (self.last_list, self.keeps_no_history) = (now, false);
     }
 
     pub fn get(&self, storage: &str, namespace: &str, name: &str) -> Option<&Arc<Stored>> {
@@ -169,8 +178,9 @@ impl Store {
 
     /// Makes the pending changes final. Those of a request that fails, or stops for a webhook, are undone instead.
     pub fn publish(&mut self) {
+        let (fewest, stale) = if self.keeps_no_history { (0, u64::MAX) } else { (BRIEF_HISTORY, self.stale) };
         for (storage, record) in self.pending.drain(..) {
-            self.collections.get_mut(&storage).expect("its change was made in it").announce(record, self.stale);
+            self.collections.get_mut(&storage).expect("its change was made in it").announce(record, fewest, stale);
         }
         self.published.store(self.version, Ordering::Release);
     }
@@ -264,7 +274,8 @@ impl Store {
 }
 
 impl Collection {
-    fn announce(&mut self, record: Record, stale: u64) {
+    /// The changes up to the version `stale` are forgotten, as long as `fewest` remain.
+    fn announce(&mut self, record: Record, fewest: usize, stale: u64) {
         self.watchers.retain(|watcher| {
             let Some(feed) = watcher.feed.upgrade() else { return false };
             let seen = record.seen_through(&watcher.filter).filter(|_| record.after.version > watcher.since);
@@ -274,7 +285,7 @@ impl Collection {
         self.history.push_back(record);
         while (self.history.len() > MAX_HISTORY
             || self.history_bytes > MAX_HISTORY_BYTES
-            || self.history.len() > BRIEF_HISTORY && self.history[0].after.version <= stale)
+            || self.history.len() > fewest && self.history[0].after.version <= stale)
             && let Some(forgotten) = self.history.pop_front()
         {
             self.history_bytes -= forgotten.after.size;
@@ -295,19 +306,30 @@ mod tests {
     use super::*;
     use crate::resource::Resource;
 
+    /// Writes at this second, and gives how many changes the store then remembers.
+    fn remembered(store: &mut Store, second: i64, writes: usize) -> u64 {
+        let (now, resource) = (Timestamp::from_second(second).unwrap(), Resource::new("", "v1", "Pod", "pods"));
+        store.age(now);
+        for _ in 0..writes {
+            let pod = Stored::new(&resource, json!({"metadata": {"name": "a"}}), store.version() + 1, None);
+            store.put("pods", Arc::new(pod), now);
+            store.publish();
+        }
+        store.version() - store.horizon("pods")
+    }
+
     #[test]
     fn a_brief_history_holds_the_last_minute_and_never_under_a_hundred_changes() {
-        let (mut store, resource) = (Store::default(), Resource::new("", "v1", "Pod", "pods"));
-        let mut remembered_after = |second: i64, writes: usize| {
-            let now = Timestamp::from_second(second).unwrap();
-            store.age(now);
-            for _ in 0..writes {
-                let pod = Stored::new(&resource, json!({"metadata": {"name": "a"}}), store.version() + 1, None);
-                store.put("pods", Arc::new(pod), now);
-                store.publish();
-            }
-            store.version() - store.horizon("pods")
-        };
-        assert_eq!([remembered_after(60, 300), remembered_after(120, 1), remembered_after(180, 1)], [300, 301, 100]);
+        let mut store = Store::default();
+        let kept = [(60, 300), (120, 1), (180, 1)].map(|(second, writes)| remembered(&mut store, second, writes));
+        assert_eq!(kept, [300, 301, 100]);
+    }
+
+    #[test]
+    fn a_brief_history_ends_an_hour_after_a_list_and_begins_with_the_next() {
+        let mut store = Store::default();
+        assert_eq!([remembered(&mut store, 3600, 5), remembered(&mut store, 3660, 5)], [5, 0]);
+        store.note_list(Timestamp::from_second(3660).unwrap());
+        assert_eq!(remembered(&mut store, 3720, 5), 5);
     }
 }

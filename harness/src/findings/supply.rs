@@ -37,22 +37,22 @@ impl Supplier {
         for pool in cloud.pools() {
             let Some(next) = cloud.describe_node(&pool.name) else { continue };
             let in_zone = |zone: &String| {
-                let mut labels = Labels::clone(&next.metadata.labels);
-                labels.insert(ZONE_LABEL.to_owned(), zone.clone());
+                let mut labels = next.metadata.labels.clone();
+                labels.insert(ZONE_LABEL, zone);
                 labels
             };
             // A node may have been labelled since it came.
             let members = nodes.iter().filter(|node| cloud.pool_of(&node.spec.provider_id) == Some(pool.name.as_str()));
-            let mut labels: Vec<Labels> = members.map(|node| Labels::clone(&node.metadata.labels)).collect();
+            let mut labels: Vec<Labels> = members.map(|node| node.metadata.labels.clone()).collect();
             let count = pool.max_count.map_or(labels.len().max(pool.count.unwrap_or(1) as usize) as i64, i64::from);
-            labels.extend(pool.zones.iter().map(in_zone).chain([Labels::clone(&next.metadata.labels)]));
+            labels.extend(pool.zones.iter().map(in_zone).chain([next.metadata.labels.clone()]));
             suppliers.push(Self::Nodes { labels, each: next.status.allocatable.clone(), count });
         }
         let is_alone = |node: &&Arc<Node>| {
             cloud.pool_of(&node.spec.provider_id).is_none() && node.label(NODE_POOL_LABEL).is_none()
         };
         suppliers.extend(nodes.iter().filter(is_alone).map(|node| Self::Nodes {
-            labels: vec![(*node.metadata.labels).clone()],
+            labels: vec![node.metadata.labels.clone()],
             each: node.status.allocatable.clone(),
             count: 1,
         }));
@@ -60,7 +60,7 @@ impl Supplier {
             for pool in tank.admin.select(&Objects::of(NODE_POOLS)).await?.1 {
                 let template = &pool["spec"]["template"];
                 let mut labels = Labels::deserialize(&template["metadata"]["labels"]).unwrap_or_default();
-                labels.insert(NODE_POOL_LABEL.to_owned(), text(&pool["metadata"]["name"]).to_owned());
+                labels.insert(NODE_POOL_LABEL, text(&pool["metadata"]["name"]));
                 let terms = items(&template["spec"]["requirements"]).iter();
                 let requirements = terms.filter_map(|term| Requirement::deserialize(term).ok()).collect();
                 let limits = ResourceList::deserialize(&pool["spec"]["limits"]).unwrap_or_default();

@@ -18,7 +18,7 @@ pub(super) fn check(evidence: &Evidence) -> Vec<Observation> {
     let observations = flavors.filter(|flavor| !is_supplied(&flavor.spec.node_labels)).map(|flavor| {
         let all = &flavor.spec.node_labels;
         let mut wanting = all.clone();
-        wanting.retain(|key, value| !is_supplied(&[(key.clone(), value.clone())].into()));
+        wanting.retain(|key, value| !is_supplied(&[(key, value)].into()));
         let labels = if wanting.is_empty() { all } else { &wanting };
         let labels: Vec<String> = labels.iter().map(|(key, value)| format!("{key}={value}")).collect();
         Observation {

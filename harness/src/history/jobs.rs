@@ -159,7 +159,11 @@ impl Jobs {
                 // Pods that go in one instant go in one eviction.
                 Some(_) if evictions.last().is_some_and(|last| last.at == at) => {}
                 Some(cause) => {
-                    evictions.push(Eviction::new(at, cause.reason == "PreemptionByScheduler", cause.message.clone()));
+                    evictions.push(Eviction::new(
+                        at,
+                        cause.reason == "PreemptionByScheduler",
+                        cause.message.to_string(),
+                    ));
                     self.stopped.insert(pod.uid().to_owned(), index);
                 }
             }
@@ -265,5 +269,5 @@ fn size(pods: i32, template: &PodTemplate) -> String {
 
 fn shown_annotations(annotations: &Labels) -> Vec<(String, String)> {
     let own = annotations.iter().filter(|(key, _)| !key.starts_with("kubectl.kubernetes.io/")).take(MOST_ANNOTATIONS);
-    own.map(|(key, value)| (key.clone(), value.chars().take(LONGEST_ANNOTATION).collect())).collect()
+    own.map(|(key, value)| (key.to_owned(), value.chars().take(LONGEST_ANNOTATION).collect())).collect()
 }

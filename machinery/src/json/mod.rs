@@ -7,6 +7,7 @@ mod plain;
 mod read;
 #[cfg(test)]
 mod tests;
+mod text_map;
 mod value;
 mod write;
 
@@ -15,6 +16,7 @@ pub use serde_json::Number;
 pub use self::{
     build::{fixed, key, of, to_value},
     map::{Map, paired},
+    text_map::TextMap,
     value::{List, Step, Value},
     write::{to_bytes, write_fields},
 };
@@ -33,7 +35,13 @@ pub fn parse(bytes: &[u8]) -> Result<Value, serde_json::Error> {
 
 /// A number as text.
 pub fn digits(number: u64) -> Text {
-    smol_str::format_smolstr!("{number}")
+    let mut bytes = [b'0'; 20];
+    let length = number.checked_ilog10().map_or(1, |power| power as usize + 1);
+    bytes[..length].iter_mut().rev().fold(number, |rest, digit| {
+        *digit += (rest % 10) as u8;
+        rest / 10
+    });
+    Text::new_inline(str::from_utf8(&bytes[..length]).unwrap_or_default())
 }
 
 pub fn joined(parts: &[&str]) -> Text {

@@ -42,7 +42,7 @@ impl Cloud {
             let launch = Launch {
                 node: node.name().to_owned(),
                 zone: node.label(ZONE_LABEL).unwrap_or_default().to_owned(),
-                labels: (*node.metadata.labels).clone(),
+                labels: node.metadata.labels.clone(),
                 ..prototype.cloned().unwrap_or_else(|| self.machine_like(node))
             };
             let now = self.0.clock.now();

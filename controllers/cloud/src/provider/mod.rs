@@ -229,7 +229,7 @@ impl Launch {
 fn deal(fleet: &Fleet, pool: &NodePool, prototype: &Launch, count: u32) -> Vec<Launch> {
     let in_zone = |zone: &String| {
         let mut launch = Launch { zone: zone.clone(), ..prototype.clone() };
-        launch.labels.insert(ZONE_LABEL.to_owned(), zone.clone());
+        launch.labels.insert(ZONE_LABEL, zone);
         let present = fleet.members(&pool.name).filter(|member| member.launch.zone == *zone).count();
         (fleet.stock_out(&launch).is_some(), present, launch)
     };

@@ -26,9 +26,9 @@ pub fn pool_objection(pool: &NodePool, catalog: &Catalog) -> Option<String> {
 /// Why Karpenter will not plan for a pod, if it will not.
 pub fn pod_objection(spec: &PodSpec, catalog: &Catalog) -> Option<String> {
     let selected = spec.node_selector.iter().map(|(key, value)| Term {
-        key: key.clone(),
+        key: key.to_owned(),
         operator: Operator::In,
-        values: vec![value.clone()],
+        values: vec![value.to_owned()],
         min_values: None,
     });
     let required = || spec.affinity.node_affinity.required.iter().flat_map(|selector| &selector.node_selector_terms);

@@ -75,11 +75,11 @@ fn describe_machine(
     rng: &mut fastrand::Rng,
 ) -> Launch {
     let mut labels: Labels = machine.labels.clone();
-    labels.extend(market.labels.clone());
-    labels.extend((*claim.metadata.labels).clone());
+    labels.extend(&market.labels);
+    labels.extend(&claim.metadata.labels);
     // A label that the catalogue has no data for takes a value that is asked for, or the node would drift at once.
     for (key, requirement) in requirements.iter().filter(|(_, requirement)| !requirement.accepts_absence()) {
-        if !labels.contains_key(&**key) {
+        if !labels.contains_key(key) {
             labels.extend(requirement.any_value(rng).map(|value| (key.to_string(), value)));
         }
     }
@@ -93,7 +93,7 @@ fn describe_machine(
         zone: market.zone.clone(),
         capacity_type: market.capacity_type,
         labels,
-        annotations: (*claim.metadata.annotations).clone(),
+        annotations: claim.metadata.annotations.clone(),
         taints: taints.chain([Taint::new(UNREGISTERED_TAINT, "", NO_EXECUTE)]).collect(),
         boot_time: provider.config.boot_time,
     }

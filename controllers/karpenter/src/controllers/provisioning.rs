@@ -188,8 +188,9 @@ fn unusable_pools(cluster: &Cluster, planner: &Planner) -> Vec<String> {
         }
     };
     let unready = cluster.pools.iter().map(|pool| &pool.object).filter(|pool| !pool.can_launch());
-    let reasons =
-        unready.map(|pool| (pool, why(pool))).chain(planner.barren.iter().map(|(pool, why)| (pool, why.clone())));
+    let reasons = unready
+        .map(|pool| (pool, why(pool).to_string()))
+        .chain(planner.barren.iter().map(|(pool, why)| (pool, why.clone())));
     reasons.map(|(pool, why)| format!("NodePool {}: {why}", pool.name())).collect()
 }
 

@@ -189,9 +189,9 @@ impl Draft {
             }
         }
         let mut annotations = pool.spec.template.metadata.annotations.clone();
-        annotations.insert(POOL_HASH.into(), pool.hash());
-        annotations.insert(POOL_HASH_VERSION.0.into(), POOL_HASH_VERSION.1.into());
-        annotations.insert(MIN_VALUES_RELAXED.into(), self.min_values_relaxed.to_string());
+        annotations.insert(POOL_HASH, pool.hash());
+        annotations.insert(POOL_HASH_VERSION.0, POOL_HASH_VERSION.1);
+        annotations.insert(MIN_VALUES_RELAXED, self.min_values_relaxed.to_string());
 
         let mut spec = pool.spec.template.spec.clone();
         spec.requirements = requirements.to_terms();

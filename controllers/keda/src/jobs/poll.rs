@@ -161,9 +161,9 @@ pub fn count_of_jobs(count: i64) -> String {
 fn job_for(scaled: &ScaledJob) -> Value {
     let (name, mut spec) = (scaled.name(), scaled.spec.job_target_ref.clone());
     let mut labels = inherited_labels(scaled, name, "scaledjob.keda.sh/job-excluded-labels");
-    labels.insert(NAME_LABEL.into(), name.into());
-    let mut annotations = Labels::from([(GENERATION_ANNOTATION.into(), scaled.metadata.generation.to_string())]);
-    annotations.extend((*scaled.metadata.annotations).clone());
+    labels.insert(NAME_LABEL, name);
+    let mut annotations = Labels::from([(GENERATION_ANNOTATION, scaled.metadata.generation.to_string())]);
+    annotations.extend(&scaled.metadata.annotations);
     object_at(&mut spec, &["template", "metadata"]).insert("generateName".into(), format!("{name}-").into());
     object_at(&mut spec, &["template", "metadata", "labels"]).insert(NAME_LABEL.into(), name.into());
     if text(&spec["template"]["spec"]["restartPolicy"]).is_empty() {

@@ -209,7 +209,7 @@ pub struct Gauges {
 
 fn selected(namespace: &str, selector: &LabelSelector) -> Option<Key> {
     let term = selector.match_expressions.iter().find(|term| term.key == OBJECT_LABEL);
-    let name = selector.match_labels.get(OBJECT_LABEL).or_else(|| term?.values.first())?;
+    let name = selector.match_labels.get(OBJECT_LABEL).or_else(|| term?.values.first().map(String::as_str))?;
     Some(Key::new(namespace, name))
 }
 

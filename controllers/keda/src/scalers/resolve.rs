@@ -106,7 +106,7 @@ impl Resolver<'_> {
                 let Some(reference) = variable["valueFrom"].get(format!("{field}KeyRef")) else { continue };
                 let holder = text(&reference["name"]);
                 match self.data(resource.named(namespace, holder)).await {
-                    Ok(mut data) => value = data.remove(text(&reference["key"])).unwrap_or_default(),
+                    Ok(mut data) => value = data.remove(text(&reference["key"])).unwrap_or_default().into(),
                     Err(_) if reference["optional"] == true => {}
                     Err(_) => {
                         return Err(format!(
@@ -115,19 +115,19 @@ impl Resolver<'_> {
                     }
                 }
             }
-            variables.insert(name.into(), value);
+            variables.insert(name, value);
         }
         Ok(variables)
     }
 
     async fn data(&self, holder: ObjectRef) -> Result<Labels, String> {
         let object = self.cx.get(&holder.path()).await.map_err(|error| error.message)?;
-        let mut data = Labels::deserialize(&object["data"]).unwrap_or_default();
-        if holder.resource == SECRETS {
-            for value in data.values_mut() {
-                *value = String::from_utf8_lossy(&BASE64_STANDARD.decode(&*value).unwrap_or_default()).into_owned();
-            }
-        }
-        Ok(data)
+        let data = Labels::deserialize(&object["data"]).unwrap_or_default();
+        let decoded = |value| String::from_utf8_lossy(&BASE64_STANDARD.decode(value).unwrap_or_default()).into_owned();
+        Ok(if holder.resource == SECRETS {
+            data.iter().map(|(key, value)| (key, decoded(value))).collect()
+        } else {
+            data
+        })
     }
 }

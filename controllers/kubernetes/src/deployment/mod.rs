@@ -67,10 +67,10 @@ impl Deployments {
         let hash = template_hash(&template, deployment.status.collision_count);
         pods::set_label(&mut template, HASH_LABEL, &hash);
         let mut selector = deployment.spec.selector.clone();
-        selector.match_labels.insert(HASH_LABEL.into(), hash.clone());
+        selector.match_labels.insert(HASH_LABEL, &hash);
         let name = format!("{:.242}-{hash}", deployment.name());
         let mut annotations = inherited_annotations(rollout, None);
-        annotations.extend(size_annotations(rollout));
+        annotations.extend(&size_annotations(rollout));
         let set = json!({
             "metadata": {
                 "name": name, "namespace": deployment.namespace(), "ownerReferences": [deployment.as_controller()],
@@ -131,7 +131,7 @@ impl Deployments {
             let patch = json!({"metadata": {"annotations": annotations}, "spec": {"minReadySeconds": min_ready}});
             rollout.sets[new] = self.cx.patch(&set, if_unchanged(&set, patch)).await?.parse()?;
         }
-        let revision = &annotations[REVISION];
+        let revision = annotations.get(REVISION).unwrap_or_default();
         if deployment.annotation(REVISION) != Some(revision) {
             // Through the status, so that the generation stays.
             let patch = if_unchanged(&deployment, json!({"metadata": {"annotations": {REVISION: revision}}}));
@@ -210,20 +210,20 @@ fn survey(deployment: &Arc<Deployment>, mut sets: Vec<Arc<ReplicaSet>>) -> Rollo
 
 fn size_annotations(rollout: &Rollout) -> Labels {
     [(DESIRED_REPLICAS, rollout.wanted()), (MAX_REPLICAS, rollout.most())]
-        .map(|(key, count)| (key.into(), count.to_string()))
+        .map(|(key, count)| (key, count.to_string()))
         .into()
 }
 
 /// What the new set's annotations must include, its revision among them.
 fn inherited_annotations(rollout: &Rollout, set: Option<&ReplicaSet>) -> Labels {
-    let mut annotations = (*rollout.deployment.metadata.annotations).clone();
-    annotations.retain(|key, _| !NOT_INHERITED.contains(&key.as_str()));
+    let mut annotations = rollout.deployment.metadata.annotations.clone();
+    annotations.retain(|key, _| !NOT_INHERITED.contains(&key));
     let next = rollout.old_sets().filter_map(|(_, old)| number(old, REVISION)).max().unwrap_or(0).saturating_add(1);
     let own = set.and_then(|set| number(set, REVISION));
-    annotations.insert(REVISION.into(), own.map_or(next, |own| own.max(next)).to_string());
+    annotations.insert(REVISION, own.map_or(next, |own| own.max(next)).to_string());
     if let Some(own) = own.filter(|own| *own < next) {
         let earlier = set.and_then(|set| set.annotation(REVISION_HISTORY)).filter(|past| past.len() < LONGEST_HISTORY);
-        annotations.insert(REVISION_HISTORY.into(), earlier.map_or(own.to_string(), |past| format!("{past},{own}")));
+        annotations.insert(REVISION_HISTORY, earlier.map_or(own.to_string(), |past| format!("{past},{own}")));
     }
     annotations
 }

@@ -256,7 +256,7 @@ impl<'a> Pass<'a> {
         Moment { now: self.cx.now() }
     }
 
-    fn set(&mut self, kind: &str, holds: bool, reason: &str, message: impl Into<String>) {
+    fn set(&mut self, kind: &str, holds: bool, reason: &str, message: impl AsRef<str>) {
         self.status.conditions.set(Condition::new(kind, holds, reason, message, self.cx.clock().stamp()));
     }
 }

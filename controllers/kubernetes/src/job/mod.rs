@@ -134,14 +134,16 @@ impl Jobs {
         for condition in status.conditions.iter().filter(is_news) {
             let Condition { reason, message, .. } = condition;
             match condition.kind.as_str() {
-                "Suspended" if condition.is_true() => self.cx.event(job, EventType::Normal, "Suspended", message),
-                "Suspended" => self.cx.event(job, EventType::Normal, "Resumed", message),
+                "Suspended" if condition.is_true() => {
+                    self.cx.event(job, EventType::Normal, "Suspended", message.as_str())
+                }
+                "Suspended" => self.cx.event(job, EventType::Normal, "Resumed", message.as_str()),
                 "Complete" => {
                     self.cx.event(job, EventType::Normal, "Completed", "Job completed");
                     self.cx.note(job, format!("Complete {tally}"));
                 }
                 "Failed" => {
-                    self.cx.event(job, EventType::Warning, reason, message);
+                    self.cx.event(job, EventType::Warning, reason, message.as_str());
                     self.cx.note(job, format!("Failed {tally}: {reason}"));
                 }
                 _ => {}

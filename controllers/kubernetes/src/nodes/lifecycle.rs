@@ -34,6 +34,7 @@ pub struct NodeLifecycle {
     pods: Cache<Pod>,
     /// By zone.
     last_tainted: BTreeMap<String, Timestamp>,
+    zone_sizes: BTreeMap<String, usize>,
     /// The nodes that are down, and since when.
     down: BTreeMap<String, Timestamp>,
 }
@@ -45,6 +46,7 @@ impl NodeLifecycle {
             nodes,
             pods,
             last_tainted: BTreeMap::new(),
+            zone_sizes: BTreeMap::new(),
             down: BTreeMap::new(),
             cx: cx.with_event_source("node-controller"),
         }
@@ -73,21 +75,21 @@ impl NodeLifecycle {
     }
 
     async fn monitor(&mut self) -> Result<Wake, ApiError> {
-        let mut zones: BTreeMap<String, Vec<Arc<Node>>> = BTreeMap::new();
-        for node in if self.down.is_empty() { Vec::new() } else { self.nodes.list() } {
-            zones.entry(node.label(ZONE_LABEL).unwrap_or_default().to_owned()).or_default().push(node);
+        let mut zones: BTreeMap<String, Vec<(Timestamp, Arc<Node>)>> = BTreeMap::new();
+        for (since, node) in self.down.iter().filter_map(|(name, since)| Some((*since, self.nodes.find("", name)?))) {
+            zones.entry(zone_of(&node).to_owned()).or_default().push((since, node));
         }
         // With every node down, upstream suspects its own connection and evicts nothing.
         if self.down.len() == self.nodes.len() {
-            for node in zones.values().flatten() {
+            for (_, node) in zones.values().flatten() {
                 self.set_taints(node, false).await?;
             }
             return Ok(Wake::OnChange);
         }
         let (clock, mut due) = (self.cx.clock().clone(), Vec::new());
-        for (zone, nodes) in zones {
-            let mut down: Vec<_> = nodes.iter().filter_map(|node| Some((*self.down.get(node.name())?, node))).collect();
-            let Some(pause) = eviction_pause(down.len(), nodes.len()) else { continue };
+        for (zone, mut down) in zones {
+            let size = self.zone_sizes.get(&zone).copied().unwrap_or_default();
+            let Some(pause) = eviction_pause(down.len(), size) else { continue };
             down.sort_by_key(|(since, _)| *since);
             for (since, node) in down.into_iter().filter(|(_, node)| !is_evicting(node)) {
                 let noticed = clock.next_tick(clock.started(), MONITOR_PERIOD, later(since, Duration::from_millis(1)));
@@ -96,7 +98,7 @@ impl NodeLifecycle {
                     due.push(turn);
                     break;
                 }
-                self.set_taints(node, true).await?;
+                self.set_taints(&node, true).await?;
                 self.last_tainted.insert(zone.clone(), clock.now());
             }
         }
@@ -115,6 +117,12 @@ impl Controller for NodeLifecycle {
             } else {
                 self.down.remove(&name);
             }
+            if change.alters(zone_of) {
+                for (node, by) in change.old.iter().zip([-1]).chain(change.new.iter().zip([1])) {
+                    let size = self.zone_sizes.entry(zone_of(node).to_owned()).or_default();
+                    *size = size.saturating_add_signed(by);
+                }
+            }
             if change.alters(outage) {
                 queue.add_when_calm(Work::Monitor);
             }
@@ -129,6 +137,10 @@ impl Controller for NodeLifecycle {
         }
         Ok(Wake::OnChange)
     }
+}
+
+fn zone_of(node: &Node) -> &str {
+    node.label(ZONE_LABEL).unwrap_or_default()
 }
 
 fn has_condition(node: &Node, kind: &str, status: &str) -> bool {

@@ -157,7 +157,7 @@ impl Scheduler {
         let mut selector = of_owner.unwrap_or_default();
         for service in self.services.in_namespace(pod.namespace()) {
             if labels::contains_all(&pod.metadata.labels, &service.spec.selector) {
-                selector.match_labels.extend(service.spec.selector.clone());
+                selector.match_labels.extend(&service.spec.selector);
             }
         }
         selector

@@ -91,7 +91,7 @@ fn defaults(pod: &Pod, siblings: &LabelSelector) -> Vec<SpreadRule> {
 impl Tally {
     fn new(snapshot: &Snapshot, pod: &Pod, rule: SpreadRule, ignored: &[bool]) -> Self {
         let (mut seats, mut pods) = (vec![Seat::default(); ignored.len()], vec![0; ignored.len()]);
-        let mut numbers: BTreeMap<Option<&String>, usize> = BTreeMap::new();
+        let mut numbers: BTreeMap<Option<&str>, usize> = BTreeMap::new();
         for node in snapshot.nodes().filter(|node| !ignored[node.slot()]) {
             let (value, next) = (node.labels().get(&rule.key), numbers.len());
             let domain = if rule.key == HOSTNAME_LABEL { node.slot() } else { *numbers.entry(value).or_insert(next) };

@@ -79,8 +79,7 @@ fn a_budget_outweighs_priority_in_the_choice_of_victims() {
 #[test]
 fn siblings_spread_onto_a_smaller_node_and_other_pods_do_not() {
     let web = pod("web", 1, 0);
-    for (siblings, expected) in
-        [(Labels::new(), ["large", "large"]), ((*web.metadata.labels).clone(), ["large", "small"])]
+    for (siblings, expected) in [(Labels::new(), ["large", "large"]), (web.metadata.labels.clone(), ["large", "small"])]
     {
         let mut planner = planner(&[("large", 64), ("small", 8)]);
         let nodes = [(); 2].map(|()| planner.place(&web, LabelSelector::of(siblings.clone()), &[]).ok().unwrap());

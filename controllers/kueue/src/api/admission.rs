@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use towtank_runtime::{
     Labels, ResourceList, Shared, Timestamp,
     objects::{Condition, Toleration, is_default},
+    part,
 };
 
 use super::{
@@ -41,6 +42,8 @@ pub struct WorkloadStatus {
     #[schemars(length(max = 8), transform = keyed_by_name)]
     pub unhealthy_nodes: Vec<UnhealthyNode>,
 }
+
+part!(WorkloadStatus, Admission);
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]

@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 use towtank_runtime::{
     Meta, Shared, object,
     objects::{PodTemplate, is_default},
+    part,
 };
 
 use super::{
@@ -21,6 +22,7 @@ pub struct Workload {
 }
 
 object!(Workload, API_VERSION, "Workload", "workloads");
+part!(WorkloadSpec);
 
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]

@@ -103,7 +103,7 @@ impl Config {
     pub fn manages_namespace(&self, labels: &Labels) -> bool {
         match &self.managed_jobs_namespace_selector {
             Some(selector) => selector.matches(labels),
-            None => labels.get(NAME_LABEL).is_none_or(|name| !self.system_namespaces().contains(&name.as_str())),
+            None => labels.get(NAME_LABEL).is_none_or(|name| !self.system_namespaces().contains(&name)),
         }
     }
 

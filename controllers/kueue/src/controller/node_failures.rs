@@ -213,7 +213,7 @@ fn hosts(workload: &Workload) -> Vec<String> {
 fn destination(pod: &Pod) -> Option<String> {
     let waits =
         pod.is_active() && !pod.is_bound() && !pod.spec.scheduling_gates.iter().any(|gate| gate.name == TOPOLOGY_GATE);
-    pod.spec.node_selector.get(HOSTNAME_LABEL).filter(|_| waits).cloned()
+    pod.spec.node_selector.get(HOSTNAME_LABEL).filter(|_| waits).map(str::to_owned)
 }
 
 fn workload_of(pod: &Pod) -> Option<Key> {

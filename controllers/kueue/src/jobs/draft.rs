@@ -52,10 +52,11 @@ impl Draft {
     }
 
     pub fn into_workload(mut self, job: &ObjectRef, meta: &Meta, spec: &WorkloadSpec, config: &Config) -> Value {
-        let copied = meta.labels.iter().filter(|(key, _)| config.integrations.label_keys_to_copy.contains(key));
-        self.labels.extend(copied.map(|(key, value)| (key.clone(), value.clone())));
+        let copied =
+            meta.labels.iter().filter(|(key, _)| config.integrations.label_keys_to_copy.iter().any(|it| it == key));
+        self.labels.extend(copied);
         let parameters = meta.annotations.iter().filter(|(key, _)| key.starts_with(PROVISIONING_PREFIX));
-        self.annotations.extend(parameters.map(|(key, value)| (key.clone(), value.clone())));
+        self.annotations.extend(parameters);
         json!({
             "metadata": {
                 "name": self.name.unwrap_or_else(|| workload_name(job, config)), "namespace": meta.namespace,

@@ -19,7 +19,7 @@ pub const MAIN_POD_SET: &str = "main";
 
 /// Empty if there is none, which Kueue treats alike.
 pub fn label<'a>(meta: &'a Meta, key: &str) -> &'a str {
-    meta.labels.get(key).map_or("", String::as_str)
+    meta.labels.get(key).unwrap_or_default()
 }
 
 pub fn maximum_execution_time(meta: &Meta) -> Option<i32> {

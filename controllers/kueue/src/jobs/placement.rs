@@ -59,13 +59,13 @@ pub fn of_workload(workload: &Workload, flavor: FindFlavor, config: &Config) -> 
         let mut placement = Placement::of_assignment(assignment, pod_set, flavor)?;
         let PodSetUpdate { labels, annotations, .. } = &mut placement.additions;
         if config.gate(Gate::TopologyAwareScheduling) {
-            annotations.insert(WORKLOAD_ANNOTATION.into(), workload.name().into());
+            annotations.insert(WORKLOAD_ANNOTATION, workload.name());
         }
-        labels.insert(POD_SET_LABEL.into(), assignment.name.clone());
+        labels.insert(POD_SET_LABEL, &assignment.name);
         if config.gate(Gate::AssignQueueLabelsForPods) {
-            labels.insert(LOCAL_QUEUE_LABEL.into(), workload.spec.queue_name.clone());
+            labels.insert(LOCAL_QUEUE_LABEL, &workload.spec.queue_name);
             if names::dns_label(cluster_queue).is_empty() {
-                labels.insert(CLUSTER_QUEUE_LABEL.into(), cluster_queue.into());
+                labels.insert(CLUSTER_QUEUE_LABEL, cluster_queue);
             }
         }
         for check in &workload.status.admission_checks {
@@ -92,11 +92,11 @@ impl Placement {
             request.required.is_some() || request.preferred.is_some() || request.unconstrained.is_some()
         });
         if topology_gate && !has_mode {
-            additions.annotations.insert(UNCONSTRAINED_ANNOTATION.into(), "true".into());
+            additions.annotations.insert(UNCONSTRAINED_ANNOTATION, "true");
         }
         for name in assignment.flavors.values() {
             let flavor = flavor(name).ok_or_else(|| ApiError::local(format!("ResourceFlavor {name:?} not found")))?;
-            additions.node_selector.extend(flavor.spec.node_labels.clone());
+            additions.node_selector.extend(&flavor.spec.node_labels);
             add_missing(&mut additions.tolerations, &flavor.spec.tolerations);
         }
         Ok(Self { additions, count: assignment.count.unwrap_or(pod_set.count), topology_gate })
@@ -105,12 +105,7 @@ impl Placement {
     /// `template` is a pod or a pod template.
     pub fn apply(&self, template: &mut Value) -> Result<(), Misplaced> {
         let read = |value: &Value| -> Labels {
-            value
-                .as_object()
-                .into_iter()
-                .flatten()
-                .map(|(key, text)| (key.to_string(), json::text(text).into()))
-                .collect()
+            value.as_object().into_iter().flatten().map(|(key, text)| (key, json::text(text))).collect()
         };
         let mut merged = PodSetUpdate {
             name: String::new(),
@@ -178,7 +173,7 @@ fn merge(into: &mut PodSetUpdate, more: &PodSetUpdate) -> Result<(), String> {
         ("nodeSelector", &mut into.node_selector, &more.node_selector),
     ] {
         for (key, value) in more {
-            if let Some(earlier) = into.insert(key.clone(), value.clone()).filter(|earlier| earlier != value) {
+            if let Some(earlier) = into.insert(key, value).filter(|earlier| earlier != value) {
                 return Err(format!(
                     "invalid admission check PodSetUpdate: conflict for {field}: \
                      conflict for key={key}, value1={earlier}, value2={value}"

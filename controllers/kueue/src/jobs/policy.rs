@@ -80,7 +80,7 @@ impl Policy {
     pub fn manages_namespace(&self, name: &str) -> bool {
         match self.namespaces.find("", name) {
             Some(namespace) => self.config.manages_namespace(&namespace.metadata.labels),
-            None => self.config.manages_namespace(&[("kubernetes.io/metadata.name".into(), name.into())].into()),
+            None => self.config.manages_namespace(&[("kubernetes.io/metadata.name", name)].into()),
         }
     }
 
@@ -122,7 +122,7 @@ impl Policy {
     /// Puts an object that names no queue in the LocalQueue `default`, if there is one.
     pub fn default_queue(&self, meta: &mut Meta, object: &mut Value) {
         if label(meta, QUEUE_LABEL).is_empty() && self.has_default_queue(&meta.namespace) {
-            meta.labels.insert(QUEUE_LABEL.into(), DEFAULT_QUEUE.into());
+            meta.labels.insert(QUEUE_LABEL, DEFAULT_QUEUE);
             json::object_at(object, &["metadata", "labels"]).insert(QUEUE_LABEL.into(), DEFAULT_QUEUE.into());
         }
     }

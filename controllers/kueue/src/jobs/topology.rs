@@ -31,11 +31,11 @@ impl Numbering {
 }
 
 pub fn is_asked_for(annotations: &Labels) -> bool {
-    MODES.iter().chain(&[SLICE_LEVEL]).any(|key| annotations.contains_key(*key))
+    MODES.iter().chain(&[SLICE_LEVEL]).any(|key| annotations.contains_key(key))
 }
 
 pub fn request(annotations: &Labels, numbering: Numbering) -> Option<TopologyRequest> {
-    let get = |key: &str| annotations.get(key).cloned();
+    let get = |key: &str| annotations.get(key).map(str::to_owned);
     let mut request = TopologyRequest {
         pod_index_label: numbering.pod_index.map(String::from),
         sub_group_index_label: numbering.sub_groups.map(|(label, _)| label.to_owned()),
@@ -82,7 +82,7 @@ pub fn validate(pod_sets: &[Annotated], errors: &mut Vec<FieldError>) {
 
 impl Annotated<'_> {
     fn get(&self, key: &str) -> Option<&str> {
-        self.annotations.get(key).map(String::as_str)
+        self.annotations.get(key)
     }
 
     fn field(&self, key: &str) -> String {

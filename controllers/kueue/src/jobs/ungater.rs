@@ -140,7 +140,7 @@ impl Domains<'_> {
     }
 
     fn values_of(&self, pod: &Pod) -> Vec<String> {
-        self.levels.iter().map(|level| pod.spec.node_selector.get(level).cloned().unwrap_or_default()).collect()
+        self.levels.iter().map(|level| pod.spec.node_selector.get(level).unwrap_or_default().to_owned()).collect()
     }
 }
 
@@ -168,7 +168,10 @@ mod tests {
         let topology_request = Some(TopologyRequest { pod_index_label: Some("index".into()), ..Default::default() });
         workload.spec.pod_sets = vec![PodSet { name: "main".into(), topology_request, ..PodSet::default() }];
         let pods: Vec<_> = pods.iter().map(pod).collect();
-        moves(&workload, &assignment, &pods).iter().map(|(pod, to)| format!("{}:{}", pod.name(), to["host"])).collect()
+        moves(&workload, &assignment, &pods)
+            .iter()
+            .map(|(pod, to)| format!("{}:{}", pod.name(), to.get("host").unwrap()))
+            .collect()
     }
 
     #[test]

@@ -116,7 +116,7 @@ pub fn annotation_field(key: &str) -> String {
 
 /// For a label whose value names an object.
 pub fn check_name_label(meta: &Meta, key: &str, errors: &mut Vec<FieldError>) {
-    let problems = meta.labels.get(key).map(|name| names::subdomain(name)).unwrap_or_default();
+    let problems = meta.labels.get(key).map(names::subdomain).unwrap_or_default();
     if !problems.is_empty() {
         errors.push(FieldError::invalid(label_field(key), label(meta, key), problems.join(",")));
     }

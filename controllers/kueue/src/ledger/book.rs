@@ -141,7 +141,8 @@ impl Group {
         };
         let flavors: Vec<_> =
             group.flavors.iter().filter_map(|quotas| setup.flavors.get(&quotas.name)).map(offer).collect();
-        let label_keys = flavors.iter().flat_map(|offer| offer.flavor.spec.node_labels.keys()).cloned().collect();
+        let label_keys =
+            flavors.iter().flat_map(|offer| offer.flavor.spec.node_labels.keys()).map(str::to_owned).collect();
         Self { resources: group.covered_resources.clone(), flavors, label_keys }
     }
 }

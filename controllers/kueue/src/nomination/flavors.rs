@@ -164,7 +164,7 @@ fn node_objection(group: &Group, offer: &Offer, pod_set: &PodSetDemand) -> Optio
     if let Some(Taint { key, value, effect, .. }) = pod_set.untolerated(&spec.node_taints, &offer.flavor) {
         return Some(format!("untolerated taint {{{key} {value} {effect} <nil>}} in flavor {name}"));
     }
-    let matters = |key: &String| group.label_keys.contains(key);
+    let matters = |key: &str| group.label_keys.contains(key);
     let selected =
         pod_set.node_selector.iter().all(|(key, value)| !matters(key) || spec.node_labels.get(key) == Some(value));
     let allowed = pod_set.node_terms.is_empty()

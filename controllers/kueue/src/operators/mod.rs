@@ -94,7 +94,7 @@ impl Plan {
     }
 
     /// A false condition is not added. One that turns true goes last, where a printer column looks for the state.
-    fn set(&mut self, kind: &str, holds: bool, reason: &str, message: impl Into<String>) {
+    fn set(&mut self, kind: &str, holds: bool, reason: &str, message: impl AsRef<str>) {
         let mut conditions = self.conditions();
         if conditions.is_true(kind) != holds {
             if holds {

@@ -99,7 +99,7 @@ pub fn build(name: &str, workload: &Workload, config: &ProvisioningRequestConfig
     let mut parameters = config.parameters.clone();
     let annotations = workload.metadata.annotations.iter();
     parameters.extend(
-        annotations.filter_map(|(key, value)| Some((key.strip_prefix(PROVISIONING_PREFIX)?.into(), value.clone()))),
+        annotations.filter_map(|(key, value)| Some((key.strip_prefix(PROVISIONING_PREFIX)?.into(), value.to_owned()))),
     );
     let pod_set =
         |part: &Part| json!({"count": part.count, "podTemplateRef": {"name": template_name(name, &part.pod_set.name)}});

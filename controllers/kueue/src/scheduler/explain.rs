@@ -145,7 +145,7 @@ fn why_out_of_line(workload: &Workload) -> Option<Vec<String>> {
     } else if workload.has_quota() {
         return Some(unmet_checks(workload));
     } else {
-        workload.condition(QUOTA_RESERVED)?.message.clone()
+        workload.condition(QUOTA_RESERVED)?.message.to_string()
     };
     Some(vec![reason])
 }

@@ -26,7 +26,7 @@ impl Scheduler {
         let mut demands = lookups.demand(workload, &self.ledger.config).pod_sets;
         for update in workload.checks_in(CheckState::Ready).flat_map(|check| &check.pod_set_updates) {
             for demand in demands.iter_mut().filter(|demand| demand.name == update.name) {
-                demand.node_selector.extend(update.node_selector.clone());
+                demand.node_selector.extend(&update.node_selector);
                 demand.tolerations.extend(update.tolerations.clone());
             }
         }

@@ -54,13 +54,13 @@ impl Edit<'_> {
         self.notes.push(text.into());
     }
 
-    pub fn set(&mut self, kind: &str, holds: bool, reason: &str, message: impl Into<String>) {
+    pub fn set(&mut self, kind: &str, holds: bool, reason: &str, message: impl AsRef<str>) {
         let observed_generation = Some(self.workload.metadata.generation);
         let condition = Condition::new(kind, holds, reason, message, self.now);
         self.status.conditions.set(Condition { observed_generation, ..condition });
     }
 
-    pub fn finish(&mut self, reason: &str, message: impl Into<String>) {
+    pub fn finish(&mut self, reason: &str, message: impl AsRef<str>) {
         if !self.status.conditions.is_true(FINISHED) {
             self.set(FINISHED, true, reason, message);
         }
@@ -84,7 +84,7 @@ impl Edit<'_> {
     }
 
     /// Says why the Workload has no quota, and gives up any that it has.
-    pub fn release(&mut self, reason: &str, message: impl Into<String>) {
+    pub fn release(&mut self, reason: &str, message: impl AsRef<str>) {
         self.set(QUOTA_RESERVED, false, reason, message);
         self.status.admission = None;
         self.sync_admitted();

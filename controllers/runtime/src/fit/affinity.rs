@@ -30,7 +30,7 @@ impl Domains {
     pub fn add(&mut self, key: &str, node: &NodeState, amount: i64) {
         let Some(value) = node.labels().get(key) else { return };
         let values = self.0.entry(key.to_owned()).or_default();
-        let total = values.entry(value.clone()).or_default();
+        let total = values.entry(value.to_owned()).or_default();
         *total += amount;
         if *total == 0 {
             values.remove(value);

@@ -38,8 +38,8 @@ pub fn daemon_pod(daemon_set: &DaemonSet, node: &Node) -> Option<Pod> {
     let metadata = Meta {
         name: format!("{}-{}", daemon_set.name(), node.name()).into(),
         namespace: daemon_set.namespace().into(),
-        labels: daemon_set.spec.template.labels().clone().into(),
-        annotations: daemon_set.spec.template.annotations().clone().into(),
+        labels: daemon_set.spec.template.labels().clone(),
+        annotations: daemon_set.spec.template.annotations().clone(),
         owner_references: vec![daemon_set.as_controller()].into(),
         ..Meta::default()
     };

@@ -39,7 +39,7 @@ impl Snapshot {
     }
 
     pub fn set_namespaces(&mut self, namespaces: &[Arc<Namespace>]) {
-        let labels = namespaces.iter().map(|found| (found.name().to_owned(), Labels::clone(&found.metadata.labels)));
+        let labels = namespaces.iter().map(|found| (found.name().to_owned(), found.metadata.labels.clone()));
         self.namespaces = Arc::new(labels.collect());
     }
 

@@ -116,7 +116,7 @@ impl Spread {
         if skew <= self.rule.max_skew { Ok(()) } else { Err(Rejection::Spread) }
     }
 
-    fn domain_of<'a>(&self, pod: &Pod, node: &'a NodeState) -> Option<&'a String> {
+    fn domain_of<'a>(&self, pod: &Pod, node: &'a NodeState) -> Option<&'a str> {
         let labelled = self.required_keys.iter().all(|key| node.labels().contains_key(key));
         node.labels().get(&self.rule.key).filter(|_| labelled && self.rule.includes(pod, node))
     }

@@ -4,43 +4,73 @@ use std::borrow::Cow;
 
 use jiff::Timestamp;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, de::Error};
 
-use crate::{json::Text, time};
+use crate::{
+    json::{Map, Text, from_value},
+    meta::{read_text, read_time},
+    time,
+};
 
-#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
-#[serde(default, rename_all = "camelCase")]
+/// Its fields are in the order of their keys, which spares writing it a sort.
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Condition {
-    #[serde(rename = "type")]
-    pub kind: Text,
-    /// `True`, `False` or `Unknown`.
-    pub status: Text,
-    pub reason: Text,
-    pub message: String,
+    #[serde(skip_serializing_if = "Option::is_none", with = "time::optional")]
+    pub last_probe_time: Option<Timestamp>,
     #[serde(skip_serializing_if = "Option::is_none", with = "time::optional")]
     pub last_transition_time: Option<Timestamp>,
     #[serde(skip_serializing_if = "Option::is_none", with = "time::optional")]
     pub last_update_time: Option<Timestamp>,
-    #[serde(skip_serializing_if = "Option::is_none", with = "time::optional")]
-    pub last_probe_time: Option<Timestamp>,
+    pub message: Text,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub observed_generation: Option<i64>,
+    pub reason: Text,
+    /// `True`, `False` or `Unknown`.
+    pub status: Text,
+    #[serde(rename = "type")]
+    pub kind: Text,
+}
+
+impl<'de> Deserialize<'de> for Condition {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Self::read(&Map::deserialize(deserializer)?).map_err(Error::custom)
+    }
 }
 
 impl Condition {
+    /// Not derived, so that it shares its texts with the JSON.
+    fn read(fields: &Map) -> Result<Self, serde_json::Error> {
+        let mut condition = Self::default();
+        for (key, value) in fields.fields() {
+            match key.as_str() {
+                "lastProbeTime" => condition.last_probe_time = read_time(value)?,
+                "lastTransitionTime" => condition.last_transition_time = read_time(value)?,
+                "lastUpdateTime" => condition.last_update_time = read_time(value)?,
+                "message" => condition.message = read_text(value)?,
+                "observedGeneration" => condition.observed_generation = from_value(value)?,
+                "reason" => condition.reason = read_text(value)?,
+                "status" => condition.status = read_text(value)?,
+                "type" => condition.kind = read_text(value)?,
+                _ => {}
+            }
+        }
+        Ok(condition)
+    }
+
     /// `now` is [`Clock::stamp`](crate::Clock::stamp).
-    pub fn new(kind: &str, holds: bool, reason: &str, message: impl Into<String>, now: Timestamp) -> Self {
+    pub fn new(kind: &str, holds: bool, reason: &str, message: impl AsRef<str>, now: Timestamp) -> Self {
         Self {
             kind: kind.into(),
             status: if holds { "True" } else { "False" }.into(),
             reason: reason.into(),
-            message: message.into(),
+            message: message.as_ref().into(),
             last_transition_time: Some(now),
             ..Self::default()
         }
     }
 
-    pub fn unknown(kind: &str, reason: &str, message: impl Into<String>, now: Timestamp) -> Self {
+    pub fn unknown(kind: &str, reason: &str, message: impl AsRef<str>, now: Timestamp) -> Self {
         Self { status: "Unknown".into(), ..Self::new(kind, false, reason, message, now) }
     }
 

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{Condition, Conditions, PodTemplate};
-use crate::{LabelSelector, Meta, Shared, object, time};
+use crate::{LabelSelector, Meta, Shared, object, part, time};
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
@@ -15,6 +15,7 @@ pub struct Job {
 }
 
 object!(Job, "batch/v1", "Job", "jobs");
+part!(JobSpec);
 
 impl Job {
     /// The condition `Complete` or `Failed`, if one is true.

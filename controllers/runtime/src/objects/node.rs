@@ -5,7 +5,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Condition, Conditions};
-use crate::{Meta, ResourceList, Shared, object};
+use crate::{Meta, ResourceList, Shared, object, part};
 
 pub const HOSTNAME_LABEL: &str = "kubernetes.io/hostname";
 pub const ZONE_LABEL: &str = "topology.kubernetes.io/zone";
@@ -26,6 +26,7 @@ pub struct Node {
 }
 
 object!(Node, "v1", "Node", "nodes", link = |node| &node.spec.provider_id);
+part!(NodeStatus);
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default)]

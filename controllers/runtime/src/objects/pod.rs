@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, de::IgnoredAny};
 
 use super::{Affinity, Condition, Conditions, Taint, Toleration, TopologySpreadConstraint};
-use crate::{CPU, Labels, MEMORY, Meta, ResourceList, Resources, Shared, View, labels, object, time};
+use crate::{CPU, Labels, MEMORY, Meta, ResourceList, Resources, Shared, View, labels, object, part, time};
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
@@ -21,6 +21,7 @@ pub struct Pod {
 }
 
 object!(Pod, "v1", "Pod", "pods", link = |pod| &pod.spec.node_name);
+part!(PodSpec, PodStatus);
 
 impl Pod {
     /// A pod that exists only in a simulation.
@@ -79,7 +80,7 @@ pub struct PodSpec {
     pub overhead: ResourceList,
     pub runtime_class_name: Option<String>,
     pub node_name: String,
-    pub node_selector: Shared<Labels>,
+    pub node_selector: Labels,
     pub affinity: Affinity,
     pub tolerations: Shared<Vec<Toleration>>,
     pub topology_spread_constraints: Vec<TopologySpreadConstraint>,

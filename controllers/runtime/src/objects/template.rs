@@ -1,30 +1,44 @@
 //! A pod template, kept whole so that it can be copied, and read only when needed.
 
-use std::{
-    borrow::Cow,
-    sync::{Arc, OnceLock},
-};
+use std::{borrow::Cow, sync::OnceLock};
 
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
-use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use serde::{Deserialize, Serialize, Serializer};
 
 use super::PodSpec;
 use crate::{
-    Labels, Meta,
+    Labels, Meta, Shared,
     json::{Value, json},
+    part,
 };
 
 /// Cheap to clone.
-#[derive(Clone, Debug)]
-pub struct PodTemplate(Arc<Inner>);
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(transparent)]
+pub struct PodTemplate(Shared<Inner>);
 
-#[derive(Debug)]
+#[derive(Clone, Debug, Deserialize)]
+#[serde(from = "Value")]
 struct Inner {
     json: Value,
-    view: OnceLock<Result<TemplateView, String>>,
+    view: OnceLock<Result<Box<TemplateView>, String>>,
 }
 
-#[derive(Debug, Default, Deserialize)]
+part!(Inner);
+
+impl From<Value> for Inner {
+    fn from(json: Value) -> Self {
+        Self { json, view: OnceLock::new() }
+    }
+}
+
+impl Default for Inner {
+    fn default() -> Self {
+        json!({}).into()
+    }
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
 struct TemplateView {
     metadata: Meta,
@@ -33,7 +47,7 @@ struct TemplateView {
 
 impl PodTemplate {
     pub fn from_json(template: &Value) -> Self {
-        Self(Arc::new(Inner { json: template.clone(), view: OnceLock::new() }))
+        Self(Shared::read(template).expect("any JSON is kept as it is"))
     }
 
     pub fn to_json(&self) -> Value {
@@ -59,17 +73,11 @@ impl PodTemplate {
 
     fn view(&self) -> &TemplateView {
         static EMPTY: OnceLock<TemplateView> = OnceLock::new();
-        self.read().as_ref().unwrap_or_else(|_| EMPTY.get_or_init(TemplateView::default))
+        self.read().as_deref().unwrap_or_else(|_| EMPTY.get_or_init(TemplateView::default))
     }
 
-    fn read(&self) -> &Result<TemplateView, String> {
-        self.0.view.get_or_init(|| TemplateView::deserialize(&self.0.json).map_err(|error| error.to_string()))
-    }
-}
-
-impl Default for PodTemplate {
-    fn default() -> Self {
-        Self::from_json(&json!({}))
+    fn read(&self) -> &Result<Box<TemplateView>, String> {
+        self.0.view.get_or_init(|| Box::deserialize(&self.0.json).map_err(|error| error.to_string()))
     }
 }
 
@@ -82,12 +90,6 @@ impl PartialEq for PodTemplate {
 impl Serialize for PodTemplate {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         self.0.json.serialize(serializer)
-    }
-}
-
-impl<'de> Deserialize<'de> for PodTemplate {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        Value::deserialize(deserializer).map(|json| Self::from_json(&json))
     }
 }
 

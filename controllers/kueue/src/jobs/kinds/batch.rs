@@ -60,7 +60,9 @@ impl Suspendable for Job {
             suspended: is_suspended(self),
             active: status.active != 0,
             pods_ready: done_or_ready >= pod_count(self).into(),
-            ending: self.ending().map(|end| Ending { succeeded: end.kind == "Complete", message: end.message.clone() }),
+            ending: self
+                .ending()
+                .map(|end| Ending { succeeded: end.kind == "Complete", message: end.message.to_string() }),
             reclaimable: Some(Vec::from_iter(
                 reclaims.then(|| ReclaimablePods { name: MAIN_POD_SET.into(), count: spare }),
             )),
