@@ -124,12 +124,7 @@ impl Map {
         if self.0.len() > FEW {
             return self.search(key).ok();
         }
-        let is_it = |(known, _): &Field| same(known, key);
-        if key.as_bytes().first() < Some(&b'n') {
-            self.0.iter().position(is_it)
-        } else {
-            self.0.iter().rposition(is_it)
-        }
+        self.0.iter().position(|(known, _)| same(known, key))
     }
 
     fn search(&self, key: &str) -> Result<usize, usize> {
