@@ -10,6 +10,8 @@ use crate::{Error, ErrorKind, Result, report::Reasons};
 
 /// How many objects a failure describes.
 const SHOWN: usize = 5;
+/// The pods of one owner may each wait for a reason of their own.
+const REASON_LINES_SHOWN: usize = 20;
 
 /// A claim about some [`Objects`], or about the reply to a GET.
 ///
@@ -120,7 +122,10 @@ impl Expectation {
         }
         for (reference, failure) in failures.iter().take(SHOWN) {
             truth.push(format!("{reference} {failure}"));
-            truth.extend(reasons.about(reference).into_iter().map(|line| format!("  {line}")));
+            let lines = reasons.about(reference);
+            truth.extend(lines.iter().take(REASON_LINES_SHOWN).map(|line| format!("  {line}")));
+            let hidden = lines.len().saturating_sub(REASON_LINES_SHOWN);
+            truth.extend((hidden > 0).then(|| format!("  and {hidden} more")));
         }
         truth.extend((failures.len() > SHOWN).then(|| format!("and {} more", failures.len() - SHOWN)));
         Ok(Some(truth))

@@ -76,6 +76,26 @@ fn a_failed_expectation_says_what_where_and_what_instead() {
     assert_eq!(run.stderr, expected);
 }
 
+#[test]
+fn a_failed_expectation_lists_the_first_of_many_reasons() {
+    let scenario = "
+steps:
+  - apply:
+      apiVersion: batch/v1
+      kind: CronJob
+      metadata: {name: tick}
+      spec:
+        schedule: '* * * * *'
+        jobTemplate: {spec: {template: {spec: {restartPolicy: Never, containers: [{name: main, image: x}]}}}}
+  - wait: 30m30s
+  - expect: {kind: CronJob, because: quota}
+";
+    let Finished { stdout, stderr, .. } = run(&[("in.yaml", scenario)], &["in.yaml"]);
+    let (_, waiting) = stdout.split_once("Still waiting").unwrap();
+    assert_eq!([waiting, &stderr].map(|text| text.matches("no nodes available").count()), [30, 20], "{stderr}");
+    assert!(stderr.ends_with("=   and 10 more\n"), "{stderr}");
+}
+
 #[rstest]
 #[case::malformed("a: 1\nb: [2\nc: 3\n", "in.yaml:", "malformed YAML")]
 #[case::unknown_kind("apiVersion: batch/v1\nkind: Jbo\n", "in.yaml:2:", "did you mean `Job`?")]
