@@ -35,13 +35,7 @@ pub fn parse(bytes: &[u8]) -> Result<Value, serde_json::Error> {
 
 /// A number as text.
 pub fn digits(number: u64) -> Text {
-    let mut bytes = [b'0'; 20];
-    let length = number.checked_ilog10().map_or(1, |power| power as usize + 1);
-    bytes[..length].iter_mut().rev().fold(number, |rest, digit| {
-        *digit += (rest % 10) as u8;
-        rest / 10
-    });
-    Text::new_inline(str::from_utf8(&bytes[..length]).unwrap_or_default())
+    Text::new_inline(itoa::Buffer::new().format(number))
 }
 
 pub fn joined(parts: &[&str]) -> Text {

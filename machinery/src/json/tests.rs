@@ -104,3 +104,8 @@ fn a_pointer_unescapes_and_takes_no_padded_index() {
     assert_eq!(value.pointer("/a~1b/~0/1"), Some(&json!(8)));
     assert_eq!([value.pointer("/a~1b/~0/01"), value.pointer("a~1b")], [None, None]);
 }
+
+#[test]
+fn the_longest_number_fits_its_text() {
+    assert_eq!([0, 10, u64::MAX].map(digits), ["0", "10", "18446744073709551615"]);
+}

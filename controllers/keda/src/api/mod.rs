@@ -93,7 +93,7 @@ pub fn inherited_labels(owner: &impl View, name: &str, exclusions: &str) -> Labe
     let own = [("name", name), ("version", crate::VERSION), ("part-of", owner.name()), ("managed-by", "keda-operator")];
     let mut labels: Labels = own.map(|(key, value)| (format!("app.kubernetes.io/{key}"), value.to_owned())).into();
     let excluded = |key: &str| owner.annotation(exclusions).unwrap_or_default().split(',').any(|one| one == key);
-    labels.extend(owner.meta().labels.clone().into_iter().filter(|(key, _)| !excluded(key)));
+    labels.extend(owner.meta().labels.iter().filter(|(key, _)| !excluded(key)));
     labels
 }
 

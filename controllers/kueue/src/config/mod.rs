@@ -217,7 +217,7 @@ pub struct Integrations {
     frameworks: Vec<String>,
     external_frameworks: Vec<String>,
     pod_options: Option<Value>,
-    pub label_keys_to_copy: Vec<String>,
+    label_keys_to_copy: Vec<String>,
 }
 
 impl Default for Integrations {
@@ -228,6 +228,10 @@ impl Default for Integrations {
 }
 
 impl Integrations {
+    pub fn copies_label(&self, key: &str) -> bool {
+        self.label_keys_to_copy.iter().any(|copied| copied == key)
+    }
+
     /// Takes a name of `integrations.frameworks`, such as `batch/job`.
     pub fn enables(&self, framework: &str) -> bool {
         let listed = |name: &str| self.lists(name);

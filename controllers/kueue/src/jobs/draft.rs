@@ -52,8 +52,7 @@ impl Draft {
     }
 
     pub fn into_workload(mut self, job: &ObjectRef, meta: &Meta, spec: &WorkloadSpec, config: &Config) -> Value {
-        let copied =
-            meta.labels.iter().filter(|(key, _)| config.integrations.label_keys_to_copy.iter().any(|it| it == key));
+        let copied = meta.labels.iter().filter(|(key, _)| config.integrations.copies_label(key));
         self.labels.extend(copied);
         let parameters = meta.annotations.iter().filter(|(key, _)| key.starts_with(PROVISIONING_PREFIX));
         self.annotations.extend(parameters);

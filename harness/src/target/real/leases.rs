@@ -64,7 +64,10 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_slow_server_that_refuses_one_lease_renews_the_others_in_time() {
-        let node = |name: String, ready: &str| json!({"metadata": {"name": name}, "status": {"conditions": [{"type": "Ready", "status": ready}]}});
+        let node = |name: String, ready: &str| {
+            let conditions = json!([{"type": "Ready", "status": ready}]);
+            json!({"metadata": {"name": name}, "status": {"conditions": conditions}})
+        };
         let healthy = (0..1000).map(|number| node(format!("main-{number}"), "True"));
         let list = json!({"items": Vec::from_iter(healthy.chain([node("lost".into(), "Unknown")]))});
         let renewed = Arc::new(Mutex::new(BTreeSet::new()));

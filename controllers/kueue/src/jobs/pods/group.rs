@@ -90,9 +90,7 @@ impl Group<'_> {
     fn labels_to_copy(&self) -> Result<Labels, String> {
         let mut copied = Labels::new();
         let labels = self.members.iter().flat_map(|pod| &pod.metadata.labels);
-        for (key, value) in
-            labels.filter(|(key, _)| self.config.integrations.label_keys_to_copy.iter().any(|it| it == key))
-        {
+        for (key, value) in labels.filter(|(key, _)| self.config.integrations.copies_label(key)) {
             if copied.insert(key, value).is_some_and(|earlier| earlier != value) {
                 return Err(format!("the pods of its group differ in {key}, which is to be copied to the Workload"));
             }
