@@ -195,7 +195,7 @@ async fn answer_with_fate(
             return;
         }
     }
-    let injected = |code| status_response(code, "a fault that towtank injected");
+    let injected = |code| status_response(code, "a fault that towtank injected").map(ApiBody::whole);
     let mut response = match mishap {
         Some(Mishap::Refused(code)) => injected(code),
         _ => answer(&api, &journal, &clock, caller, request).await,

@@ -36,7 +36,7 @@ pub(super) async fn answer(
         if subject != nothing() || matches!(head.status.as_u16(), 400 | 403 | 415 | 422) {
             journal.note(Note { at: clock.now(), actor, subject, text });
         }
-        response = Response::from_parts(head, body.into());
+        response = Response::from_parts(head, ApiBody::whole(body));
     }
     response
 }

@@ -45,10 +45,8 @@ impl ApiBody {
     pub(crate) fn new(body: impl Body<Data = Bytes, Error = Infallible> + Send + 'static) -> Self {
         Self(body.boxed_unsync())
     }
-}
 
-impl From<Bytes> for ApiBody {
-    fn from(bytes: Bytes) -> Self {
+    pub(crate) fn whole(bytes: Bytes) -> Self {
         Self::new(Full::new(bytes))
     }
 }

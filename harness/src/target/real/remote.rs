@@ -71,7 +71,9 @@ impl Remote {
     pub async fn handle(self: Arc<Self>, request: Request<Bytes>) -> Response<ApiBody> {
         self.timestamps.mark(self.clock.stamp());
         let outcome = self.on_io_runtime(self.clone().exchange(request)).await.flatten();
-        outcome.unwrap_or_else(|error| status_response(StatusCode::SERVICE_UNAVAILABLE, error.message()))
+        outcome.unwrap_or_else(|error| {
+            status_response(StatusCode::SERVICE_UNAVAILABLE, error.message()).map(ApiBody::whole)
+        })
     }
 
     /// Real time passes, and virtual time does not.
@@ -171,7 +173,7 @@ impl Remote {
             self.created.lock().push((path, made.metadata.uid.into()));
         }
         self.timestamps.translate(&mut body);
-        Ok(Response::from_parts(head, ApiBody::new(http_body_util::Full::from(body))))
+        Ok(Response::from_parts(head, ApiBody::whole(body.into())))
     }
 
     /// Hands a watch on line by line, until either side ends it.
