@@ -56,12 +56,23 @@ pub fn format(duration: Duration) -> String {
     if seconds == 0 && !duration.is_zero() {
         return format!("{duration:?}");
     }
-    let tail = Duration::new(seconds % 60, duration.subsec_nanos()).as_secs_f64();
-    match (seconds / 3_600, seconds / 60 % 60) {
-        (0, 0) => format!("{tail}s"),
-        (0, minutes) => format!("{minutes}m{tail}s"),
-        (hours, minutes) => format!("{hours}h{minutes}m{tail}s"),
+    let (mut text, mut digits) = (String::with_capacity(16), itoa::Buffer::new());
+    if seconds >= 3_600 {
+        text.extend([digits.format(seconds / 3_600), "h"]);
     }
+    if seconds >= 60 {
+        text.extend([digits.format(seconds / 60 % 60), "m"]);
+    }
+    text += digits.format(seconds % 60);
+    if duration.subsec_nanos() > 0 {
+        text += format!(".{:09}", duration.subsec_nanos()).trim_end_matches('0');
+    }
+    text + "s"
+}
+
+/// For output. `as_secs_f64` rounds twice, which makes 1.1179999999999999 of 1118ms.
+pub fn seconds(duration: Duration) -> f64 {
+    duration.as_nanos() as f64 / SECOND as f64
 }
 
 /// The spelling of kubectl's AGE column, which loses precision as it grows.
@@ -137,6 +148,15 @@ mod tests {
             [("90m", "1h30m0s"), ("1500ms", "1.5s"), ("0", "0s"), ("2d", "48h0m0s"), (".2s", "200ms")]
         {
             assert_eq!(format(parse(written).unwrap()), canonical);
+        }
+    }
+
+    #[test]
+    fn every_millisecond_is_written_exactly() {
+        for millis in (1..1000).filter(|millis| millis % 10 != 0) {
+            let short = Duration::from_millis(1_000 + millis);
+            assert_eq!(seconds(short).to_string(), format!("1.{millis:03}"));
+            assert_eq!(format(short + Duration::from_secs(3_600)), format!("1h0m1.{millis:03}s"));
         }
     }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use towtank_cloud::{Charge, POOL_LABEL};
 use towtank_runtime::{
-    Change, Resources, Timestamp, View, elapsed,
+    Change, Resources, Timestamp, View, duration, elapsed,
     objects::{Node, Pod},
 };
 
@@ -94,7 +94,7 @@ impl Machines {
             let ((_, history), mut hourly) = (self.pools.entry(turns[0].0.clone()).or_default(), 0);
             for (_, time, price) in turns {
                 hourly += price;
-                history.hourly_cost.set(elapsed(started, *time).as_secs_f64(), hourly as f64 / 1e9);
+                history.hourly_cost.set(duration::seconds(elapsed(started, *time)), hourly as f64 / 1e9);
             }
         }
         self.pools.into_iter().map(|(name, (_, history))| PoolHistory { name, ..history }).collect()

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use towtank_kueue::api::{ClusterQueue, Workload};
 use towtank_runtime::{
-    ApiError, Context, Controller, Feed, Queue, Timestamp, Wake, elapsed,
+    ApiError, Context, Controller, Feed, Queue, Timestamp, Wake, duration, elapsed,
     journal::Journal,
     objects::{Job, Node, Pod},
 };
@@ -63,7 +63,7 @@ impl Recording {
         state.close_instant(tank.journal(), started);
         History {
             started,
-            length: tank.elapsed().as_secs_f64(),
+            length: duration::seconds(tank.elapsed()),
             jobs: state.jobs.finish(tank.journal().verdicts()),
             quotas: state.quotas.finish(),
             pools: state.machines.finish(&tank.systems.cloud.bill(), started),
@@ -76,7 +76,7 @@ impl State {
     fn close_instant(&mut self, journal: &Journal, started: Timestamp) {
         let notes = &mut journal.pages().notes;
         let read = self.notes_read + notes[self.notes_read..].partition_point(|note| note.at <= self.instant);
-        self.jobs.close_instant(elapsed(started, self.instant).as_secs_f64(), &notes[self.notes_read..read]);
+        self.jobs.close_instant(duration::seconds(elapsed(started, self.instant)), &notes[self.notes_read..read]);
         match self.notes {
             Notes::Keep => self.notes_read = read,
             Notes::Discard => drop(notes.drain(..read)),
@@ -104,7 +104,7 @@ impl Controller for Recorder {
             state.close_instant(&self.journal, started);
             state.instant = now;
         }
-        let at = elapsed(started, now).as_secs_f64();
+        let at = duration::seconds(elapsed(started, now));
         self.jobs.drain().iter().for_each(|change| state.jobs.on_job(change, at));
         self.workloads.drain().iter().for_each(|change| state.jobs.on_workload(change, at));
         self.nodes.drain().iter().for_each(|change| state.machines.on_node(change, at));

@@ -74,7 +74,7 @@ pub(crate) fn printable(text: &str) -> String {
 }
 
 pub(crate) fn in_seconds<S: serde::Serializer>(duration: &Duration, serializer: S) -> Result<S::Ok, S::Error> {
-    serializer.serialize_f64(duration.as_secs_f64())
+    serializer.serialize_f64(towtank_runtime::duration::seconds(*duration))
 }
 
 impl fmt::Debug for Report {

@@ -45,7 +45,7 @@ impl Timeline {
                     && (last.actor, &last.text) == (actor, text)
                 {
                     last.repeats += 1;
-                    last.until_seconds = (at > last.at).then_some(at.as_secs_f64());
+                    last.until_seconds = (at > last.at).then(|| duration::seconds(at));
                     continue;
                 }
                 let group =
@@ -96,7 +96,7 @@ impl fmt::Display for Timeline {
         let actor_width = self.0.iter().map(|line| line.actor.len()).max().unwrap_or(0);
         for (Line { actor, subject, text, repeats, until_seconds, .. }, time) in self.0.iter().zip(times) {
             let mut parts = text.lines().map(super::printable);
-            let said = format!("{subject} {}", parts.next().unwrap_or_default());
+            let said = [subject, " ", &parts.next().unwrap_or_default()].concat();
             write!(f, "{time:>time_width$}  {actor:actor_width$}  {}", said.trim())?;
             if *repeats > 0 {
                 let until =

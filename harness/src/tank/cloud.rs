@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, fmt};
 
 use serde::Serialize;
 use towtank_cloud::{Charge, Fault, PodRun};
-use towtank_runtime::{Timestamp, elapsed};
+use towtank_runtime::{Timestamp, duration, elapsed};
 
 use crate::{
     Result, Tank,
@@ -84,7 +84,7 @@ struct Machine {
 
 impl Machine {
     fn new(charge: Charge, started: Timestamp, now: Timestamp) -> Self {
-        let seconds = |time| elapsed(started, time).as_secs_f64();
+        let seconds = |time| duration::seconds(elapsed(started, time));
         Self {
             hours: charge.time_by(now).as_secs_f64() / 3_600.0,
             cost: charge.cost_by(now),
