@@ -55,7 +55,11 @@ pub(crate) enum Readiness {
 impl Cluster {
     /// Nothing for a node that exists only in a simulation.
     pub fn facts(&self, node: &NodeState) -> Option<&Facts> {
-        self.facts.get(node.slot())?.as_ref()
+        self.facts_at(node.slot())
+    }
+
+    pub fn facts_at(&self, slot: usize) -> Option<&Facts> {
+        self.facts.get(slot)?.as_ref()
     }
 
     pub fn nodes(&self) -> impl Iterator<Item = (&Arc<NodeState>, &Facts)> {

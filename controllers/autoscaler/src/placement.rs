@@ -1,6 +1,6 @@
 //! Putting pods on the nodes of a simulation.
 
-use std::sync::Arc;
+use std::{ops::Range, sync::Arc};
 
 use towtank_runtime::{
     Lookup, View, fingerprint,
@@ -55,19 +55,18 @@ impl Placer {
         pod: &Arc<Pod>,
         allowed: &dyn Fn(&NodeState) -> bool,
     ) -> Option<usize> {
-        let slots = snapshot.slots();
+        let (slots, gauges) = (snapshot.slots(), snapshot.gauges());
+        let has_room = |slot: &usize| gauges.get(*slot).is_some_and(|gauge| probe.may_fit(gauge));
         let takes_it = |slot: &usize| {
-            let node = slots.get(*slot).and_then(Option::as_deref);
             let is_cordoned = |node: &NodeState| !node.is_open() && node.node().spec.unschedulable;
-            node.is_some_and(|node| {
-                probe.has_room(node) && allowed(node) && !is_cordoned(node) && probe.check(node).is_ok()
-            })
+            slots[*slot].as_ref().is_some_and(|node| allowed(node) && !is_cordoned(node) && probe.check(node).is_ok())
         };
         let uid = fingerprint(pod.uid());
         let nth = self.placed.get(&uid).copied().unwrap_or_default();
-        let hinted = self.earlier_hints.get(&(uid, nth)).copied().filter(takes_it);
+        let hinted = self.earlier_hints.get(&(uid, nth)).copied().filter(has_room).filter(takes_it);
         let start = self.next_slot.min(slots.len());
-        let slot = hinted.or_else(|| (start..slots.len()).chain(0..start).find(takes_it))?;
+        let search = |among: Range<usize>| among.filter(has_room).find(takes_it);
+        let slot = hinted.or_else(|| search(start..slots.len())).or_else(|| search(0..start))?;
         if hinted.is_none() {
             self.next_slot = slot + 1;
         }

@@ -1,8 +1,9 @@
 //! The state of each autoscaled pool: its size, health and backoff.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
-use towtank_runtime::{GoDuration, Timestamp, View, fit::NodeState, later};
+use towtank_cloud::Members;
+use towtank_runtime::{GoDuration, Timestamp, View, fit::NodeState, json::Text, later};
 
 use crate::{
     Config,
@@ -18,10 +19,9 @@ pub(crate) struct Pool {
     pub name: String,
     pub min: u32,
     pub max: u32,
-    /// Provider IDs.
-    pub machines: BTreeSet<String>,
+    pub machines: Members,
     /// The machines without a Node, and when each was first missed.
-    pub unregistered: BTreeMap<String, Timestamp>,
+    pub unregistered: BTreeMap<Text, Timestamp>,
     /// As at the start of the loop, like `upcoming`.
     pub counts: Counts,
     pub upcoming: u32,
@@ -97,6 +97,17 @@ impl Counts {
         }
     }
 
+    pub fn plus_registered(self, other: &Self) -> Self {
+        Self {
+            ready: self.ready + other.ready,
+            not_started: self.not_started + other.not_started,
+            unready: self.unready + other.unready,
+            lacking_gpu: self.lacking_gpu + other.lacking_gpu,
+            deleted: self.deleted + other.deleted,
+            ..self
+        }
+    }
+
     pub fn registered(&self) -> u32 {
         self.ready + self.not_started + self.unready + self.deleted
     }
@@ -130,7 +141,7 @@ impl Pool {
         self.max.saturating_sub(self.target())
     }
 
-    pub fn long_unregistered(&self, config: &Config, now: &Now) -> Vec<String> {
+    pub fn long_unregistered(&self, config: &Config, now: &Now) -> Vec<Text> {
         let overdue =
             self.unregistered.iter().filter(|(_, since)| now.is_after(**since, config.max_node_provision_time));
         overdue.map(|(machine, _)| machine.clone()).collect()

@@ -7,6 +7,7 @@ use std::{
 
 use towtank_runtime::{
     Addressed, Cache, GoDuration, Key, Meta, Timestamp, View,
+    json::Text,
     objects::{
         Conditions, Pod, PodSpec,
         provisioning::{BOOKING_EXPIRED, CONSUME_ANNOTATION, FAILED, PROVISIONED, ProvisioningRequest, StoredTemplate},
@@ -60,7 +61,7 @@ pub(crate) struct Live {
     retry_after: Option<GoDuration>,
     pods: Option<Arc<[Arc<Pod>]>>,
     /// Where a request is Provisioned only with Ready nodes: the machines it waits for, and the reason to give then.
-    pub awaits: Option<(Vec<String>, &'static str)>,
+    pub awaits: Option<(Vec<Text>, &'static str)>,
 }
 
 pub(crate) fn id_of(request: &ProvisioningRequest) -> (Timestamp, Key) {

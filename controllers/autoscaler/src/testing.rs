@@ -30,7 +30,7 @@ pub fn node(name: &str, cpu: &str) -> Arc<Node> {
 pub fn pool(name: &str, cpu: &str, size: u32, max: u32) -> Pool {
     let mut pool =
         Pool::new(name, 0, max, Template { state: NodeState::new(node(name, cpu)), model: Some(node(name, cpu)) });
-    pool.machines = (0..size).map(|number| number.to_string()).collect();
+    pool.machines = Arc::new((0..size).map(|number| number.to_string().into()).collect());
     pool.counts.ready = size;
     pool
 }

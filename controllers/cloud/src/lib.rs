@@ -21,7 +21,7 @@ pub use instance_type::{CapacityType, InstanceType};
 pub use kubelet::{PodRun, PodRuns};
 pub use meter::Charge;
 pub use pool::{NodePool, POOL_LABEL, pool_reference};
-pub use provider::{Adoption, Cloud, Launch, Notice, Refusal, RefusalKind, What, node_of};
+pub use provider::{Adoption, Cloud, Launch, Members, Notice, Refusal, RefusalKind, What, node_of};
 pub use span::Span;
 use towtank_runtime::Manager;
 

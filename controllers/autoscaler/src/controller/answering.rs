@@ -134,12 +134,19 @@ impl Autoscaler {
     }
 
     pub(super) fn provision(&mut self, taken: &Taken, snapshot: &Snapshot, now: &Now) -> Answer {
+        let mut trial = std::mem::take(&mut self.last_trial);
+        trial.clone_from(snapshot);
+        let answer = self.provision_in(&mut trial, taken, snapshot, now);
+        self.last_trial = trial;
+        answer
+    }
+
+    fn provision_in(&mut self, trial: &mut Snapshot, taken: &Taken, snapshot: &Snapshot, now: &Now) -> Answer {
         let pods = &taken.pods;
         if pods.len() > MOST_PODS {
             return Answer::No(vec![format!("it asks for more than the {MOST_PODS} pods that a cluster can have")]);
         }
-        let mut trial = snapshot.clone();
-        let left = Placer::default().place_each(&mut trial, pods, &anywhere);
+        let left = Placer::default().place_each(trial, pods, &anywhere);
         if left.is_empty() {
             // Upstream takes a successful check for a scale-up, which holds scale-down back.
             if taken.class == Class::CheckCapacity {
@@ -159,7 +166,7 @@ impl Autoscaler {
         if taken.class == Class::CheckCapacity {
             return Answer::No(vec![format!("{shortage}, and its class adds no nodes")]);
         }
-        let details = match self.decide(&left, true, &trial, now) {
+        let details = match self.decide(&left, true, trial, now) {
             Decision::Grow(growth) => {
                 match self.carry_out(&growth, &format!("ProvisioningRequest {}", taken.request.key()), now) {
                     Ok(()) => return Answer::Yes { reason: ADDED, is_promise: true },
@@ -180,7 +187,7 @@ impl Autoscaler {
         match answer {
             None => {}
             Some(Answer::Yes { reason, is_promise: true }) if self.config.provisioned_when_nodes_ready => {
-                let machines = self.pools.iter().flat_map(|pool| &pool.machines);
+                let machines = self.pools.iter().flat_map(|pool| pool.machines.iter());
                 awaits = Some((machines.filter(|it| self.is_ready(it, now) == Some(false)).cloned().collect(), reason));
                 self.cx.set_verdict(&request, vec!["it waits for its new nodes to be Ready".to_owned()]);
             }

@@ -247,7 +247,7 @@ impl Autoscaler {
         self.log(EventType::Normal, "ScaledUpGroup", format!("Scale-up: group {name} size set {sizes}"));
         self.cx.note(&pool_reference(&name), format!("{from} → {to} for {purpose}"));
         let pool = &mut self.pools[pool];
-        self.cloud.refresh_members(&name, &mut pool.machines);
+        pool.machines = self.cloud.members(&name);
         pool.increase = Some(Increase { nodes: pool.increase.map_or(0, |it| it.nodes) + to - from, at: now.at });
         pool.history.added = Some(now.at);
         Ok(())

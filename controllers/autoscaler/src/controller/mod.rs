@@ -11,7 +11,9 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use towtank_cloud::{Cloud, Notice};
 use towtank_runtime::{
     ApiError, Cache, Change, Context, Controller, EventType, Feed, Inbox, Object, ObjectRef, Queue, Timestamp, View,
-    Wake, later,
+    Wake,
+    fit::Snapshot,
+    later,
     objects::{
         ConfigMap, DaemonSet, Job, Namespace, Node, Pod, PodDisruptionBudget, ReplicaSet, StatefulSet,
         provisioning::{ProvisioningRequest, StoredTemplate},
@@ -57,6 +59,9 @@ pub(crate) struct Autoscaler {
     total: Counts,
     requests: Requests,
 
+    /// These two are kept only so that the next are cheap to make.
+    last_simulation: Snapshot,
+    last_trial: Snapshot,
     pending_placer: Placer,
     booking_placer: Placer,
     /// Where plain pods and a request both wait, they take turns.
@@ -134,6 +139,8 @@ impl Autoscaler {
             machines_changed: true,
             total: Counts::default(),
             requests: Requests::default(),
+            last_simulation: Snapshot::default(),
+            last_trial: Snapshot::default(),
             pending_placer: Placer::default(),
             booking_placer: Placer::default(),
             is_turn_of_request: false,
@@ -251,8 +258,9 @@ impl Autoscaler {
         let mut snapshot = self.with_upcoming_nodes(now);
         let pods_are_new = self.grow(&mut snapshot, now).await;
         if self.config.scale_down_enabled {
-            self.shrink(snapshot, pods_are_new, now).await;
+            self.shrink(&mut snapshot, pods_are_new, now).await;
         }
+        self.last_simulation = snapshot;
         if self.config.enforces_min_size() {
             self.grow_to_minimum(now);
         }

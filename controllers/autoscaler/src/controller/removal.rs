@@ -188,7 +188,8 @@ impl Autoscaler {
         }
         // The cloud may have taken other machines of the pool in the meantime.
         let Pool { name, min, .. } = &self.pools[*pool];
-        if self.cloud.size_of(name) <= *min as usize && self.cloud.members(name).contains(&node.spec.provider_id) {
+        let members = self.cloud.members(name);
+        if members.len() <= *min as usize && members.contains(node.spec.provider_id.as_str()) {
             return Step::Abort("min size reached, nodes will not be deleted".to_owned());
         }
         Step::Terminate
@@ -196,7 +197,7 @@ impl Autoscaler {
 
     fn terminate(&mut self, Removal { node, pool, drains, .. }: &Removal) {
         let (pool, name) = (&mut self.pools[*pool], node.name());
-        let from = self.cloud.size_of(&pool.name);
+        let from = self.cloud.members(&pool.name).len();
         if self.cloud.has_instance(&node.spec.provider_id) {
             self.cloud.terminate(&node.spec.provider_id);
             self.cx.note(&pool_reference(&pool.name), format!("{from} → {}: {name} removed", from - 1));

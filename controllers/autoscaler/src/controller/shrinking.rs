@@ -1,10 +1,10 @@
 //! The scale-down of one loop.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::sync::Arc;
 
 use towtank_runtime::{
     ApiError, EventType, View,
-    fit::{NodeState, Snapshot},
+    fit::Snapshot,
     if_unchanged, join_all,
     json::json,
     objects::{NO_SCHEDULE, Node, PREFER_NO_SCHEDULE, Pod, Taint},
@@ -36,11 +36,10 @@ impl Sources {
 }
 
 impl Autoscaler {
-    pub(super) async fn shrink(&mut self, snapshot: Snapshot, pods_are_new: bool, now: &Now) {
+    pub(super) async fn shrink(&mut self, snapshot: &mut Snapshot, pods_are_new: bool, now: &Now) {
         let leaving = self.removals.keys().filter_map(|name| self.cluster.snapshot.slot_of(name));
-        let leaving: BTreeSet<usize> = leaving.collect();
-        let is_leaving = |node: &NodeState| leaving.contains(&node.slot());
-        let survey = Survey { cluster: &self.cluster, pools: &self.pools, is_leaving: &is_leaving };
+        let leaving: Vec<usize> = leaving.collect();
+        let survey = Survey { cluster: &self.cluster, pools: &self.pools, leaving: &leaving };
         let owner_of = |pod: &Pod| self.api.owner_of(pod);
         let kept =
             self.planner.plan(snapshot, &survey, Rules::new(&self.config, now, &owner_of, self.api.budgets.list()));
@@ -50,7 +49,10 @@ impl Autoscaler {
         self.kept.resize(self.cluster.snapshot.slots().len(), None);
         for (slot, keep) in kept {
             let held = cooldown.filter(|_| matches!(keep, Keep::Unneeded(_)));
-            self.explain(slot, held.map_or(keep, Keep::Cooldown));
+            let keep = held.map_or(keep, Keep::Cooldown);
+            if self.kept[slot].as_ref() != Some(&keep) {
+                self.explain(slot, keep);
+            }
         }
         if cooldown.is_none() && !pods_are_new {
             for unneeded in self.within_parallelism(self.ripe(now)) {
@@ -62,7 +64,7 @@ impl Autoscaler {
 
     fn explain(&mut self, slot: usize, keep: Keep) {
         let earlier = self.kept[slot].as_ref();
-        let Some(node) = self.cluster.snapshot.slots()[slot].as_ref().filter(|_| earlier != Some(&keep)) else {
+        let Some(node) = self.cluster.snapshot.slots()[slot].as_ref() else {
             return;
         };
         let node = node.node();

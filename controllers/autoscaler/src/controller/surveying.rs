@@ -1,11 +1,13 @@
 //! The start and the end of a loop: taking stock, and reporting it.
 
+use std::sync::Arc;
+
 use towtank_cloud::{node_of, pool_reference};
 use towtank_runtime::{EventType, GoDuration, Object, elapsed, fit::Snapshot, json::json, objects::ConfigMap};
 
 use super::Autoscaler;
 use crate::{
-    cluster::TO_BE_DELETED_TAINT,
+    cluster::{Readiness, TO_BE_DELETED_TAINT},
     now::Now,
     pools::{Counts, is_starting},
     status::{Status, go_time},
@@ -22,11 +24,11 @@ impl Autoscaler {
         }
         self.refresh_templates(now);
         let mut counts = vec![Counts::default(); self.pools.len()];
-        self.total = Counts::default();
+        let mut unpooled = Counts::default();
         for (node, facts) in self.cluster.nodes() {
-            self.total.add(node, facts, now);
-            facts.pool.into_iter().for_each(|pool| counts[pool].add(node, facts, now));
+            facts.pool.map_or(&mut unpooled, |pool| &mut counts[pool]).add(node, facts, now);
         }
+        self.total = counts.iter().fold(unpooled, Counts::plus_registered);
         for (index, counts) in counts.into_iter().enumerate() {
             let pool = &mut self.pools[index];
             let timed_out = pool.survey(counts, &self.config, now);
@@ -49,17 +51,18 @@ impl Autoscaler {
     fn list_machines(&mut self, now: &Now) {
         let mut has_machine = vec![false; self.cluster.snapshot.slots().len()];
         for pool in &mut self.pools {
-            self.cloud.refresh_members(&pool.name, &mut pool.machines);
+            pool.machines = self.cloud.members(&pool.name);
             let earlier = std::mem::take(&mut pool.unregistered);
-            for machine in &pool.machines {
+            for machine in pool.machines.iter() {
                 match self.cluster.snapshot.slot_of(node_of(machine)) {
                     Some(slot) => has_machine[slot] = true,
                     None => drop(pool.unregistered.insert(machine.clone(), *earlier.get(machine).unwrap_or(&now.at))),
                 }
             }
         }
-        self.cluster
-            .mark_deleted(&has_machine, |node, pool| self.pools[pool].machines.contains(&node.spec.provider_id));
+        self.cluster.mark_deleted(&has_machine, |node, pool| {
+            self.pools[pool].machines.contains(node.spec.provider_id.as_str())
+        });
     }
 
     /// A pool with no node to copy keeps its last copy, if it ever had one.
@@ -99,7 +102,7 @@ impl Autoscaler {
             }
             for machine in &overdue {
                 self.cloud.terminate(machine);
-                pool.machines.remove(machine);
+                Arc::make_mut(&mut pool.machines).remove(machine);
             }
             if !overdue.is_empty() {
                 let names: Vec<&str> = overdue.iter().map(|machine| node_of(machine)).collect();
@@ -113,14 +116,15 @@ impl Autoscaler {
     }
 
     /// The cluster with a ready stand-in for each node that is on its way.
-    pub(super) fn with_upcoming_nodes(&self, now: &Now) -> Snapshot {
-        let mut snapshot = self.cluster.snapshot.clone();
+    pub(super) fn with_upcoming_nodes(&mut self, now: &Now) -> Snapshot {
+        let mut snapshot = std::mem::take(&mut self.last_simulation);
+        snapshot.clone_from(&self.cluster.snapshot);
         for pool in &self.pools {
             (0..pool.upcoming)
                 .for_each(|number| drop(pool.template.add_to(&mut snapshot, &format!("upcoming-{number}"))));
         }
         // Only now, so that no stand-in takes the slot, and so the facts, of a real node.
-        for (node, facts) in self.cluster.nodes() {
+        for (node, facts) in self.cluster.nodes().filter(|(_, facts)| facts.readiness != Readiness::Ready) {
             if facts.pool.is_some_and(|pool| self.pools[pool].upcoming > 0) && is_starting(node, facts, now) {
                 snapshot.remove_node(node.name());
             }

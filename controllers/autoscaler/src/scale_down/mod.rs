@@ -7,7 +7,7 @@ use std::{collections::BTreeMap, fmt, sync::Arc, time::Duration};
 
 use towtank_runtime::{
     GoDuration, Timestamp, View, elapsed,
-    fit::{NodeState, Snapshot},
+    fit::{Gauge, NodeState, Snapshot},
     json::Text,
     objects::{Affinity, Node, Pod},
 };
@@ -30,6 +30,8 @@ pub(crate) struct Planner {
     pub unneeded: BTreeMap<Text, Unneeded>,
     blocked: BTreeMap<Text, Blocked>,
     placer: Placer,
+    /// Kept only so that the next is cheap to make.
+    trial: Snapshot,
 }
 
 #[derive(Clone)]
@@ -68,8 +70,8 @@ pub(crate) enum Keep {
 pub(crate) struct Survey<'a> {
     pub cluster: &'a Cluster,
     pub pools: &'a [Pool],
-    /// Whether a node is on its way out already.
-    pub is_leaving: &'a (dyn Fn(&NodeState) -> bool + Sync),
+    /// The slots of the nodes that are on their way out already.
+    pub leaving: &'a [usize],
 }
 
 impl Planner {
@@ -83,19 +85,23 @@ impl Planner {
     }
 
     /// Works out the unneeded nodes afresh, and gives what keeps each node, by its slot.
-    pub fn plan(&mut self, mut snapshot: Snapshot, survey: &Survey, mut rules: Rules) -> Vec<(usize, Keep)> {
+    pub fn plan(&mut self, snapshot: &mut Snapshot, survey: &Survey, mut rules: Rules) -> Vec<(usize, Keep)> {
         let (config, now) = (rules.config, rules.now);
         self.placer.start_loop();
         let (mut kept, mut candidates) = (Vec::with_capacity(snapshot.len()), Vec::new());
-        let mut is_destination = vec![false; snapshot.slots().len()];
-        let mut blocked = self.still_blocked(&snapshot, config, now);
-        for node in snapshot.nodes() {
-            let Some(facts) = survey.cluster.facts(node).filter(|_| !(survey.is_leaving)(node)) else { continue };
-            is_destination[node.slot()] = true;
+        let mut is_destination: Vec<bool> = snapshot.slots().iter().map(Option::is_some).collect();
+        survey.leaving.iter().for_each(|slot| is_destination[*slot] = false);
+        let mut blocked = self.still_blocked(snapshot, config, now);
+        let held: Vec<Option<Keep>> = survey.pools.iter().map(|pool| Self::screen_pool(pool, config, now)).collect();
+        for (slot, (node, gauge)) in snapshot.slots().iter().zip(snapshot.gauges()).enumerate() {
+            let facts = survey.cluster.facts_at(slot).filter(|_| is_destination[slot]);
+            is_destination[slot] = facts.is_some();
+            let Some((node, facts)) = node.as_ref().zip(facts) else { continue };
             let Some(pool) = facts.pool.filter(|_| !facts.deleted) else { continue };
-            match Self::screen(node, facts, blocked[node.slot()].take(), &survey.pools[pool], config, now) {
+            let keep = held[pool].clone().or_else(|| blocked[slot].take().map(Keep::Blocked));
+            match keep.map_or_else(|| Self::screen(node, gauge, facts, config, now), Err) {
                 Ok(utilization) => candidates.push((node.clone(), *facts, pool, utilization)),
-                Err(keep) => kept.push((node.slot(), keep)),
+                Err(keep) => kept.push((slot, keep)),
             }
         }
         candidates
@@ -108,7 +114,7 @@ impl Planner {
             }
             let (node, name) = (state.node().clone(), state.node().metadata.name.clone());
             is_destination[state.slot()] = false;
-            match self.drain(&mut snapshot, &name, &is_destination, &unneeded, &rules) {
+            match self.drain(snapshot, &name, &is_destination, &unneeded, &rules) {
                 Ok(moving) => {
                     let since = self.unneeded.get(&name).map_or(now.at, |earlier| earlier.since);
                     let (is_ready, is_risky) = (facts.readiness == Readiness::Ready, rules.disrupt(&moving));
@@ -146,30 +152,22 @@ impl Planner {
         by_slot
     }
 
-    fn screen(
-        node: &NodeState,
-        facts: &Facts,
-        blocker: Option<Arc<Blocker>>,
-        pool: &Pool,
-        config: &Config,
-        now: &Now,
-    ) -> Result<Utilization, Keep> {
+    /// What keeps every node of the pool, if anything does.
+    fn screen_pool(pool: &Pool, config: &Config, now: &Now) -> Option<Keep> {
         if pool.target() <= pool.min {
-            return Err(Keep::AtMinimum);
+            return Some(Keep::AtMinimum);
         }
-        if let Some(flag) = config.scale_down_delay_type_local.then(|| pool.history.cooldown(config, now)).flatten() {
-            return Err(Keep::Cooldown(flag));
-        }
-        if let Some(blocker) = blocker {
-            return Err(Keep::Blocked(blocker));
-        }
+        config.scale_down_delay_type_local.then(|| pool.history.cooldown(config, now))?.map(Keep::Cooldown)
+    }
+
+    fn screen(node: &NodeState, gauge: &Gauge, facts: &Facts, config: &Config, now: &Now) -> Result<Utilization, Keep> {
         if facts.scale_down_disabled {
             return Err(Keep::Disabled);
         }
         if !config.scale_down_unready_enabled && facts.readiness != Readiness::Ready {
             return Err(Keep::UnreadyDisabled);
         }
-        let utilization = Utilization::of(node, facts.has_gpu, config, now);
+        let utilization = Utilization::of(node, gauge, facts.has_gpu, config, now);
         if utilization.is_low(config) { Ok(utilization) } else { Err(Keep::Busy(utilization)) }
     }
 
@@ -194,7 +192,8 @@ impl Planner {
         if moving.is_empty() {
             return Ok(moving);
         }
-        let mut trial = snapshot.clone();
+        let trial = &mut self.trial;
+        trial.clone_from(snapshot);
         for pod in &moving {
             trial.remove_pod(name, pod);
         }
@@ -208,13 +207,13 @@ impl Planner {
         if moving.iter().any(minds_neighbours) {
             drained.keys().map(Text::as_str).chain([name]).for_each(|gone| drop(trial.remove_node(gone)));
         }
-        match self.placer.place_each(&mut trial, &moving, &|node| is_destination[node.slot()]).first() {
+        match self.placer.place_each(trial, &moving, &|node| is_destination[node.slot()]).first() {
             Some(homeless) if homeless.spec.node_name == name => {
                 Err(Blocker { pod: homeless.key(), why: Why::NoPlace })
             }
             Some(homeless) => Err(Blocker { pod: homeless.key(), why: Why::NoOtherPlace }),
             None => {
-                *snapshot = trial;
+                std::mem::swap(snapshot, trial);
                 Ok(moving)
             }
         }

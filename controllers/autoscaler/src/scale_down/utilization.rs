@@ -2,7 +2,10 @@
 
 use std::fmt;
 
-use towtank_runtime::{CPU, GPU, MEMORY, Resources, fit::NodeState};
+use towtank_runtime::{
+    CPU, GPU, MEMORY, Resources,
+    fit::{Gauge, NodeState},
+};
 
 use super::blockers::is_long_terminating;
 use crate::{
@@ -19,11 +22,20 @@ pub(crate) enum Utilization {
 }
 
 impl Utilization {
-    pub fn of(node: &NodeState, has_gpu: bool, config: &Config, now: &Now) -> Self {
+    /// The gauge is the node's, and for most nodes tells all.
+    pub fn of(node: &NodeState, gauge: &Gauge, has_gpu: bool, config: &Config, now: &Now) -> Self {
+        let may_ignore = config.ignore_daemonsets_utilization || config.ignore_mirror_pods_utilization;
+        if may_ignore || has_gpu || gauge.has_deleting_pods {
+            return Self::of_pods(node, has_gpu, config, now);
+        }
+        let share = |at: usize| fraction(gauge.requested[at], gauge.allocatable[at]);
+        Self::Plain { cpu: share(0), memory: share(1) }
+    }
+
+    fn of_pods(node: &NodeState, has_gpu: bool, config: &Config, now: &Now) -> Self {
         // The first kind counts as no part of the node, the second as idle.
         let (mut set_aside, mut given_up) = (Resources::default(), Resources::default());
-        let may_ignore = config.ignore_daemonsets_utilization || config.ignore_mirror_pods_utilization;
-        for pod in if may_ignore || node.has_deleting_pods() { node.pods() } else { &[] } {
+        for pod in node.pods() {
             let is_ignored_daemon = config.ignore_daemonsets_utilization && is_daemon(pod);
             if is_ignored_daemon || (config.ignore_mirror_pods_utilization && is_mirror(pod)) {
                 set_aside += pod.requests();
@@ -33,8 +45,7 @@ impl Utilization {
         }
         let share = |of: fn(&Resources) -> i64| {
             let requested = of(node.requested()) - of(&set_aside) - of(&given_up);
-            let size = of(node.allocatable()) - of(&set_aside);
-            if size > 0 { requested as f64 / size as f64 } else { 0.0 }
+            fraction(requested, of(node.allocatable()) - of(&set_aside))
         };
         if has_gpu {
             Self::Gpu(share(|it| it.get(GPU)))
@@ -68,6 +79,10 @@ impl Utilization {
             Self::Plain { cpu, memory } => format!("{{{cpu} {memory} 0 0 {name} {highest}}}"),
         }
     }
+}
+
+fn fraction(part: i64, whole: i64) -> f64 {
+    if whole > 0 { part as f64 / whole as f64 } else { 0.0 }
 }
 
 /// `46% of its cpu`

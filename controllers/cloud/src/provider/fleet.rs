@@ -2,9 +2,9 @@
 
 use std::{cell::Cell, collections::BTreeMap, sync::Arc, time::Duration};
 
-use towtank_runtime::{Clock, Timestamp, Topic};
+use towtank_runtime::{Clock, Lookup, Timestamp, Topic};
 
-use super::{Launch, Notice, Refusal, RefusalKind, What, provider_id};
+use super::{Launch, Members, Notice, Refusal, RefusalKind, What, provider_id};
 use crate::{Charge, Fault, FaultKind};
 
 /// How long a node is silent before Kubernetes gives it up: `node-monitor-grace-period`.
@@ -21,7 +21,6 @@ pub(crate) struct Instance {
     pub given_up_at: Option<Timestamp>,
     /// Whether it is one of a pool's first machines, which are there from the start.
     pub original: bool,
-    in_node_pool: bool,
     /// The indexes of the faults that keep it silent.
     lost_to: Vec<usize>,
     /// Its index in the bill.
@@ -63,6 +62,8 @@ pub(crate) struct Fleet {
     notices: Topic<Notice>,
     /// By node name.
     instances: BTreeMap<String, Instance>,
+    /// By node pool.
+    members: Lookup<String, Members>,
     /// The Nodes of machines that are gone, and when each is to be deleted.
     departed: BTreeMap<String, Timestamp>,
     /// How many machines each node pool has ever had.
@@ -75,19 +76,43 @@ pub(crate) struct Fleet {
 
 impl Fleet {
     pub fn new(clock: Clock, rng: fastrand::Rng, notices: Topic<Notice>) -> Self {
-        let (instances, departed, numbers, adopted) = Default::default();
-        Self { clock, rng, notices, instances, departed, numbers, adopted, faults: Vec::new(), bill: Vec::new() }
+        let (instances, members, departed, numbers, adopted) = Default::default();
+        Self {
+            clock,
+            rng,
+            notices,
+            instances,
+            members,
+            departed,
+            numbers,
+            adopted,
+            faults: Vec::new(),
+            bill: Vec::new(),
+        }
     }
 
     pub fn instance(&self, node: &str) -> Option<&Instance> {
         self.instances.get(node)
     }
 
-    pub fn members<'a>(&'a self, pool: &'a str) -> impl Iterator<Item = &'a Instance> {
-        let named_like = self.instances.range(format!("{pool}-")..format!("{pool}.")).map(|(_, instance)| instance);
-        let named_like = named_like.filter(|instance| !self.adopted.contains_key(&instance.launch.node));
-        let adopted = self.adopted.keys().filter_map(|node| self.instances.get(node));
-        named_like.chain(adopted).filter(move |instance| instance.in_node_pool && instance.launch.pool == pool)
+    pub fn members(&self, pool: &str) -> Members {
+        self.members.get(pool).cloned().unwrap_or_default()
+    }
+
+    /// For a machine that exists.
+    fn set_membership(&mut self, node: &str, is_member: bool) {
+        let members = Arc::make_mut(self.members.or_default(&self.instances[node].launch.pool));
+        if is_member {
+            members.insert(provider_id(node).into());
+        } else {
+            members.remove(provider_id(node).as_str());
+        }
+    }
+
+    fn remove(&mut self, node: &str) -> Option<Instance> {
+        self.instance(node)?;
+        self.set_membership(node, false);
+        self.instances.remove(node)
     }
 
     pub fn adopted_by(&self, node: &str) -> Option<&str> {
@@ -106,14 +131,17 @@ impl Fleet {
             }
         }
         let ready_at = ready_at(launch.boot_time.draw(&mut self.rng));
+        let node = launch.node.clone();
         let instance = self.start(launch);
-        (instance.must_register, instance.in_node_pool, instance.ready_at) = (false, in_node_pool, ready_at);
+        (instance.must_register, instance.ready_at) = (false, ready_at);
+        self.set_membership(&node, in_node_pool);
     }
 
     /// Takes machines away as if they had never been, and gives their nodes.
     pub fn unmake(&mut self, is_meant: impl Fn(&Launch) -> bool) -> Vec<String> {
-        let unmade = self.instances.extract_if(.., |_, instance| is_meant(&instance.launch));
-        let unmade: BTreeMap<usize, String> = unmade.map(|(node, instance)| (instance.charge, node)).collect();
+        let meant = self.instances.iter().filter(|(_, instance)| is_meant(&instance.launch));
+        let unmade: BTreeMap<usize, String> = meant.map(|(node, instance)| (instance.charge, node.clone())).collect();
+        unmade.values().for_each(|node| drop(self.remove(node)));
         for index in unmade.keys().rev() {
             self.bill.remove(*index);
         }
@@ -179,8 +207,9 @@ impl Fleet {
     pub fn start_in_pool(&mut self, launches: Vec<Launch>, original: bool) {
         for launch in launches {
             *self.numbers.entry(launch.pool.clone()).or_default() += 1;
-            let instance = self.start(launch);
-            (instance.in_node_pool, instance.original) = (true, original);
+            let node = launch.node.clone();
+            self.start(launch).original = original;
+            self.set_membership(&node, true);
         }
     }
 
@@ -207,7 +236,6 @@ impl Fleet {
             ready_at,
             given_up_at: None,
             original: false,
-            in_node_pool: false,
             lost_to: Vec::new(),
             charge: self.bill.len() - 1,
         })
@@ -228,7 +256,7 @@ impl Fleet {
     }
 
     fn stop(&mut self, node: &str, delete_at: Timestamp, what: What) {
-        if let Some(instance) = self.instances.remove(node) {
+        if let Some(instance) = self.remove(node) {
             self.bill[instance.charge].until = Some(self.clock.now());
             self.departed.insert(node.to_owned(), delete_at);
             self.announce(node, what);

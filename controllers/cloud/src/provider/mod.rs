@@ -8,7 +8,9 @@ use std::sync::Arc;
 
 use parking_lot::{Mutex, MutexGuard};
 use towtank_runtime::{
-    Clock, Context, Inbox, Labels, Topic, later,
+    Clock, Context, Inbox, Labels, Topic,
+    json::Text,
+    later,
     objects::{Node, Taint, ZONE_LABEL},
 };
 
@@ -17,6 +19,9 @@ pub(crate) use self::fleet::{Fleet, Instance, Turn};
 use crate::{CapacityType, Charge, Config, Fault, InstanceType, NodePool, Span, catalogue::Catalogue, node};
 
 const PROVIDER_PREFIX: &str = "towtank://";
+
+/// The provider IDs of a node pool's machines at one time, booting or not.
+pub type Members = Arc<BTreeSet<Text>>;
 
 /// A machine to start, and the Node that it is to become.
 #[derive(Clone, Debug, Default)]
@@ -141,26 +146,8 @@ impl Cloud {
         self.0.pools.iter().map(|(pool, _)| pool)
     }
 
-    /// The provider IDs of a node pool's machines, booting or not.
-    pub fn members(&self, pool: &str) -> Vec<String> {
-        self.fleet().members(pool).map(|instance| provider_id(&instance.launch.node)).collect()
-    }
-
-    /// Makes a copy of [`Self::members`] current, at little cost where few have come or gone.
-    pub fn refresh_members(&self, pool: &str, members: &mut BTreeSet<String>) {
-        let fleet = self.fleet();
-        let mut nodes: Vec<&str> = fleet.members(pool).map(|instance| instance.launch.node.as_str()).collect();
-        nodes.sort();
-        let (mut nodes, mut new) = (nodes.into_iter().peekable(), Vec::new());
-        members.retain(|member| {
-            new.extend(std::iter::from_fn(|| nodes.next_if(|node| *node < node_of(member))));
-            nodes.next_if_eq(&node_of(member)).is_some()
-        });
-        members.extend(new.into_iter().chain(nodes).map(provider_id));
-    }
-
-    pub fn size_of(&self, pool: &str) -> usize {
-        self.fleet().members(pool).count()
+    pub fn members(&self, pool: &str) -> Members {
+        self.fleet().members(pool)
     }
 
     /// Adds all of the machines to a node pool, or none.
@@ -227,10 +214,12 @@ impl Launch {
 
 /// The pool's next machines. Each goes to the zone that has fewest, among those with stock if any has.
 fn deal(fleet: &Fleet, pool: &NodePool, prototype: &Launch, count: u32) -> Vec<Launch> {
+    let members = fleet.members(&pool.name);
     let in_zone = |zone: &String| {
         let mut launch = Launch { zone: zone.clone(), ..prototype.clone() };
         launch.labels.insert(ZONE_LABEL, zone);
-        let present = fleet.members(&pool.name).filter(|member| member.launch.zone == *zone).count();
+        let is_in_zone = |id: &&Text| fleet.instance(node_of(id)).is_some_and(|member| member.launch.zone == *zone);
+        let present = members.iter().filter(is_in_zone).count();
         (fleet.stock_out(&launch).is_some(), present, launch)
     };
     let mut zones: Vec<(bool, usize, Launch)> = pool.zones.iter().map(in_zone).collect();
@@ -280,6 +269,17 @@ mod tests {
         assert_eq!(cloud.grow("p", 3).unwrap_err().kind, RefusalKind::Quota);
         assert_eq!(cloud.members("p").len(), 1);
         assert_eq!(cloud.grow("p", 2), Ok(()));
+    }
+
+    #[test]
+    fn members_follow_the_pool_and_an_earlier_list_stays_as_it_was() {
+        let cloud = cloud(json!({"name": "p", "count": 2}), json!([]));
+        let before = cloud.members("p");
+        cloud.grow("p", 1).unwrap();
+        cloud.terminate("towtank://p-0");
+        cloud.launch(Launch { node: "p-9".into(), pool: "p".into(), ..Launch::default() }).unwrap();
+        let nodes = |members: &Members| members.iter().map(|id| node_of(id)).collect::<Vec<_>>().join(" ");
+        assert_eq!([nodes(&before), nodes(&cloud.members("p"))], ["p-0 p-1", "p-1 p-2"]);
     }
 
     #[test]

@@ -252,7 +252,8 @@ impl Planner {
         let (wanted, mut feasible, mut rejected) = (sample_size(snapshot.len()), Vec::new(), Vec::new());
         for slot in (start..count).chain(0..start).filter_map(|at| named.as_ref().map_or(Some(at), |named| named[at])) {
             let (Some(node), probe) = (&snapshot.slots()[slot], &mut prepared.probe) else { continue };
-            let fits = *prepared.fits_alone[slot].get_or_insert_with(|| probe.fits_alone(node))
+            let fits = probe.may_fit(&snapshot.gauges()[slot])
+                && *prepared.fits_alone[slot].get_or_insert_with(|| probe.fits_alone(node))
                 && (!minds_company || nominees.check(probe, pod, node).is_ok());
             if fits { &mut feasible } else { &mut rejected }.push(slot);
             if feasible.len() == wanted {

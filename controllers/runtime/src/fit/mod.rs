@@ -18,6 +18,7 @@
 
 mod affinity;
 mod daemon;
+mod node_state;
 mod probe;
 mod rejection;
 mod snapshot;
@@ -25,9 +26,10 @@ mod spread;
 
 pub use affinity::{Domains, term_selects};
 pub use daemon::{daemon_pod, daemon_spec};
+pub use node_state::{Gauge, HostPort, NodeState, host_ports, scoring_requests};
 pub use probe::Probe;
 pub use rejection::{Rejection, Rejections};
-pub use snapshot::{HostPort, NamespaceLabels, NodeState, Snapshot, host_ports, scoring_requests};
+pub use snapshot::{NamespaceLabels, Snapshot};
 pub use spread::SpreadRule;
 
 #[cfg(test)]

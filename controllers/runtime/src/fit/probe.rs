@@ -6,10 +6,10 @@ use std::{
 };
 
 use super::{
-    NodeState, Rejection, Snapshot,
+    Gauge, NodeState, Rejection, Snapshot,
     affinity::Neighbours,
+    node_state::{HostPort, host_ports},
     rejection::bit_of_request,
-    snapshot::{HostPort, host_ports},
     spread::Spread,
 };
 use crate::{
@@ -31,7 +31,8 @@ pub struct Probe {
     tolerates_cordon: bool,
     /// Whether it has a node selector or a required node affinity.
     is_choosy: bool,
-    cpu: i64,
+    /// CPU and memory.
+    wanted: [i64; 2],
     ports: Vec<HostPort>,
     spread: Vec<Spread>,
     neighbours: Neighbours,
@@ -45,7 +46,7 @@ impl Probe {
             named: named_nodes(&pod.spec),
             tolerates_cordon: CORDON.is_tolerated_by(tolerations),
             is_choosy: !pod.spec.node_selector.is_empty() || pod.spec.affinity.node_affinity.required.is_some(),
-            cpu: pod.requests().cpu,
+            wanted: [pod.requests().cpu, pod.requests().memory],
             ports: host_ports(&pod.spec).collect(),
             spread: Spread::all(snapshot, pod),
             neighbours: Neighbours::new(snapshot, pod),
@@ -93,7 +94,7 @@ impl Probe {
 
     /// The checks whose answer changes only when the node or its own pods do.
     pub fn fits_alone(&self, node: &NodeState) -> bool {
-        !self.lacks_cpu(node) && self.check_alone(node).is_ok()
+        self.check_alone(node).is_ok()
     }
 
     fn check_alone(&self, node: &NodeState) -> Result<(), Rejection> {
@@ -110,15 +111,13 @@ impl Probe {
         self.check_resources(node)
     }
 
-    /// The quickest of the checks, for a search that needs no reasons.
+    /// False only for a node that [`Self::check`] would reject. It is for a search that needs no reasons.
     #[inline]
-    pub fn has_room(&self, node: &NodeState) -> bool {
-        !self.lacks_cpu(node) && self.check_resources(node).is_ok()
-    }
-
-    #[inline]
-    fn lacks_cpu(&self, node: &NodeState) -> bool {
-        self.cpu > 0 && self.cpu > node.allocatable().cpu.saturating_sub(node.requested().cpu)
+    pub fn may_fit(&self, gauge: &Gauge) -> bool {
+        let has_room = |at: usize| {
+            self.wanted[at] <= 0 || self.wanted[at] <= gauge.allocatable[at].saturating_sub(gauge.requested[at])
+        };
+        has_room(0) && has_room(1)
     }
 
     fn check_resources(&self, node: &NodeState) -> Result<(), Rejection> {

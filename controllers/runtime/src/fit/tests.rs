@@ -3,7 +3,10 @@ use std::sync::Arc;
 use crate::json::{self, Value, json};
 
 use super::*;
-use crate::objects::{Node, Pod};
+use crate::{
+    View,
+    objects::{Node, Pod},
+};
 
 fn cluster(zones: &[&str]) -> Snapshot {
     let node = |(index, zone): (usize, &&str)| {
@@ -46,6 +49,32 @@ fn a_clone_changes_alone() {
     trial.remove_pod("n0", &with_port("x"));
     let probe = Probe::new(&snapshot, &with_port("y"));
     assert_eq!([answers(&snapshot, &probe), answers(&trial, &probe)], [[Some(Rejection::Ports)], [None]]);
+}
+
+#[test]
+fn gauges_and_a_reused_clone_follow_every_change() {
+    let view = |snapshot: &Snapshot| {
+        let slots = snapshot.slots().iter().map(|node| node.as_ref().map(|node| node.gauge()).unwrap_or_default());
+        assert_eq!(Vec::from_iter(slots), snapshot.gauges());
+        Vec::from_iter(snapshot.nodes().map(|node| (snapshot.slot_of(node.name()), Arc::as_ptr(node))))
+    };
+    let nodes = Vec::from_iter(cluster(&["a"; 5]).nodes().map(|node| node.node().clone()));
+    let busy = pod("x", json!({"containers": [{"resources": {"requests": {"cpu": "1"}}}]}));
+    let (mut snapshots, mut rng) = ([Snapshot::default(), Snapshot::default()], fastrand::Rng::with_seed(1));
+    for step in 1..500 {
+        let (snapshot, node) = (&mut snapshots[rng.usize(..2)], &nodes[rng.usize(..nodes.len())]);
+        match rng.u8(..4) {
+            0 => snapshot.set_node(node.clone()),
+            1 => drop(snapshot.remove_node(node.name())),
+            2 => drop(snapshot.add_pod(node.name(), busy.clone())),
+            _ => drop(snapshot.remove_pod(node.name(), &busy)),
+        }
+        if step % 7 == 0 {
+            let [source, clone] = &mut snapshots;
+            clone.clone_from(source);
+            assert_eq!(view(clone), view(source));
+        }
+    }
 }
 
 #[test]
