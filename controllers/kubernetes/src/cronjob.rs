@@ -1,6 +1,6 @@
 //! Starts Jobs on a schedule.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use serde::{Deserialize, Serialize};
 use towtank_runtime::{
@@ -41,7 +41,8 @@ struct CronJobSpec {
 #[derive(Clone, Default, PartialEq, Deserialize, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 struct CronJobStatus {
-    active: Vec<JobReference>,
+    /// Where Jobs pile up it grows by one each run, so its items are read and written only once.
+    active: Vec<Shared<JobReference>>,
     last_schedule_time: Option<Timestamp>,
     last_successful_time: Option<Timestamp>,
 }
@@ -55,6 +56,8 @@ struct JobReference {
     name: String,
     uid: String,
 }
+
+part!(JobReference);
 
 pub struct CronJobs {
     cx: Context,
@@ -70,10 +73,11 @@ impl CronJobs {
 
     /// Takes Jobs that have ended or gone off the active list, and deletes those beyond the history limits.
     async fn review(&self, cron: &CronJob, status: &mut CronJobStatus) -> Result<(), ApiError> {
-        let mut jobs = self.jobs.owned_by(cron.uid());
-        let endings: BTreeMap<&str, _> = jobs.iter().map(|job| (job.uid(), job.ending())).collect();
+        let jobs = self.jobs.owned_by(cron.uid());
+        let mut endings = Lookup::default();
+        endings.extend(jobs.iter().map(|job| (job.uid(), job.ending())));
         status.active.retain(|active| {
-            let (reason, message) = match endings.get(active.uid.as_str()) {
+            let (reason, message) = match endings.get(&active.uid.as_str()) {
                 Some(None) => return true,
                 Some(Some(ending)) => {
                     ("SawCompletedJob", format!("Saw completed job: {}, condition: {}", active.name, ending.kind))
@@ -85,12 +89,13 @@ impl CronJobs {
         });
         let completions = jobs.iter().filter_map(|job| job.status.completion_time);
         status.last_successful_time = completions.chain(status.last_successful_time).max();
-        jobs.sort_by_key(|job| job.status.start_time.unwrap_or(Timestamp::MAX));
+        let mut history: Vec<&Arc<Job>> =
+            jobs.iter().filter(|job| job.ending().is_some() && !job.is_deleting()).collect();
+        history.sort_by_key(|job| job.status.start_time.unwrap_or(Timestamp::MAX));
         let limits =
             [("Complete", cron.spec.successful_jobs_history_limit), ("Failed", cron.spec.failed_jobs_history_limit)];
         for (ending, limit) in limits {
-            let ended: Vec<&Arc<Job>> =
-                jobs.iter().filter(|job| job.status.conditions.is_true(ending) && !job.is_deleting()).collect();
+            let ended: Vec<_> = history.iter().filter(|job| job.status.conditions.is_true(ending)).collect();
             for job in &ended[..ended.len().saturating_sub(limit.unwrap_or(usize::MAX))] {
                 self.delete(cron, &job.reference()).await?;
             }
@@ -143,7 +148,7 @@ impl CronJobs {
         self.cx.clear_verdict(cron);
         let (api_version, kind, namespace) = ("batch/v1".into(), "Job".into(), cron.namespace().to_owned());
         status.active.retain(|active| active.uid != uid);
-        status.active.push(JobReference { api_version, kind, namespace, name, uid });
+        status.active.push(JobReference { api_version, kind, namespace, name, uid }.into());
         status.last_schedule_time = Some(time);
         Ok(())
     }
