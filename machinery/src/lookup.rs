@@ -1,6 +1,9 @@
 //! A hash map that cannot be iterated, so its order never shows.
 
-use std::hash::{BuildHasher, Hash};
+use std::{
+    collections::BTreeMap,
+    hash::{BuildHasher, Hash},
+};
 
 use foldhash::fast::FixedState;
 pub use hashbrown::Equivalent;
@@ -40,6 +43,14 @@ impl<K: Hash + Eq, V> Lookup<K, V> {
 
     pub fn remove(&mut self, key: &(impl Hash + Equivalent<K> + ?Sized)) -> Option<V> {
         self.0.remove(key)
+    }
+
+    pub(crate) fn sorted(&self) -> BTreeMap<K, V>
+    where
+        K: Ord + Clone,
+        V: Clone,
+    {
+        self.0.iter().map(|(key, value)| (key.clone(), value.clone())).collect()
     }
 
     pub fn len(&self) -> usize {

@@ -1,16 +1,27 @@
-//! An ordered map for values that are read and replaced far more often than they come or go.
+//! An ordered map for values that are looked up far more often than they are listed.
 
-use std::{borrow::Borrow, collections::BTreeMap, hash::Hash, ops::Bound};
+use std::{
+    borrow::Borrow,
+    collections::BTreeMap,
+    hash::Hash,
+    ops::Bound,
+    sync::{
+        OnceLock,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
+};
 
 use slab::Slab;
 
 use crate::lookup::{Equivalent, Lookup};
 
-/// Only adding and removing touch the tree, where each step of a search is likely to miss the processor's cache.
+/// Each step of a search in a tree is likely to miss the processor's cache, so it has one only while its order is read.
 pub struct Table<K, V> {
     values: Slab<V>,
     slots: Lookup<K, Slot>,
-    order: BTreeMap<K, Slot>,
+    order: OnceLock<BTreeMap<K, Slot>>,
+    /// How many keys have come or gone since the order was last read.
+    unread_changes: AtomicUsize,
 }
 
 /// A key's place, for as long as it is in its table. An index that holds these need not follow each new value.
@@ -37,7 +48,7 @@ impl<K: Hash + Ord + Clone, V> Table<K, V> {
         }
         let slot = Slot(self.values.insert(value));
         self.slots.insert(key.clone(), slot);
-        self.order.insert(key.clone(), slot);
+        self.order_to_change().map(|order| order.insert(key.clone(), slot));
         (slot, None)
     }
 
@@ -46,12 +57,13 @@ impl<K: Hash + Ord + Clone, V> Table<K, V> {
         K: Borrow<Q>,
     {
         let slot = self.slots.remove(key)?;
-        self.order.remove(key);
+        self.order_to_change().map(|order| order.remove(key));
         Some(self.values.remove(slot.0))
     }
 
     pub fn pop_first(&mut self) -> Option<(K, V)> {
-        let (key, slot) = self.order.pop_first()?;
+        self.order();
+        let (key, slot) = self.order.get_mut()?.pop_first()?;
         self.slots.remove(&key);
         Some((key, self.values.remove(slot.0)))
     }
@@ -65,7 +77,7 @@ impl<K: Hash + Ord + Clone, V> Table<K, V> {
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (&K, &V)> {
-        self.order.iter().map(|(key, slot)| (key, self.at(*slot)))
+        self.order().iter().map(|(key, slot)| (key, self.at(*slot)))
     }
 
     pub fn iter_from<'a, Q: Ord + ?Sized>(
@@ -75,13 +87,28 @@ impl<K: Hash + Ord + Clone, V> Table<K, V> {
     where
         K: Borrow<Q>,
     {
-        self.order.range::<Q, _>((start, Bound::Unbounded)).map(|(key, slot)| (key, self.at(*slot)))
+        self.order().range::<Q, _>((start, Bound::Unbounded)).map(|(key, slot)| (key, self.at(*slot)))
+    }
+
+    fn order(&self) -> &BTreeMap<K, Slot> {
+        self.unread_changes.store(0, Relaxed);
+        self.order.get_or_init(|| self.slots.sorted())
+    }
+
+    /// Gives the order up once keeping it has cost more than making it again would.
+    fn order_to_change(&mut self) -> Option<&mut BTreeMap<K, Slot>> {
+        let changes = self.unread_changes.get_mut();
+        *changes += 1;
+        if *changes > self.values.len() {
+            self.order.take();
+        }
+        self.order.get_mut()
     }
 }
 
 impl<K, V> Default for Table<K, V> {
     fn default() -> Self {
-        Self { values: Slab::new(), slots: Lookup::default(), order: BTreeMap::new() }
+        Self { values: Slab::new(), slots: Lookup::default(), order: OnceLock::new(), unread_changes: 0.into() }
     }
 }
 
@@ -90,11 +117,15 @@ mod tests {
     use super::*;
 
     #[test]
-    fn it_acts_as_an_ordered_map() {
+    fn it_acts_as_an_ordered_map_however_seldom_its_order_is_read() {
+        [1, 7, 150].into_iter().for_each(compare_with_a_map);
+    }
+
+    fn compare_with_a_map(reads_every: u32) {
         let (mut table, mut map) = (Table::default(), BTreeMap::new());
         for step in 0..2000_u32 {
             let key = step * step % 37;
-            if step % 11 == 0 {
+            if step % (11 * reads_every) == 0 {
                 assert_eq!(table.pop_first(), map.pop_first());
             } else if step % 3 == 0 {
                 assert_eq!(table.remove(&key), map.remove(&key));
@@ -103,7 +134,9 @@ mod tests {
                 assert_eq!((old, *table.at(slot)), (map.insert(key, step), step));
             }
             assert_eq!((table.get(&key), table.len()), (map.get(&key), map.len()));
-            assert!(table.iter().eq(&map) && table.iter_from(Bound::Included(&key)).eq(map.range(key..)));
+            if step % reads_every == 0 {
+                assert!(table.iter().eq(&map) && table.iter_from(Bound::Included(&key)).eq(map.range(key..)));
+            }
         }
     }
 }
