@@ -71,7 +71,7 @@ impl<'a> Request<'a> {
         }
         let handover = request.extensions().get();
         let (headers, body) = (request.headers(), request.body());
-        let content_type = header_in(headers, header::CONTENT_TYPE).split(';').next().unwrap_or_default().trim();
+        let content_type = before(b';', header_in(headers, header::CONTENT_TYPE)).trim();
         Self { attributes, names_object, query, headers, body, handover, content_type }
     }
 
@@ -90,7 +90,7 @@ impl<'a> Request<'a> {
     }
 
     pub fn field_manager(&self) -> &'a str {
-        let agent = self.header(header::USER_AGENT).split('/').next().unwrap_or_default();
+        let agent = before(b'/', self.header(header::USER_AGENT));
         let names = [self.query.text("fieldManager"), &agent[..agent.len().min(128)]];
         names.into_iter().find(|name| !name.is_empty()).unwrap_or("unknown")
     }
@@ -100,12 +100,17 @@ fn header_in(headers: &HeaderMap, name: header::HeaderName) -> &str {
     headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default()
 }
 
+fn before(separator: u8, text: &str) -> &str {
+    &text[..memchr::memchr(separator, text.as_bytes()).unwrap_or(text.len())]
+}
+
 fn locate(path: &str) -> Attributes<'_> {
     let nowhere = Attributes { path, ..Attributes::default() };
     // One more than the longest path has, so that a longer one is still too long.
     let (mut segments, mut count) = ([""; 10], 0);
-    for (slot, segment) in segments.iter_mut().zip(path.trim_matches('/').split('/')) {
-        (*slot, count) = (segment, count + 1);
+    let (inner, mut start) = (path.trim_matches('/'), 0);
+    for (slot, end) in segments.iter_mut().zip(memchr::memchr_iter(b'/', inner.as_bytes()).chain([inner.len()])) {
+        (*slot, start, count) = (&inner[start..end], end + 1, count + 1);
     }
     let (group, version, rest) = match &segments[..count] {
         ["api", version, rest @ ..] => ("", *version, rest),
@@ -131,13 +136,12 @@ fn locate(path: &str) -> Attributes<'_> {
 }
 
 pub fn decode_path(path: &str) -> std::borrow::Cow<'_, str> {
-    let mut pieces = path.split('%');
-    let first = pieces.next().unwrap_or_default();
+    let first = before(b'%', path);
     if first.len() == path.len() {
         return path.into();
     }
     let mut bytes = first.as_bytes().to_vec();
-    for piece in pieces {
+    for piece in path.split('%').skip(1) {
         match piece.get(..2).and_then(|hex| u8::from_str_radix(hex, 16).ok()) {
             Some(byte) => bytes.extend([&[byte], &piece.as_bytes()[2..]].concat()),
             None => bytes.extend([b"%", piece.as_bytes()].concat()),

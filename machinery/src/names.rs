@@ -8,8 +8,8 @@ const MAX_ANNOTATION_BYTES: usize = 256 * 1024;
 
 pub fn dns_label(name: &str) -> Vec<String> {
     let mut problems = longer_than(name, 63);
-    if !is_label(name) {
-        problems.push(if name.split('.').all(is_label) {
+    if !is_label(name.as_bytes()) {
+        problems.push(if is_dotted(name) {
             "must not contain dots".into()
         } else {
             "a lowercase RFC 1123 label must consist of lower case alphanumeric characters or '-', and must start and \
@@ -23,7 +23,7 @@ pub fn dns_label(name: &str) -> Vec<String> {
 
 pub fn letter_label(name: &str) -> Vec<String> {
     let mut problems = longer_than(name, 63);
-    if !is_label(name) || name.starts_with(|first: char| first.is_ascii_digit()) {
+    if !is_label(name.as_bytes()) || name.starts_with(|first: char| first.is_ascii_digit()) {
         problems.push(
             "a DNS-1035 label must consist of lower case alphanumeric characters or '-', start with an alphabetic \
              character, and end with an alphanumeric character (e.g. 'my-name',  or 'abc-123', regex used for \
@@ -36,7 +36,7 @@ pub fn letter_label(name: &str) -> Vec<String> {
 
 pub fn subdomain(name: &str) -> Vec<String> {
     let mut problems = longer_than(name, 253);
-    if !name.split('.').all(is_label) {
+    if !is_dotted(name) {
         problems.push(
             "a lowercase RFC 1123 subdomain must consist of lower case alphanumeric characters, '-' or '.', and must \
              start and end with an alphanumeric character (e.g. 'example.com', regex used for validation is \
@@ -132,11 +132,13 @@ fn longer_than(text: &str, limit: usize) -> Vec<String> {
     if text.len() > limit { vec![format!("must be no more than {limit} characters")] } else { Vec::new() }
 }
 
-fn is_label(text: &str) -> bool {
-    !text.is_empty()
-        && !text.starts_with('-')
-        && !text.ends_with('-')
-        && text.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'))
+fn is_dotted(text: &str) -> bool {
+    text.as_bytes().split(|byte| *byte == b'.').all(is_label)
+}
+
+fn is_label(text: &[u8]) -> bool {
+    !matches!(text, [] | [b'-', ..] | [.., b'-'])
+        && text.iter().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'))
 }
 
 fn is_word(text: &str) -> bool {

@@ -1,7 +1,5 @@
 //! Deletes objects whose owners have gone, and carries out foreground and orphaning deletions.
 
-use std::collections::BTreeSet;
-
 use towtank_runtime::json::{self, Text, Value, json};
 use towtank_runtime::*;
 
@@ -34,7 +32,7 @@ pub struct GarbageCollector {
     definitions: Feed<Partial>,
     kinds: Kinds,
     has_discovered: bool,
-    gone: BTreeSet<Text>,
+    gone: Lookup<Text, ()>,
 }
 
 fn is_held_for(metadata: &Meta, finalizer: &str) -> bool {
@@ -53,7 +51,7 @@ impl GarbageCollector {
                 old.owner_references != new.owner_references || new.deletion_timestamp.is_some()
             }),
             has_discovered: false,
-            gone: BTreeSet::new(),
+            gone: Lookup::default(),
             cx,
         }
     }
@@ -106,7 +104,7 @@ impl GarbageCollector {
         if let Some((_, cached)) = self.cached_owner(dependant, owner) {
             return Ok(standing_of(cached.metadata()));
         }
-        if self.gone.contains(&owner.uid) {
+        if self.gone.get(&owner.uid).is_some() {
             return Ok(Standing::Gone);
         }
         // As upstream, an owner that cannot be looked up keeps its dependants.
@@ -205,7 +203,7 @@ impl Controller for GarbageCollector {
             for (old, new) in kind.items.drain() {
                 let old = old.as_ref().map(|old| old.metadata());
                 if self.follow(kind, old, new.as_ref().map(|new| new.metadata()), queue) {
-                    gone.extend(old.map(|old| old.uid.clone()));
+                    gone.extend(old.map(|old| (old.uid.clone(), ())));
                 }
             }
         }

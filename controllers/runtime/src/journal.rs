@@ -24,7 +24,7 @@ pub struct Journal {
 pub struct Pages {
     pub notes: Vec<Note>,
     /// By the subject's UID, then the controller. They go when the subject does.
-    verdicts: Table<Text, BTreeMap<&'static str, Verdict>>,
+    verdicts: Table<Text, Vec<(&'static str, Verdict)>>,
     explainers: BTreeMap<&'static str, Arc<Explainer>>,
     pub warnings: BTreeSet<Warning>,
     /// A controller crashed or never came to rest, so the run means nothing.
@@ -70,9 +70,7 @@ impl Journal {
         let asked =
             explainers.iter().flat_map(|(actor, explain)| explain().into_iter().map(|verdict| (*actor, verdict)));
         let mut verdicts: Vec<_> = asked.collect();
-        verdicts.extend(
-            self.pages().verdicts.iter().flat_map(|(_, all)| all).map(|(actor, verdict)| (*actor, verdict.clone())),
-        );
+        verdicts.extend(self.pages().verdicts.iter().flat_map(|(_, all)| all).cloned());
         verdicts
     }
 
@@ -112,16 +110,18 @@ impl Journal {
     pub(crate) fn set_verdict(&self, actor: &'static str, verdict: Verdict) {
         let mut pages = self.pages();
         let Some(verdicts) = pages.verdicts.get_mut(&verdict.subject.uid) else {
-            pages.verdicts.insert(&verdict.subject.uid.clone(), BTreeMap::from([(actor, verdict)]));
+            pages.verdicts.insert(&verdict.subject.uid.clone(), vec![(actor, verdict)]);
             return;
         };
-        let since = verdicts.get(actor).map_or(verdict.since, |earlier| earlier.since);
-        verdicts.insert(actor, Verdict { since, ..verdict });
+        match verdicts.binary_search_by_key(&actor, |(actor, _)| actor) {
+            Ok(index) => verdicts[index].1 = Verdict { since: verdicts[index].1.since, ..verdict },
+            Err(index) => verdicts.insert(index, (actor, verdict)),
+        }
     }
 
     pub(crate) fn clear_verdict(&self, actor: &'static str, uid: &str) {
         if let Some(verdicts) = self.pages().verdicts.get_mut(uid) {
-            verdicts.remove(actor);
+            verdicts.retain(|(giver, _)| *giver != actor);
         }
     }
 

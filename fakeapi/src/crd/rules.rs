@@ -120,7 +120,7 @@ pub fn validate(node: &Node, value: &Value, old: Option<&Value>, path: &Path<'_>
     match (value, &node.items) {
         (Value::Object(fields), _) => {
             for (key, field) in fields {
-                let Some(child) = node.child(key) else { continue };
+                let Some(child) = node.child(key).filter(|child| child.has_rules) else { continue };
                 let path = if node.additional.is_some() { Path::Key(path, key) } else { Path::Field(path, key) };
                 validate(child, field, old.and_then(|old| old.get(key)), &path, errors);
             }

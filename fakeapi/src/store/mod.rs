@@ -133,8 +133,8 @@ impl Store {
     }
 
     fn scan_after(&self, storage: &str, namespace: &str, after: &str) -> impl Iterator<Item = &Arc<Stored>> {
-        let prefix = key(namespace, "");
         let found = self.collections.get(storage).filter(|found| !found.objects.is_empty());
+        let prefix = found.map(|_| key(namespace, "")).unwrap_or_default();
         let range = found.map(|found| found.objects.iter_from::<str>(Bound::Excluded(after.max(&prefix))));
         range.into_iter().flatten().map(|(_, stored)| stored).take_while(move |stored| stored.key.starts_with(&prefix))
     }

@@ -21,7 +21,9 @@ pub fn validate(write: &Write<'_>, object: &Value, errors: &mut Vec<FieldError>)
     if old.is_some_and(|old| metadata.is_copy_of(old)) {
         return;
     }
-    let changed = |key: &str| metadata.get(key).filter(|value| old.is_none_or(|old| old[key] != **value));
+    let changes: Vec<_> = json::changes(old.unwrap_or_default(), metadata).collect();
+    let changed =
+        |key: &str| changes.iter().find(|change| change.0 == key && !change.1.is_null()).map(|change| change.1);
     if let Some(prefix) = changed("generateName").map(text) {
         let completed = prefix.strip_suffix('-').filter(|stem| !stem.is_empty()).map(|stem| format!("{stem}a"));
         let problems = write.resource.name_rule.check(completed.as_deref().unwrap_or(prefix));
@@ -29,7 +31,7 @@ pub fn validate(write: &Write<'_>, object: &Value, errors: &mut Vec<FieldError>)
     }
     match old {
         None => validate_identity(write, metadata, errors),
-        Some(old) => validate_change(metadata, old, errors),
+        Some(old) => validate_change(&changes, old, errors),
     }
     if let Some(labels) = changed("labels") {
         names::validate_labels(labels, "metadata.labels", errors);
@@ -81,10 +83,11 @@ fn validate_identity(write: &Write<'_>, metadata: &Value, errors: &mut Vec<Field
     }
 }
 
-fn validate_change(metadata: &Value, old: &Value, errors: &mut Vec<FieldError>) {
-    if !old["deletionTimestamp"].is_null() && !items(&metadata["finalizers"]).is_empty() {
+fn validate_change(changes: &[(&str, &Value)], old: &Value, errors: &mut Vec<FieldError>) {
+    let changed = |key: &str| changes.iter().find(|change| change.0 == key).map(|change| change.1);
+    if let Some(finalizers) = changed("finalizers").filter(|_| !old["deletionTimestamp"].is_null()) {
         let [now, before] =
-            [metadata, old].map(|metadata| BTreeSet::from_iter(items(&metadata["finalizers"]).iter().map(text)));
+            [finalizers, &old["finalizers"]].map(|all| BTreeSet::from_iter(items(all).iter().map(text)));
         let added: Vec<String> = now.difference(&before).map(|name| format!("{name:?}")).collect();
         if !added.is_empty() {
             let added = added.join(", ");
@@ -93,8 +96,8 @@ fn validate_change(metadata: &Value, old: &Value, errors: &mut Vec<FieldError>) 
         }
     }
     for key in ["name", "namespace", "uid", "deletionTimestamp", "deletionGracePeriodSeconds"] {
-        if metadata[key] != old[key] {
-            errors.push(FieldError::immutable(format_args!("metadata.{key}"), &metadata[key]));
+        if let Some(new) = changed(key).filter(|new| **new != old[key]) {
+            errors.push(FieldError::immutable(format_args!("metadata.{key}"), new));
         }
     }
 }

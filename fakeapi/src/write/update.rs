@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use towtank_machinery::hooks::Operation;
-use towtank_machinery::json::{Value, items, text};
+use towtank_machinery::json::{self, Value, items, text};
 
 use super::{Current, Target, body, commit, copy_field, create, metadata, metadata_mut, remove, unstored, validate};
 use crate::context::{Attributes, Context};
@@ -116,17 +116,18 @@ fn prepare(write: &Write<'_>, object: &mut Value, old: &Value) -> ApiResult<()> 
 }
 
 fn keep_server_fields(metadata: &mut Value, old_metadata: &Value) {
-    let kept = [
-        ("generation", true),
-        ("creationTimestamp", true),
-        ("resourceVersion", true),
-        ("selfLink", true),
-        ("uid", text(&metadata["uid"]).is_empty()),
-        ("deletionTimestamp", !old_metadata["deletionTimestamp"].is_null()),
-        ("deletionGracePeriodSeconds", metadata["deletionGracePeriodSeconds"].is_null()),
-    ];
-    for (key, _) in kept.into_iter().filter(|(_, kept)| *kept) {
-        copy_field(metadata, old_metadata, key);
+    let sent = metadata.clone();
+    for (key, value) in json::changes(old_metadata, &sent) {
+        let is_kept = match key {
+            "generation" | "creationTimestamp" | "resourceVersion" | "selfLink" => true,
+            "uid" => text(value).is_empty(),
+            "deletionTimestamp" => !old_metadata[key].is_null(),
+            "deletionGracePeriodSeconds" => value.is_null(),
+            _ => false,
+        };
+        if is_kept {
+            copy_field(metadata, old_metadata, key);
+        }
     }
 }
 

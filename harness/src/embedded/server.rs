@@ -107,7 +107,8 @@ impl Server {
         match self {
             Self::Fake(api) => api.handle(request).await.map(ApiBody::new),
             #[cfg(feature = "net")]
-            Self::Real(remote) => remote.handle(request).await,
+            // Boxed, or every request to the fake would carry room for it.
+            Self::Real(remote) => Box::pin(remote.handle(request)).await,
         }
     }
 

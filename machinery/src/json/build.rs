@@ -39,7 +39,7 @@ macro_rules! json_literal {
     ($value:expr) => { $crate::json::of(&$value) };
 }
 
-/// A text that is known at compile time, and so costs nothing to make.
+/// A text that is known at compile time. A short one is copied in, since keys are quicker to search when held alike.
 pub const fn fixed(text: &'static str) -> Text {
     if text.len() <= LONGEST_INLINE { Text::new_inline(text) } else { Text::new_static(text) }
 }
@@ -265,7 +265,7 @@ macro_rules! structs {
             type Error = Error;
 
             fn serialize_field<T: Serialize + ?Sized>(&mut self, key: &'static str, field: &T) -> Result<(), Error> {
-                to_value(field).map(|field| self.parts.push((Text::new_static(key), field)))
+                to_value(field).map(|field| self.parts.push((fixed(key), field)))
             }
 
             fn end(self) -> Result<Value, Error> {

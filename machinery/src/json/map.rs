@@ -28,12 +28,13 @@ impl Map {
 
     /// Takes the fields out of the slice. Of those with one key, the last wins.
     pub fn take_from(fields: &mut [Field]) -> Self {
-        if !fields.is_sorted_by(|one, next| precedes(&one.0, &next.0)) {
+        let is_in_order = fields.is_sorted_by(|one, next| precedes(&one.0, &next.0));
+        if !is_in_order {
             fields.sort_by(|one, other| one.0.bytes().cmp(other.0.bytes()));
         }
         let mut sorted = EcoVec::with_capacity(fields.len());
         for index in 0..fields.len() {
-            if fields.get(index + 1).is_none_or(|next| next.0 != fields[index].0) {
+            if is_in_order || fields.get(index + 1).is_none_or(|next| !same(&next.0, &fields[index].0)) {
                 sorted.push(std::mem::take(&mut fields[index]));
             }
         }
@@ -124,7 +125,7 @@ impl Map {
         if self.0.len() > FEW {
             return self.search(key).ok();
         }
-        self.0.iter().position(|(known, _)| same(known, key))
+        self.0.iter().position(|(known, _)| known.len() == key.len() && same(known, key))
     }
 
     fn search(&self, key: &str) -> Result<usize, usize> {
@@ -159,6 +160,7 @@ fn same(one: &str, other: &str) -> bool {
         length if length != other.len() => false,
         4..8 => ends::<4>(one) == ends(other),
         8..=16 => ends::<8>(one) == ends(other),
+        17..=32 => ends::<16>(one) == ends(other),
         _ => one == other,
     }
 }
@@ -176,7 +178,7 @@ pub fn paired<'a>(
     let (mut one, mut other) = (one.fields(), other.fields());
     iter::from_fn(move || {
         let (in_one, in_other) = match (one.first(), other.first()) {
-            (Some(a), Some(b)) if a.0 != b.0 => {
+            (Some(a), Some(b)) if !same(&a.0, &b.0) => {
                 if precedes(&a.0, &b.0) {
                     (true, false)
                 } else {
@@ -189,6 +191,13 @@ pub fn paired<'a>(
         let b = in_other.then(|| other.split_off_first()).flatten();
         Some((&a.or(b)?.0, a.map(|(_, value)| value), b.map(|(_, value)| value)))
     })
+}
+
+/// The keys under which two values differ, with what the second has there. Null stands for what is absent.
+pub fn changes<'a>(old: &'a Value, new: &'a Value) -> impl Iterator<Item = (&'a str, &'a Value)> {
+    static NONE: Map = Map::new();
+    let [old, new] = [old, new].map(|value| value.as_object().unwrap_or(&NONE));
+    paired(old, new).filter(|(_, old, new)| old != new).map(|(key, _, new)| (key.as_str(), new.unwrap_or_default()))
 }
 
 pub struct Entry<'a, K> {

@@ -15,7 +15,7 @@ pub use serde_json::Number;
 
 pub use self::{
     build::{fixed, key, of, to_value},
-    map::{Map, paired},
+    map::{Map, changes, paired},
     text_map::TextMap,
     value::{List, Step, Value},
     write::{to_bytes, write_fields},

@@ -7,7 +7,7 @@ mod policy;
 mod tests;
 mod ttl;
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use towtank_runtime::{
     json::{self, Value, json},
@@ -50,13 +50,13 @@ pub struct Jobs {
     jobs: Feed<Job>,
     pods: Dependants<Pod>,
     /// By the Job's UID.
-    memories: BTreeMap<String, Memory>,
+    memories: Lookup<String, Memory>,
 }
 
 impl Jobs {
     pub fn new(cx: Context) -> Self {
         let (jobs, pods) = (cx.feed(), Dependants::of::<Job>(&cx));
-        Self { jobs, pods, memories: BTreeMap::new(), cx: cx.with_event_source("job-controller") }
+        Self { jobs, pods, memories: Lookup::default(), cx: cx.with_event_source("job-controller") }
     }
 
     fn is_untracked(&self, pod: &Pod) -> bool {
@@ -78,8 +78,7 @@ impl Jobs {
 
     async fn run(&mut self, job: Arc<Job>) -> Result<Wake, ApiError> {
         let pods = self.pods.claim(&self.cx, &*job).await?;
-        let mut plan =
-            plan(&job, &pods, self.memories.entry(job.uid().to_owned()).or_default().backoff, self.cx.clock());
+        let mut plan = plan(&job, &pods, self.memories.or_default(job.uid()).backoff, self.cx.clock());
         let refusal = self.change_pods(&job, &mut plan).await?;
 
         // The status names ended pods before they may go, and counts them after, so a crash loses none and counts none twice.
@@ -88,7 +87,7 @@ impl Jobs {
             let changes = json::merge_diff(&json::to_value(&job.status)?, &json::to_value(&plan.status)?);
             stored = self.cx.patch_status(&job, if_unchanged(&job, json!({"status": changes}))).await?.parse()?;
         }
-        let memory = self.memories.entry(job.uid().to_owned()).or_default();
+        let memory = self.memories.or_default(job.uid());
         let refusals = if refusal.is_some() { memory.refusals + 1 } else { 0 };
         *memory = Memory { backoff: plan.backoff, refusals };
         self.release(&plan.release).await?;

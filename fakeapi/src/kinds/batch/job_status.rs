@@ -65,6 +65,9 @@ fn conditions(job: At<'_>, old: &Value) {
 fn times(job: At<'_>, old: &Value) {
     let (start, end) = (job.at("status.startTime"), job.at("status.completionTime"));
     let (start_changed, end_changed) = (changed(job, old, "startTime"), changed(job, old, "completionTime"));
+    if !(start_changed || end_changed || changed(job, old, "conditions")) {
+        return;
+    }
     let complete = holds(job.value, "Complete");
     if end_changed || complete != holds(old, "Complete") {
         if end.exists() && !complete {
