@@ -41,7 +41,7 @@ struct CronJobSpec {
 #[derive(Clone, Default, PartialEq, Deserialize, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 struct CronJobStatus {
-    /// Where Jobs pile up it grows by one each run, so its items are read and written only once.
+    /// Where Jobs pile up it grows by one each run, so its items are shared between versions.
     active: Vec<Shared<JobReference>>,
     last_schedule_time: Option<Timestamp>,
     last_successful_time: Option<Timestamp>,

@@ -71,7 +71,7 @@ impl Decoder {
             (Shape::Any, _) => Ok(None),
             (Shape::Scalar(scalar), value) => self.scalar(*scalar, value, place),
             (Shape::List(of), Value::Array(items))
-                if items.len() > MAX_LISTED_STRUCTS && of.as_struct().is_some() && place.owner.is_some() =>
+                if items.len() > MAX_LISTED_STRUCTS && is_bounded(schema, of) && place.owner.is_some() =>
             {
                 Err(DecodeError(format!("{} has more than {MAX_LISTED_STRUCTS} items", place.path(true))))
             }
@@ -170,6 +170,11 @@ impl Decoder {
         let _ = write!(self.scratch, "{quantity}");
         Ok((*text != self.scratch).then(|| self.scratch.as_str().into()))
     }
+}
+
+/// Nothing compares plain references with each other, and a CronJob gains one for each Job that piles up.
+fn is_bounded(list: &Schema, item: &Schema) -> bool {
+    item.as_struct().is_some_and(|item| item.name != "core.v1.ObjectReference" || list.merge_key.is_some())
 }
 
 fn bytes(text: &str) -> Decoded<Text> {
@@ -389,6 +394,15 @@ mod tests {
     fn an_absurdly_long_list_is_refused() {
         let spec = json!({"tolerations": vec![json!({}); MAX_LISTED_STRUCTS + 1]});
         assert_eq!(pod(json!({"spec": spec})).unwrap_err(), "spec.tolerations has more than 5000 items");
+    }
+
+    #[test]
+    fn a_list_of_references_is_bounded_only_where_it_merges_by_key() {
+        let references = vec![json!({"name": "a"}); MAX_LISTED_STRUCTS + 1];
+        let mut cron_job = json!({"status": {"active": references}});
+        assert_eq!(decode(Schema::builtin("batch/v1", "CronJob").unwrap(), &mut cron_job), Ok(vec![]));
+        let refusal = decode(Schema::builtin("v1", "ServiceAccount").unwrap(), &mut json!({"secrets": references}));
+        assert_eq!(refusal.unwrap_err().0, "secrets has more than 5000 items");
     }
 
     #[test]
