@@ -14,6 +14,8 @@ use crate::{ObjectRef, Table, json::Text};
 /// Enough for half a million Jobs, in about 4 GiB.
 const MOST_NOTES: usize = 10_000_000;
 
+const LONGEST_WARNING_BYTES: usize = 2_000;
+
 #[derive(Clone, Default)]
 pub struct Journal {
     pages: Arc<Mutex<Pages>>,
@@ -81,7 +83,7 @@ impl Journal {
 
     /// A repeated warning is kept once.
     pub fn warn(&self, subject: Option<ObjectRef>, text: impl Into<String>) {
-        self.pages().warnings.insert(Warning { subject, text: text.into() });
+        self.pages().warnings.insert(Warning { subject, text: abridged(text.into()) });
     }
 
     /// The first failure is kept, since later ones follow from it.
@@ -127,5 +129,28 @@ impl Journal {
 
     pub(crate) fn forget(&self, uid: &str) {
         self.pages().verdicts.remove(uid);
+    }
+}
+
+/// The server's refusal can quote a whole request. It names the subject first and the cause last, so the middle goes.
+fn abridged(text: String) -> String {
+    if text.len() <= LONGEST_WARNING_BYTES {
+        return text;
+    }
+    let half = LONGEST_WARNING_BYTES / 2;
+    format!("{} … {}", &text[..text.floor_char_boundary(half)], &text[text.ceil_char_boundary(text.len() - half)..])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_huge_warning_keeps_its_start_and_its_cause() {
+        let journal = Journal::default();
+        journal.warn(None, format!("refused: {}: too large", "é".repeat(100_000)));
+        journal.warn(None, "short");
+        let texts: Vec<String> = journal.pages().warnings.iter().map(|warning| warning.text.clone()).collect();
+        assert_eq!(texts, [format!("refused: {0} … {1}: too large", "é".repeat(495), "é".repeat(494)), "short".into()]);
     }
 }
