@@ -22,8 +22,7 @@ pub fn validate(write: &Write<'_>, object: &Value, errors: &mut Vec<FieldError>)
         return;
     }
     let changes: Vec<_> = json::changes(old.unwrap_or_default(), metadata).collect();
-    let changed =
-        |key: &str| changes.iter().find(|change| change.0 == key && !change.1.is_null()).map(|change| change.1);
+    let changed = |key: &str| new_value(&changes, key).filter(|value| !value.is_null());
     if let Some(prefix) = changed("generateName").map(text) {
         let completed = prefix.strip_suffix('-').filter(|stem| !stem.is_empty()).map(|stem| format!("{stem}a"));
         let problems = write.resource.name_rule.check(completed.as_deref().unwrap_or(prefix));
@@ -83,9 +82,12 @@ fn validate_identity(write: &Write<'_>, metadata: &Value, errors: &mut Vec<Field
     }
 }
 
+fn new_value<'a>(changes: &[(&str, &'a Value)], key: &str) -> Option<&'a Value> {
+    changes.iter().find(|(changed, _)| *changed == key).map(|(_, value)| *value)
+}
+
 fn validate_change(changes: &[(&str, &Value)], old: &Value, errors: &mut Vec<FieldError>) {
-    let changed = |key: &str| changes.iter().find(|change| change.0 == key).map(|change| change.1);
-    if let Some(finalizers) = changed("finalizers").filter(|_| !old["deletionTimestamp"].is_null()) {
+    if let Some(finalizers) = new_value(changes, "finalizers").filter(|_| !old["deletionTimestamp"].is_null()) {
         let [now, before] =
             [finalizers, &old["finalizers"]].map(|all| BTreeSet::from_iter(items(all).iter().map(text)));
         let added: Vec<String> = now.difference(&before).map(|name| format!("{name:?}")).collect();
@@ -96,7 +98,7 @@ fn validate_change(changes: &[(&str, &Value)], old: &Value, errors: &mut Vec<Fie
         }
     }
     for key in ["name", "namespace", "uid", "deletionTimestamp", "deletionGracePeriodSeconds"] {
-        if let Some(new) = changed(key).filter(|new| **new != old[key]) {
+        if let Some(new) = new_value(changes, key).filter(|new| **new != old[key]) {
             errors.push(FieldError::immutable(format_args!("metadata.{key}"), new));
         }
     }

@@ -7,7 +7,7 @@ use towtank_runtime::{EventType, GoDuration, Object, elapsed, fit::Snapshot, jso
 
 use super::Autoscaler;
 use crate::{
-    cluster::{Readiness, TO_BE_DELETED_TAINT},
+    cluster::TO_BE_DELETED_TAINT,
     now::Now,
     pools::{Counts, is_starting},
     status::{Status, go_time},
@@ -124,8 +124,8 @@ impl Autoscaler {
                 .for_each(|number| drop(pool.template.add_to(&mut snapshot, &format!("upcoming-{number}"))));
         }
         // Only now, so that no stand-in takes the slot, and so the facts, of a real node.
-        for (node, facts) in self.cluster.nodes().filter(|(_, facts)| facts.readiness != Readiness::Ready) {
-            if facts.pool.is_some_and(|pool| self.pools[pool].upcoming > 0) && is_starting(node, facts, now) {
+        for (node, facts) in self.cluster.nodes() {
+            if is_starting(node, facts, now) && facts.pool.is_some_and(|pool| self.pools[pool].upcoming > 0) {
                 snapshot.remove_node(node.name());
             }
         }

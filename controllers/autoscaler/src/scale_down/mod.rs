@@ -89,13 +89,13 @@ impl Planner {
         let (config, now) = (rules.config, rules.now);
         self.placer.start_loop();
         let (mut kept, mut candidates) = (Vec::with_capacity(snapshot.len()), Vec::new());
-        let mut is_destination: Vec<bool> = snapshot.slots().iter().map(Option::is_some).collect();
+        let is_real = |slot: usize| snapshot.slots()[slot].is_some() && survey.cluster.facts_at(slot).is_some();
+        let mut is_destination: Vec<bool> = (0..snapshot.slots().len()).map(is_real).collect();
         survey.leaving.iter().for_each(|slot| is_destination[*slot] = false);
         let mut blocked = self.still_blocked(snapshot, config, now);
         let held: Vec<Option<Keep>> = survey.pools.iter().map(|pool| Self::screen_pool(pool, config, now)).collect();
         for (slot, (node, gauge)) in snapshot.slots().iter().zip(snapshot.gauges()).enumerate() {
             let facts = survey.cluster.facts_at(slot).filter(|_| is_destination[slot]);
-            is_destination[slot] = facts.is_some();
             let Some((node, facts)) = node.as_ref().zip(facts) else { continue };
             let Some(pool) = facts.pool.filter(|_| !facts.deleted) else { continue };
             let keep = held[pool].clone().or_else(|| blocked[slot].take().map(Keep::Blocked));

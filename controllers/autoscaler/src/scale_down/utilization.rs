@@ -25,8 +25,11 @@ impl Utilization {
     /// The gauge is the node's, and for most nodes tells all.
     pub fn of(node: &NodeState, gauge: &Gauge, has_gpu: bool, config: &Config, now: &Now) -> Self {
         let may_ignore = config.ignore_daemonsets_utilization || config.ignore_mirror_pods_utilization;
-        if may_ignore || has_gpu || gauge.has_deleting_pods {
+        if may_ignore || gauge.has_deleting_pods {
             return Self::of_pods(node, has_gpu, config, now);
+        }
+        if has_gpu {
+            return Self::Gpu(fraction(node.requested().get(GPU), node.allocatable().get(GPU)));
         }
         let share = |at: usize| fraction(gauge.requested[at], gauge.allocatable[at]);
         Self::Plain { cpu: share(0), memory: share(1) }
