@@ -53,17 +53,11 @@ impl FieldSet {
         Self(Some(Map::take_from(&mut steps)))
     }
 
-    pub fn insert(&mut self, step: Text, child: Self) {
-        let mut joined = self.child(&step).unwrap_or_default();
-        joined.add(child);
-        self.put(step, joined);
-    }
-
     pub fn add(&mut self, other: Self) {
         if self.is_empty() {
             *self = other;
         } else if *self != other {
-            other.children().for_each(|(step, child)| self.insert(step.clone(), child));
+            self.put(Vec::from_iter(other.children().map(|(step, child)| self.joined(step.clone(), child))));
             if other.is_member() {
                 self.set_member(true);
             }
@@ -74,9 +68,8 @@ impl FieldSet {
         if other.is_member() {
             self.set_member(false);
         }
-        for (step, unwanted) in other.children() {
-            self.edit(step, |child| child.subtract(&unwanted));
-        }
+        let rest = |(step, unwanted): (&Text, Self)| self.edited(step, |child| child.subtract(&unwanted));
+        self.put(Vec::from_iter(other.children().filter_map(rest)));
     }
 
     pub fn intersection(&self, other: &Self) -> Self {
@@ -86,13 +79,7 @@ impl FieldSet {
 
     /// Changes the branch at `step`, if there is one.
     pub fn edit(&mut self, step: &str, change: impl FnOnce(&mut Self)) {
-        if let Some(mut child) = self.child(step) {
-            let before = child.0.clone();
-            change(&mut child);
-            if !before.zip(child.0.as_ref()).is_some_and(|(before, after)| before.is_copy_of(after)) {
-                self.put(step.into(), child);
-            }
-        }
+        self.put(self.edited(step, change));
     }
 
     /// Removes a path and all below it.
@@ -133,13 +120,37 @@ impl FieldSet {
         Self(Some(below.as_object().cloned().unwrap_or_default()))
     }
 
-    fn put(&mut self, step: Text, child: Self) {
+    fn joined(&self, step: Text, child: Self) -> (Text, Self) {
+        let mut joined = self.child(&step).unwrap_or_default();
+        joined.add(child);
+        (step, joined)
+    }
+
+    /// Nothing if there is no such branch, or the change leaves it alone.
+    fn edited(&self, step: &str, change: impl FnOnce(&mut Self)) -> Option<(Text, Self)> {
+        let mut child = self.child(step)?;
+        let before = child.0.clone();
+        change(&mut child);
+        let stays = before.zip(child.0.as_ref()).is_some_and(|(before, after)| before.is_copy_of(after));
+        (!stays).then(|| (step.into(), child))
+    }
+
+    /// Replaces branches, all at once since a map can have tens of thousands.
+    fn put(&mut self, children: impl IntoIterator<Item = (Text, Self)>) {
+        let mut children = children.into_iter().peekable();
+        if children.peek().is_none() {
+            return;
+        }
         let member = self.is_member();
-        let mut steps = self.0.take().unwrap_or_default();
-        match child.0 {
-            Some(below) => steps.insert(step, below.into()),
-            None => steps.remove(&step),
-        };
+        let (mut steps, mut emptied) = (self.0.take().unwrap_or_default(), Vec::new());
+        steps.extend(children.filter_map(|(step, child)| match child.0 {
+            Some(below) => Some((step, below.into())),
+            None => {
+                emptied.push(step);
+                None
+            }
+        }));
+        steps.remove_all(emptied);
         let has_children = steps.keys().any(|step| step != ITSELF);
         self.0 = has_children.then_some(steps);
         if member {
@@ -180,7 +191,8 @@ mod tests {
     }
 
     fn paths() -> impl Strategy<Value = BTreeSet<Vec<String>>> {
-        prop::collection::btree_set(prop::collection::vec("[ab]", 0..4), 0..8)
+        let deep = prop::collection::btree_set(prop::collection::vec("[ab]", 0..4), 0..8);
+        deep.boxed().prop_union(prop::collection::btree_set(prop::collection::vec("[a-h]{2}", 0..3), 0..120).boxed())
     }
 
     proptest! {

@@ -132,9 +132,14 @@ pub fn merge(schema: &Schema, live: &mut Value, configuration: &Value) {
     }
     match (parts(schema, configuration), live) {
         (Parts::Fields(sent), Value::Object(fields)) => {
+            let mut added = Vec::new();
             for (key, field) in sent {
-                merge(schema.child(key), fields.entry(key).or_insert(Value::Null), field);
+                match fields.get_mut(key) {
+                    Some(live) => merge(schema.child(key), live, field),
+                    None => added.push((key.clone(), field.clone())),
+                }
             }
+            fields.extend(added);
         }
         (Parts::Items(sent), Value::Array(items)) => {
             *items = merge_items(schema, std::mem::take(items).into(), sent).into()

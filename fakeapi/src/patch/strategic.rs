@@ -39,40 +39,41 @@ pub fn apply(target: &mut Value, mut patch: Map, schema: &Schema) -> ApiResult<(
             merge_list(fields.entry(name).or_insert(Value::Null), changes, Some(&order), schema.child(name))?;
         }
     }
+    let (mut written, mut removed) = (Vec::new(), Vec::new());
     for (key, change) in patch {
-        merge_field(fields, key, change, schema)?;
+        match merge_field(fields, &key, change, schema)? {
+            Some(Value::Null) => removed.push(key),
+            Some(fresh) => written.push((key, fresh)),
+            None => {}
+        }
     }
+    fields.remove_all(removed);
+    fields.extend(written);
     Ok(())
 }
 
-fn merge_field(fields: &mut Map, key: Text, change: Value, parent: &Schema) -> ApiResult<()> {
+/// Gives what is to replace the field, unless the change is merged into it. Null removes it.
+fn merge_field(fields: &mut Map, key: &str, change: Value, parent: &Schema) -> ApiResult<Option<Value>> {
     if let Some(name) = key.strip_prefix(DELETE_FROM) {
         let unwanted =
             change.as_array().ok_or_else(|| ApiError::bad_request("invalid patch format of primitive list"))?;
-        let unwanted: BTreeSet<String> = unwanted.iter().map(Value::to_string).collect();
+        let unwanted: BTreeSet<Identity> = unwanted.iter().map(Identity::of).collect();
         if let Some(Value::Array(items)) = fields.get_mut(name) {
-            items.retain(|item| !unwanted.contains(&item.to_string()));
+            items.retain(|item| !unwanted.contains(&Identity::of(item)));
         }
-        return Ok(());
+        return Ok(None);
     }
-    let schema = parent.child(&key);
-    match (fields.get_mut(&key), change) {
-        (_, Value::Null) => drop(fields.remove(&key)),
+    let schema = parent.child(key);
+    match (fields.get_mut(key), change) {
         (Some(target @ Value::Object(_)), Value::Object(patch)) if !schema.patch_replaces() => {
             apply(target, patch, schema)?
         }
         (Some(target @ Value::Array(_)), Value::Array(changes)) if schema.patch_merges() => {
             merge_list(target, changes, None, schema)?;
         }
-        (_, mut fresh) => {
-            if is_content(&mut fresh) {
-                fields.insert(key, fresh);
-            } else {
-                fields.remove(&key);
-            }
-        }
+        (_, mut fresh) => return Ok(Some(if is_content(&mut fresh) { fresh } else { Value::Null })),
     }
-    Ok(())
+    Ok(None)
 }
 
 /// Clears nulls and directives out of a value that has nothing to merge with. False if it is itself a directive.
@@ -121,7 +122,7 @@ fn merge_list(target: &mut Value, changes: List, order: Option<&[Value]>, schema
     }
     items.retain(|item| identify(item).is_ok_and(|key| !deleted.contains(&key)) || deleted.is_empty());
 
-    let changed: Vec<String> = changes.iter().map(identify).collect::<ApiResult<_>>()?;
+    let changed: Vec<Identity> = changes.iter().map(identify).collect::<ApiResult<_>>()?;
     let wanted = match order {
         Some(order) => order.iter().map(identify).collect::<ApiResult<_>>()?,
         None => changed.clone(),
@@ -130,7 +131,7 @@ fn merge_list(target: &mut Value, changes: List, order: Option<&[Value]>, schema
     if !wanted.is_empty() && !changed.iter().all(|key| ahead.any(|wanted| wanted == key)) {
         return Err(ApiError::unclassified("The order in patch list doesn't match the order in setElementOrder list"));
     }
-    let mut keyed: Vec<(String, Value)> =
+    let mut keyed: Vec<(Identity, Value)> =
         items.into_iter().map(|item| (identify(&item).unwrap_or_default(), item)).collect();
     let stored = positions(keyed.iter().map(|(key, _)| key));
     let mut present = stored.clone();
@@ -152,16 +153,16 @@ fn merge_list(target: &mut Value, changes: List, order: Option<&[Value]>, schema
 /// Items that the patch names take its order. The others keep theirs, and each stays ahead of the named ones that it was
 /// ahead of. So a new item, which nothing was ahead of, comes first.
 fn arrange(
-    items: Vec<(String, Value)>,
-    wanted: &BTreeMap<String, usize>,
-    stored: &BTreeMap<String, usize>,
+    items: Vec<(Identity, Value)>,
+    wanted: &BTreeMap<Identity, usize>,
+    stored: &BTreeMap<Identity, usize>,
 ) -> Vec<Value> {
     let (mut named, others): (Vec<_>, Vec<_>) = items.into_iter().partition(|(key, _)| wanted.contains_key(key));
     named.sort_by_key(|(key, _)| wanted[key]);
     let (mut arranged, mut others) = (Vec::new(), others.into_iter().peekable());
     for (key, item) in named {
         let was_ahead =
-            |(other, _): &(String, Value)| stored.get(other).zip(stored.get(&key)).is_some_and(|(a, b)| a < b);
+            |(other, _): &(Identity, Value)| stored.get(other).zip(stored.get(&key)).is_some_and(|(a, b)| a < b);
         while let Some((_, other)) = others.next_if(was_ahead) {
             arranged.push(other);
         }
@@ -171,7 +172,7 @@ fn arrange(
     arranged
 }
 
-fn positions<'a>(keys: impl IntoIterator<Item = &'a String>) -> BTreeMap<String, usize> {
+fn positions<'a>(keys: impl IntoIterator<Item = &'a Identity>) -> BTreeMap<Identity, usize> {
     let mut positions = BTreeMap::new();
     for (position, key) in keys.into_iter().enumerate() {
         positions.entry(key.clone()).or_insert(position);
@@ -179,12 +180,28 @@ fn positions<'a>(keys: impl IntoIterator<Item = &'a String>) -> BTreeMap<String,
     positions
 }
 
-fn identity(item: &Value, list: &Schema) -> ApiResult<String> {
-    let Some(key) = list.merge_key() else { return Ok(item.to_string()) };
+/// What tells an item of a list from the others: a text, or else the JSON of a value.
+#[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord)]
+struct Identity {
+    is_text: bool,
+    text: Text,
+}
+
+impl Identity {
+    fn of(value: &Value) -> Self {
+        match value {
+            Value::String(text) => Self { is_text: true, text: text.clone() },
+            other => Self { is_text: false, text: other.to_string().into() },
+        }
+    }
+}
+
+fn identity(item: &Value, list: &Schema) -> ApiResult<Identity> {
+    let Some(key) = list.merge_key() else { return Ok(Identity::of(item)) };
     let fields = item.as_object().ok_or_else(|| ApiError::unclassified("list element types are not identical"))?;
     let missing =
         || ApiError::unclassified(format!("map: {} does not contain declared merge key: {key}", go_map(fields)));
-    fields.get(key).map(Value::to_string).ok_or_else(missing)
+    fields.get(key).map(Identity::of).ok_or_else(missing)
 }
 
 fn unknown_directive(directive: &str, patch: &Map) -> ApiError {

@@ -86,6 +86,15 @@ impl Map {
         self.position(key).map(|index| self.0.remove(index).1)
     }
 
+    /// Each removal moves what follows it, so many are made in one pass.
+    pub fn remove_all(&mut self, mut keys: Vec<Text>) {
+        if keys.len() <= FEW {
+            return keys.iter().for_each(|key| drop(self.remove(key)));
+        }
+        keys.sort();
+        self.retain(|key, _| keys.binary_search(key).is_err());
+    }
+
     pub fn entry<K: AsRef<str>>(&mut self, key: K) -> Entry<'_, K> {
         Entry { map: self, key }
     }

@@ -88,10 +88,10 @@ pub fn shared_text(value: &Value) -> Text {
 /// Applies a JSON merge patch (RFC 7386).
 pub fn merge(target: &mut Value, patch: Value) {
     let Value::Object(changes) = patch else { return replace(target, patch) };
-    let (fields, mut added) = (as_object(target), Vec::new());
+    let (fields, mut added, mut removed) = (as_object(target), Vec::new(), Vec::new());
     for (key, change) in changes {
         if change.is_null() {
-            fields.remove(&key);
+            removed.extend(fields.contains_key(&key).then_some(key));
         } else if let Some(field) = fields.get(&key) {
             if !repeats(field, &change) {
                 merge(fields.get_mut(&key).expect("found above"), change);
@@ -102,6 +102,7 @@ pub fn merge(target: &mut Value, patch: Value) {
             added.push((key, field));
         }
     }
+    fields.remove_all(removed);
     fields.extend(added);
 }
 

@@ -51,6 +51,15 @@ proptest! {
     }
 
     #[test]
+    fn removing_keys_together_is_removing_each(keys in prop::collection::vec("[a-h]{1,2}", 0..90), split in 0..90_usize) {
+        let mut together: Map = keys.iter().map(|key| (key.into(), Value::Null)).collect();
+        let (mut each, unwanted) = (together.clone(), keys.iter().take(split).map(Text::from).chain(["z".into()]));
+        unwanted.clone().for_each(|key| drop(each.remove(&key)));
+        together.remove_all(unwanted.collect());
+        prop_assert_eq!(together, each);
+    }
+
+    #[test]
     fn a_map_acts_as_a_sorted_one(edits in prop::collection::vec(("[a-h]{1,2}", prop::option::weighted(0.8, 0..9)), 0..90)) {
         let (mut map, mut wanted) = (Map::new(), BTreeMap::new());
         for (key, number) in edits {
