@@ -8,6 +8,8 @@ use std::task::{Context, Poll};
 use bytes::Bytes;
 use futures::stream::{BoxStream, StreamExt};
 use http_body::{Frame, SizeHint};
+use towtank_machinery::handover::{self, Event, Reply};
+use towtank_machinery::json::Value;
 
 use crate::store::Feed;
 
@@ -16,7 +18,12 @@ pub struct Body(Content);
 
 enum Content {
     Whole(Option<Bytes>),
-    Watch { events: BoxStream<'static, Bytes>, feed: Arc<Feed> },
+    Watch {
+        events: BoxStream<'static, Bytes>,
+        feed: Arc<Feed>,
+    },
+    /// Only for a caller that takes values. It has no frames.
+    Handed(handover::Content),
 }
 
 impl Body {
@@ -24,10 +31,28 @@ impl Body {
         Self(Content::Watch { events: events.fuse().boxed(), feed })
     }
 
+    pub(crate) fn handed(content: handover::Content) -> Self {
+        Self(Content::Handed(content))
+    }
+
     /// Ends a watch as its `timeoutSeconds` would: what is pending can still be read, and then any last bookmark.
     pub fn time_out(&self) {
         if let Content::Watch { feed, .. } = &self.0 {
             feed.time_out();
+        }
+    }
+
+    pub(crate) fn value(&self) -> Option<&Value> {
+        if let Content::Handed(handover::Content::Whole(value)) = &self.0 { Some(value) } else { None }
+    }
+
+    pub(crate) fn into_reply(self, code: u16) -> Reply {
+        match self.0 {
+            Content::Handed(content) => Reply { code, content },
+            Content::Whole(bytes) => Reply::parse(code, &bytes.unwrap_or_default()),
+            Content::Watch { events, .. } => {
+                Reply { code, content: handover::Content::Watch(events.map(|line| Event::parse(&line)).boxed()) }
+            }
         }
     }
 }
@@ -46,18 +71,20 @@ impl http_body::Body for Body {
         let next = match &mut self.0 {
             Content::Whole(bytes) => Poll::Ready(bytes.take()),
             Content::Watch { events, .. } => events.poll_next_unpin(cx),
+            Content::Handed(_) => Poll::Ready(None),
         };
         next.map(|bytes| bytes.map(|bytes| Ok(Frame::data(bytes))))
     }
 
     fn is_end_stream(&self) -> bool {
-        matches!(self.0, Content::Whole(None))
+        matches!(self.0, Content::Whole(None) | Content::Handed(_))
     }
 
     fn size_hint(&self) -> SizeHint {
         match &self.0 {
             Content::Whole(bytes) => SizeHint::with_exact(bytes.as_ref().map_or(0, Bytes::len) as u64),
             Content::Watch { .. } => SizeHint::default(),
+            Content::Handed(_) => SizeHint::with_exact(0),
         }
     }
 }

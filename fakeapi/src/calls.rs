@@ -78,10 +78,10 @@ impl Calls {
         !self.wanted.borrow().is_empty()
     }
 
-    /// Makes the calls that the last attempt stopped for. False if there are none, so that its result stands.
+    /// Makes the calls that the last attempt stopped for. False if it has been tried too often, so that its result stands.
     pub async fn resolve(&mut self, transport: Option<&Arc<dyn WebhookTransport>>) -> bool {
         self.attempts += 1;
-        if !self.is_waiting() || self.attempts == MAX_ATTEMPTS {
+        if self.attempts == MAX_ATTEMPTS {
             return false;
         }
         for (uid, call) in self.wanted.take() {

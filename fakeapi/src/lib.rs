@@ -13,6 +13,7 @@ mod context;
 mod crd;
 mod discovery;
 mod error;
+mod incoming;
 mod kinds;
 mod names;
 mod openapi;
@@ -35,5 +36,6 @@ mod testing;
 mod write;
 
 pub use body::Body;
+pub use incoming::{TakesValues, Trusted};
 pub use options::{Options, WebhookCall, WebhookTransport};
-pub use server::{ApiServer, MAX_BODY_BYTES, Trusted};
+pub use server::{ApiServer, MAX_BODY_BYTES};

@@ -1,28 +1,25 @@
 //! What a method and a URL ask for.
 
-use bytes::Bytes;
-use http::{HeaderMap, Method, header};
-use towtank_machinery::handover::Handover;
+use http::Method;
 use towtank_machinery::json::Value;
 
 use crate::context::Attributes;
+use crate::incoming::{Incoming, before};
 
 pub struct Request<'a> {
     pub attributes: Attributes<'a>,
     /// False for a list or watch of a collection, even where a field selector gives `attributes` a name.
     pub names_object: bool,
     pub query: &'a Query,
-    pub headers: &'a HeaderMap,
-    pub body: &'a Bytes,
-    pub handover: Option<&'a Handover>,
-    content_type: &'a str,
+    pub body: &'a [u8],
+    incoming: &'a Incoming<'a>,
 }
 
 pub struct Query(pub Vec<(String, String)>);
 
 impl Query {
-    pub fn parse(text: Option<&str>) -> Self {
-        Self(form_urlencoded::parse(text.unwrap_or_default().as_bytes()).into_owned().collect())
+    pub fn parse(text: &str) -> Self {
+        Self(form_urlencoded::parse(text.as_bytes()).into_owned().collect())
     }
 
     pub fn all(&self, name: &'static str) -> impl Iterator<Item = &str> {
@@ -45,11 +42,11 @@ impl Query {
 
 impl<'a> Request<'a> {
     /// `path` has its escapes decoded.
-    pub fn new(request: &'a http::Request<Bytes>, path: &'a str, query: &'a Query) -> Self {
+    pub fn new(incoming: &'a Incoming<'a>, path: &'a str, query: &'a Query) -> Self {
         let mut attributes = locate(path);
         let names_object = !attributes.name.is_empty();
         let watches = attributes.verb == "watch" || !names_object && query.flag("watch") == Some(true);
-        attributes.verb = match (request.method(), attributes.resource.is_empty()) {
+        attributes.verb = match (incoming.method, attributes.resource.is_empty()) {
             (&Method::GET, true) => "get",
             (&Method::HEAD, true) => "head",
             (&Method::POST, true) => "post",
@@ -69,39 +66,32 @@ impl<'a> Request<'a> {
             let name = terms.find_map(|term| term.strip_prefix("metadata.name="));
             attributes.name = name.map_or("", |name| name.trim_start_matches('='));
         }
-        let handover = request.extensions().get();
-        let (headers, body) = (request.headers(), request.body());
-        let content_type = before(b';', header_in(headers, header::CONTENT_TYPE)).trim();
-        Self { attributes, names_object, query, headers, body, handover, content_type }
+        Self { attributes, names_object, query, body: incoming.body, incoming }
     }
 
     /// The body, if it came as a value.
     pub fn sent(&self) -> Option<&'a Value> {
-        self.handover?.sent.as_ref()
+        self.incoming.sent
     }
 
-    pub fn header(&self, name: header::HeaderName) -> &'a str {
-        header_in(self.headers, name)
+    pub fn takes_values(&self) -> bool {
+        self.incoming.takes_values
+    }
+
+    pub fn accept(&self) -> &'a str {
+        self.incoming.accept
     }
 
     /// Without its parameters.
     pub fn content_type(&self) -> &'a str {
-        self.content_type
+        self.incoming.content_type
     }
 
     pub fn field_manager(&self) -> &'a str {
-        let agent = before(b'/', self.header(header::USER_AGENT));
+        let agent = self.incoming.agent;
         let names = [self.query.text("fieldManager"), &agent[..agent.len().min(128)]];
         names.into_iter().find(|name| !name.is_empty()).unwrap_or("unknown")
     }
-}
-
-fn header_in(headers: &HeaderMap, name: header::HeaderName) -> &str {
-    headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default()
-}
-
-fn before(separator: u8, text: &str) -> &str {
-    &text[..memchr::memchr(separator, text.as_bytes()).unwrap_or(text.len())]
 }
 
 fn locate(path: &str) -> Attributes<'_> {

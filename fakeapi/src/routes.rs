@@ -2,26 +2,26 @@
 
 use std::sync::Arc;
 
-use bytes::Bytes;
-use http::{Response, header};
+use http::Response;
 use towtank_machinery::hooks::ApiRead;
 use towtank_machinery::json::Value;
 
 use crate::context::{Attributes, Context};
 use crate::error::{ApiError, ApiResult};
+use crate::incoming::Incoming;
 use crate::read::{self, Presenter};
 use crate::request::{Query, Request, decode_path};
 use crate::resource::Resource;
 use crate::strategy::{Call, Reply};
 use crate::write::{self, Target};
-use crate::{Body, MAX_BODY_BYTES, Trusted, auth, discovery, names, openapi};
+use crate::{Body, MAX_BODY_BYTES, auth, discovery, names, openapi};
 
-pub fn serve(cx: &Context<'_>, http: &http::Request<Bytes>) -> ApiResult<Response<Body>> {
-    let (path, query) = (decode_path(http.uri().path()), Query::parse(http.uri().query()));
-    let request = Request::new(http, &path, &query);
+pub fn serve(cx: &Context<'_>, incoming: &Incoming<'_>) -> ApiResult<Response<Body>> {
+    let (path, query) = (decode_path(incoming.path), Query::parse(incoming.query));
+    let request = Request::new(incoming, &path, &query);
     let mut cx = Context { manager: request.field_manager(), ..cx.clone() };
-    if http.extensions().get::<Trusted>().is_none() {
-        cx.user = auth::authenticate(&cx, request.headers)?;
+    if let Some(credentials) = incoming.credentials {
+        cx.user = auth::authenticate(&cx, credentials)?;
         auth::authorize(&cx, &request.attributes)?;
     }
     if request.body.len() > MAX_BODY_BYTES {
@@ -29,24 +29,26 @@ pub fn serve(cx: &Context<'_>, http: &http::Request<Bytes>) -> ApiResult<Respons
     }
     let Attributes { verb, group, version, resource, .. } = request.attributes;
     if resource.is_empty() {
-        return serve_path(&cx, &request).map(read::reply);
+        return serve_path(&cx, &request).map(|reply| read::reply(&request, reply));
     }
     if group == auth::rbac::GROUP {
         crate::kinds::bootstrap_roles(&cx);
     }
     let found = cx.state.registry.borrow().find(group, version, resource);
-    let Some(resource) = found else { return serve_aggregated(&cx, &request).map(read::reply) };
+    let Some(resource) = found else {
+        return serve_aggregated(&cx, &request).map(|reply| read::reply(&request, reply));
+    };
     // A deletion has it in its options, which ignore the query if there is a body.
     cx.dry_run = matches!(verb, "create" | "update" | "patch") && query.get("dryRun").is_some();
     serve_resource(&cx, &request, &resource)
 }
 
 fn serve_path(cx: &Context<'_>, request: &Request<'_>) -> ApiResult<Reply> {
-    let (path, accept) = (request.attributes.path, request.header(header::ACCEPT));
+    let path = request.attributes.path;
     let reply = if path.starts_with("/openapi/") {
-        openapi::serve(cx, path, accept)?
+        openapi::serve(cx, path, request.accept())?
     } else {
-        discovery::serve(cx, path, accept)
+        discovery::serve(cx, request)
     };
     let found = !matches!(reply, Reply::Raw { code: 404, .. } | Reply::Json(404, _));
     if found && !matches!(request.attributes.verb, "get" | "head") {
@@ -72,7 +74,7 @@ fn serve_aggregated(cx: &Context<'_>, request: &Request<'_>) -> ApiResult<Reply>
 
 fn serve_resource(cx: &Context<'_>, request: &Request<'_>, resource: &Arc<Resource>) -> ApiResult<Response<Body>> {
     let Some(target) = target(request, resource)? else {
-        return Ok(read::reply(discovery::not_found(request.attributes.path)));
+        return Ok(read::reply(request, discovery::not_found(request.attributes.path)));
     };
     let verb = request.attributes.verb;
     let verbs = resource.subresource(target.subresource).map_or(resource.verbs, |subresource| subresource.verbs);
@@ -91,7 +93,7 @@ fn serve_resource(cx: &Context<'_>, request: &Request<'_>, resource: &Arc<Resour
     cx.state.store.borrow_mut().expire_events(&resource.storage, cx.now);
     let stores = verbs.contains(if target.subresource.is_empty() { &"watch" } else { &"update" });
     if !stores {
-        return call(cx, request, target).map(read::reply);
+        return call(cx, request, target).map(|reply| read::reply(request, reply));
     }
     let presenter = Presenter::negotiate(cx, request, resource)?;
     if target.subresource == "scale" {

@@ -12,7 +12,7 @@ use http::{HeaderMap, HeaderValue, Request, Response, header};
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 use jiff::Timestamp;
 use parking_lot::Mutex;
-use towtank_machinery::handover::Handover;
+use towtank_machinery::handover;
 use towtank_machinery::hooks::Extensions;
 use towtank_machinery::lookup::Lookup;
 
@@ -21,16 +21,13 @@ use crate::apply::Recent;
 use crate::calls::Calls;
 use crate::context::{Attributes, Context};
 use crate::error::{ApiError, ApiResult};
+use crate::incoming::{Incoming, Trusted};
 use crate::read::failure;
 use crate::registry::Registry;
 use crate::store::Store;
 use crate::{Body, Options, auth, crd, kinds, restore, routes};
 
 pub const MAX_BODY_BYTES: usize = 3 * 1024 * 1024;
-
-/// A request extension that marks a caller in this process, who is the admin and needs no token.
-#[derive(Clone, Copy, Debug)]
-pub struct Trusted;
 
 #[derive(Clone)]
 pub struct ApiServer(Arc<Shared>);
@@ -81,11 +78,26 @@ impl ApiServer {
 
     /// Finishes in a single poll, unless it has to call a user's webhook.
     pub async fn handle(&self, request: Request<Bytes>) -> Response<Body> {
+        let mut response = self.serve(Incoming::from(&request)).await;
+        if let Some(value) = response.body().value().cloned() {
+            response.extensions_mut().insert(value);
+        }
+        response
+    }
+
+    /// The same, for a controller in this process.
+    pub async fn handle_values(&self, request: &handover::Request) -> handover::Reply {
+        let response = self.serve(request.into()).await;
+        let code = response.status().as_u16();
+        response.into_body().into_reply(code)
+    }
+
+    async fn serve(&self, request: Incoming<'_>) -> Response<Body> {
         let now = (self.0.options.clock)();
         let mut calls = Calls::default();
         loop {
             let response = self.attempt(&request, now, &calls);
-            if !calls.resolve(self.0.options.webhook_transport.as_ref()).await {
+            if !calls.is_waiting() || !calls.resolve(self.0.options.webhook_transport.as_ref()).await {
                 return response;
             }
         }
@@ -114,14 +126,12 @@ impl ApiServer {
         self.0.state.lock().store.get_mut().expire_watches();
     }
 
-    fn attempt(&self, request: &Request<Bytes>, now: Timestamp, calls: &Calls) -> Response<Body> {
+    fn attempt(&self, request: &Incoming<'_>, now: Timestamp, calls: &Calls) -> Response<Body> {
         self.with_context(now, calls, |cx| {
             let served = catch_unwind(AssertUnwindSafe(|| routes::serve(cx, request)));
             let served = served.unwrap_or_else(|_| Err(ApiError::internal("towtank panicked, which is a bug in it")));
             if served.is_err() || calls.is_waiting() {
                 cx.state.store.borrow_mut().undo_pending();
-                // The reply goes with the writes.
-                request.extensions().get::<Handover>().map(Handover::take);
             }
             let mut response = served.unwrap_or_else(|error| failure(&error));
             for warning in cx.warnings.take() {

@@ -4,11 +4,12 @@
 
 use std::{sync::Arc, time::Duration};
 
-use http::{Method, header};
-use kube::client::Body;
+use futures::stream::BoxStream;
+use http::Method;
 use parking_lot::Mutex;
 use serde::Serialize;
-use towtank_machinery::handover::Handover;
+use tokio::sync::oneshot;
+use towtank_machinery::handover::{Content, Event, Reply, Request};
 
 use crate::{
     Addressed, Context, Key, Meta, Object, ObjectRef, Resource, View,
@@ -48,9 +49,9 @@ impl ApiError {
     }
 
     /// Whether the same request may succeed later although nothing else has changed.
-    fn is_passing(&self, path: &str) -> bool {
+    fn is_passing(&self, is_of_metrics: bool) -> bool {
         // This is how an adapter says that a metric has no value, which lasts until its source changes.
-        let is_verdict = self.reason == "InternalError" && path.contains("metrics.k8s.io/");
+        let is_verdict = self.reason == "InternalError" && is_of_metrics;
         self.is_conflict() || matches!(self.code, 0 | 429 | 500..) && !is_verdict
     }
 }
@@ -61,76 +62,71 @@ impl From<serde_json::Error> for ApiError {
     }
 }
 
+/// The way to an API server, real or not.
+pub trait Transport: Send + Sync {
+    fn send(&self, request: Request) -> oneshot::Receiver<Reply>;
+}
+
 #[derive(Clone)]
 pub(crate) struct Api {
-    pub client: kube::Client,
+    pub transport: Arc<dyn Transport>,
     /// The User-Agent, and so the field manager.
     pub agent: &'static str,
-    /// Whether the server is in this process, and takes a body as a value.
-    pub hands_over: bool,
     pub setback: Arc<Mutex<Option<ApiError>>>,
 }
 
 impl Api {
-    pub async fn stream(&self, path: &str, accept: &'static str) -> Result<Reply, ApiError> {
-        self.open(Method::GET, path, (header::ACCEPT, accept), None).await
+    pub async fn get(&self, target: String, accept: &'static str) -> Result<Value, ApiError> {
+        let is_of_metrics = target.contains("metrics.k8s.io/");
+        whole(self.accept(self.start(Method::GET, target, accept, None).await.ok(), is_of_metrics)?)
+    }
+
+    pub async fn watch(&self, target: String, accept: &'static str) -> Result<BoxStream<'static, Event>, ApiError> {
+        match self.accept(self.start(Method::GET, target, accept, None).await.ok(), false)? {
+            Content::Watch(events) => Ok(events),
+            Content::Whole(_) => Err(ApiError::local("the reply is not a watch")),
+        }
     }
 
     pub async fn send(
         &self,
         method: Method,
-        path: &str,
+        path: String,
         content_type: &'static str,
-        body: &Value,
+        body: Value,
     ) -> Result<Value, ApiError> {
-        self.open(method, path, (header::CONTENT_TYPE, content_type), Some(body)).await?.value().await
+        whole(self.accept(self.start(method, path, content_type, Some(body)).await.ok(), false)?)
     }
 
-    async fn open(
+    fn start(
         &self,
         method: Method,
-        path: &str,
-        (type_header, media_type): (header::HeaderName, &'static str),
-        body: Option<&Value>,
-    ) -> Result<Reply, ApiError> {
-        let handover = Handover::sending(body.filter(|_| self.hands_over).cloned());
-        let written = body.filter(|_| !self.hands_over).map_or_else(Body::empty, |body| json::to_bytes(body).into());
-        let request = http::Request::builder()
-            .method(method)
-            .uri(path)
-            .header(type_header, header::HeaderValue::from_static(media_type))
-            .header(header::USER_AGENT, header::HeaderValue::from_static(self.agent))
-            .extension(handover.clone())
-            .body(written)
-            .map_err(ApiError::local)?;
-        let noted = |error: ApiError| {
-            if error.is_passing(path) {
-                *self.setback.lock() = Some(error.clone());
-            }
-            error
-        };
-        let (head, body) = self.client.send(request).await.map_err(|error| noted(ApiError::local(error)))?.into_parts();
-        if head.status.is_success() {
-            return Ok(Reply { body, handover });
+        target: String,
+        media_type: &'static str,
+        body: Option<Value>,
+    ) -> oneshot::Receiver<Reply> {
+        self.transport.send(Request { method, target, agent: self.agent, media_type, body })
+    }
+
+    fn accept(&self, reply: Option<Reply>, is_of_metrics: bool) -> Result<Content, ApiError> {
+        let Reply { code, content } = reply.unwrap_or_else(|| Reply::refusal(0, "the cluster has stopped"));
+        if (200..300).contains(&code) {
+            return Ok(content);
         }
-        let bytes = body.collect_bytes().await.map_err(ApiError::local)?;
-        let status = json::parse(&bytes).unwrap_or_else(|_| json!({"message": String::from_utf8_lossy(&bytes)}));
+        let status = whole(content)?;
         let text = |key: &str| json::text(&status[key]).to_owned();
-        Err(noted(ApiError { code: head.status.as_u16(), reason: text("reason"), message: text("message") }))
+        let error = ApiError { code, reason: text("reason"), message: text("message") };
+        if error.is_passing(is_of_metrics) {
+            *self.setback.lock() = Some(error.clone());
+        }
+        Err(error)
     }
 }
 
-pub(crate) struct Reply {
-    pub body: Body,
-    pub handover: Handover,
-}
-
-impl Reply {
-    pub async fn value(self) -> Result<Value, ApiError> {
-        match self.handover.take() {
-            Some(value) => Ok(value),
-            None => Ok(json::parse(&self.body.collect_bytes().await.map_err(ApiError::local)?)?),
-        }
+fn whole(content: Content) -> Result<Value, ApiError> {
+    match content {
+        Content::Whole(body) => Ok(body),
+        Content::Watch(_) => Err(ApiError::local("the reply is a watch")),
     }
 }
 
@@ -193,7 +189,7 @@ impl Context {
 
     /// Reads past the caches: discovery, a `scale`, an aggregated API.
     pub async fn get(&self, path: &str) -> Result<Value, ApiError> {
-        self.api.stream(path, JSON).await?.value().await
+        self.api.get(path.to_owned(), JSON).await
     }
 
     /// `apiVersion` and `kind` are filled in.
@@ -202,7 +198,7 @@ impl Context {
         fields.insert("apiVersion".into(), resource.api_version.as_ref().into());
         fields.insert("kind".into(), resource.kind.as_ref().into());
         let path = resource.path(json::text(&object["metadata"]["namespace"]));
-        let reply = self.api.send(Method::POST, &path, JSON, &object).await?;
+        let reply = self.api.send(Method::POST, path, JSON, object).await?;
         self.shown(resource, reply).await
     }
 
@@ -235,7 +231,7 @@ impl Context {
     /// A PUT of the object or, with `part` such as `/finalize`, of a subresource.
     pub async fn replace(&self, target: &impl Addressed, part: &str, object: &Value) -> Result<Written, ApiError> {
         let target = target.reference();
-        let reply = self.api.send(Method::PUT, &(target.path() + part), JSON, object).await?;
+        let reply = self.api.send(Method::PUT, target.path() + part, JSON, object.clone()).await?;
         self.shown(&target.resource, reply).await
     }
 
@@ -263,7 +259,7 @@ impl Context {
             "metadata": {"name": pod.name(), "uid": pod.uid()}, "target": {"kind": "Node", "name": node},
         });
         let (target, before) = (pod.reference(), pod.metadata.resource_version);
-        self.api.send(Method::POST, &(target.path() + "/binding"), JSON, &binding).await?;
+        self.api.send(Method::POST, target.path() + "/binding", JSON, binding).await?;
         self.until_cached(&target, &|_, cached| cached.is_none_or(|cached| cached.resource_version > before)).await;
         Ok(())
     }
@@ -282,7 +278,7 @@ impl Context {
             eviction["deleteOptions"] = json!({"gracePeriodSeconds": seconds});
         }
         let target = pod.reference();
-        match self.api.send(Method::POST, &(target.path() + "/eviction"), JSON, &eviction).await {
+        match self.api.send(Method::POST, target.path() + "/eviction", JSON, eviction).await {
             Err(error) if !error.is_not_found() => return Err(error),
             _ => {}
         }
@@ -292,12 +288,12 @@ impl Context {
     }
 
     async fn patch_part(&self, target: ObjectRef, part: &str, patch: Patch) -> Result<Written, ApiError> {
-        let (content_type, body) = match &patch {
+        let (content_type, body) = match patch {
             Patch::Merge(body) => ("application/merge-patch+json", body),
             Patch::Strategic(body) => ("application/strategic-merge-patch+json", body),
             Patch::Json(body) => ("application/json-patch+json", body),
         };
-        let reply = self.api.send(Method::PATCH, &(target.path() + part), content_type, body).await?;
+        let reply = self.api.send(Method::PATCH, target.path() + part, content_type, body).await?;
         self.shown(&target.resource, reply).await
     }
 
@@ -311,7 +307,7 @@ impl Context {
         if !target.uid.is_empty() {
             options["preconditions"] = json!({"uid": target.uid});
         }
-        let left = match self.api.send(Method::DELETE, &target.path(), JSON, &options).await {
+        let left = match self.api.send(Method::DELETE, target.path(), JSON, options).await {
             Ok(reply) => reply,
             Err(error) if error.is_not_found() => return Ok(()),
             Err(error) => return Err(error),

@@ -70,7 +70,7 @@ async fn write(api: &Api, event: &Event, series: &mut Series) {
             EVENTS.named(namespace, &series.name).path(),
             json!({"count": series.count, "lastTimestamp": series.last}),
         );
-        match api.send(Method::PATCH, &path, "application/merge-patch+json", &patch).await {
+        match api.send(Method::PATCH, path, "application/merge-patch+json", patch).await {
             Err(expired) if expired.is_not_found() => {}
             _ => return,
         }
@@ -85,5 +85,5 @@ async fn write(api: &Api, event: &Event, series: &mut Series) {
         "source": {"component": event.source}, "reportingComponent": event.source,
         "firstTimestamp": series.first, "lastTimestamp": series.last, "count": series.count,
     });
-    series.stored = api.send(Method::POST, &EVENTS.path(namespace), "application/json", &object).await.is_ok();
+    series.stored = api.send(Method::POST, EVENTS.path(namespace), "application/json", object).await.is_ok();
 }

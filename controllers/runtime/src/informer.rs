@@ -9,12 +9,13 @@ use std::{
     time::Duration,
 };
 
-use http_body_util::BodyExt;
+use futures::StreamExt;
 use tokio::sync::Notify;
 
 use crate::{
     ApiError, Key, Meta, Partial, Resource, View,
-    api::{Api, JSON, Reply},
+    api::{Api, JSON},
+    handover::Event,
     journal::Journal,
     json::{self, Value},
     meta::version_of,
@@ -96,14 +97,14 @@ impl Informer {
 
     async fn list(&self) -> Result<u64, ApiError> {
         let reply =
-            self.api.stream(&self.resource.path(""), if self.wants_only_metadata { METADATA_LIST } else { JSON }).await;
+            self.api.get(self.resource.path(""), if self.wants_only_metadata { METADATA_LIST } else { JSON }).await;
         let mirror = self.mirror.upgrade().ok_or_else(|| ApiError::local("the cache is gone"))?;
         if reply.as_ref().is_err_and(ApiError::is_not_found) {
             // A kind that is not installed has no objects.
             mirror.retain(&BTreeSet::new());
             mirror.progress().reach(1);
         }
-        let list = reply?.value().await?;
+        let list = reply?;
         let items = json::items(&list["items"]).iter();
         mirror.retain(&items.filter_map(|item| self.upsert(&*mirror, item).ok()).map(|(key, _)| key).collect());
         mirror.progress().reach(version_of(&list));
@@ -117,46 +118,24 @@ impl Informer {
             None => self.list().await?,
         };
         let path = format!("{}?watch=true&timeoutSeconds=0&resourceVersion={version}", self.resource.path(""));
-        let Reply { mut body, handover } =
-            self.api.stream(&path, if self.wants_only_metadata { METADATA } else { JSON }).await?;
-        let mut unread = Vec::new();
-        while let Some(Ok(frame)) = body.frame().await {
-            let (Ok(data), Some(mirror)) = (frame.into_data(), self.mirror.upgrade()) else { break };
-            if let Some((kind, object)) = handover.take_event() {
-                let Some(reached) = self.apply(&*mirror, kind, &object)? else { return Ok(None) };
-                version = reached;
-            }
-            if !data.is_empty() {
-                unread.extend_from_slice(&data);
-                let mut start = 0;
-                for end in memchr::memchr_iter(b'\n', &unread) {
-                    let event = json::parse(&unread[std::mem::replace(&mut start, end + 1)..end])?;
-                    let Some(reached) = self.apply(&*mirror, json::text(&event["type"]), &event["object"])? else {
-                        return Ok(None);
-                    };
-                    version = reached;
+        let mut events = self.api.watch(path, if self.wants_only_metadata { METADATA } else { JSON }).await?;
+        while let Some(event) = events.next().await {
+            let Some(mirror) = self.mirror.upgrade() else { break };
+            version = match event {
+                Event::Written(object) => self.upsert(&*mirror, &object)?.1,
+                Event::Deleted(object) => {
+                    let metadata = &object["metadata"];
+                    let [namespace, name, uid] = ["namespace", "name", "uid"].map(|key| json::text(&metadata[key]));
+                    mirror.remove(&Key::new(namespace, name));
+                    self.journal.forget(uid);
+                    version_of(&object)
                 }
-                unread.drain(..start);
-            }
+                Event::Bookmark(object) => version_of(&object),
+                Event::Failed => return Ok(None),
+            };
             mirror.progress().reach(version);
         }
         Ok(Some(version))
-    }
-
-    /// Gives the event's version, or nothing for an error event.
-    fn apply(&self, mirror: &dyn Mirror, kind: &str, object: &Value) -> Result<Option<u64>, serde_json::Error> {
-        if matches!(kind, "ADDED" | "MODIFIED") {
-            return self.upsert(mirror, object).map(|(_, version)| Some(version));
-        }
-        if kind == "ERROR" {
-            return Ok(None);
-        }
-        if kind == "DELETED" {
-            let [namespace, name, uid] = ["namespace", "name", "uid"].map(|key| json::text(&object["metadata"][key]));
-            mirror.remove(&Key::new(namespace, name));
-            self.journal.forget(uid);
-        }
-        Ok(Some(version_of(object)))
     }
 
     fn upsert(&self, mirror: &dyn Mirror, json: &Value) -> Result<(Key, u64), serde_json::Error> {

@@ -55,7 +55,7 @@ mod resources;
 mod shared;
 mod topic;
 
-pub use api::{ApiError, Delete, Patch, Written, if_unchanged};
+pub use api::{ApiError, Delete, Patch, Transport, Written, if_unchanged};
 pub use cache::{Cache, Change, Feed};
 pub use clock::{Clock, elapsed, later};
 pub use context::Context;
@@ -74,7 +74,7 @@ pub use topic::{Bell, Inbox, Topic};
 pub use towtank_machinery::{
     duration::{self, GoDuration},
     field::{self, FieldError},
-    handover::Handover,
+    handover,
     hooks::{self, Extensions},
     json,
     labels::{self, LabelSelector, Labels},

@@ -19,12 +19,13 @@ use tokio::{
 
 use crate::{
     Cache, Clock, Context, Controller, Lookup, Object, Partial, Resource, View,
-    api::Api,
+    api::{Api, Transport},
     cache::Store,
     controller,
     events::{self, Event},
     informer::{Informer, Mirror},
     journal::Journal,
+    shared,
 };
 
 /// It must be made and used on one current-thread tokio runtime.
@@ -58,10 +59,10 @@ struct Entry {
 }
 
 impl Manager {
-    /// A server that is `in_process` is sent values rather than their text.
-    pub fn new(client: kube::Client, in_process: bool, clock: Clock, journal: Journal, seed: u64) -> Self {
+    pub fn new(transport: Arc<dyn Transport>, clock: Clock, journal: Journal, seed: u64) -> Self {
+        shared::forget_earlier_parts();
         let (events, recorded) = mpsc::unbounded_channel();
-        let api = Api { client, agent: "event-recorder", hands_over: in_process, setback: Arc::default() };
+        let api = Api { transport, agent: "event-recorder", setback: Arc::default() };
         tokio::spawn(events::record(api.clone(), recorded));
         Self(Arc::new(Shared {
             api,

@@ -1,7 +1,7 @@
 //! A part of a view that is read once, however many versions of an object have it unchanged.
 
 use std::{
-    any::Any,
+    any::{Any, TypeId},
     borrow::Cow,
     cell::RefCell,
     fmt,
@@ -12,16 +12,17 @@ use std::{
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de::DeserializeOwned};
 
-use crate::json::{self, Value};
+use crate::{
+    Lookup,
+    json::{self, Value},
+};
 
-const SLOT_BITS: u32 = 13;
-
-/// A part, under the address of its JSON.
-type Memory = Option<(usize, Weak<dyn Any + Send + Sync>)>;
+/// The address of a part's JSON, and the type that it was read as.
+type Origin = (usize, TypeId);
 
 thread_local! {
-    /// The parts read lately. One that is forgotten only has to be read again.
-    static RECENT: RefCell<Vec<Memory>> = RefCell::new(vec![None; 1 << SLOT_BITS]);
+    /// The parts that are held anywhere. One that is missing here only has to be read again.
+    static KNOWN: RefCell<Lookup<Origin, Weak<dyn Any + Send + Sync>>> = RefCell::default();
 }
 
 /// It stands in for a `T`, and is copied when first changed.
@@ -53,51 +54,52 @@ impl<T: Clone + 'static> Part for Vec<T> {
 
 struct Held<T> {
     part: T,
-    source: Source,
+    /// Absent for one that was made or changed here.
+    source: Option<Source>,
     /// Not the same as its source, as a view leaves out what it does not need.
     written: OnceLock<Value>,
 }
 
-/// The JSON that a part was read from. Null for one that was made or changed here.
-#[derive(Default)]
-struct Source(Value);
+/// Holding the JSON keeps its address from being used again.
+struct Source {
+    json: Value,
+    read_as: TypeId,
+}
 
 impl<T: DeserializeOwned + Send + Sync + 'static> Shared<T> {
     pub(crate) fn read(json: &Value) -> Result<Self, serde_json::Error> {
-        let known = recall(json.address()).and_then(|known| known.downcast::<Held<T>>().ok());
-        if let Some(known) = known.filter(|known| known.source.0.is_copy_of(json)) {
+        let (address, read_as) = (json.address(), TypeId::of::<T>());
+        let known = recall((address, read_as)).and_then(|known| known.downcast::<Held<T>>().ok());
+        if let Some(known) = known.filter(|known| known.source.as_ref().is_some_and(|it| it.json.is_copy_of(json))) {
             return Ok(Self(Some(known)));
         }
-        let held =
-            Arc::new(Held { part: T::deserialize(json)?, source: Source(json.clone()), written: OnceLock::new() });
-        remember(json.address(), Arc::<Held<T>>::downgrade(&held));
+        let part = T::deserialize(json)?;
+        let source = (address != 0).then(|| Source { json: json.clone(), read_as });
+        let held = Arc::new(Held { part, source, written: OnceLock::new() });
+        if address != 0 {
+            remember((address, read_as), Arc::<Held<T>>::downgrade(&held));
+        }
         Ok(Self(Some(held)))
     }
 }
 
-fn slot(address: usize) -> usize {
-    ((address as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (u64::BITS - SLOT_BITS)) as usize
+fn recall(origin: Origin) -> Option<Arc<dyn Any + Send + Sync>> {
+    KNOWN.with_borrow(|known| known.get(&origin)?.upgrade())
 }
 
-fn recall(address: usize) -> Option<Arc<dyn Any + Send + Sync>> {
-    RECENT.with_borrow(|recent| recent[slot(address)].as_ref().filter(|(known, _)| *known == address)?.1.upgrade())
+fn remember(origin: Origin, held: Weak<dyn Any + Send + Sync>) {
+    KNOWN.with_borrow_mut(|known| known.insert(origin, held));
 }
 
-fn remember(address: usize, held: Weak<dyn Any + Send + Sync>) {
-    if address != 0 {
-        RECENT.with_borrow_mut(|recent| recent[slot(address)] = Some((address, held)));
-    }
+/// A cluster that is freed on another thread leaves its entries behind.
+pub(crate) fn forget_earlier_parts() {
+    KNOWN.take();
 }
 
-/// Forgetting a part as it goes frees its memory while that is still in the processor's cache.
 impl Drop for Source {
     fn drop(&mut self) {
-        let address = self.0.address();
-        if address != 0 {
-            // The table is gone if the thread is ending.
-            let _ =
-                RECENT.try_with(|recent| recent.borrow_mut()[slot(address)].take_if(|(known, _)| *known == address));
-        }
+        // The table is gone if the thread is ending.
+        let _ = KNOWN.try_with(|known| known.borrow_mut().remove(&(self.json.address(), self.read_as)));
     }
 }
 
@@ -129,7 +131,7 @@ impl<T: Part> DerefMut for Shared<T> {
 
 impl<T> From<T> for Shared<T> {
     fn from(part: T) -> Self {
-        Self(Some(Arc::new(Held { part, source: Source::default(), written: OnceLock::new() })))
+        Self(Some(Arc::new(Held { part, source: None, written: OnceLock::new() })))
     }
 }
 
@@ -207,6 +209,13 @@ mod tests {
     }
 
     #[test]
+    fn no_part_is_read_twice_however_many_there_are() {
+        let all: Value = (0..20_000).map(|number| json!([number.to_string()])).collect();
+        let [first, again]: [Vec<Names>; 2] = [&all, &all].map(|json| from_value(json).unwrap());
+        assert!(first.iter().zip(&again).all(|(one, other)| std::ptr::eq::<Vec<_>>(&**one, &**other)));
+    }
+
+    #[test]
     fn what_is_written_follows_every_change() {
         let mut names = Names::default();
         let written = ["a", "b"].map(|name| {
@@ -220,7 +229,8 @@ mod tests {
     #[test]
     fn a_part_is_forgotten_with_its_last_holder() {
         let json = json!(["web"]);
-        let is_remembered = || RECENT.with_borrow(|recent| recent[slot(json.address())].is_some());
+        let is_remembered =
+            || KNOWN.with_borrow(|known| known.get(&(json.address(), TypeId::of::<Vec<String>>())).is_some());
         let names: Names = from_value(&json).unwrap();
         assert!(is_remembered());
         drop(names);

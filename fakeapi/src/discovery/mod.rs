@@ -12,6 +12,7 @@ use crate::context::Context;
 use crate::error::ApiError;
 use crate::kinds;
 use crate::registry::Registry;
+use crate::request::Request;
 use crate::resource::Resource;
 use crate::strategy::Reply;
 
@@ -38,7 +39,8 @@ struct Entry<'a> {
     categories: &'a [String],
 }
 
-pub fn serve(cx: &Context<'_>, path: &str, accept: &str) -> Reply {
+pub fn serve(cx: &Context<'_>, request: &Request<'_>) -> Reply {
+    let (path, accept) = (request.attributes.path, request.accept());
     let registry = &*cx.state.registry.borrow();
     let segments: Vec<&str> = path.trim_matches('/').split('/').collect();
     let body = match segments.as_slice() {
@@ -64,8 +66,8 @@ pub fn serve(cx: &Context<'_>, path: &str, accept: &str) -> Reply {
             json::merge(&mut summary, json!({"kind": "APIGroup", "apiVersion": "v1"}));
             summary
         }),
-        ["api", version] => return resource_list(registry, "", version).unwrap_or_else(|| not_found(path)),
-        ["apis", group, version] => return resource_list(registry, group, version).unwrap_or_else(|| not_found(path)),
+        ["api", version] => return resource_list(registry, request, "", version),
+        ["apis", group, version] => return resource_list(registry, request, group, version),
         [""] => Some(json!({"paths": root_paths(registry)})),
         _ => None,
     };
@@ -124,10 +126,17 @@ fn root_paths(registry: &Registry) -> Vec<String> {
     paths
 }
 
-fn resource_list(registry: &Registry, group: &str, version: &str) -> Option<Reply> {
-    let group = groups(registry, |known| known == group).pop()?;
-    let (_, entries) = group.versions.iter().find(|(known, _)| *known == version)?;
-    Some(document("application/json", &ResourceList::of(group.qualify(version), entries)))
+fn resource_list(registry: &Registry, request: &Request<'_>, group: &str, version: &str) -> Reply {
+    let group = groups(registry, |known| known == group).pop();
+    let list = group.as_ref().and_then(|group| {
+        let (_, entries) = group.versions.iter().find(|(known, _)| *known == version)?;
+        Some(ResourceList::of(group.qualify(version), entries))
+    });
+    match list {
+        Some(list) if request.takes_values() => Reply::Json(200, json::of(&list)),
+        Some(list) => document("application/json", &list),
+        None => not_found(request.attributes.path),
+    }
 }
 
 fn groups<'a>(registry: &'a Registry, is_wanted: impl Fn(&str) -> bool) -> Vec<Group<'a>> {

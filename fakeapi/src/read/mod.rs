@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use http::{HeaderValue, Response, StatusCode, header};
-use towtank_machinery::handover::Handover;
+use towtank_machinery::handover::Content;
 use towtank_machinery::json::{self, Value};
 
 pub use self::list::{list, select};
@@ -31,20 +31,24 @@ pub fn get(cx: &Context<'_>, request: &Request<'_>, target: Target<'_>) -> ApiRe
     target.require(cx)
 }
 
-pub fn reply(reply: Reply) -> Response<Body> {
+pub fn reply(request: &Request<'_>, reply: Reply) -> Response<Body> {
     match reply {
-        Reply::Json(code, body) => respond(code, JSON, Bytes::from(json::to_bytes(&body))),
+        Reply::Json(code, body) if request.takes_values() => hand_over(code, body),
+        Reply::Json(code, body) => write_out(code, &body),
         Reply::Raw { code, content_type, body } => respond(code, content_type, body),
     }
 }
 
-fn hand_over(handover: &Handover, code: u16, body: Value) -> Response<Body> {
-    handover.give(body);
-    bare(code, Bytes::new())
+fn hand_over(code: u16, body: Value) -> Response<Body> {
+    bare(code, Body::handed(Content::Whole(body)))
+}
+
+fn write_out(code: u16, body: &Value) -> Response<Body> {
+    respond(code, JSON, Bytes::from(json::to_bytes(body)))
 }
 
 pub fn failure(error: &ApiError) -> Response<Body> {
-    let mut response = reply(Reply::Json(error.code, error.to_status()));
+    let mut response = write_out(error.code, &error.to_status());
     if let Some(details) = error.details.as_ref().filter(|details| details.retry_after_seconds > 0) {
         response.headers_mut().insert(header::RETRY_AFTER, details.retry_after_seconds.into());
     }

@@ -3,9 +3,8 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use http::{Response, header};
+use http::Response;
 use jiff::Timestamp;
-use towtank_machinery::handover::Handover;
 use towtank_machinery::json::{self, Value, json};
 
 use super::{JSON, respond};
@@ -26,8 +25,7 @@ pub struct Presenter {
     /// Of the Table or the metadata.
     api_version: &'static str,
     yaml: bool,
-    /// Present if the client takes values.
-    handover: Option<Handover>,
+    pub(super) hands_over: bool,
     clock: Arc<dyn Fn() -> Timestamp + Send + Sync>,
     /// In a watch, only the first Table has them.
     sent_columns: bool,
@@ -77,7 +75,7 @@ fn is_verbatim(resource: &Resource, stored: &Stored) -> bool {
 
 impl Presenter {
     pub fn negotiate(cx: &Context<'_>, request: &Request<'_>, resource: &Arc<Resource>) -> ApiResult<Self> {
-        let accept = request.header(header::ACCEPT);
+        let accept = request.accept();
         let choices = || accept.split(',').filter_map(Choice::parse);
         // Go clients decode by the reply's type, so one that asks only for protobuf can do with JSON.
         let choice = match accept {
@@ -103,22 +101,23 @@ impl Presenter {
             }
         };
         let (resource, clock) = (resource.clone(), cx.options.clock.clone());
-        let handover = request.handover.filter(|_| !matches!(form, Form::Table(_))).cloned();
-        Ok(Self { resource, form, api_version, yaml: media_type == YAML, handover, clock, sent_columns: false })
+        let hands_over = request.takes_values() && !matches!(form, Form::Table(_));
+        Ok(Self { resource, form, api_version, yaml: media_type == YAML, hands_over, clock, sent_columns: false })
     }
 
     pub fn object(&self, calls: &Calls, code: u16, stored: &Stored) -> ApiResult<Response<Body>> {
-        if self.handover.is_some() {
-            return Ok(self.plain(code, &self.object_value(calls, stored)?));
+        if self.hands_over {
+            return Ok(super::hand_over(code, self.object_value(calls, stored)?));
         }
         Ok(self.respond(code, self.object_json(calls, stored)?))
     }
 
     /// For a body that is not the resource's own kind.
     pub fn plain(&self, code: u16, body: &Value) -> Response<Body> {
-        match &self.handover {
-            Some(handover) => super::hand_over(handover, code, body.clone()),
-            None => self.respond(code, json::to_bytes(body).into()),
+        if self.hands_over {
+            super::hand_over(code, body.clone())
+        } else {
+            self.respond(code, json::to_bytes(body).into())
         }
     }
 
@@ -147,7 +146,7 @@ impl Presenter {
             Form::Metadata => stored.map(|stored| stored.value.clone()).collect(),
             _ => served_all(calls, resource, stored)?,
         };
-        if self.handover.is_some() {
+        if self.hands_over {
             return Ok(self.plain(200, &json!({"metadata": metadata, "items": Value::from(converted)})));
         }
         let body = match self.form {
@@ -170,14 +169,6 @@ impl Presenter {
     }
 
     pub fn event(&mut self, calls: &Calls, change: Change, stored: &Stored) -> ApiResult<Bytes> {
-        if let Some(handover) = &self.handover {
-            let object = self.object_value(calls, stored)?;
-            // With a conversion still to come, this is an attempt that will be repeated.
-            if !calls.is_waiting() {
-                handover.give_event(change.name(), object);
-            }
-            return Ok(Bytes::new());
-        }
         let object = self.object_json(calls, stored)?;
         self.sent_columns = true;
         Ok(event(change.name(), &object))
@@ -194,7 +185,7 @@ impl Presenter {
     }
 
     /// Who asks for the metadata alone gets all, as that costs less.
-    fn object_value(&self, calls: &Calls, stored: &Stored) -> ApiResult<Value> {
+    pub(super) fn object_value(&self, calls: &Calls, stored: &Stored) -> ApiResult<Value> {
         if self.form == Form::Whole { served(calls, &self.resource, stored) } else { Ok(stored.value.clone()) }
     }
 

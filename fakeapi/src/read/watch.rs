@@ -1,18 +1,20 @@
-//! Watches, as streams of lines.
+//! Watches, as streams of lines or of values.
 
 use std::future::poll_fn;
 use std::pin::Pin;
 use std::sync::Arc;
+use std::task::Poll;
 use std::time::Duration;
 
 use bytes::Bytes;
 use futures::{FutureExt, StreamExt};
 use http::Response;
 use tokio::time::Sleep;
-use towtank_machinery::json::{self, json};
+use towtank_machinery::handover::{Content, Event};
+use towtank_machinery::json::{self, Value, json};
 
 use super::options::{ListOptions, reached};
-use super::{JSON, Presenter, respond};
+use super::{JSON, Presenter, bare, respond};
 use crate::calls::Calls;
 use crate::context::Context;
 use crate::error::{ApiError, ApiResult};
@@ -67,48 +69,78 @@ pub fn watch(
         position: since,
         failed: false,
     };
+    if watch.presenter.hands_over {
+        let events = futures::stream::unfold(watch, |mut watch| async { Some((watch.next_event().await?, watch)) });
+        return Ok(bare(200, Body::handed(Content::Watch(events.boxed()))));
+    }
     let lines = futures::stream::unfold(watch, |mut watch| async { Some((watch.next_line().await?, watch)) });
     Ok(respond(200, JSON, Body::watch(lines.boxed(), feed)))
 }
 
+/// What a watcher is told next.
+enum News {
+    Object(Change, Arc<Stored>),
+    /// Its metadata.
+    Bookmark(Value),
+    Failure(ApiError),
+}
+
 impl Watch {
     async fn next_line(&mut self) -> Option<Bytes> {
-        if self.failed {
-            return None;
-        }
-        let item = poll_fn(|cx| {
-            if self.deadline.take_if(|deadline| deadline.poll_unpin(cx).is_ready()).is_some() {
-                self.feed.time_out();
+        let line = match poll_fn(|cx| self.poll_news(cx)).await? {
+            News::Object(change, stored) => {
+                self.render(|presenter, calls| presenter.event(calls, change, &stored)).await
             }
-            self.feed.poll_next(cx)
-        });
-        match item.await? {
+            News::Bookmark(metadata) => Ok(self.presenter.bookmark(metadata)),
+            News::Failure(error) => Err(error),
+        };
+        self.failed = line.is_err();
+        Some(line.unwrap_or_else(|error| event("ERROR", &json::to_bytes(&error.to_status()))))
+    }
+
+    async fn next_event(&mut self) -> Option<Event> {
+        let event = match poll_fn(|cx| self.poll_news(cx)).await? {
+            News::Object(change, stored) => {
+                let object = self.render(|presenter, calls| presenter.object_value(calls, &stored)).await;
+                object.map(if change == Change::Deleted { Event::Deleted } else { Event::Written })
+            }
+            News::Bookmark(metadata) => Ok(Event::Bookmark(json!({"metadata": metadata}))),
+            News::Failure(error) => Err(error),
+        };
+        self.failed = event.is_err();
+        Some(event.unwrap_or(Event::Failed))
+    }
+
+    fn poll_news(&mut self, cx: &mut std::task::Context<'_>) -> Poll<Option<News>> {
+        if self.failed {
+            return Poll::Ready(None);
+        }
+        if self.deadline.take_if(|deadline| deadline.poll_unpin(cx).is_ready()).is_some() {
+            self.feed.time_out();
+        }
+        self.feed.poll_next(cx).map(|item| match item? {
             Item::Object(change, stored) => {
                 self.position = self.position.max(stored.version);
-                Some(self.render(change, &stored).await.unwrap_or_else(|error| self.fail(&error)))
+                Some(News::Object(change, stored))
             }
-            Item::InitialEventsEnd(version) => Some(self.presenter.bookmark(json!({
+            Item::InitialEventsEnd(version) => Some(News::Bookmark(json!({
                 "resourceVersion": version.to_string(),
                 "annotations": {"k8s.io/initial-events-end": "true"},
             }))),
             Item::TimedOut(version) => (self.ends_with_bookmark && version > self.position)
-                .then(|| self.presenter.bookmark(json!({"resourceVersion": version.to_string()}))),
-            Item::Failed(error) => Some(self.fail(&error)),
-        }
+                .then(|| News::Bookmark(json!({"resourceVersion": version.to_string()}))),
+            Item::Failed(error) => Some(News::Failure(error)),
+        })
     }
 
-    async fn render(&mut self, change: Change, stored: &Stored) -> ApiResult<Bytes> {
+    /// Tries again until any conversion webhook has answered.
+    async fn render<T>(&mut self, attempt: impl Fn(&mut Presenter, &Calls) -> T) -> T {
         let mut calls = Calls::default();
         loop {
-            let line = self.presenter.event(&calls, change, stored);
-            if !calls.resolve(self.transport.as_ref()).await {
-                return line;
+            let rendered = attempt(&mut self.presenter, &calls);
+            if !calls.is_waiting() || !calls.resolve(self.transport.as_ref()).await {
+                return rendered;
             }
         }
-    }
-
-    fn fail(&mut self, error: &ApiError) -> Bytes {
-        self.failed = true;
-        event("ERROR", &json::to_bytes(&error.to_status()))
     }
 }

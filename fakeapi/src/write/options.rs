@@ -1,5 +1,7 @@
 //! The options of a write.
 
+use std::sync::LazyLock;
+
 use towtank_machinery::json::{Value, items, json, text};
 
 use super::body;
@@ -93,8 +95,9 @@ impl DeleteOptions {
     }
 
     pub fn parse(mut options: Value) -> ApiResult<Self> {
-        let schema = Schema::builtin("meta/v1", "DeleteOptions").unwrap_or(Schema::any());
-        schema::decode(schema, &mut options).map_err(|error| ApiError::bad_request(error.0))?;
+        static SCHEMA: LazyLock<&Schema> =
+            LazyLock::new(|| Schema::builtin("meta/v1", "DeleteOptions").unwrap_or(Schema::any()));
+        schema::decode(&SCHEMA, &mut options).map_err(|error| ApiError::bad_request(error.0))?;
         let (named, orphans) = (options["propagationPolicy"].as_str(), options["orphanDependents"].as_bool());
         let mut errors = Vec::new();
         if named.is_some() && orphans.is_some() {

@@ -7,24 +7,22 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use futures::FutureExt;
-use http::{Method, Request, Response, StatusCode};
+use http::{Method, Request, Response};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot};
 use towtank_fakeapi::Trusted;
-use towtank_runtime::{Clock, journal::Journal};
+use towtank_runtime::{Clock, Transport, handover, journal::Journal};
 
 use super::{
     ApiBody, ApiService, Server, Trouble,
-    narration::answer,
+    exchange::{Crasher, Desk, Exchange},
     runaway::Allowance,
-    trouble::{Fate, Mishap},
+    trouble::Fate,
 };
-use crate::responses::status_response;
 
+/// Who sends a request over HTTP.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Caller {
-    /// One of our controllers, named by its User-Agent.
-    Ours,
     /// The verbs of the [`Tank`](crate::Tank).
     Harness,
     /// A user's code, whose writes show in the timeline under this name.
@@ -36,12 +34,9 @@ impl Caller {
     pub const CLIENT: Self = Self::User("client");
 }
 
-/// Crashes the controller of that name, and says whether there is one.
-type Crasher = dyn Fn(&str) -> bool + Send + Sync;
-
 pub(crate) struct Gate {
     journal: Journal,
-    waiting: Mutex<Vec<Waiting>>,
+    waiting: Mutex<Vec<Exchange>>,
     opened: Notify,
     arrived: Notify,
     allowance: Mutex<Allowance>,
@@ -50,37 +45,6 @@ pub(crate) struct Gate {
     trouble: Mutex<Option<(Trouble, Arc<Crasher>)>>,
     /// Told of each round that holds a write.
     pub written: Notify,
-}
-
-struct Waiting {
-    caller: Caller,
-    request: Request<Bytes>,
-    reply: oneshot::Sender<Response<ApiBody>>,
-}
-
-impl Waiting {
-    fn rank(&self) -> (Caller, Option<(&str, &str, &Bytes)>) {
-        let target = self.request.uri().path_and_query().map_or("", |target| target.as_str());
-        let is_users = matches!(self.caller, Caller::User(_));
-        (self.caller, is_users.then(|| (target, self.request.method().as_str(), self.request.body())))
-    }
-
-    /// A test's own requests are never disturbed: it could not let the time pass that a delay takes.
-    fn is_a_controllers(&self) -> bool {
-        !matches!(self.caller, Caller::Harness | Caller::CLIENT)
-    }
-
-    fn sender(&self) -> &str {
-        match self.caller {
-            Caller::User(name) => name,
-            _ => self
-                .request
-                .headers()
-                .get(http::header::USER_AGENT)
-                .and_then(|agent| agent.to_str().ok())
-                .unwrap_or_default(),
-        }
-    }
 }
 
 impl Gate {
@@ -108,7 +72,7 @@ impl Gate {
             request.extensions_mut().insert(Trusted);
         }
         let (reply, replied) = oneshot::channel();
-        self.waiting.lock().push(Waiting { caller, request, reply });
+        self.waiting.lock().push(Exchange::Http(caller, request.into(), reply));
         // A caller on another thread must wake the runtime; the round still waits until that is idle.
         if matches!(caller, Caller::User(_)) {
             self.arrived.notify_one();
@@ -129,7 +93,7 @@ impl Gate {
         *self.trouble.lock() = Some((trouble, crasher.into()));
     }
 
-    /// The crasher holds the manager, whose client holds this.
+    /// The crasher holds the manager, whose transport is this.
     pub fn calm(&self) {
         self.trouble.lock().take();
     }
@@ -140,36 +104,38 @@ impl Gate {
     }
 
     pub async fn serve(self: Arc<Self>, api: Server, clock: Clock) {
+        let (desk, mut round) = (Arc::new(Desk { api, journal: self.journal.clone(), clock }), Vec::new());
         loop {
             tokio::select! {
                 biased;
-                () = self.opened.notified() => self.serve_round(&api, &clock),
+                () = self.opened.notified() => self.serve_round(&desk, &mut round),
                 () = self.arrived.notified() => {}
             }
         }
     }
 
-    fn serve_round(&self, api: &Server, clock: &Clock) {
-        let mut round = std::mem::take(&mut *self.waiting.lock());
+    /// `round` is empty, and only lends its memory.
+    fn serve_round(&self, desk: &Arc<Desk>, round: &mut Vec<Exchange>) {
+        std::mem::swap(round, &mut *self.waiting.lock());
         round.sort_by(|one, other| one.rank().cmp(&other.rank()));
-        self.shuffle.lock().iter_mut().for_each(|rng| rng.shuffle(&mut round));
-        if round.iter().any(|waiting| waiting.request.method() != Method::GET) {
+        self.shuffle.lock().iter_mut().for_each(|rng| rng.shuffle(round));
+        if round.iter().any(|exchange| exchange.method() != Method::GET) {
             self.written.notify_waiters();
         }
-        let now = clock.now();
-        for waiting in round {
-            if let Err(runaway) = self.allowance.lock().spend(waiting.sender(), &waiting.request, now) {
-                let at = towtank_runtime::duration::format(towtank_runtime::elapsed(clock.started(), now));
+        let now = desk.clock.now();
+        for exchange in round.drain(..) {
+            let (sender, method) = (exchange.sender(), exchange.method());
+            if let Err(runaway) = self.allowance.lock().spend(sender, method, exchange.path(), now) {
+                let at = towtank_runtime::duration::format(towtank_runtime::elapsed(desk.clock.started(), now));
                 self.journal.fail(format!("at {at}, {runaway}"));
             }
-            let fate = match &mut *self.trouble.lock() {
-                Some((trouble, crasher)) if waiting.is_a_controllers() => {
-                    Some((trouble.fate(waiting.sender(), waiting.request.method(), now), crasher.clone()))
+            let (fate, crasher) = match &mut *self.trouble.lock() {
+                Some((trouble, crasher)) if exchange.is_a_controllers() => {
+                    (trouble.fate(sender, method, now), Some(crasher.clone()))
                 }
-                _ => None,
+                _ => (Fate::default(), None),
             };
-            let mut answer =
-                Box::pin(answer_with_fate(api.clone(), self.journal.clone(), clock.clone(), waiting, fate));
+            let mut answer = Box::pin(exchange.finish(desk.clone(), fate, crasher));
             // Latency, a user's webhook or a real server makes it wait, and the others must not wait with it.
             if (&mut answer).now_or_never().is_none() {
                 tokio::spawn(answer);
@@ -178,34 +144,10 @@ impl Gate {
     }
 }
 
-async fn answer_with_fate(
-    api: Server,
-    journal: Journal,
-    clock: Clock,
-    waiting: Waiting,
-    fate: Option<(Fate, Arc<Crasher>)>,
-) {
-    let sender = fate.as_ref().map(|_| waiting.sender().to_owned()).unwrap_or_default();
-    let (Waiting { caller, request, reply }, (Fate { delay, mishap }, crasher)) =
-        (waiting, fate.map_or((Fate::default(), None), |(fate, crasher)| (fate, Some(crasher))));
-    if !delay.is_zero() {
-        clock.sleep_until(towtank_runtime::later(clock.now(), delay)).await;
-        // A controller that crashed meanwhile took its connection along.
-        if reply.is_closed() {
-            return;
-        }
+impl Transport for Gate {
+    fn send(&self, request: handover::Request) -> oneshot::Receiver<handover::Reply> {
+        let (reply, replied) = oneshot::channel();
+        self.waiting.lock().push(Exchange::Ours(request, reply));
+        replied
     }
-    let injected = |code| status_response(code, "a fault that towtank injected").map(ApiBody::whole);
-    let mut response = match mishap {
-        Some(Mishap::Refused(code)) => injected(code),
-        _ => answer(&api, &journal, &clock, caller, request).await,
-    };
-    match mishap {
-        Some(Mishap::LostReply) => response = injected(StatusCode::GATEWAY_TIMEOUT),
-        Some(Mishap::ExpiredWatches) => api.expire_watches(),
-        Some(Mishap::Crash) if crasher.is_some_and(|crash| crash(&sender)) => return,
-        _ => {}
-    }
-    // The caller may have given up.
-    let _ = reply.send(response);
 }

@@ -1,5 +1,6 @@
 //! Runs a cluster: our controllers on one thread, on a paused clock, over the fake API server or a real one.
 
+mod exchange;
 mod gate;
 mod narration;
 mod pace;
@@ -82,8 +83,7 @@ pub(crate) fn run<T>(cluster: &Cluster, purpose: &Purpose, body: impl AsyncFnOnc
         let server = ground.server(cluster, purpose, &clock, &token, &pace);
         tokio::spawn(gate.clone().serve(server.clone(), clock.clone()));
 
-        let manager =
-            Manager::new(gate.client(Caller::Ours), server.fake().is_some(), clock, journal.clone(), cluster.seed);
+        let manager = Manager::new(gate.clone(), clock, journal.clone(), cluster.seed);
         // Under a shuffle they draw from the seed, which must replay alike in a test.
         if (cluster.is_lean || *purpose == Purpose::Scenario { reads_events: false }) && !cluster.is_shuffled {
             manager.discard_events();

@@ -1,10 +1,8 @@
 //! Notices a controller that never comes to rest, which would keep the clock from moving for ever.
 
-use std::collections::BTreeMap;
-
-use bytes::Bytes;
-use http::{Method, Request};
+use http::Method;
 use jiff::Timestamp;
+use towtank_runtime::Lookup;
 
 /// What one controller may ask within one instant of virtual time, in an empty cluster.
 const BASE_REQUESTS: u64 = 5_000;
@@ -15,7 +13,7 @@ const MOST_CREATIONS: u64 = 500_000;
 #[derive(Default)]
 pub(super) struct Allowance {
     instant: Timestamp,
-    spent: BTreeMap<String, Spent>,
+    spent: Lookup<&'static str, Spent>,
     objects: u64,
     most_objects: u64,
 }
@@ -41,7 +39,7 @@ impl Allowance {
         self.spent.clear();
     }
 
-    pub fn spend(&mut self, sender: &str, request: &Request<Bytes>, now: Timestamp) -> Result<(), Runaway> {
+    pub fn spend(&mut self, sender: &'static str, method: &Method, path: &str, now: Timestamp) -> Result<(), Runaway> {
         // Events follow from some controller's work, which is counted itself.
         if sender == "event-recorder" {
             return Ok(());
@@ -49,20 +47,16 @@ impl Allowance {
         if std::mem::replace(&mut self.instant, now) != now {
             self.renew();
         }
-        let creates = request.method() == Method::POST && !is_action(request.uri().path());
-        self.objects =
-            (self.objects + u64::from(creates)).saturating_sub(u64::from(request.method() == Method::DELETE));
+        let creates = method == Method::POST && !is_action(path);
+        self.objects = (self.objects + u64::from(creates)).saturating_sub(u64::from(method == Method::DELETE));
         self.most_objects = self.most_objects.max(self.objects);
 
-        let spent = match self.spent.get_mut(sender) {
-            Some(spent) => spent,
-            None => self.spent.entry(sender.to_owned()).or_default(),
-        };
+        let spent = self.spent.or_default(&sender);
         spent.requests += 1;
         spent.creations += u64::from(creates);
         if spent.requests > BASE_REQUESTS + REQUESTS_PER_OBJECT * self.most_objects || spent.creations > MOST_CREATIONS
         {
-            let last = format!("{} {}", request.method(), request.uri().path());
+            let last = format!("{method} {path}");
             return Err(Runaway { sender: sender.to_owned(), requests: spent.requests, last });
         }
         Ok(())

@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use bytes::Bytes;
 use http::{Request, Response};
 use towtank_fakeapi::{ApiServer, Options};
-use towtank_runtime::{Clock, Extensions};
+use towtank_runtime::{Clock, Extensions, handover};
 
 use super::{ApiBody, Pace, Purpose};
 #[cfg(feature = "net")]
@@ -109,6 +109,14 @@ impl Server {
             #[cfg(feature = "net")]
             // Boxed, or every request to the fake would carry room for it.
             Self::Real(remote) => Box::pin(remote.handle(request)).await,
+        }
+    }
+
+    pub async fn handle_values(&self, request: &handover::Request) -> handover::Reply {
+        match self {
+            Self::Fake(api) => api.handle_values(request).await,
+            #[cfg(feature = "net")]
+            Self::Real(remote) => Box::pin(real::over_http(remote.clone(), request)).await,
         }
     }
 

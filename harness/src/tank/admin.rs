@@ -4,8 +4,8 @@ use std::{cell::RefCell, rc::Rc};
 
 use bytes::Bytes;
 use http::{Method, header};
+use towtank_fakeapi::TakesValues;
 use towtank_runtime::{
-    Handover,
     journal::Journal,
     json::{self, Value, text},
 };
@@ -79,7 +79,8 @@ impl Admin {
 
     /// For a reply that may be large. A refusal is an error.
     pub async fn get_unparsed(&self, path: &str, accept: &str) -> Result<Bytes> {
-        let (code, json) = self.exchange(http::Request::get(path).header(header::ACCEPT, accept), Vec::new()).await?;
+        let (head, json) = self.exchange(http::Request::get(path).header(header::ACCEPT, accept), Vec::new()).await?;
+        let code = head.status.as_u16();
         if code >= 300 {
             Reply::parse(code, &json).success()?;
         }
@@ -94,15 +95,12 @@ impl Admin {
     }
 
     async fn send(&self, request: http::request::Builder, body: Vec<u8>) -> Result<Reply> {
-        let handover = Handover::default();
-        let (code, json) = self.exchange(request.extension(handover.clone()), body).await?;
-        Ok(handover
-            .take()
-            .filter(|_| code < 300)
-            .map_or_else(|| Reply::parse(code, &json), |body| Reply { code, body }))
+        let (mut head, json) = self.exchange(request.extension(TakesValues), body).await?;
+        let code = head.status.as_u16();
+        Ok(head.extensions.remove().map_or_else(|| Reply::parse(code, &json), |body| Reply { code, body }))
     }
 
-    async fn exchange(&self, request: http::request::Builder, body: Vec<u8>) -> Result<(u16, Bytes)> {
+    async fn exchange(&self, request: http::request::Builder, body: Vec<u8>) -> Result<(http::response::Parts, Bytes)> {
         let request = request.header(header::USER_AGENT, "towtank").body(body.into());
         let request = request.map_err(|error| Error::input(format!("this makes no valid request: {error}")))?;
         let (head, body) = self.client.send(request).await?.into_parts();
@@ -110,7 +108,7 @@ impl Admin {
         for quoted in warnings.filter_map(|warning| warning.strip_prefix("299 - ")) {
             self.journal.warn(None, serde_json::from_str(quoted).unwrap_or_else(|_| quoted.to_owned()));
         }
-        Ok((head.status.as_u16(), body.collect_bytes().await?))
+        Ok((head, body.collect_bytes().await?))
     }
 
     /// Without a version, the preferred one.

@@ -17,6 +17,7 @@ mod process;
 mod remote;
 mod timestamps;
 mod upstream;
+mod wire;
 
 use std::{
     net::{IpAddr, Ipv4Addr, ToSocketAddrs, UdpSocket},
@@ -32,6 +33,7 @@ pub(crate) use process::interrupted;
 use process::{Interruptible, Reaper};
 pub(crate) use remote::Remote;
 use towtank_runtime::{Clock, Extensions};
+pub(crate) use wire::over_http;
 
 use super::{Target, Upstream};
 use crate::{Cluster, Error, ErrorKind, Result, embedded::Pace, http::io_runtime, systems::Supplied, tank::Admin};

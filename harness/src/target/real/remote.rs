@@ -143,10 +143,7 @@ impl Remote {
             request.headers_mut().remove(header::AUTHORIZATION);
         }
         let (method, path) = (request.method().clone(), request.uri().path().to_owned());
-        let is_watch = request
-            .uri()
-            .query()
-            .is_some_and(|query| query.split('&').any(|pair| matches!(pair, "watch=true" | "watch=1")));
+        let is_watch = request.uri().query().is_some_and(is_watch);
         let client = if is_admin { &self.client } else { &self.anonymous };
         let (mut head, body) = send_with_retries(client, request).await?.into_parts();
         head.headers.remove(header::CONTENT_LENGTH);
@@ -202,6 +199,10 @@ impl Remote {
             }
         }
     }
+}
+
+pub(super) fn is_watch(query: &str) -> bool {
+    query.split('&').any(|pair| matches!(pair, "watch=true" | "watch=1"))
 }
 
 /// A real server turns requests away for a moment while a new kind's cache fills, or an aggregated API starts.

@@ -1,0 +1,121 @@
+//! One request that waits at the gate, and the way back to its sender.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use http::{Method, Request, Response, StatusCode};
+use tokio::sync::oneshot;
+use towtank_runtime::{Clock, handover, journal::Journal, later};
+
+use super::{
+    ApiBody, Caller, Server, narration,
+    trouble::{Fate, Mishap},
+};
+use crate::responses::status_response;
+
+/// Crashes the controller of that name, and says whether there is one.
+pub(super) type Crasher = dyn Fn(&str) -> bool + Send + Sync;
+
+pub(super) enum Exchange {
+    /// From one of our controllers.
+    Ours(handover::Request, oneshot::Sender<handover::Reply>),
+    Http(Caller, Box<Request<Bytes>>, oneshot::Sender<Response<ApiBody>>),
+}
+
+/// What it takes to answer.
+pub(super) struct Desk {
+    pub api: Server,
+    pub journal: Journal,
+    pub clock: Clock,
+}
+
+impl Exchange {
+    /// Ours come first, and a user's are sorted.
+    pub fn rank(&self) -> Option<(Caller, Option<(&str, &str, &Bytes)>)> {
+        let Self::Http(caller, request, _) = self else { return None };
+        let target = request.uri().path_and_query().map_or("", |target| target.as_str());
+        let is_users = matches!(caller, Caller::User(_));
+        Some((*caller, is_users.then(|| (target, request.method().as_str(), request.body()))))
+    }
+
+    /// A test's own requests are never disturbed: it could not let the time pass that a delay takes.
+    pub fn is_a_controllers(&self) -> bool {
+        !matches!(self, Self::Http(Caller::Harness | Caller::CLIENT, ..))
+    }
+
+    pub fn sender(&self) -> &'static str {
+        match self {
+            Self::Ours(request, _) => request.agent,
+            Self::Http(Caller::Harness, ..) => "towtank",
+            Self::Http(Caller::User(name), ..) => name,
+        }
+    }
+
+    pub fn method(&self) -> &Method {
+        match self {
+            Self::Ours(request, _) => &request.method,
+            Self::Http(_, request, _) => request.method(),
+        }
+    }
+
+    pub fn path(&self) -> &str {
+        match self {
+            Self::Ours(request, _) => request.split_target().0,
+            Self::Http(_, request, _) => request.uri().path(),
+        }
+    }
+
+    pub async fn finish(self, desk: Arc<Desk>, fate: Fate, crasher: Option<Arc<Crasher>>) {
+        let (Desk { api, journal, clock }, sender) = (&*desk, self.sender());
+        if !fate.delay.is_zero() {
+            Box::pin(clock.sleep_until(later(clock.now(), fate.delay))).await;
+            // A controller that crashed meanwhile took its connection along.
+            if self.is_abandoned() {
+                return;
+            }
+        }
+        let survives = || {
+            if fate.mishap == Some(Mishap::ExpiredWatches) {
+                api.expire_watches();
+            }
+            !(fate.mishap == Some(Mishap::Crash) && crasher.is_some_and(|crash| crash(sender)))
+        };
+        // The sender may have given up, so a reply can find nobody.
+        match self {
+            Self::Ours(request, reply) => {
+                let injected = |code: StatusCode| handover::Reply::parse(code.as_u16(), injected(code).body());
+                let answer = unless_struck(fate, || api.handle_values(&request), injected).await;
+                survives().then(|| reply.send(answer));
+            }
+            Self::Http(caller, request, reply) => {
+                // Boxed, or each of our own requests would carry room for it.
+                let answer = || Box::pin(narration::answer(api, journal, clock, caller, *request));
+                let answer = unless_struck(fate, answer, |code| injected(code).map(ApiBody::whole)).await;
+                survives().then(|| reply.send(answer));
+            }
+        }
+    }
+
+    fn is_abandoned(&self) -> bool {
+        match self {
+            Self::Ours(_, reply) => reply.is_closed(),
+            Self::Http(.., reply) => reply.is_closed(),
+        }
+    }
+}
+
+async fn unless_struck<F: Future>(
+    fate: Fate,
+    answer: impl FnOnce() -> F,
+    injected: impl FnOnce(StatusCode) -> F::Output,
+) -> F::Output {
+    if let Some(Mishap::Refused(code)) = fate.mishap {
+        return injected(code);
+    }
+    let answer = answer().await;
+    if fate.mishap == Some(Mishap::LostReply) { injected(StatusCode::GATEWAY_TIMEOUT) } else { answer }
+}
+
+fn injected(code: StatusCode) -> Response<Bytes> {
+    status_response(code, "a fault that towtank injected")
+}
