@@ -16,6 +16,9 @@ use crate::responses::status_response;
 /// Crashes the controller of that name, and says whether there is one.
 pub(super) type Crasher = dyn Fn(&str) -> bool + Send + Sync;
 
+/// A request's target, method and body.
+type SortKey<'a> = (&'a str, &'a str, &'a Bytes);
+
 pub(super) enum Exchange {
     /// From one of our controllers.
     Ours(handover::Request, oneshot::Sender<handover::Reply>),
@@ -31,7 +34,7 @@ pub(super) struct Desk {
 
 impl Exchange {
     /// Ours come first, and a user's are sorted.
-    pub fn rank(&self) -> Option<(Caller, Option<(&str, &str, &Bytes)>)> {
+    pub fn rank(&self) -> Option<(Caller, Option<SortKey<'_>>)> {
         let Self::Http(caller, request, _) = self else { return None };
         let target = request.uri().path_and_query().map_or("", |target| target.as_str());
         let is_users = matches!(caller, Caller::User(_));
