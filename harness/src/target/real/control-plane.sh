@@ -34,9 +34,11 @@ start kube-apiserver "$2" --etcd-servers=unix://localhost:2379 --bind-address=12
 until [ -e crds-installed ]; do sleep 0.1; done
 
 # towtank's HPA stands in, since this one's timers cannot follow virtual time.
+# The cloud says when a node is lost, so a heartbeat that a busy machine delays must not.
 start kube-controller-manager "$3" --kubeconfig=kubeconfig --leader-elect=false --secure-port=0 \
     --controllers='*,-horizontalpodautoscaling' --service-account-private-key-file=accounts.key \
-    --root-ca-file=authority.pem --node-monitor-period=200ms --kube-api-qps=500 --kube-api-burst=1000
+    --root-ca-file=authority.pem --node-monitor-period=200ms --node-monitor-grace-period=24h \
+    --kube-api-qps=500 --kube-api-burst=1000
 
 start kube-scheduler "$4" --kubeconfig=kubeconfig --leader-elect=false --secure-port=0 \
     --kube-api-qps=500 --kube-api-burst=1000

@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{Error, Result};
 
-/// As in `control-plane.sh`: our HPA stands in, and node conditions are noticed at once.
+/// As in `control-plane.sh`: our HPA stands in, node conditions are noticed at once, and a late heartbeat loses no node.
 const CONFIGURATION: &str = r#"kind: Cluster
 apiVersion: kind.x-k8s.io/v1alpha4
 kubeadmConfigPatches:
@@ -19,6 +19,7 @@ kubeadmConfigPatches:
       extraArgs:
         controllers: "*,bootstrapsigner,tokencleaner,-horizontalpodautoscaling"
         node-monitor-period: 200ms
+        node-monitor-grace-period: 24h
         kube-api-qps: "500"
         kube-api-burst: "1000"
 "#;

@@ -1,6 +1,7 @@
-//! Real programs against `towtank serve`. They are found on PATH, and run by the nextest profile `clients`.
+//! Real programs, most of them against `towtank serve`. They are found on PATH, and run by the nextest profile `clients`.
 
 mod browser;
+mod control_plane;
 mod helm;
 mod kubectl;
 mod pending_workloads;
