@@ -8,7 +8,7 @@ mod kueue;
 mod process;
 mod scenarios;
 
-use std::{env, fs, path::Path, process::Command, time::Duration};
+use std::{env, fs, path::Path, process::Command, thread, time::Duration};
 
 use process::Figure;
 use towtank::Cluster;
@@ -26,6 +26,10 @@ const START_CHILD: &str = "TOWTANK_BENCH_START";
 /// What takes less than this is run several times, and the median given.
 const SHORT: Duration = Duration::from_secs(1);
 const REPEATS: usize = 11;
+/// A virtual machine may give freed memory back to its host, and is then slow to get it again. Without a pause before
+/// each run, a tenth would reuse what the whole has just freed, and the two would not compare.
+const PAUSE: Duration = Duration::from_secs(10);
+const REPEATS_WITH_PAUSES: usize = 3;
 
 #[derive(Clone, Copy)]
 enum Work {
@@ -38,6 +42,12 @@ enum Work {
     Kueue {
         is_lean: bool,
     },
+}
+
+impl Work {
+    fn has_sizes(self) -> bool {
+        matches!(self, Self::Sized(_) | Self::Kueue { .. })
+    }
 }
 
 #[derive(PartialEq)]
@@ -77,7 +87,7 @@ fn main() -> Result<()> {
     if env::var_os(START_CHILD).is_some() {
         return Ok(towtank::run(Cluster::new(), async |_| {
             println!("started");
-            std::thread::sleep(SHORT);
+            thread::sleep(SHORT);
             Ok(())
         })?);
     }
@@ -90,7 +100,7 @@ fn main() -> Result<()> {
             continue;
         }
         let whole = median(work, 10)?;
-        let tenth = matches!(work, Work::Sized(_) | Work::Kueue { .. }).then(|| median(work, 1)).transpose()?;
+        let tenth = work.has_sizes().then(|| median(work, 1)).transpose()?;
         let real = (has_control_plane && targets == Targets::FakeAndLocal).then(|| measure(work, 10, "local"));
         let (tenth, growth) = tenth.map(|tenth| (tenth.to_string(), ratio(whole, tenth))).unwrap_or_default();
         let (real, gain) = real.transpose()?.map(|real| (real.to_string(), ratio(real, whole))).unwrap_or_default();
@@ -106,9 +116,14 @@ fn ratio(larger: Figure, smaller: Figure) -> String {
 }
 
 fn median(work: Work, tenths: u64) -> Result<Figure> {
-    let mut figures = vec![measure(work, tenths, "fake")?];
-    while figures[0].time < SHORT && figures.len() < REPEATS {
-        figures.push(measure(work, tenths, "fake")?);
+    let (pause, repeats) = if work.has_sizes() { (PAUSE, REPEATS_WITH_PAUSES) } else { (Duration::ZERO, REPEATS) };
+    let run = || {
+        thread::sleep(pause);
+        measure(work, tenths, "fake")
+    };
+    let mut figures = vec![run()?];
+    while figures[0].time < SHORT && figures.len() < repeats {
+        figures.push(run()?);
     }
     figures.sort_by_key(|figure| figure.time);
     let peak_kib = figures.iter().map(|figure| figure.peak_kib).max().unwrap_or(0);
