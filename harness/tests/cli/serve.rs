@@ -1,6 +1,6 @@
 //! `towtank serve` and `towtank advance`, with no client but our own.
 
-use std::{fs, process::Command};
+use std::fs;
 
 use rstest::rstest;
 
@@ -72,9 +72,11 @@ fn a_kubeconfig_left_by_a_killed_server_is_replaced() {
 fn ctrl_c_stops_it_and_takes_the_private_kubeconfig_along() {
     use std::os::unix::fs::PermissionsExt;
 
+    use crate::support::send_signal;
+
     let mut served = Served::start("{}", &[]);
     assert_eq!(fs::metadata(served.kubeconfig()).unwrap().permissions().mode() & 0o777, 0o600);
-    finish(Command::new("sh").args(["-c", "kill -INT $0", &served.process.id().to_string()]));
+    assert!(send_signal("INT", served.process.id()));
     assert_eq!(served.process.wait().unwrap().code(), Some(0));
     assert!(!served.kubeconfig().exists());
 }

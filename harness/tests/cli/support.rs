@@ -27,6 +27,21 @@ pub fn finish(command: &mut Command) -> Finished {
     Finished { code: output.status.code(), stdout: text(output.stdout), stderr: text(output.stderr) }
 }
 
+/// Says whether the process was there to get it.
+#[cfg(unix)]
+pub fn send_signal(signal: &str, pid: impl ToString) -> bool {
+    finish(Command::new("sh").args(["-c", "kill -$0 $1", signal, &pid.to_string()])).code == Some(0)
+}
+
+#[cfg(unix)]
+pub fn until(what: &str, mut holds: impl FnMut() -> bool) {
+    let began = std::time::Instant::now();
+    while !holds() {
+        assert!(began.elapsed() < std::time::Duration::from_secs(60), "gave up waiting for {what}");
+        std::thread::sleep(std::time::Duration::from_millis(20));
+    }
+}
+
 /// A temporary folder with these files in it.
 pub fn folder_with(files: &[(&str, &str)]) -> TempDir {
     let folder = TempDir::new().unwrap();

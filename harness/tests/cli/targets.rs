@@ -2,17 +2,12 @@
 
 #![cfg(unix)]
 
-use std::{
-    fs,
-    os::unix::fs::PermissionsExt,
-    path::Path,
-    time::{Duration, Instant},
-};
+use std::{fs, os::unix::fs::PermissionsExt, path::Path};
 
 use rstest::rstest;
 use tempfile::TempDir;
 
-use crate::support::{Served, finish, folder_with, towtank};
+use crate::support::{Served, finish, folder_with, send_signal, towtank, until};
 
 /// A folder with an empty scenario, and a PATH of its own that holds these shell scripts.
 fn machine_with(programs: &[(&str, &str)]) -> TempDir {
@@ -42,14 +37,6 @@ fn calls(machine: &TempDir) -> String {
 
 fn is_tidy(machine: &TempDir) -> bool {
     fs::read_dir(machine.path().join("tmp")).unwrap().next().is_none()
-}
-
-fn until(what: &str, holds: impl Fn() -> bool) {
-    let began = Instant::now();
-    while !holds() {
-        assert!(began.elapsed() < Duration::from_secs(60), "gave up waiting for {what}");
-        std::thread::sleep(Duration::from_millis(20));
-    }
 }
 
 #[rstest]
@@ -101,12 +88,9 @@ fn no_process_outlives_an_interrupted_run(#[case] signal: &str) {
     let pids = || fs::read_to_string(machine.path().join("calls.pids")).unwrap_or_default();
     until("the servers", || pids().lines().count() == 2);
 
-    let send = |signal: &str, pid: &str| {
-        finish(std::process::Command::new("sh").args(["-c", "kill -$0 $1", signal, pid])).code == Some(0)
-    };
-    assert!(send(signal, &run.id().to_string()));
+    assert!(send_signal(signal, run.id()));
     assert!(!run.wait().unwrap().success());
-    until("the clean-up", || is_tidy(&machine) && !pids().lines().any(|pid| send("0", pid)));
+    until("the clean-up", || is_tidy(&machine) && !pids().lines().any(|pid| send_signal("0", pid)));
 }
 
 #[test]

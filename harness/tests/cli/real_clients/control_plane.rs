@@ -1,14 +1,9 @@
 #![cfg(unix)]
 
-use std::{
-    fs,
-    process::{Command, Stdio},
-    thread,
-    time::Duration,
-};
+use std::{fs, process::Stdio, thread, time::Duration};
 
 use super::{TWO_NODES, WEB};
-use crate::support::{folder_with, towtank};
+use crate::support::{folder_with, send_signal, towtank, until};
 
 /// By default, the controller manager gives up a node that has been silent for 50 s.
 const STALL: Duration = Duration::from_secs(60);
@@ -29,15 +24,12 @@ fn nodes_outlive_a_stall_of_their_heartbeats() {
             fs::read_to_string(entry.path().join("kube-controller-manager.log")).is_ok_and(|log| log.contains("pool-1"))
         })
     };
-    while !has_seen_the_nodes() {
+    until("the nodes", || {
         assert_eq!(run.try_wait().unwrap(), None, "the run ended before it could be stalled");
-        thread::sleep(Duration::from_millis(20));
-    }
-    let pid = run.id().to_string();
-    let send =
-        |signal| assert!(Command::new("sh").args(["-c", "kill -$0 $1", signal, &pid]).status().unwrap().success());
-    send("STOP");
+        has_seen_the_nodes()
+    });
+    assert!(send_signal("STOP", run.id()));
     thread::sleep(STALL);
-    send("CONT");
+    assert!(send_signal("CONT", run.id()));
     assert!(run.wait().unwrap().success());
 }
