@@ -95,7 +95,7 @@ pub struct PodSpec {
     pub active_deadline_seconds: Option<i64>,
     pub host_network: bool,
     pub volumes: Vec<Volume>,
-    pub resource_claims: Vec<Named>,
+    pub resource_claims: Vec<super::PodResourceClaim>,
     pub readiness_gates: Vec<ReadinessGate>,
 }
 
@@ -231,6 +231,7 @@ pub struct PodStatus {
     pub message: String,
     pub conditions: Vec<Condition>,
     pub nominated_node_name: String,
+    pub resource_claim_statuses: Vec<super::PodResourceClaim>,
     pub start_time: Option<Timestamp>,
     pub container_statuses: Vec<ContainerStatus>,
     pub init_container_statuses: Vec<ContainerStatus>,
