@@ -41,6 +41,15 @@ pub struct PodSetSpec {
     pub pod_management_policy: String,
     pub ordinals: Ordinals,
     pub volume_claim_templates: Vec<towtank_runtime::json::Value>,
+    pub persistent_volume_claim_retention_policy: ClaimRetention,
+}
+
+/// Each is `Retain` or `Delete`.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ClaimRetention {
+    pub when_deleted: String,
+    pub when_scaled: String,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]

@@ -9,6 +9,7 @@ mod job;
 mod node;
 mod pod;
 pub mod provisioning;
+mod storage;
 mod template;
 
 pub use affinity::*;
@@ -19,6 +20,7 @@ pub use device::*;
 pub use job::*;
 pub use node::*;
 pub use pod::*;
+pub use storage::*;
 pub use template::*;
 
 /// For `skip_serializing_if`, where Go says `omitempty`.

@@ -202,8 +202,12 @@ pub struct Volume {
     pub name: String,
     pub empty_dir: Option<EmptyDir>,
     pub host_path: Option<IgnoredAny>,
-    pub persistent_volume_claim: Option<IgnoredAny>,
-    pub ephemeral: Option<IgnoredAny>,
+    pub persistent_volume_claim: Option<super::ClaimSource>,
+    pub ephemeral: Option<super::EphemeralSource>,
+    pub aws_elastic_block_store: Option<Box<super::DiskSource>>,
+    pub gce_persistent_disk: Option<Box<super::DiskSource>>,
+    pub iscsi: Option<Box<super::DiskSource>>,
+    pub rbd: Option<Box<super::DiskSource>>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
