@@ -1,9 +1,7 @@
-//! The filters, in upstream's order.
+//! The filters, run for one pod.
 //!
-//! Upstream: `getDefaultPlugins` in `pkg/scheduler/apis/config/v1/default_plugins.go` orders them: `NodeUnschedulable`,
-//! `TaintToleration`, `NodeAffinity`, `NodePorts`, `NodeResourcesFit`, `PodTopologySpread`, `InterPodAffinity`. The
-//! order shows, as a node reports only its first failure. `NodeResourcesFit` follows `fitsRequest` in
-//! `pkg/scheduler/framework/plugins/noderesources/fit.go`.
+//! Upstream: `RunPreFilterPlugins` and `RunFilterPlugins` in `pkg/scheduler/framework/runtime/framework.go`.
+//! `NodeResourcesFit` follows `fitsRequest` in `pkg/scheduler/framework/plugins/noderesources/fit.go`.
 
 use std::{
     collections::BTreeSet,
@@ -11,7 +9,7 @@ use std::{
 };
 
 use super::{
-    NodeState, NodeUsage, Rejection, SchedulingKey, Snapshot,
+    Filters, NodeState, NodeUsage, Plugin, Rejection, SchedulingKey, Snapshot,
     inter_pod_affinity::AffinityCounts,
     node_state::{HostPort, host_ports},
     pod_topology_spread::SpreadCounts,
@@ -29,6 +27,9 @@ static UNSCHEDULABLE: LazyLock<Taint> = LazyLock::new(|| Taint::new(UNSCHEDULABL
 #[derive(Clone)]
 pub struct PreFilterState {
     pod: Arc<Pod>,
+    filters: Arc<Filters>,
+    /// Those of the filters that have something to say about this pod.
+    active: Vec<Plugin>,
     named: Option<BTreeSet<String>>,
     tolerates_unschedulable: bool,
     /// Whether it has a node selector or a required node affinity.
@@ -42,16 +43,37 @@ pub struct PreFilterState {
 
 impl PreFilterState {
     pub fn new(snapshot: &Snapshot, pod: &Arc<Pod>) -> Self {
-        let tolerations = &pod.spec.tolerations;
-        Self {
+        Self::with(snapshot, pod, Filters::defaults())
+    }
+
+    pub fn with(snapshot: &Snapshot, pod: &Arc<Pod>, filters: &Arc<Filters>) -> Self {
+        let (spec, requests) = (&pod.spec, pod.requests());
+        let runs = |plugin| filters.order.contains(&plugin);
+        let mut state = Self {
             pod: pod.clone(),
-            named: named_nodes(&pod.spec),
-            tolerates_unschedulable: UNSCHEDULABLE.is_tolerated_by(tolerations),
-            has_node_affinity: !pod.spec.node_selector.is_empty() || pod.spec.affinity.node_affinity.required.is_some(),
-            wanted: [pod.requests().cpu, pod.requests().memory],
-            ports: host_ports(&pod.spec).collect(),
+            filters: filters.clone(),
+            active: Vec::new(),
+            named: named_nodes(spec).filter(|_| filters.pre_filters.contains(&Plugin::NodeAffinity)),
+            tolerates_unschedulable: UNSCHEDULABLE.is_tolerated_by(&spec.tolerations),
+            has_node_affinity: !spec.node_selector.is_empty() || spec.affinity.node_affinity.required.is_some(),
+            wanted: if runs(Plugin::NodeResourcesFit) { [requests.cpu, requests.memory] } else { [0; 2] },
+            ports: host_ports(spec).collect(),
             spread: SpreadCounts::all(snapshot, pod),
             affinity_counts: AffinityCounts::new(snapshot, pod),
+        };
+        state.active = filters.order.iter().copied().filter(|plugin| state.applies(*plugin)).collect();
+        state
+    }
+
+    /// Upstream's plugins answer `Skip` where this is false.
+    fn applies(&self, plugin: Plugin) -> bool {
+        match plugin {
+            Plugin::NodeUnschedulable => !self.tolerates_unschedulable,
+            Plugin::NodeAffinity => self.has_node_affinity || self.filters.added_affinity.is_some(),
+            Plugin::NodePorts => !self.ports.is_empty(),
+            Plugin::PodTopologySpread => !self.spread.is_empty(),
+            Plugin::TaintToleration | Plugin::NodeResourcesFit | Plugin::InterPodAffinity => true,
+            _ => false,
         }
     }
 
@@ -76,9 +98,8 @@ impl PreFilterState {
     }
 
     pub fn check(&self, node: &NodeState) -> Result<(), Rejection> {
-        self.run_node_filters(node)?;
-        self.spread.iter().try_for_each(|spread| spread.check(node))?;
-        self.affinity_counts.check(&self.pod, node)
+        self.is_named(node)?;
+        self.active.iter().try_for_each(|plugin| self.run(*plugin, node))
     }
 
     /// Whether a node that [`Self::passes_node_filters`] accepts could still be rejected.
@@ -88,21 +109,38 @@ impl PreFilterState {
 
     /// The checks whose answer changes only when the node or its own pods do.
     pub fn passes_node_filters(&self, node: &NodeState) -> bool {
-        self.run_node_filters(node).is_ok()
+        let mut own =
+            self.active.iter().filter(|it| !matches!(it, Plugin::PodTopologySpread | Plugin::InterPodAffinity));
+        self.is_named(node).is_ok() && own.all(|plugin| self.run(*plugin, node).is_ok())
     }
 
-    fn run_node_filters(&self, node: &NodeState) -> Result<(), Rejection> {
+    fn is_named(&self, node: &NodeState) -> Result<(), Rejection> {
+        require(self.named.as_ref().is_none_or(|named| named.contains(node.name())), Rejection::NodeAffinityPreFilter)
+    }
+
+    #[inline]
+    fn run(&self, plugin: Plugin, node: &NodeState) -> Result<(), Rejection> {
         let spec = &self.pod.spec;
-        let require = |holds: bool, rejection| if holds { Ok(()) } else { Err(rejection) };
-        require(self.named.as_ref().is_none_or(|named| named.contains(node.name())), Rejection::NodeAffinityPreFilter)?;
-        if !node.is_open() {
-            let node_spec = &node.node().spec;
-            require(!node_spec.unschedulable || self.tolerates_unschedulable, Rejection::NodeUnschedulable)?;
-            require(spec.untolerated(&node_spec.taints).is_none(), Rejection::TaintToleration)?;
+        match plugin {
+            Plugin::NodeUnschedulable => {
+                require(node.is_open() || !node.node().spec.unschedulable, Rejection::NodeUnschedulable)
+            }
+            Plugin::TaintToleration => require(
+                node.is_open() || spec.untolerated(&node.node().spec.taints).is_none(),
+                Rejection::TaintToleration,
+            ),
+            Plugin::NodeAffinity => {
+                let matches = |term: &NodeSelectorTerm| term.matches(node.name(), node.labels());
+                let added = self.filters.added_affinity.as_ref();
+                require(added.is_none_or(|it| it.node_selector_terms.iter().any(matches)), Rejection::AddedAffinity)?;
+                require(spec.selects_node(node.name(), node.labels()), Rejection::NodeAffinity)
+            }
+            Plugin::NodePorts => require(self.ports.iter().all(|port| node.has_free(port)), Rejection::NodePorts),
+            Plugin::NodeResourcesFit => self.node_resources_fit(node),
+            Plugin::PodTopologySpread => self.spread.iter().try_for_each(|spread| spread.check(node)),
+            Plugin::InterPodAffinity => self.affinity_counts.check(&self.pod, node),
+            _ => Ok(()),
         }
-        require(!self.has_node_affinity || spec.selects_node(node.name(), node.labels()), Rejection::NodeAffinity)?;
-        require(self.ports.iter().all(|port| node.has_free(port)), Rejection::NodePorts)?;
-        self.node_resources_fit(node)
     }
 
     /// False only for a node that [`Self::check`] would reject. It is for a search that needs no reasons.
@@ -129,9 +167,17 @@ impl PreFilterState {
         weigh(wanted.cpu, size.cpu, taken.cpu, false);
         weigh(wanted.memory, size.memory, taken.memory, false);
         weigh(wanted.pods, size.pods, taken.pods, true);
-        wanted.other().for_each(|(name, amount)| weigh(amount, size.get(name), taken.get(name), false));
+        for (name, amount) in wanted.other() {
+            let (size, taken) =
+                if self.filters.ignores(name) { (amount, 0) } else { (size.get(name), taken.get(name)) };
+            weigh(amount, size, taken, false);
+        }
         if lacking == 0 { Ok(()) } else { Err(Rejection::NodeResourcesFit { lacking, too_small }) }
     }
+}
+
+fn require(holds: bool, rejection: Rejection) -> Result<(), Rejection> {
+    if holds { Ok(()) } else { Err(rejection) }
 }
 
 fn named_nodes(spec: &PodSpec) -> Option<BTreeSet<String>> {

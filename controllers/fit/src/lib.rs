@@ -1,4 +1,4 @@
-//! Internal to towtank, with no stable API: whether a pod fits a node, as kube-scheduler's default filters judge it.
+//! Internal to towtank, with no stable API: whether a pod fits a node, as kube-scheduler's filters judge it.
 //!
 //! A [`Snapshot`] holds nodes with their pods. Clone it to try something out: clones share every node that neither
 //! changes. A [`PreFilterState`] is prepared once for a pod, and then filters any number of nodes:
@@ -20,6 +20,7 @@ mod daemon;
 mod filters;
 mod inter_pod_affinity;
 mod node_state;
+mod plugins;
 mod pod_topology_spread;
 mod rejection;
 mod scheduling_key;
@@ -29,6 +30,7 @@ pub use daemon::{daemon_pod, daemon_spec};
 pub use filters::PreFilterState;
 pub use inter_pod_affinity::{Domains, term_selects};
 pub use node_state::{HostPort, NodeState, NodeUsage, host_ports, scoring_requests};
+pub use plugins::{Filters, Plugin};
 pub use pod_topology_spread::SpreadRule;
 pub use rejection::{Rejection, Rejections};
 pub use scheduling_key::SchedulingKey;

@@ -12,6 +12,8 @@ pub enum Rejection {
     NodeAffinityPreFilter,
     NodeUnschedulable,
     TaintToleration,
+    /// The profile's `addedAffinity`.
+    AddedAffinity,
     NodeAffinity,
     NodePorts,
     NodeResourcesFit {
@@ -45,6 +47,7 @@ impl Rejection {
             Self::NodeAffinityPreFilter => "didn't satisfy plugin(s) [NodeAffinity]",
             Self::NodeUnschedulable => "were unschedulable",
             Self::TaintToleration => "had untolerated taint(s)",
+            Self::AddedAffinity => "didn't match scheduler-enforced node affinity",
             Self::NodeAffinity => "didn't match Pod's node affinity/selector",
             Self::NodePorts => "didn't have free ports for the requested pod ports",
             Self::NodeResourcesFit { lacking, .. } => return shortages(pod, lacking),

@@ -26,11 +26,12 @@ mod waiting;
 
 use std::time::Duration;
 
+pub use scheduler::{Config as SchedulerConfig, Settings as SchedulerSettings};
 use towtank_runtime::Manager;
 
 /// The names are those of kube-controller-manager's `--controllers`.
-pub fn install(manager: &Manager) {
-    manager.add("scheduler", scheduler::Scheduler::new);
+pub fn install(manager: &Manager, scheduling: SchedulerSettings) {
+    manager.add("scheduler", move |cx| scheduler::Scheduler::new(cx, &scheduling));
     manager.add("job", job::Jobs::new);
     manager.add("ttl-after-finished", job::TimeToLive::new);
     manager.add("deployment", deployment::Deployments::new);

@@ -6,6 +6,7 @@ use towtank_runtime::{ApiError, Timestamp, journal::Reason};
 pub enum Waiting {
     ForOtherScheduler {
         name: String,
+        served: Vec<String>,
     },
     SchedulingGated {
         gates: Vec<String>,
@@ -39,7 +40,10 @@ pub enum Waiting {
 impl Reason for Waiting {
     fn lines(&self) -> Vec<String> {
         let line = match self {
-            Self::ForOtherScheduler { name } => format!("waits for the scheduler {name:?}, which towtank does not run"),
+            Self::ForOtherScheduler { name, served } => {
+                let profiles = format!("the scheduler serves only {}", served.join(" and "));
+                return vec![format!("waits for the scheduler {name:?}, which towtank does not run"), profiles];
+            }
             Self::SchedulingGated { gates } => format!("held by the scheduling gate {}", gates.join(" and ")),
             Self::Backoff => "it backs off before it replaces a failed pod".into(),
             Self::PodsRefused { refusal } => format!("it cannot create pods: {refusal}"),

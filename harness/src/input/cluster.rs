@@ -9,7 +9,10 @@ use towtank_kueue::release::Release;
 use towtank_runtime::json::Value;
 
 use super::{Document, Target, Upstream};
-use crate::{error::Result, text::Source};
+use crate::{
+    error::{Error, Result},
+    text::Source,
+};
 
 /// Midnight UTC at the start of 2026.
 const DEFAULT_START: Timestamp = Timestamp::constant(1_767_225_600, 0);
@@ -42,6 +45,7 @@ pub(crate) struct ClusterFile {
     pub node_pools: Vec<towtank_cloud::NodePool>,
     pub cloud: towtank_cloud::Config,
     pub pod_runs: Vec<towtank_cloud::PodRun>,
+    pub scheduler: towtank_kubernetes::SchedulerConfig,
     pub autoscaler: towtank_autoscaler::Config,
     pub kueue: towtank_kueue::Config,
     /// The kinds whose pods a stand-in for their operator makes.
@@ -65,6 +69,7 @@ impl ClusterFile {
         self.cloud.check().map_err(under("cloud"))?;
         towtank_cloud::check_pools(&self.node_pools, &self.cloud)
             .map_err(|(path, cause)| (format!("nodePools{path}"), cause))?;
+        self.scheduler.settings().map_err(under("scheduler"))?;
         self.autoscaler.check().map_err(under("autoscaler"))?;
         self.kueue.check(&written["kueue"]).map_err(under("kueue"))?;
         self.kueue.check_gated_frameworks().map_err(under("kueue"))?;
@@ -149,6 +154,10 @@ impl Cluster {
     /// Tests the real Kueue in place of ours, as in `kueue:manifest=FILE`, whatever `TOWTANK_UPSTREAM` says.
     pub fn upstream(self, upstream: &str) -> Result<Self> {
         Ok(Self { upstream: Some(Upstream::parse(upstream)?), ..self })
+    }
+
+    pub(crate) fn scheduling(&self) -> Result<towtank_kubernetes::SchedulerSettings> {
+        self.file.scheduler.settings().map_err(|(path, cause)| Error::input(format!("scheduler.{path}: {cause}")))
     }
 
     pub(crate) fn start_time(&self) -> Timestamp {

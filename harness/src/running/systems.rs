@@ -74,7 +74,9 @@ impl Systems {
     ) -> Result<(Self, Extensions)> {
         let file = &cluster.file;
         let mut extensions = Extensions::default();
-        towtank_kubernetes::install(&manager);
+        let scheduling = cluster.scheduling()?;
+        scheduling.warnings.iter().for_each(|warning| manager.journal().warn(None, warning));
+        towtank_kubernetes::install(&manager, scheduling);
         let kubernetes = manager.names();
         let runs = towtank_cloud::PodRuns::new(file.pod_runs.clone());
         let cloud = towtank_cloud::install(&manager, &file.cloud, &file.node_pools, &runs);

@@ -2,13 +2,15 @@
 
 use std::sync::Arc;
 
-use towtank_fit::{Rejection, Rejections};
+use towtank_fit::{Rejection, Rejections, SpreadRule};
 use towtank_objects::PodSpec;
 use towtank_runtime::{Shared, journal::Reason};
 
 use super::preempt::Candidate;
 
-#[derive(Debug)]
+pub const NO_NODES: &str = "no nodes available to schedule pods";
+
+#[derive(Debug, Default)]
 pub struct FitError {
     pub rejections: Rejections,
     /// `0/3 nodes are available: 3 Insufficient cpu`
@@ -16,22 +18,31 @@ pub struct FitError {
     /// Why no pod is preempted, if that was considered and none is.
     pub no_preemption: Option<String>,
     pub nomination: Nomination,
+    /// What `DynamicResources` says after the filters, if it runs then.
+    pub no_deallocation: Option<&'static str>,
+    /// The pod's hard constraints, or the profile's.
+    pub spread_rules: Vec<SpreadRule>,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub enum Nomination {
     Keep,
+    #[default]
     Clear,
     Set(Candidate),
 }
 
 impl FitError {
     pub fn message(&self) -> String {
-        match (&self.no_preemption, &self.nomination) {
-            (Some(why), _) => format!("{}. no new claims to deallocate, preemption: {why}.", self.summary),
-            (None, Nomination::Set(_)) => format!("{}.", self.summary),
-            (None, _) => self.summary.clone(),
+        if self.summary == NO_NODES {
+            return self.summary.clone();
         }
+        let preemption = self.no_preemption.as_ref().map(|why| format!("preemption: {why}."));
+        let reasons: Vec<&str> = self.no_deallocation.into_iter().chain(preemption.as_deref()).collect();
+        if reasons.is_empty() || matches!(self.nomination, Nomination::Set(_)) {
+            return format!("{}.", self.summary);
+        }
+        format!("{}. {}", self.summary, reasons.join(", "))
     }
 
     /// Whether another pod's arrival could help.
@@ -51,7 +62,7 @@ pub struct NoFit {
 
 impl Reason for NoFit {
     fn lines(&self) -> Vec<String> {
-        let FitError { rejections, summary, no_preemption, nomination } = &*self.fit_error;
+        let FitError { rejections, summary, no_preemption, nomination, .. } = &*self.fit_error;
         let mut lines = vec![summary.clone()];
         if rejections.iter().any(|(rejection, _)| matches!(rejection, Rejection::NodeResourcesFit { .. })) {
             lines.push(format!("it requests {}", self.spec.requests()));

@@ -20,15 +20,20 @@ pub enum ClusterEvent {
 impl ClusterEvent {
     pub fn may_help(&self, pod: &Pod, fit_error: &FitError, namespaces: &NamespaceLabels) -> bool {
         let mut rejections = fit_error.rejections.iter().map(|(rejection, _)| rejection).peekable();
+        let rules = &fit_error.spread_rules;
         match self {
-            Self::Node(change) => rejections.peek().is_none() || rejections.any(|it| node_may_help(change, pod, it)),
-            Self::AssignedPodAdd(other) => rejections.any(|it| pod_may_help(other, true, pod, it, namespaces)),
-            Self::AssignedPodDelete(other) => rejections.any(|it| pod_may_help(other, false, pod, it, namespaces)),
+            Self::Node(change) => {
+                rejections.peek().is_none() || rejections.any(|it| node_may_help(change, pod, rules, it))
+            }
+            Self::AssignedPodAdd(other) => rejections.any(|it| pod_may_help(other, true, pod, rules, it, namespaces)),
+            Self::AssignedPodDelete(other) => {
+                rejections.any(|it| pod_may_help(other, false, pod, rules, it, namespaces))
+            }
         }
     }
 }
 
-fn node_may_help(change: &Change<Node>, pod: &Pod, rejection: Rejection) -> bool {
+fn node_may_help(change: &Change<Node>, pod: &Pod, rules: &[SpreadRule], rejection: Rejection) -> bool {
     let comes_to = |allow: &dyn Fn(&Node) -> bool| {
         change.new.as_deref().is_some_and(allow) && !change.old.as_deref().is_some_and(allow)
     };
@@ -42,7 +47,6 @@ fn node_may_help(change: &Change<Node>, pod: &Pod, rejection: Rejection) -> bool
         Rejection::NodeUnschedulable => comes_to(&|node| !node.spec.unschedulable),
         Rejection::TaintToleration => comes_to(&|node| pod.spec.untolerated(&node.spec.taints).is_none()),
         Rejection::PodTopologySpread | Rejection::PodTopologySpreadMissingLabel => {
-            let rules = SpreadRule::all(pod, "DoNotSchedule");
             change.states().any(|node| rules.iter().all(|rule| node.label(&rule.key).is_some()))
                 && (is_retainted || rules.iter().any(|rule| relabels(&rule.key)))
         }
@@ -54,7 +58,9 @@ fn node_may_help(change: &Change<Node>, pod: &Pod, rejection: Rejection) -> bool
         Rejection::NodeResourcesFit { .. } => has_grown_to_fit(change, pod),
         Rejection::InterPodAffinity => moves_terms(&affinity.pod_affinity.required),
         Rejection::InterPodAntiAffinity => moves_terms(&affinity.pod_anti_affinity.required),
-        Rejection::ExistingPodsAntiAffinity => change.new.is_some() && change.alters(|node| &node.metadata.labels),
+        Rejection::AddedAffinity | Rejection::ExistingPodsAntiAffinity => {
+            change.new.is_some() && change.alters(|node| &node.metadata.labels)
+        }
     }
 }
 
@@ -64,16 +70,21 @@ fn has_grown_to_fit(change: &Change<Node>, pod: &Pod) -> bool {
     pod.requests().fits_in(&after) && pod.requests().iter().any(|(name, _)| after.get(name) > before.get(name))
 }
 
-fn pod_may_help(other: &Pod, came: bool, pod: &Pod, rejection: Rejection, namespaces: &NamespaceLabels) -> bool {
+fn pod_may_help(
+    other: &Pod,
+    came: bool,
+    pod: &Pod,
+    rules: &[SpreadRule],
+    rejection: Rejection,
+    namespaces: &NamespaceLabels,
+) -> bool {
     let is_about = |terms: &[PodAffinityTerm], holder: &Pod, subject: &Pod| {
         terms.iter().any(|term| term_selects(term, holder, subject, namespaces))
     };
     match rejection {
         Rejection::NodePorts => !came && holds_ports(other),
         Rejection::NodeResourcesFit { .. } => !came,
-        Rejection::PodTopologySpread => {
-            SpreadRule::all(pod, "DoNotSchedule").iter().any(|rule| rule.is_about(pod, other))
-        }
+        Rejection::PodTopologySpread => rules.iter().any(|rule| rule.is_about(pod, other)),
         Rejection::InterPodAffinity => is_about(&pod.spec.affinity.pod_affinity.required, pod, other),
         Rejection::InterPodAntiAffinity => !came && is_about(&pod.spec.affinity.pod_anti_affinity.required, pod, other),
         Rejection::ExistingPodsAntiAffinity => {

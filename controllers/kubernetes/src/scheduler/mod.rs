@@ -1,10 +1,14 @@
-//! kube-scheduler with its default profile. This file acts on what [`Planner`] decides.
+//! kube-scheduler. This file acts on what [`Planner`] decides.
 
+mod config;
 mod fit_error;
 mod hints;
+mod node_tree;
 mod planner;
 mod preempt;
+mod profile;
 mod queue;
+mod resource_score;
 mod score;
 mod spread_score;
 #[cfg(test)]
@@ -13,16 +17,19 @@ mod tests;
 use std::sync::Arc;
 
 use serde::Deserialize;
+use towtank_fit::Plugin;
 use towtank_objects::*;
 use towtank_runtime::{
     json::{Value, json},
     *,
 };
 
+pub use self::config::{Config, Settings};
 use self::{
     fit_error::{FitError, NoFit, Nomination},
     hints::ClusterEvent,
     planner::Planner,
+    profile::{DEFAULT_NAME, Profile},
     queue::{QueuedPodInfo, SchedulingQueue},
 };
 use crate::{
@@ -31,7 +38,6 @@ use crate::{
     waiting::Waiting,
 };
 
-const NAME: &str = "default-scheduler";
 /// Pods decided before their requests are sent together.
 const BATCH: usize = 256;
 /// After this many retries in vain in one instant, the next wait until the other controllers are done. A real attempt
@@ -55,6 +61,7 @@ object!(Service, "v1", "Service", "services");
 
 pub struct Scheduler {
     cx: Context,
+    profiles: Vec<Arc<Profile>>,
     pods: Feed<Pod>,
     nodes: Feed<Node>,
     namespaces: Feed<Namespace>,
@@ -71,8 +78,9 @@ pub struct Scheduler {
 }
 
 impl Scheduler {
-    pub fn new(cx: Context) -> Self {
+    pub fn new(cx: Context, settings: &Settings) -> Self {
         Self {
+            profiles: settings.profiles.clone(),
             pods: cx.feed(),
             nodes: cx.feed(),
             namespaces: cx.feed(),
@@ -81,10 +89,10 @@ impl Scheduler {
             replica_sets: cx.cache(),
             stateful_sets: cx.cache(),
             planner: Planner::new(cx.rng()),
-            waiting: SchedulingQueue::new(cx.clock().clone()),
+            waiting: SchedulingQueue::new(cx.clock().clone(), settings.backoff),
             assumed: Lookup::default(),
             failed_retries: (Timestamp::MIN, 0),
-            cx: cx.with_event_source(NAME),
+            cx: cx.with_event_source(DEFAULT_NAME),
         }
     }
 
@@ -123,9 +131,15 @@ impl Scheduler {
             if held_room.is_some_and(|node| node != pod.spec.node_name) {
                 events.push(ClusterEvent::AssignedPodDelete(pod.clone()));
             }
-        } else if !matches!(pod.spec.scheduler_name.as_str(), "" | NAME) {
-            self.cx.set_verdict(pod, Waiting::ForOtherScheduler { name: pod.spec.scheduler_name.clone() });
-        } else if !pod.spec.scheduling_gates.is_empty() {
+            return;
+        }
+        let Some(profile) = self.profile_of(pod) else {
+            let served = self.profiles.iter().map(|profile| profile.name.clone()).collect();
+            let name = pod.spec.scheduler_name.clone();
+            self.cx.warn(pod, format!("no scheduler here is named {name:?}, so nothing binds it; `scheduler.profiles` in the cluster file can add one"));
+            return self.cx.set_verdict(pod, Waiting::ForOtherScheduler { name, served });
+        };
+        if !pod.spec.scheduling_gates.is_empty() && profile.pre_enqueue.contains(&Plugin::SchedulingGates) {
             let gates = pod.spec.scheduling_gates.iter().map(|gate| gate.name.clone()).collect();
             self.cx.set_verdict(pod, Waiting::SchedulingGated { gates });
         } else if self.assumed.get(&key).is_none() {
@@ -134,6 +148,10 @@ impl Scheduler {
             }
             self.waiting.upsert(pod);
         }
+    }
+
+    fn profile_of(&self, pod: &Pod) -> Option<&Arc<Profile>> {
+        self.profiles.iter().find(|profile| profile.serves(pod))
     }
 
     fn observe_node(&mut self, change: Change<Node>, events: &mut Vec<ClusterEvent>) {
@@ -191,7 +209,8 @@ impl Scheduler {
         {
             let pod = &queued.pod;
             self.warn_of_unmodelled(pod);
-            let decision = self.planner.place(pod, self.default_selector(pod), &budgets);
+            let Some(profile) = self.profile_of(pod).cloned() else { continue };
+            let decision = self.planner.place(&profile, pod, self.default_selector(pod), &budgets);
             let preempts = decision.as_ref().is_err_and(|fit_error| matches!(fit_error.nomination, Nomination::Set(_)));
             if let Ok(node) = &decision {
                 self.assumed.insert(pod.key(), node.clone());
@@ -248,7 +267,7 @@ impl Scheduler {
         let Nomination::Set(preemption) = nomination else { return Ok(()) };
         let node = &preemption.node;
         let evictions = preemption.victims.iter().filter(|victim| !victim.is_deleting()).map(|victim| async move {
-            let message = format!("{NAME}: preempting to accommodate a higher priority pod");
+            let message = format!("{}: preempting to accommodate a higher priority pod", pod.spec.scheduler_name);
             let (preemptor, preemptor_priority, victim_priority) = (pod.key(), pod.priority(), victim.priority());
             let preemption = Preemption { node: node.into(), preemptor, preemptor_priority, victim_priority };
             self.cx.note(victim, Happened::Preempted(preemption.into()));

@@ -5,19 +5,20 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use towtank_fit::{NamespaceLabels, NodeState, PreFilterState, Rejection, Rejections, Snapshot};
+use towtank_fit::{NamespaceLabels, NodeState, Plugin, PreFilterState, Rejection, Rejections, Snapshot, SpreadRule};
 use towtank_objects::{Namespace, Node, Pod, PodDisruptionBudget};
 use towtank_runtime::{LabelSelector, View};
 
 use super::{
-    fit_error::{FitError, Nomination},
+    fit_error::{FitError, NO_NODES, Nomination},
+    node_tree::NodeTree,
     preempt,
+    profile::Profile,
     score::Scorer,
 };
 
 /// How many kinds of pod stay prepared. Replicas arrive together, so a few are enough.
 const PREPARED: usize = 8;
-const MIN_FEASIBLE_NODES_TO_FIND: usize = 100;
 
 /// Pods that wait for victims to leave, by node. They hold their room against equal and lower priorities.
 #[derive(Default)]
@@ -51,6 +52,7 @@ impl Nominator {
 
 /// What is kept up to date for one kind of pod, so that the next of its kind costs no pass over all pods.
 struct Prepared {
+    profile: Arc<Profile>,
     state: PreFilterState,
     default_selector: LabelSelector,
     /// By slot. A search of hundreds of nodes then fetches only those that have changed.
@@ -69,6 +71,7 @@ impl Prepared {
 
 pub struct Planner {
     snapshot: Snapshot,
+    tree: NodeTree,
     nominees: Nominator,
     nominated_to: BTreeMap<String, String>,
     /// How many placed pods have each priority.
@@ -81,8 +84,8 @@ pub struct Planner {
 
 impl Planner {
     pub fn new(rng: fastrand::Rng) -> Self {
-        let (snapshot, nominees, nominated_to, priorities, prepared) = Default::default();
-        Self { snapshot, nominees, nominated_to, priorities, prepared, next_slot: 0, rng }
+        let (snapshot, tree, nominees, nominated_to, priorities, prepared) = Default::default();
+        Self { snapshot, tree, nominees, nominated_to, priorities, prepared, next_slot: 0, rng }
     }
 
     pub fn namespaces(&self) -> &NamespaceLabels {
@@ -95,13 +98,18 @@ impl Planner {
     }
 
     pub fn set_node(&mut self, node: &Arc<Node>) {
+        let old = self.snapshot.node(node.name()).map(|old| old.node().clone());
         self.snapshot.set_node(node.clone());
+        if let Some(slot) = self.snapshot.slot_of(node.name()) {
+            self.tree.update(slot, old.as_deref(), Some(node));
+        }
         self.prepared.clear();
     }
 
     pub fn remove_node(&mut self, name: &str) {
         self.prepared.clear();
         if let Some(node) = self.snapshot.remove_node(name) {
+            self.tree.update(node.slot(), Some(node.node()), None);
             node.pods().iter().for_each(|pod| self.count(name, pod, -1));
         }
     }
@@ -152,18 +160,20 @@ impl Planner {
     /// Chooses a node and counts the pod as being there, or else says why not and nominates it where it can preempt.
     pub fn place(
         &mut self,
+        profile: &Arc<Profile>,
         pod: &Arc<Pod>,
         default_selector: LabelSelector,
         budgets: &[Arc<PodDisruptionBudget>],
     ) -> Result<String, Arc<FitError>> {
-        let mut prepared = self.take_prepared(pod, default_selector);
+        let seen = profile.with_default_constraints(pod, &default_selector);
+        let mut prepared = self.take_prepared(profile, &seen, default_selector);
         let is_ordinary = !self.nominated_to.contains_key(pod.uid()) && preempt::is_allowed(pod);
         let decision =
             match prepared.fit_error.take().filter(|(priority, _)| is_ordinary && *priority == pod.priority()) {
                 Some((_, fit_error)) => Err(fit_error),
-                None => self
-                    .choose(&mut prepared, pod)
-                    .map_err(|rejected| Arc::new(self.explain(&mut prepared.state, pod, &rejected, budgets))),
+                None => self.choose(&mut prepared, &seen).map_err(|rejected| {
+                    Arc::new(self.explain(profile, &mut prepared.state, &seen, &rejected, budgets))
+                }),
             };
         prepared.fit_error =
             decision.as_ref().err().filter(|_| is_ordinary).map(|fit_error| (pod.priority(), fit_error.clone()));
@@ -183,18 +193,19 @@ impl Planner {
         decision
     }
 
-    fn take_prepared(&mut self, pod: &Arc<Pod>, default_selector: LabelSelector) -> Prepared {
-        match self
-            .prepared
-            .iter()
-            .rposition(|prepared| prepared.default_selector == default_selector && prepared.state.suits(pod))
-        {
+    fn take_prepared(&mut self, profile: &Arc<Profile>, pod: &Arc<Pod>, default_selector: LabelSelector) -> Prepared {
+        match self.prepared.iter().rposition(|prepared| {
+            Arc::ptr_eq(&prepared.profile, profile)
+                && prepared.default_selector == default_selector
+                && prepared.state.suits(pod)
+        }) {
             Some(index) => self.prepared.remove(index),
             None => {
                 self.prepared.drain(..self.prepared.len().saturating_sub(PREPARED - 1));
                 let passes_node_filters = vec![None; self.snapshot.slots().len()];
                 Prepared {
-                    state: PreFilterState::new(&self.snapshot, pod),
+                    profile: profile.clone(),
+                    state: PreFilterState::with(&self.snapshot, pod, &profile.filters),
                     default_selector,
                     passes_node_filters,
                     scorer: None,
@@ -213,11 +224,16 @@ impl Planner {
         }
         let slot_of = |name: &String| snapshot.node(name).map(|node| node.slot());
         let named: Option<Vec<_>> = prepared.state.named_nodes().map(|names| names.iter().map(slot_of).collect());
-        let count = named.as_ref().map_or(snapshot.slots().len(), Vec::len);
+        let wanted = prepared.profile.num_feasible_nodes_to_find(snapshot.len());
+        // A search that reaches every node may take them in any order.
+        let by_zone = if named.is_none() && wanted < snapshot.len() { self.tree.list() } else { None };
+        let all = by_zone.map_or(snapshot.slots().len(), <[usize]>::len);
+        let count = named.as_ref().map_or(all, Vec::len);
+        let slot_at = |at: usize| named.as_ref().map_or(Some(by_zone.map_or(at, |slots| slots[at])), |named| named[at]);
         let start = self.next_slot % count.max(1);
         let needs_inter_pod_filters = prepared.state.needs_inter_pod_filters() || !nominees.0.is_empty();
-        let (wanted, mut feasible, mut rejected) = (num_feasible_nodes_to_find(snapshot.len()), Vec::new(), Vec::new());
-        for slot in (start..count).chain(0..start).filter_map(|at| named.as_ref().map_or(Some(at), |named| named[at])) {
+        let (mut feasible, mut rejected) = (Vec::new(), Vec::new());
+        for slot in (start..count).chain(0..start).filter_map(slot_at) {
             let (Some(node), state) = (&snapshot.slots()[slot], &mut prepared.state) else { continue };
             let fits = state.may_fit(&snapshot.usages()[slot])
                 && *prepared.passes_node_filters[slot].get_or_insert_with(|| state.passes_node_filters(node))
@@ -227,7 +243,7 @@ impl Planner {
                 break;
             }
         }
-        self.next_slot = (self.next_slot + feasible.len() + rejected.len()) % snapshot.slots().len().max(1);
+        self.next_slot = (self.next_slot + feasible.len() + rejected.len()) % all.max(1);
         let chosen = match feasible[..] {
             [] => {
                 let why =
@@ -236,8 +252,9 @@ impl Planner {
             }
             [only] => only,
             _ => {
-                let scorer =
-                    prepared.scorer.get_or_insert_with(|| Scorer::new(snapshot, pod, &prepared.default_selector));
+                let scorer = prepared
+                    .scorer
+                    .get_or_insert_with(|| Scorer::new(&prepared.profile, snapshot, pod, &prepared.default_selector));
                 let scores = scorer.score(snapshot, pod, &feasible);
                 let best = scores.iter().max();
                 let tied: Vec<usize> = (0..scores.len()).filter(|index| scores.get(*index) == best).collect();
@@ -249,6 +266,7 @@ impl Planner {
 
     fn explain(
         &mut self,
+        profile: &Profile,
         state: &mut PreFilterState,
         pod: &Pod,
         rejected: &[(usize, Rejection)],
@@ -256,8 +274,7 @@ impl Planner {
     ) -> FitError {
         let (total, mut rejections) = (self.snapshot.len(), Rejections::default());
         if total == 0 {
-            let summary = "no nodes available to schedule pods".to_owned();
-            return FitError { rejections, summary, no_preemption: None, nomination: Nomination::Clear };
+            return FitError { summary: NO_NODES.into(), ..FitError::default() };
         }
         rejected.chunk_by(|a, b| a.1 == b.1).for_each(|run| rejections.add(run[0].1, run.len()));
         rejections.add(Rejection::NodeAffinityPreFilter, total - rejected.len());
@@ -267,6 +284,7 @@ impl Planner {
         };
         let potential_nodes = rejected.iter().filter(|(_, rejection)| rejection.preemption_can_help());
         let search = preempt::Search {
+            profile,
             pod,
             potential_nodes: potential_nodes.filter_map(|(slot, _)| self.snapshot.slots()[*slot].as_deref()).collect(),
             total,
@@ -276,13 +294,24 @@ impl Planner {
             budgets,
         };
         let (nomination, no_preemption) = match search.ineligibility() {
+            _ if !profile.post_filters.contains(&Plugin::DefaultPreemption) => (Nomination::Keep, None),
             Some(ineligibility) => (Nomination::Keep, Some(ineligibility.to_owned())),
             None => match search.run(state, &mut self.rng) {
                 Ok(preemption) => (Nomination::Set(preemption), None),
                 Err(reasons) => (Nomination::Clear, Some(format!("0/{total} nodes are available: {reasons}"))),
             },
         };
-        FitError { rejections, summary: format!("0/{total} nodes are available: {reasons}"), no_preemption, nomination }
+        FitError {
+            rejections,
+            summary: format!("0/{total} nodes are available: {reasons}"),
+            no_preemption,
+            nomination,
+            no_deallocation: profile
+                .post_filters
+                .contains(&Plugin::DynamicResources)
+                .then_some("no new claims to deallocate"),
+            spread_rules: SpreadRule::all(pod, "DoNotSchedule"),
+        }
     }
 
     fn count(&mut self, node: &str, pod: &Pod, by: i64) {
@@ -301,9 +330,4 @@ impl Planner {
             }
         }
     }
-}
-
-/// How many feasible nodes end the search: half of a small cluster, down to 5% of a huge one.
-fn num_feasible_nodes_to_find(nodes: usize) -> usize {
-    (nodes * 50usize.saturating_sub(nodes / 125).max(5) / 100).max(MIN_FEASIBLE_NODES_TO_FIND)
 }

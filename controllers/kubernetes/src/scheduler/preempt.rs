@@ -11,9 +11,7 @@ use towtank_fit::{NodeState, PreFilterState, Rejection, Rejections};
 use towtank_objects::{Conditions, Pod, PodDisruptionBudget};
 use towtank_runtime::{Timestamp, View};
 
-use super::planner::Nominator;
-
-const MIN_CANDIDATE_NODES: usize = 100;
+use super::{planner::Nominator, profile::Profile};
 
 #[derive(Debug)]
 pub struct Candidate {
@@ -39,6 +37,7 @@ pub fn is_allowed(pod: &Pod) -> bool {
 }
 
 pub struct Search<'a> {
+    pub profile: &'a Profile,
     pub pod: &'a Pod,
     /// The nodes whose rejection preemption can help with, out of `total`.
     pub potential_nodes: Vec<&'a NodeState>,
@@ -72,7 +71,7 @@ impl Search<'_> {
     pub fn run(&self, state: &mut PreFilterState, rng: &mut fastrand::Rng) -> Result<Candidate, String> {
         let (mut candidates, mut rejections) = (Vec::<Candidate>::new(), Rejections::default());
         if self.any_lower_priority && !self.potential_nodes.is_empty() {
-            let enough = (self.potential_nodes.len() / 10).max(MIN_CANDIDATE_NODES);
+            let enough = self.profile.num_candidates(self.potential_nodes.len());
             let (before, after) = self.potential_nodes.split_at(rng.usize(..self.potential_nodes.len()));
             for node in after.iter().chain(before) {
                 match self.select_victims_on_node(state, node) {

@@ -11,11 +11,21 @@ use towtank_runtime::{Clock, Key, Lookup, Timestamp, View, later};
 
 use super::{fit_error::FitError, hints::ClusterEvent};
 
-const INITIAL_BACKOFF: Duration = Duration::from_secs(1);
-const MAX_BACKOFF: Duration = Duration::from_secs(10);
 /// A pod that nothing has woken for this long is tried at the next sweep.
 const MAX_IN_UNSCHEDULABLE_PODS: Duration = Duration::from_secs(300);
 const SWEEP: Duration = Duration::from_secs(30);
+
+#[derive(Clone, Copy, Debug)]
+pub struct Backoff {
+    pub initial: Duration,
+    pub max: Duration,
+}
+
+impl Backoff {
+    fn after(self, failures: u32) -> Duration {
+        crate::doubled(self.initial, failures, self.max)
+    }
+}
 
 pub struct QueuedPodInfo {
     pub pod: Arc<Pod>,
@@ -50,6 +60,7 @@ struct Unschedulable {
 
 pub struct SchedulingQueue {
     clock: Clock,
+    backoff: Backoff,
     entries: Lookup<Key, Entry>,
     lines: BTreeMap<Place, Key>,
     unschedulable: BTreeMap<u64, Unschedulable>,
@@ -61,9 +72,9 @@ pub struct SchedulingQueue {
 }
 
 impl SchedulingQueue {
-    pub fn new(clock: Clock) -> Self {
+    pub fn new(clock: Clock, backoff: Backoff) -> Self {
         let (entries, lines, unschedulable) = Default::default();
-        Self { clock, entries, lines, unschedulable, awaiting_pod_add: 0, serial: 0, last_change: 0 }
+        Self { clock, backoff, entries, lines, unschedulable, awaiting_pod_add: 0, serial: 0, last_change: 0 }
     }
 
     pub fn upsert(&mut self, pod: &Arc<Pod>) {
@@ -113,7 +124,7 @@ impl SchedulingQueue {
 
     pub fn retry_later(&mut self, queued: QueuedPodInfo) {
         let queued = QueuedPodInfo { failures: queued.failures + 1, ..queued };
-        let place = Place::Delayed(self.clock.after(backoff(queued.failures)), self.serial + 1);
+        let place = Place::Delayed(self.clock.after(self.backoff.after(queued.failures)), self.serial + 1);
         self.enter(queued, place);
     }
 
@@ -137,9 +148,10 @@ impl SchedulingQueue {
 
     /// Lets an unschedulable pod be tried again.
     pub fn activate(&mut self, key: &Key) {
+        let backoff = self.backoff;
         self.relocate(key, |entry| match entry.place {
             Place::Unschedulable(serial) => {
-                let until = later(entry.entered, backoff(entry.queued.failures));
+                let until = later(entry.entered, backoff.after(entry.queued.failures));
                 Place::BackingOff(until.as_second(), Reverse(entry.queued.pod.priority()), serial)
             }
             other => other,
@@ -187,8 +199,4 @@ impl SchedulingQueue {
             self.lines.remove(&place);
         }
     }
-}
-
-fn backoff(failures: u32) -> Duration {
-    crate::doubled(INITIAL_BACKOFF, failures, MAX_BACKOFF)
 }

@@ -36,12 +36,12 @@ struct Seat {
 }
 
 impl SpreadScore {
-    pub fn new(snapshot: &Snapshot, pod: &Pod, default_selector: &LabelSelector) -> Self {
+    /// `default_selector` is absent where the profile does without the system's defaults.
+    pub fn new(snapshot: &Snapshot, pod: &Pod, default_selector: Option<&LabelSelector>) -> Self {
         let has_own = !pod.spec.topology_spread_constraints.is_empty();
-        let rules = if has_own || default_selector.is_empty() {
-            SpreadRule::all(pod, "ScheduleAnyway")
-        } else {
-            defaults(pod, default_selector)
+        let rules = match default_selector {
+            Some(selector) if !has_own && !selector.is_empty() => defaults(pod, selector),
+            _ => SpreadRule::all(pod, "ScheduleAnyway"),
         };
         let slots = if rules.is_empty() { &[] } else { snapshot.slots() };
         let lacks_a_key = |node: &NodeState| rules.iter().any(|rule| !node.labels().contains_key(&rule.key));

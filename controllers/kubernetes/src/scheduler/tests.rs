@@ -6,12 +6,23 @@ use towtank_runtime::{
     *,
 };
 
-use super::{fit_error::Nomination, hints::ClusterEvent, planner::Planner, queue::SchedulingQueue};
+use super::{
+    Config, Settings, fit_error::Nomination, hints::ClusterEvent, planner::Planner, profile::Profile,
+    queue::SchedulingQueue,
+};
 use crate::testing::{at, view};
 
 fn node(name: &str, cpu: i32) -> Arc<Node> {
     let metadata = json!({"name": name, "labels": {HOSTNAME_LABEL: name}});
     view(json!({"metadata": metadata, "status": {"allocatable": {"cpu": cpu, "memory": "16Gi", "pods": 110}}}))
+}
+
+fn settings() -> Settings {
+    Config::default().settings().unwrap()
+}
+
+fn profile() -> Arc<Profile> {
+    settings().profiles.remove(0)
 }
 
 fn planner(nodes: &[(&str, i32)]) -> Planner {
@@ -28,11 +39,13 @@ fn pod(name: &str, cpu: i32, priority: i32) -> Arc<Pod> {
 /// The node, or the node and victims of a preemption, or the message.
 fn outcome(planner: &mut Planner, pod: &Arc<Pod>, budgets: &[Value]) -> String {
     let budgets: Vec<_> = budgets.iter().cloned().map(view).collect();
-    planner.place(pod, LabelSelector::default(), &budgets).unwrap_or_else(|fit_error| match &fit_error.nomination {
-        Nomination::Set(found) => {
-            format!("{} without {:?}", found.node, Vec::from_iter(found.victims.iter().map(View::name)))
+    planner.place(&profile(), pod, LabelSelector::default(), &budgets).unwrap_or_else(|fit_error| {
+        match &fit_error.nomination {
+            Nomination::Set(found) => {
+                format!("{} without {:?}", found.node, Vec::from_iter(found.victims.iter().map(View::name)))
+            }
+            _ => fit_error.message(),
         }
-        _ => fit_error.message(),
     })
 }
 
@@ -79,8 +92,8 @@ fn siblings_spread_onto_a_smaller_node_and_other_pods_do_not() {
         [(Labels::new(), ["large", "large"]), (web.metadata.labels.clone(), ["large", "small"])]
     {
         let mut planner = planner(&[("large", 64), ("small", 8)]);
-        let nodes =
-            [(); 2].map(|()| planner.place(&web, LabelSelector::of(default_selector.clone()), &[]).ok().unwrap());
+        let nodes = [(); 2]
+            .map(|()| planner.place(&profile(), &web, LabelSelector::of(default_selector.clone()), &[]).ok().unwrap());
         assert_eq!(nodes, expected);
     }
 }
@@ -88,7 +101,7 @@ fn siblings_spread_onto_a_smaller_node_and_other_pods_do_not() {
 #[test]
 fn what_a_planner_remembers_never_changes_its_choice() {
     for seed in 0..20 {
-        let mut rng = fastrand::Rng::with_seed(seed);
+        let (mut rng, profile) = (fastrand::Rng::with_seed(seed), profile());
         let [mut keeping, mut forgetting] = [(); 2].map(|()| planner(&[("a", 4), ("b", 6), ("c", 8), ("d", 8)]));
         let mut placed: Vec<(String, Arc<Pod>)> = Vec::new();
         for step in 0..60 {
@@ -102,8 +115,12 @@ fn what_a_planner_remembers_never_changes_its_choice() {
             let spec = json!({"containers": containers[..rng.usize(1..=2)]});
             let pod: Arc<Pod> = view(json!({"metadata": {"name": format!("pod-{step}")}, "spec": spec}));
             forgetting.set_namespaces(&[]);
-            let choice = keeping.place(&pod, LabelSelector::default(), &[]).ok();
-            assert_eq!(choice, forgetting.place(&pod, LabelSelector::default(), &[]).ok(), "seed {seed}, step {step}");
+            let choice = keeping.place(&profile, &pod, LabelSelector::default(), &[]).ok();
+            assert_eq!(
+                choice,
+                forgetting.place(&profile, &pod, LabelSelector::default(), &[]).ok(),
+                "seed {seed}, step {step}"
+            );
             placed.extend(choice.map(|node| (node, pod)));
         }
     }
@@ -111,12 +128,13 @@ fn what_a_planner_remembers_never_changes_its_choice() {
 
 #[test]
 fn an_unschedulable_pod_waits_for_a_change_that_could_help_it() {
-    let (mut planner, mut queue) = (planner(&[("small", 1)]), SchedulingQueue::new(Clock::new(at(0))));
+    let (mut planner, mut queue) =
+        (planner(&[("small", 1)]), SchedulingQueue::new(Clock::new(at(0)), settings().backoff));
     queue.upsert(&pod("low", 2, 0));
     queue.upsert(&pod("high", 2, 1));
     let queued = queue.pop().unwrap();
     assert_eq!(queued.pod.name(), "high");
-    let fit_error = planner.place(&queued.pod, LabelSelector::default(), &[]).err().unwrap();
+    let fit_error = planner.place(&profile(), &queued.pod, LabelSelector::default(), &[]).err().unwrap();
     queue.add_unschedulable(queued, fit_error);
     assert_eq!(queue.pop().unwrap().pod.name(), "low");
     assert_eq!(queue.next_due(), None);

@@ -40,7 +40,6 @@ start kube-controller-manager "$3" --kubeconfig=kubeconfig --leader-elect=false 
     --root-ca-file=authority.pem --node-monitor-period=200ms --node-monitor-grace-period=24h \
     --kube-api-qps=500 --kube-api-burst=1000
 
-start kube-scheduler "$4" --kubeconfig=kubeconfig --leader-elect=false --secure-port=0 \
-    --kube-api-qps=500 --kube-api-burst=1000
+start kube-scheduler "$4" --config=scheduler.json --secure-port=0
 
 wait

@@ -8,10 +8,11 @@ use towtank_runtime::first_of;
 use super::{
     Access, Target,
     process::{self, Reaper},
-    temporary_folder, write_file,
+    scheduler, temporary_folder, write_file,
 };
 use crate::{
     error::{Error, Result},
+    input::Cluster,
     running::net::{kubeconfig::Kubeconfig, tls},
 };
 
@@ -26,9 +27,10 @@ pub(super) struct ControlPlane {
 }
 
 impl ControlPlane {
-    pub fn start(target: &Target) -> Result<Self> {
+    pub fn start(target: &Target, cluster: &Cluster) -> Result<Self> {
         let folder = temporary_folder()?;
         write_files(folder.path())?;
+        write_file(&folder.path().join(scheduler::FILE), &scheduler::configuration(cluster, "kubeconfig"))?;
         let running: Box<dyn Send> = match target.name {
             "local" => Box::new(start_locally(folder.path())?),
             #[cfg(feature = "container")]

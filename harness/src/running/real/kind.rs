@@ -3,14 +3,18 @@
 use std::{
     ffi::OsStr,
     net::{IpAddr, Ipv4Addr, TcpListener},
+    path::Path,
 };
 
 use super::{
     Access, Callback, Provider, Target,
     process::{self, Reaper},
-    temporary_folder, write_file,
+    scheduler, temporary_folder, write_file,
 };
-use crate::error::{Error, Result};
+use crate::{
+    error::{Error, Result},
+    input::Cluster,
+};
 
 /// kind's own default changes with each of its releases.
 const DEFAULT_IMAGE: &str = "kindest/node:v1.34.3";
@@ -32,7 +36,7 @@ kubeadmConfigPatches:
 "#;
 
 /// kind is always given a kubeconfig of its own, so the user's is never touched.
-pub(super) fn start(target: &Target) -> Result<(Provider, Access)> {
+pub(super) fn start(target: &Target, cluster: &Cluster) -> Result<(Provider, Access)> {
     let kind = process::find("kind")?;
     process::run("docker", &[&"version"]).map_err(|error| match error.kind() {
         crate::error::ErrorKind::Cluster => error.help("is Docker running?"),
@@ -57,7 +61,9 @@ pub(super) fn start(target: &Target) -> Result<(Provider, Access)> {
     let reaper =
         (!is_kept).then(|| Reaper::new("", delete, folder.path(), &[&kind, &name, &folder.path()])).transpose()?;
     let configuration = folder.path().join("kind.yaml");
-    write_file(&configuration, CONFIGURATION)?;
+    let own_scheduler =
+        scheduler::is_configured(cluster).then(|| configure_scheduler(cluster, folder.path())).transpose()?;
+    write_file(&configuration, &(CONFIGURATION.to_owned() + &own_scheduler.unwrap_or_default()))?;
     let mut arguments: Vec<&dyn AsRef<OsStr>> = vec![&"create", &"cluster", &"--name", &name, &"--wait", &"5m"];
     arguments.extend([&"--config" as &dyn AsRef<OsStr>, &configuration, &"--kubeconfig", &access.kubeconfig]);
     let image = target.option("image").unwrap_or(DEFAULT_IMAGE);
@@ -67,6 +73,25 @@ pub(super) fn start(target: &Target) -> Result<(Provider, Access)> {
         eprintln!("the kind cluster {name} is kept; `kind delete cluster --name {name}` removes it");
     }
     Ok((Provider::Kind { reaper, is_new: true, _folder: folder }, access))
+}
+
+/// Writes the scheduler's file, and gives what continues [`CONFIGURATION`] to mount it in the node and then in the pod.
+fn configure_scheduler(cluster: &Cluster, folder: &Path) -> Result<String> {
+    let (file, inside) = (folder.join(scheduler::FILE), "/etc/towtank/scheduler.json");
+    write_file(&file, &scheduler::configuration(cluster, "/etc/kubernetes/scheduler.conf"))?;
+    let outside = serde_json::Value::from(file.to_string_lossy());
+    Ok(format!(
+        "    scheduler:
+      extraArgs:
+        config: {inside}
+      extraVolumes:
+        - {{name: config, hostPath: {inside}, mountPath: {inside}, readOnly: true, pathType: File}}
+nodes:
+  - role: control-plane
+    extraMounts:
+      - {{hostPath: {outside}, containerPath: {inside}, readOnly: true}}
+"
+    ))
 }
 
 /// On Linux this machine is the gateway of kind's network. Where Docker runs in a virtual machine, a name leads from

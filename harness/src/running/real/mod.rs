@@ -18,6 +18,7 @@ mod owed;
 mod preload;
 mod process;
 mod remote;
+mod scheduler;
 mod tally;
 mod timestamps;
 mod upstream;
@@ -63,6 +64,7 @@ pub(crate) struct Real {
     anonymous: kube::Client,
     upstream: Option<Upstream>,
     preloaded: Vec<Value>,
+    scheduler_names: Vec<String>,
     remote: Mutex<Option<Arc<Remote>>>,
     /// Servers, renewals and programs that must last until the clean-up is over.
     running: Mutex<Vec<Box<dyn Send>>>,
@@ -92,19 +94,20 @@ enum Provider {
 impl Real {
     pub fn start(target: Target, upstream: Option<Upstream>, cluster: &Cluster) -> Result<Self> {
         cluster.fake_only.iter().try_for_each(|reason| Err(skipped(reason)))?;
+        scheduler::obstacle(cluster, &target).iter().try_for_each(|reason| Err(skipped(reason)))?;
         timestamps::check_start(cluster.start_time())?;
         upstream.iter().try_for_each(|upstream| upstream::check(upstream, &target, cluster))?;
         Callback::check(&target)?;
         let preloaded = target.option("preload").map(preload::read).transpose()?.unwrap_or_default();
         let _interruptible = Interruptible::new()?;
         let (provider, access) = match target.name {
-            "kind" => kind::start(&target)?,
+            "kind" => kind::start(&target, cluster)?,
             "kubeconfig" => {
                 let option = |key| target.option(key).unwrap_or_default().to_owned();
                 (Provider::Named, Access { kubeconfig: option("path").into(), context: option("context") })
             }
             _ => {
-                let control_plane = ControlPlane::start(&target)?;
+                let control_plane = ControlPlane::start(&target, cluster)?;
                 let access = control_plane.access();
                 (Provider::ControlPlane(control_plane), access)
             }
@@ -118,6 +121,7 @@ impl Real {
             anonymous,
             upstream,
             preloaded,
+            scheduler_names: cluster.scheduling()?.scheduler_names(),
             remote: Mutex::default(),
             running: Mutex::default(),
             provider,
@@ -131,8 +135,9 @@ impl Real {
 
     /// Must be called on the cluster's runtime.
     pub fn connect(&self, clock: &Clock, pace: &Arc<Pace>, token: &str) -> Arc<Remote> {
+        let owed = owed::Owed::new(self.scheduler_names.clone());
         let remote =
-            Remote::new(self.client.clone(), self.anonymous.clone(), token, clock, pace, self.upstream.is_some());
+            Remote::new(self.client.clone(), self.anonymous.clone(), token, clock, pace, self.upstream.is_some(), owed);
         self.remote.lock().insert(remote).clone()
     }
 

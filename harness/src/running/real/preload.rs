@@ -6,7 +6,7 @@ use towtank_runtime::{
     yaml,
 };
 
-use super::{Remote, owed::waits_for_kubernetes};
+use super::Remote;
 use crate::{
     api::Admin,
     error::{Error, Result},
@@ -34,7 +34,7 @@ pub(super) async fn create(admin: &Admin, remote: &Remote, objects: &[Value]) ->
     for kind in ["nodes", "deployments", "replicasets", "statefulsets", "daemonsets", "pods"] {
         let is_done = async || {
             let (_, objects) = admin.select(&Objects::of(kind)).await?;
-            Ok(objects.iter().all(|object| waits_for_kubernetes(object) != Some(true)))
+            Ok(objects.iter().all(|object| remote.owed.waits_for_kubernetes(object) != Some(true)))
         };
         remote.until("what was preloaded", is_done).await?;
     }

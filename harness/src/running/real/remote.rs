@@ -38,7 +38,7 @@ pub(crate) struct Remote {
     everything_batches: bool,
     busy_until: Mutex<std::time::Instant>,
     stirred: Notify,
-    owed: Owed,
+    pub(super) owed: Owed,
     pub(super) foreign: Foreign,
     /// The path and UID of each object made through here, in order.
     pub(super) created: Mutex<Vec<(String, String)>>,
@@ -52,6 +52,7 @@ impl Remote {
         clock: &Clock,
         pace: &Arc<Pace>,
         everything_batches: bool,
+        owed: Owed,
     ) -> Arc<Self> {
         let remote = Arc::new(Self {
             client,
@@ -63,7 +64,7 @@ impl Remote {
             everything_batches,
             busy_until: Mutex::new(std::time::Instant::now()),
             stirred: Notify::new(),
-            owed: Owed::default(),
+            owed,
             foreign: Foreign::default(),
             created: Mutex::default(),
         });
