@@ -38,5 +38,6 @@ mod write;
 
 pub use body::Body;
 pub use incoming::Trusted;
+pub use kinds::device_matches;
 pub use options::{Options, WebhookCall, WebhookTransport};
 pub use server::{ApiServer, MAX_BODY_BYTES};

@@ -115,6 +115,26 @@ pub fn validate(
     errors.extend(check(value).into_iter().map(|problem| FieldError::invalid(&field, value, problem)));
 }
 
+/// As C has it. A device's attributes are named so.
+pub fn is_identifier(name: &str) -> bool {
+    name.starts_with(|c: char| !c.is_ascii_digit())
+        && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
+}
+
+/// By semver.org 2.0.0.
+pub fn is_semver(version: &str) -> bool {
+    let is_digits = |part: &str| part.bytes().all(|byte| byte.is_ascii_digit());
+    let is_word =
+        |part: &str| !part.is_empty() && part.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-');
+    let is_unpadded = |part: &str| is_word(part) && !(is_digits(part) && part.len() > 1 && part.starts_with('0'));
+    let (version, build) = version.split_once('+').unwrap_or((version, "0"));
+    let (core, early) = version.split_once('-').unwrap_or((version, "0"));
+    core.split('.').count() == 3
+        && core.split('.').all(|part| is_digits(part) && is_unpadded(part))
+        && early.split('.').all(is_unpadded)
+        && build.split('.').all(is_word)
+}
+
 pub fn validate_labels(labels: &Value, field: impl std::fmt::Display, errors: &mut Vec<FieldError>) {
     for (key, value) in labels.as_object().into_iter().flatten() {
         validate(qualified_name, key, &field, errors);

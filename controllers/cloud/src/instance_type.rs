@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use towtank_runtime::{CPU, Labels, MEMORY, PODS, Quantity, ResourceList, quantity::Format};
 
-use crate::{Invalid, grammar};
+use crate::{DeviceGroup, Invalid, devices, grammar};
 
 /// The kubelet's own default.
 const DEFAULT_PODS: Quantity = Quantity::from_value(110, Format::Decimal);
@@ -48,6 +48,7 @@ pub struct InstanceType {
     pub prices: BTreeMap<CapacityType, f64>,
     /// Empty means every zone.
     pub zones: Vec<String>,
+    pub devices: Vec<DeviceGroup>,
 }
 
 /// A size of machine.
@@ -71,12 +72,15 @@ struct Written {
     /// The zones that offer it; all by default.
     #[serde(default)]
     zones: Vec<String>,
+    /// What each node of this size publishes for ResourceClaims.
+    #[serde(default)]
+    devices: Vec<DeviceGroup>,
 }
 
 impl From<Written> for InstanceType {
-    fn from(Written { name, arch, capacity, allocatable, labels, prices, zones }: Written) -> Self {
+    fn from(Written { name, arch, capacity, allocatable, labels, prices, zones, devices }: Written) -> Self {
         let arch = arch.unwrap_or_else(|| "amd64".to_owned());
-        Self { name, arch, capacity, allocatable, labels, prices, zones }.completed()
+        Self { name, arch, capacity, allocatable, labels, prices, zones, devices }.completed()
     }
 }
 
@@ -132,6 +136,6 @@ impl InstanceType {
             };
             return Err((format!("allocatable.{name}"), cause));
         }
-        Ok(())
+        devices::check(&self.devices)
     }
 }

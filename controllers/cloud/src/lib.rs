@@ -6,6 +6,7 @@
 
 mod catalogue;
 mod config;
+mod devices;
 mod fault;
 mod grammar;
 mod happening;
@@ -20,6 +21,7 @@ mod registrar;
 mod span;
 
 pub use config::{Config, Invalid, check_pools};
+pub use devices::DeviceGroup;
 pub use fault::{Fault, FaultKind};
 pub use instance_type::{CapacityType, InstanceType};
 pub use kubelet::{PodRun, PodRuns};

@@ -8,7 +8,8 @@ use towtank_objects::{INSTANCE_TYPE_LABEL, Taint, ZONE_LABEL};
 use towtank_runtime::{GPU, Labels, ObjectRef, Resource, ResourceList};
 
 use crate::{
-    CapacityType, InstanceType, Invalid, Launch, Profile, Span, catalogue::Catalogue, config::unknown_size, grammar,
+    CapacityType, DeviceGroup, InstanceType, Invalid, Launch, Profile, Span, catalogue::Catalogue,
+    config::unknown_size, grammar,
 };
 
 /// Names a node's pool, on every cloud.
@@ -29,6 +30,8 @@ pub struct NodePool {
     /// What pods can use of each node. Beside `instanceType` it replaces the amounts that it names.
     #[serde(default)]
     pub allocatable: ResourceList,
+    /// What each node publishes for ResourceClaims, in place of what its `instanceType` does.
+    pub devices: Option<Vec<DeviceGroup>>,
     /// `on-demand` or `spot`.
     #[serde(default)]
     pub capacity_type: CapacityType,
@@ -117,6 +120,7 @@ impl NodePool {
             size.allocatable.insert(name.clone(), *amount);
             size.capacity.entry(name.clone()).and_modify(|capacity| *capacity = (*capacity).max(*amount));
         }
+        size.devices = self.devices.clone().unwrap_or(size.devices);
         size.prices.extend(self.price.map(|price| (self.capacity_type, price)));
         Some(size.completed())
     }

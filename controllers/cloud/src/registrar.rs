@@ -104,6 +104,9 @@ impl Registrar {
                 Err(error) if !error.is_already_exists() => return Err(error),
                 _ => {}
             }
+            if let Some(node) = self.nodes.find("", name) {
+                crate::devices::publish(&self.cx, &instance.launch.instance_type.devices, &node).await?;
+            }
             self.cloud.fleet().registered(name);
         }
         if let (Some(health), Some(node)) = (health, self.nodes.find("", name))

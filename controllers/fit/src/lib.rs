@@ -17,6 +17,7 @@
 //! ```
 
 mod daemon;
+pub mod devices;
 mod filters;
 mod inter_pod_affinity;
 mod node_state;

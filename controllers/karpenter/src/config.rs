@@ -23,6 +23,9 @@ pub struct Config {
     pub batch_max_duration: GoDuration,
     pub preference_policy: PreferencePolicy,
     pub min_values_policy: MinValuesPolicy,
+    /// Launches nothing for a pod whose containers use ResourceClaims. If false, such a pod is placed as if it had none.
+    #[serde(rename = "ignoreDRARequests")]
+    pub ignore_dra_requests: bool,
     pub feature_gates: FeatureGates,
 }
 
@@ -57,6 +60,7 @@ impl Default for Config {
             batch_max_duration: GoDuration::from_secs(10),
             preference_policy: PreferencePolicy::Respect,
             min_values_policy: MinValuesPolicy::Strict,
+            ignore_dra_requests: true,
             feature_gates: FeatureGates::default(),
         }
     }

@@ -13,6 +13,12 @@ pub fn is_owned_by(pod: &Pod, kind: &str) -> bool {
     pod.metadata.owner_references.iter().any(|owner| owner.kind == kind)
 }
 
+/// Upstream's `HasDRARequirements`, which reads only the containers.
+pub fn has_dra_requirements(pod: &Pod) -> bool {
+    let mut containers = pod.spec.containers.iter().chain(&pod.spec.init_containers);
+    containers.any(|container| !container.resources.claims.is_empty())
+}
+
 pub fn is_daemon(pod: &Pod) -> bool {
     is_owned_by(pod, "DaemonSet")
 }

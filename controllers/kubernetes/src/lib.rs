@@ -16,6 +16,7 @@ mod nodes;
 mod pods;
 mod quota;
 mod replicaset;
+mod resourceclaim;
 mod revisions;
 mod roles;
 mod scheduler;
@@ -40,6 +41,7 @@ pub fn install(manager: &Manager, scheduling: SchedulerSettings) {
     manager.add("daemonset", daemonset::DaemonSets::new);
     manager.add("cronjob", cronjob::CronJobs::new);
     manager.add("disruption", budget::Budgets::new);
+    manager.add("resourceclaim", resourceclaim::ResourceClaims::new);
     manager.add("resourcequota", quota::Quotas::new);
     manager.add("namespace", namespace::NamespaceDeletion::new);
     manager.add("serviceaccount", furnish::Furnisher::service_account);

@@ -9,6 +9,8 @@ use towtank_runtime::{Meta, Quantity, View, json::Value, object};
 
 /// The most devices that one claim can be given, and what quota counts for `allocationMode: All`.
 pub const MAX_DEVICES_PER_CLAIM: i64 = 32;
+/// The most pods that can share a claim.
+pub const MAX_CLAIM_CONSUMERS: usize = 256;
 /// The scheduler puts it on a claim that it allocates.
 pub const CLAIM_FINALIZER: &str = "resource.kubernetes.io/delete-protection";
 
@@ -186,6 +188,7 @@ pub struct DeviceConstraint {
     /// Empty means all.
     pub requests: Vec<String>,
     pub match_attribute: String,
+    pub distinct_attribute: String,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]

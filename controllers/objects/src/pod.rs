@@ -176,6 +176,7 @@ impl Container {
 pub struct ResourceRequirements {
     pub requests: ResourceList,
     pub limits: ResourceList,
+    pub claims: Vec<Named>,
 }
 
 impl ResourceRequirements {

@@ -92,6 +92,7 @@ fn template(call: &CallExpr) -> Option<String> {
     let for_pair = |body| Some(format!("[__pair[0]].map({first}, [__pair[1]].map({}, {body})[0])[0]", name(1)?));
     let for_value = |body| format!("[?__target].map({first}, {body})[?0]");
     Some(match (macro_name, call.args.len()) {
+        ("bind", 3) => format!("[__filter].map({first}, __last)[0]"),
         ("optMap", 2) => for_value("__last"),
         ("optFlatMap", 2) => for_value("__last") + ".orValue(optional.none())",
         ("all" | "exists" | "existsOne" | "exists_one", 3) => {

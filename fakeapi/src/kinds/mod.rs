@@ -8,6 +8,7 @@ mod budget;
 mod cells;
 mod check;
 mod config;
+mod devices;
 mod event;
 mod hpa;
 mod limits;
@@ -29,6 +30,7 @@ use std::sync::{Arc, LazyLock};
 
 pub use self::admission::{admit, admit_validated};
 pub use self::bootstrap::{bootstrap, bootstrap_roles};
+pub use self::devices::device_matches;
 use self::rules::{BuiltIn, PLAIN, Rules};
 use crate::auth::reviews;
 use crate::resource::{Resource, ScalePaths, Subresource};
@@ -66,6 +68,7 @@ fn rules(api_version: &str, kind: &str) -> Rules {
         "CronJob" => batch::CRON_JOB,
         "DaemonSet" => apps::DAEMON_SET,
         "Deployment" => apps::DEPLOYMENT,
+        "DeviceClass" => devices::CLASS,
         "Endpoints" => network::ENDPOINTS,
         "EndpointSlice" => network::ENDPOINT_SLICE,
         "Event" if api_version == "v1" => event::CORE,
@@ -87,7 +90,10 @@ fn rules(api_version: &str, kind: &str) -> Rules {
         "PriorityClass" => scheduling::PRIORITY_CLASS,
         "ReplicaSet" => apps::REPLICA_SET,
         "ReplicationController" => apps::REPLICATION_CONTROLLER,
+        "ResourceClaim" => devices::CLAIM,
+        "ResourceClaimTemplate" => devices::TEMPLATE,
         "ResourceQuota" => limits::RESOURCE_QUOTA,
+        "ResourceSlice" => devices::SLICE,
         "RuntimeClass" => scheduling::RUNTIME_CLASS,
         "Secret" => config::SECRET,
         "Service" => service::SERVICE,

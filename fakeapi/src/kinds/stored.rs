@@ -31,12 +31,6 @@ pub fn rules(kind: &str) -> Rules {
             ..WITH_GENERATION
         },
         "FlowSchema" | "PriorityLevelConfiguration" | "IngressClass" => WITH_GENERATION,
-        "DeviceClass" => Rules { cells: Some(|class, now| row![name(class), age(class, now)]), ..WITH_GENERATION },
-        "ResourceSlice" => Rules { fields: &["spec.nodeName", "spec.driver"], ..WITH_GENERATION },
-        "ResourceClaim" => Rules { defaults: |claim| default_device_requests(&mut claim["spec"]), ..PLAIN },
-        "ResourceClaimTemplate" => {
-            Rules { defaults: |template| default_device_requests(&mut template["spec"]["spec"]), ..PLAIN }
-        }
         "CertificateSigningRequest" => {
             Rules { name_rule: NameRule::PathSegment, fields: &["spec.signerName"], ..PLAIN }
         }
@@ -77,17 +71,6 @@ fn controller(object: &Value) -> String {
     };
     let group = text(&owner["apiVersion"]).split_once('/').map(|(group, _)| format!(".{group}")).unwrap_or_default();
     format!("{}{group}/{}", text(&owner["kind"]).to_lowercase(), text_at(owner, "name"))
-}
-
-fn default_device_requests(spec: &mut Value) {
-    for request in lookup_mut(spec, "devices").map(|devices| items_mut(devices, "requests")).unwrap_or_default() {
-        if let Some(exactly) = request.get_mut("exactly") {
-            fill(exactly, "allocationMode", "ExactCount");
-            if exactly["allocationMode"] == "ExactCount" {
-                fill(exactly, "count", 1);
-            }
-        }
-    }
 }
 
 fn default_webhooks(configuration: &mut Value) {

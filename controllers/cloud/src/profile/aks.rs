@@ -120,7 +120,7 @@ fn read_size(row: &str, settings: NodeSettings) -> Option<InstanceType> {
         allocatable,
         labels,
         prices: BTreeMap::from([(CapacityType::OnDemand, price.parse().ok()?)]),
-        zones: Vec::new(),
+        ..InstanceType::default()
     })
 }
 

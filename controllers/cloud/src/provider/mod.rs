@@ -169,6 +169,11 @@ impl Cloud {
         deal(&self.fleet(), pool, prototype, 1).first().map(node::imagined)
     }
 
+    /// The ResourceSlices that a new node of the pool would publish.
+    pub fn describe_devices(&self, pool: &str) -> Vec<towtank_objects::ResourceSlice> {
+        self.pool(pool).map(|(_, it)| crate::devices::imagined(&it.instance_type.devices, pool)).unwrap_or_default()
+    }
+
     /// The node pool that a machine is in, or was in.
     pub fn pool_of(&self, provider_id: &str) -> Option<&str> {
         if let Some(pool) = self.fleet().adopted_by(node_of(provider_id)) {

@@ -72,8 +72,9 @@ impl Caches {
     }
 
     pub fn picture(&self, provider: &Provider, now: Timestamp) -> Cluster {
-        let daemons: Vec<Daemon> =
-            self.daemon_sets.list().iter().map(|set| Daemon::new(&self.daemon_pod(set))).collect();
+        let is_seen = |pod: &Pod| !(provider.config.ignore_dra_requests && pods::has_dra_requirements(pod));
+        let daemon_pods = self.daemon_sets.list().into_iter().map(|set| self.daemon_pod(&set));
+        let daemons: Vec<Daemon> = daemon_pods.filter(is_seen).map(|pod| Daemon::new(&pod)).collect();
         let (mut nodes, mut joined) = (Vec::new(), BTreeSet::new());
         for node in self.nodes.list() {
             let (claim, pods) = (self.claims.linked_to(&node.spec.provider_id).pop(), self.pods.linked_to(node.name()));

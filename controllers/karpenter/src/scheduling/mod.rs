@@ -143,6 +143,7 @@ impl<'a> Scheduler<'a> {
         }
         let setting = Setting {
             namespaces: &cluster.namespaces,
+            ignore_dra_requests: config.ignore_dra_requests,
             respect_preferences: config.preference_policy == PreferencePolicy::Respect,
             soft_taints: usable().flat_map(|pool| &pool.object.spec.template.spec.taints).any(|taint| !taint.repels()),
         };

@@ -34,6 +34,7 @@ pub struct Stage {
 pub struct Setting<'a> {
     pub namespaces: &'a [Arc<Namespace>],
     pub respect_preferences: bool,
+    pub ignore_dra_requests: bool,
     /// Whether any NodePool has a `PreferNoSchedule` taint. Only then does a pod come to tolerate such taints.
     pub soft_taints: bool,
 }

@@ -110,7 +110,7 @@ impl Attempt<'_> {
 
 impl Simulation<'_, '_> {
     fn place(&mut self, pod: &Arc<Pod>, pod_data: &PodData) -> Result<(), Arc<[SchedulingError]>> {
-        if !pod.spec.resource_claims.is_empty() {
+        if self.scheduler.setting.ignore_dra_requests && crate::pods::has_dra_requirements(pod) {
             return Err(PodError::because(pod, Cause::DynamicResources).errors);
         }
         if let Some(errors) = self.hopeless.get(&pod_data.id) {

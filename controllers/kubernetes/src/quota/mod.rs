@@ -81,6 +81,7 @@ impl Quotas {
             let measure = match (kind.resource.group(), &*kind.resource.plural) {
                 ("", "services") => Some(usage::of_service as fn(&_) -> _),
                 ("", "persistentvolumeclaims") => Some(usage::of_claim as fn(&_) -> _),
+                ("resource.k8s.io", "resourceclaims") => Some(usage::of_resource_claim as fn(&_) -> _),
                 _ => None,
             };
             if let Some(measure) = measure {
@@ -107,13 +108,15 @@ fn limits(name: &str, resource: &Resource) -> bool {
         ("", "pods") => false,
         ("", "services") if name.starts_with("services.") => true,
         ("", "persistentvolumeclaims") if name == "requests.storage" || name.contains(".storageclass.") => true,
+        ("resource.k8s.io", "resourceclaims") if name.ends_with(usage::DEVICES) => true,
         _ => count_names(resource).any(|own| own == name),
     }
 }
 
 /// As upstream, the use of a kind that is not served, or of a name that nothing is charged to, stays unknown.
 fn can_be_zero(name: &str) -> bool {
-    name == "count/pods" || name.starts_with("requests.") || name.contains(".storageclass.") || !name.contains('/')
+    let is_of_class = name.contains(".storageclass.") || name.ends_with(usage::DEVICES);
+    name == "count/pods" || name.starts_with("requests.") || is_of_class || !name.contains('/')
 }
 
 impl Controller for Quotas {

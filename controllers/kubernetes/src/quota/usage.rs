@@ -5,6 +5,8 @@ use towtank_objects::*;
 use towtank_runtime::{json::Value, labels::Requirement, quantity::Format, *};
 
 pub const ONE: Quantity = Quantity::from_value(1, Format::Decimal);
+/// It follows the name of a DeviceClass.
+pub const DEVICES: &str = ".deviceclass.resource.k8s.io/devices";
 
 /// One of a quota's scopes.
 #[derive(Clone, Deserialize)]
@@ -109,6 +111,20 @@ pub fn of_claim(claim: &Value) -> ResourceList {
     if let Some(class) = claim["spec"]["storageClassName"].as_str() {
         usage.insert(format!("{class}.storageclass.storage.k8s.io/requests.storage"), size);
         usage.insert(format!("{class}.storageclass.storage.k8s.io/persistentvolumeclaims"), ONE);
+    }
+    usage
+}
+
+/// Each request counts for the most that it could get of each class.
+pub fn of_resource_claim(claim: &Value) -> ResourceList {
+    let mut usage = ResourceList::new();
+    for request in ResourceClaimSpec::deserialize(&claim["spec"]).unwrap_or_default().devices.requests {
+        let mut most = ResourceList::new();
+        for way in request.alternatives() {
+            let count = most.entry(format!("{}{DEVICES}", way.device_class_name)).or_default();
+            *count = ONE.times(if way.wants_all() { MAX_DEVICES_PER_CLAIM } else { way.count }).max(*count);
+        }
+        add(&mut usage, &most);
     }
     usage
 }

@@ -165,13 +165,13 @@ fn with_defaults(resources: &ResourceRequirements, ranges: &[&LimitRangeItem], k
     let fill = |list: &mut ResourceList, from: &ResourceList| {
         from.iter().for_each(|(name, amount)| _ = list.entry(name.clone()).or_insert(*amount));
     };
-    let ResourceRequirements { mut requests, mut limits } = resources.clone();
+    let ResourceRequirements { mut requests, mut limits, claims } = resources.clone();
     for range in ranges.iter().filter(|range| range.kind == kind) {
         fill(&mut limits, &range.default);
         fill(&mut requests, &range.default_request);
     }
     fill(&mut requests, &limits);
-    ResourceRequirements { requests, limits }
+    ResourceRequirements { requests, limits, claims }
 }
 
 /// What makes two pod sets equivalent: `SpecShape` in `pkg/util/pod/pod.go`, with the counts.

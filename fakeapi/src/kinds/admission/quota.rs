@@ -54,6 +54,7 @@ fn usage(storage: &str, object: &Value) -> Amounts {
             usage.insert("services.nodeports".into(), ONE.times(ports as i64));
             usage.insert("services.loadbalancers".into(), ONE.times((spec["type"] == "LoadBalancer").into()));
         }
+        "resourceclaims.resource.k8s.io" => crate::kinds::devices::add_usage(spec, &mut usage),
         "persistentvolumeclaims" => {
             let size = quantity(lookup(spec, "resources.requests.storage"));
             usage.insert("requests.storage".into(), size);
