@@ -24,7 +24,7 @@ pub use config::{Config, Invalid, check_pools};
 pub use devices::DeviceGroup;
 pub use fault::{Fault, FaultKind};
 pub use instance_type::{CapacityType, InstanceType};
-pub use kubelet::{PodRun, PodRuns};
+pub use kubelet::{Assumed, Need, NeededKind, PodRun, PodRuns};
 pub use meter::Charge;
 pub use pool::{NodePool, POOL_LABEL, pool_reference};
 pub use profile::{AKS, AutoscalerDefaults, NodeSettings, PROFILES, Profile, ProviderLabels};
@@ -33,11 +33,11 @@ pub use span::Span;
 use towtank_runtime::Manager;
 
 /// Gives the handle that the autoscalers need. The arguments must have passed their checks.
-pub fn install(manager: &Manager, config: &Config, pools: &[NodePool], runs: &PodRuns) -> Cloud {
+pub fn install(manager: &Manager, config: &Config, pools: &[NodePool], runs: &PodRuns, assumed: &Assumed) -> Cloud {
     let cloud = Cloud::new(manager.clock().clone(), manager.rng("boot times"), config, pools);
     let (shared, system_load) = (cloud.clone(), config.system_load.clone());
     manager.add("cloud", move |cx| registrar::Registrar::new(cx, shared.clone(), system_load.clone()));
-    let (shared, runs) = (cloud.clone(), runs.clone());
-    manager.add("kubelet", move |cx| kubelet::Kubelet::new(cx, shared.clone(), runs.clone()));
+    let (shared, runs, assumed) = (cloud.clone(), runs.clone(), assumed.clone());
+    manager.add("kubelet", move |cx| kubelet::Kubelet::new(cx, shared.clone(), runs.clone(), assumed.clone()));
     cloud
 }

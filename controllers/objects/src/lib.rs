@@ -8,6 +8,7 @@ mod device;
 mod job;
 mod node;
 mod pod;
+mod pod_inputs;
 pub mod provisioning;
 mod storage;
 mod template;
@@ -20,6 +21,7 @@ pub use device::*;
 pub use job::*;
 pub use node::*;
 pub use pod::*;
+pub use pod_inputs::*;
 pub use storage::*;
 pub use template::*;
 

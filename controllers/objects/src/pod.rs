@@ -161,6 +161,11 @@ pub struct Container {
     pub args: Vec<String>,
     pub resources: ResourceRequirements,
     pub ports: Vec<ContainerPort>,
+    pub env: Shared<Vec<super::EnvVar>>,
+    pub env_from: Shared<Vec<super::EnvFromSource>>,
+    pub volume_mounts: Shared<Vec<Named>>,
+    pub startup_probe: Option<super::Probe>,
+    pub readiness_probe: Option<super::Probe>,
     pub restart_policy: String,
 }
 
@@ -201,6 +206,10 @@ pub struct ContainerPort {
 #[serde(default, rename_all = "camelCase")]
 pub struct Volume {
     pub name: String,
+    pub secret: Option<Box<super::DataSource>>,
+    pub config_map: Option<Box<super::DataSource>>,
+    /// Left unread, as every pod has one for its token.
+    pub projected: towtank_runtime::json::Value,
     pub empty_dir: Option<EmptyDir>,
     pub host_path: Option<IgnoredAny>,
     pub persistent_volume_claim: Option<super::ClaimSource>,
@@ -260,6 +269,7 @@ pub struct ContainerState {
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct ContainerRun {
+    pub started_at: Option<Timestamp>,
     pub finished_at: Option<Timestamp>,
     pub exit_code: i32,
 }

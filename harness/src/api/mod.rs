@@ -2,6 +2,7 @@
 
 mod admin;
 mod discovery;
+mod progress;
 mod schema;
 pub(crate) mod state;
 mod table;

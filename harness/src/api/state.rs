@@ -42,6 +42,26 @@ pub(crate) fn possible(resource: &Resource) -> Option<&'static [&'static str]> {
     })
 }
 
+/// What a claim can also ask of a kind. These hold beside its state, as a Pod is `Ready` and `Running`.
+pub(crate) fn further(kind: &str) -> &'static [&'static str] {
+    match kind {
+        "Pod" | "Job" => &["Ready"],
+        "Deployment" | "StatefulSet" | "DaemonSet" => &["RolledOut"],
+        _ => &[],
+    }
+}
+
+/// What the object is instead, unless it is in that state.
+pub(crate) fn instead_of(wanted: &str, kind: &str, object: &Value) -> Option<String> {
+    let state = of(kind, object);
+    let shortfall = match state {
+        _ if !further(kind).contains(&wanted) => (state != wanted).then(String::new),
+        "Running" | "Ready" | "NotReady" => super::progress::shortfall(kind, object).map(|why| format!(": {why}")),
+        _ => Some(String::new()),
+    };
+    shortfall.map(|why| with_counts(kind, object) + &why)
+}
+
 pub(crate) fn possible_with(has_conditions: bool) -> &'static [&'static str] {
     if has_conditions { ANY } else { PLAIN }
 }
@@ -110,7 +130,7 @@ fn replicas(kind: &str, object: &Value) -> Option<(i64, i64)> {
     }
 }
 
-fn holds(object: &Value, kind: &str) -> Option<bool> {
+pub(super) fn holds(object: &Value, kind: &str) -> Option<bool> {
     let condition = items(&object["status"]["conditions"]).iter().find(|condition| condition["type"] == kind)?;
     Some(text(&condition["status"]) == "True")
 }

@@ -47,7 +47,7 @@ pub(crate) fn run<T>(cluster: &Cluster, purpose: &Purpose, body: impl AsyncFnOnc
         pace.hold();
         let clock = Clock::new(cluster.start_time());
         let server = backend.server(cluster, purpose, &clock, &token, &pace);
-        tokio::spawn(dispatcher.clone().serve(server.clone(), clock.clone()));
+        tokio::spawn(dispatcher.clone().serve(server.clone(), clock.clone(), cluster.controllers.include("kubelet")));
 
         let manager = Manager::new(dispatcher.clone(), clock.clone(), journal.clone(), cluster.seed);
         // Under a shuffle they draw from the seed, which must replay alike in a test.

@@ -22,6 +22,7 @@ pub(crate) struct Systems {
     pub manager: Manager,
     pub cloud: towtank_cloud::Cloud,
     pub pod_runs: towtank_cloud::PodRuns,
+    pub assumed: towtank_cloud::Assumed,
     pub load: towtank_metrics::MetricStore,
     pub violations: Violations,
     /// Why no manifest can configure Kueue.
@@ -79,7 +80,8 @@ impl Systems {
         towtank_kubernetes::install(&manager, scheduling);
         let kubernetes = manager.names();
         let runs = towtank_cloud::PodRuns::new(file.pod_runs.clone());
-        let cloud = towtank_cloud::install(&manager, &file.cloud, &file.node_pools, &runs);
+        let assumed = towtank_cloud::Assumed::default();
+        let cloud = towtank_cloud::install(&manager, &file.cloud, &file.node_pools, &runs, &assumed);
         towtank_autoscaler::install(&manager, &file.autoscaler, &cloud);
         let kueue_metrics = is_served.then(Metrics::default);
         let kueue = install_kueue(&manager, &file.kueue, &cluster.controllers, kueue_metrics.as_ref());
@@ -112,6 +114,7 @@ impl Systems {
             manager,
             cloud,
             pod_runs: runs,
+            assumed,
             load,
             violations,
             kueue_is_fixed,

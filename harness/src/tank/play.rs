@@ -21,6 +21,9 @@ const LONGEST_UNTIMED_RUN: Duration = crate::input::hours(24);
 impl Tank {
     /// Takes the steps of a scenario, on this cluster.
     pub async fn play(&self, scenario: &Scenario) -> Result {
+        if scenario.assumes_missing {
+            self.running.intake.assume_missing();
+        }
         if scenario.starts_stand_ins {
             self.running.systems.stand_ins.start_on_demand();
         }

@@ -15,6 +15,7 @@ mod input_leaks;
 mod integrations;
 mod job_kinds;
 mod karpenter;
+mod kubelet;
 mod kubernetes;
 mod kueue;
 mod label_policies;

@@ -4,9 +4,14 @@ use std::fmt;
 
 use towtank_runtime::journal::{Happening, Reason, Turn};
 
+use super::{admission::Rejection, needs::Lack};
+
 #[derive(Debug)]
 pub(super) enum KubeletHappening {
+    Rejected(Rejection),
+    Waits(Lack),
     Running,
+    Ready,
     Crashes { exit_code: i32 },
     Succeeded,
     Failed { exit_code: i32 },
@@ -22,7 +27,10 @@ impl Happening for KubeletHappening {
 impl fmt::Display for KubeletHappening {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
+            Self::Rejected(rejection) => write!(f, "rejected by the kubelet ({}): {rejection}", rejection.reason()),
+            Self::Waits(lack) => write!(f, "cannot start: {}", lack.summary()),
             Self::Running => write!(f, "running"),
+            Self::Ready => write!(f, "ready, as the probes have passed"),
             Self::Crashes { exit_code } => write!(f, "crashes with exit code {exit_code}, and restarts"),
             Self::Succeeded => write!(f, "succeeded"),
             Self::Failed { exit_code } => write!(f, "failed with exit code {exit_code}"),

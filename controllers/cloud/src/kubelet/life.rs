@@ -7,6 +7,7 @@ use towtank_objects::{Pod, PodPhase};
 use super::{
     PodRun,
     command::{self, AtLeast, Ending},
+    probes::Warmup,
 };
 use crate::Span;
 
@@ -19,12 +20,31 @@ const FORGIVEN_AFTER: Duration = Duration::from_secs(10 * 60);
 
 /// All times in this module count from when the kubelet took the pod on.
 pub(crate) struct Life {
-    start_delay: Duration,
+    pub start_delay: Duration,
     pub stop_delay: Duration,
-    /// Nothing stands for a container that runs until it is stopped.
-    init: Vec<Option<Ending>>,
-    main: Vec<Option<Ending>>,
+    /// Nothing while a volume lacks something.
+    mounted: Option<Duration>,
+    init: Vec<Course>,
+    main: Vec<Course>,
     restarts_failures: bool,
+}
+
+/// How one container runs.
+#[derive(Clone, Copy)]
+struct Course {
+    /// Nothing while a variable lacks something.
+    not_before: Option<Duration>,
+    warmup: Warmup,
+    /// Nothing if it runs until it is stopped.
+    ending: Option<Ending>,
+}
+
+/// Where a pod can be held up.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Stage {
+    Mount,
+    /// The init containers come first.
+    Container(usize),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -37,7 +57,15 @@ pub(crate) struct Run {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum State {
     Waiting,
-    Running { since: Duration },
+    /// Its turn has come, but it cannot be created.
+    Held {
+        since: Duration,
+    },
+    Running {
+        since: Duration,
+        started: bool,
+        ready: bool,
+    },
     BackingOff,
     Ended(Run),
 }
@@ -53,6 +81,7 @@ pub(crate) struct ContainerMoment {
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Moment {
     pub phase: PodPhase,
+    pub mounted: bool,
     pub initialized: bool,
     pub init: Vec<ContainerMoment>,
     pub main: Vec<ContainerMoment>,
@@ -81,40 +110,82 @@ impl Life {
             let ending = command::ending(container).unwrap_or_else(|AtLeast(after)| Ending { after, exit_code: 0 });
             (!container.is_sidecar()).then_some(ending)
         });
+        let course =
+            |(ending, container)| Course { not_before: Some(Duration::ZERO), warmup: Warmup::of(container), ending };
         Self {
             start_delay: start_delay.unwrap_or_default(),
             stop_delay: stop_delay.unwrap_or_default(),
-            init: init.collect(),
-            main: main.collect(),
+            mounted: Some(Duration::ZERO),
+            init: init.zip(&pod.spec.init_containers).map(course).collect(),
+            main: main.zip(&pod.spec.containers).map(course).collect(),
             restarts_failures: policy != "Never",
         }
     }
 
     pub fn has_end(&self) -> bool {
-        self.main.iter().all(Option::is_some)
+        self.main.iter().all(|course| course.ending.is_some())
+    }
+
+    /// Sets the age from which the stage can be passed; without one, it cannot.
+    pub fn open(&mut self, stage: Stage, from: Option<Duration>) {
+        match stage {
+            Stage::Mount => self.mounted = from,
+            Stage::Container(index) => {
+                self.init.iter_mut().chain(&mut self.main).skip(index).take(1).for_each(|it| it.not_before = from);
+            }
+        }
+    }
+
+    pub fn is_open(&self, stage: Stage, age: Duration) -> bool {
+        let from = match stage {
+            Stage::Mount => self.mounted,
+            Stage::Container(index) => self.init.iter().chain(&self.main).nth(index).and_then(|it| it.not_before),
+        };
+        from.is_some_and(|from| from <= age)
+    }
+
+    /// When the pod came to a stage that has no time to open yet, if it has.
+    pub fn held_since(&self, stage: Stage, age: Duration) -> Option<Duration> {
+        match stage {
+            _ if self.is_open(stage, Duration::MAX) => None,
+            Stage::Mount => Some(Duration::ZERO),
+            Stage::Container(index) => match self.at(age).containers().nth(index)?.state {
+                State::Held { since } => Some(since),
+                _ => None,
+            },
+        }
     }
 
     pub fn at(&self, age: Duration) -> Moment {
         let (init, main) = (vec![WAITING; self.init.len()], vec![WAITING; self.main.len()]);
-        let mut moment = Moment { phase: PodPhase::Pending, initialized: self.init.is_empty(), init, main, next: None };
-        let mut start = self.start_delay;
+        let (mounted, initialized) = (self.is_open(Stage::Mount, age), self.init.is_empty());
+        let mut moment = Moment { phase: PodPhase::Pending, mounted, initialized, init, main, next: None };
+        let Some(mounted_at) = self.mounted.filter(|_| mounted) else { return Moment { next: self.mounted, ..moment } };
+        let mut start = mounted_at.saturating_add(self.start_delay);
         if age < start {
             return Moment { next: Some(start), ..moment };
         }
-        for (index, ending) in self.init.iter().enumerate() {
-            (moment.init[index], moment.next) = self.container_at(*ending, start, age);
-            match moment.init[index].state {
+        for (index, course) in self.init.iter().enumerate() {
+            let (container, next) = self.container_at(course, start, age);
+            moment.init[index] = container;
+            moment.next = moment.next.into_iter().chain(next).min();
+            match container.state {
                 State::Ended(run) if run.exit_code == 0 => start = run.until,
                 State::Ended(run) => return moment.stopped(run.until, 0),
-                _ if ending.is_none() => {}
+                State::Running { since, started: true, .. } if course.ending.is_none() => {
+                    start = since.saturating_add(course.warmup.started);
+                }
                 _ => return moment,
             }
         }
         (moment.phase, moment.initialized) = (PodPhase::Running, true);
-        for (index, ending) in self.main.iter().enumerate() {
-            let (container, next) = self.container_at(*ending, start, age);
+        for (index, course) in self.main.iter().enumerate() {
+            let (container, next) = self.container_at(course, start, age);
             moment.main[index] = container;
             moment.next = moment.next.into_iter().chain(next).min();
+            if matches!(container.state, State::Held { .. }) {
+                moment.phase = PodPhase::Pending;
+            }
         }
         let ends: Option<Vec<Duration>> = moment.main.iter().map(|it| it.ended().map(|run| run.until)).collect();
         match ends.and_then(|ends| ends.into_iter().max()) {
@@ -123,23 +194,25 @@ impl Life {
         }
     }
 
-    fn container_at(
-        &self,
-        ending: Option<Ending>,
-        start: Duration,
-        age: Duration,
-    ) -> (ContainerMoment, Option<Duration>) {
-        let Some(Ending { after, exit_code }) = ending else {
-            return (ContainerMoment { state: State::Running { since: start }, ..WAITING }, None);
+    fn container_at(&self, course: &Course, turn: Duration, age: Duration) -> (ContainerMoment, Option<Duration>) {
+        let Some(start) = course.not_before.filter(|from| *from <= age).map(|from| from.max(turn)) else {
+            return (ContainerMoment { state: State::Held { since: turn }, ..WAITING }, course.not_before);
+        };
+        let running = |since: Duration| {
+            let [started, ready] = [course.warmup.started, course.warmup.ready].map(|it| since.saturating_add(it));
+            let state = State::Running { since, started: started <= age, ready: ready <= age };
+            (state, [started, ready].into_iter().find(|turn| age < *turn))
+        };
+        let Some(Ending { after, exit_code }) = course.ending else {
+            let (state, next) = running(start);
+            return (ContainerMoment { state, ..WAITING }, next);
         };
         let run_from = |from: Duration| Run { from, until: from.saturating_add(after), exit_code };
         let (mut run, mut restarts, mut last) = (run_from(start), 0, None);
         loop {
             if age < run.until {
-                return (
-                    ContainerMoment { state: State::Running { since: run.from }, restarts, last },
-                    Some(run.until),
-                );
+                let (state, next) = running(run.from);
+                return (ContainerMoment { state, restarts, last }, next.into_iter().chain([run.until]).min());
             }
             if exit_code == 0 || !self.restarts_failures {
                 return (ContainerMoment { state: State::Ended(run), restarts, last }, None);
@@ -175,17 +248,30 @@ impl ContainerMoment {
         }
     }
 
-    pub fn is_running(&self) -> bool {
-        matches!(self.state, State::Running { .. })
+    pub fn has_started(&self) -> bool {
+        matches!(self.state, State::Running { started: true, .. })
+    }
+
+    pub fn is_ready(&self) -> bool {
+        matches!(self.state, State::Running { ready: true, .. })
     }
 }
 
 impl Moment {
+    pub fn containers(&self) -> impl Iterator<Item = &ContainerMoment> {
+        self.init.iter().chain(&self.main)
+    }
+
+    /// Whether a container runs whose probes have yet to pass.
+    pub fn is_warming_up(&self) -> bool {
+        self.containers().any(|container| matches!(container.state, State::Running { ready: false, .. }))
+    }
+
     /// The pod's end: whatever still runs exits with this code.
     pub fn stopped(mut self, until: Duration, exit_code: i32) -> Self {
         for container in self.init.iter_mut().chain(&mut self.main) {
             container.state = match (container.state, container.last) {
-                (State::Running { since }, _) => State::Ended(Run { from: since, until, exit_code }),
+                (State::Running { since, .. }, _) => State::Ended(Run { from: since, until, exit_code }),
                 (State::BackingOff, Some(last)) => State::Ended(last),
                 (state, _) => state,
             };
@@ -200,7 +286,7 @@ impl Moment {
 
     /// The exit code of a container that has failed, now or before its last restart.
     pub fn failure(&self) -> Option<i32> {
-        let runs = self.init.iter().chain(&self.main).filter_map(|container| container.ended().or(container.last));
+        let runs = self.containers().filter_map(|container| container.ended().or(container.last));
         runs.map(|run| run.exit_code).find(|code| *code != 0)
     }
 }

@@ -1,27 +1,40 @@
 //! One kubelet for all nodes. It writes a pod's status only when the pod's life takes a turn.
 
+mod admission;
 mod command;
 mod happening;
+mod holds;
+mod hosted;
 mod life;
+mod needs;
+mod probes;
 mod rules;
 mod shell;
 mod status;
+mod supplies;
 
 use std::{collections::BTreeSet, net::Ipv4Addr, sync::Arc, time::Duration};
 
 use towtank_objects::{Node, Pod, PodPhase};
 use towtank_runtime::{
-    ApiError, Change, Context, Controller, Delete, Feed, Inbox, Key, Lookup, Object, Queue, Timestamp, View, Wake,
-    elapsed, if_unchanged, join_all,
+    ApiError, Change, Context, Controller, Delete, EventType, Feed, Inbox, Key, Lookup, Object, Queue, Timestamp, View,
+    Wake, if_unchanged, join_all,
     json::{Value, json},
     later,
 };
 
-pub use self::rules::{PodRun, PodRuns};
 use self::{
-    happening::{KubeletHappening, UnknownRunTime},
-    life::{KILLED, Life, Moment},
+    admission::{Admission, Rejection},
+    happening::KubeletHappening,
+    holds::Holds,
+    hosted::{Cause, Hosted, news},
+    life::Life,
     status::{Report, closed_gate},
+    supplies::Supplies,
+};
+pub use self::{
+    needs::{Assumed, Need, NeededKind},
+    rules::{PodRun, PodRuns},
 };
 use crate::{Cloud, Notice, What, node::Health};
 
@@ -30,6 +43,8 @@ const RETRY_AFTER: Duration = Duration::from_secs(1);
 /// Pods get the addresses of 10.128.0.0/9 in turn.
 const POD_NETWORK: Ipv4Addr = Ipv4Addr::new(10, 128, 0, 0);
 const POD_ADDRESSES: u32 = 1 << 23;
+/// That of `system-cluster-critical`.
+const CRITICAL_PRIORITY: i32 = 2_000_000_000;
 
 pub(crate) struct Kubelet {
     cx: Context,
@@ -39,6 +54,8 @@ pub(crate) struct Kubelet {
     pods: Feed<Pod>,
     nodes: Feed<Node>,
     notices: Inbox<Notice>,
+    admission: Admission,
+    supplies: Supplies,
     hosted: Lookup<Key, Hosted>,
     due: BTreeSet<Key>,
     /// The `wake` of each hosted pod, and the retries of failed writes.
@@ -46,18 +63,6 @@ pub(crate) struct Kubelet {
     /// The timer that the controller sleeps on.
     alarm: Option<Timestamp>,
     pods_started: u32,
-}
-
-/// A pod that has started and not ended.
-struct Hosted {
-    life: Life,
-    started: Timestamp,
-    address: Ipv4Addr,
-    /// When its deletion was first seen.
-    told_to_stop: Option<Timestamp>,
-    /// What its status was last made to say; nothing if that is out of date.
-    reported: Option<Moment>,
-    wake: Option<Timestamp>,
 }
 
 /// The writes that one pod needs.
@@ -69,15 +74,31 @@ struct Work {
 }
 
 impl Kubelet {
-    pub fn new(cx: Context, cloud: Cloud, runs: PodRuns) -> Self {
+    pub fn new(cx: Context, cloud: Cloud, runs: PodRuns, assumed: Assumed) -> Self {
         let pods = cx.feed::<Pod>().only(|change| change.latest().is_bound());
         let nodes = cx.feed().only(|change| change.new.as_deref().is_some_and(answers) && change.alters(Health::of));
         let (notices, rng) = (cloud.subscribe(&cx), cx.rng());
-        let (hosted, due, timers) = Default::default();
-        Self { cx, cloud, runs, rng, pods, nodes, notices, hosted, due, timers, alarm: None, pods_started: 0 }
+        let ((admission, hosted, due, timers), supplies) = (Default::default(), Supplies::new(assumed));
+        Self {
+            cx,
+            cloud,
+            runs,
+            rng,
+            pods,
+            nodes,
+            notices,
+            admission,
+            supplies,
+            hosted,
+            due,
+            timers,
+            alarm: None,
+            pods_started: 0,
+        }
     }
 
     fn see_pod(&mut self, change: &Change<Pod>) {
+        self.admission.see(change);
         let pod = change.latest();
         if change.new.is_none() || pod.is_finished() {
             self.forget(&pod.key());
@@ -129,14 +150,37 @@ impl Kubelet {
         self.nodes.find("", node).is_some_and(|node| answers(&node)) && !self.cloud.fleet().is_silent(node)
     }
 
+    /// A pod with a start time was admitted before this kubelet began.
+    fn admit(&self, pod: &Pod) -> Result<(), Rejection> {
+        let is_new = |pod: &Pod| pod.status.start_time.is_none() && pod.status.phase == PodPhase::Pending;
+        let node = self.nodes.find("", &pod.spec.node_name).filter(|_| is_new(pod) && !pod.is_deleting());
+        let Some(node) = node else { return Ok(()) };
+        self.admission.judge(pod, &node, || {
+            let mut others = self.pods.linked_to(node.name());
+            others.retain(|other| !other.is_finished() && (!is_new(other) || self.hosted.get(&other.key()).is_some()));
+            others
+        })
+    }
+
+    fn reject(&mut self, pod: Arc<Pod>, rejection: Rejection) -> Option<Work> {
+        if let Some(until) = self.admission.pause(&pod, self.cx.now()) {
+            self.timers.insert((until, pod.key()));
+            return None;
+        }
+        if matches!(rejection, Rejection::OutOf { .. }) && pod.priority() >= CRITICAL_PRIORITY {
+            self.cx.not_modelled(&pod, "the kubelet's eviction of other pods to admit a critical one");
+        }
+        let status = json!({
+            "phase": "Failed", "reason": rejection.reason(), "message": format!("Pod was rejected: {rejection}"),
+            "startTime": self.cx.clock().stamp(),
+        });
+        Some(Work { pod, status: Some(status), note: Some(KubeletHappening::Rejected(rejection)), release: false })
+    }
+
     fn take_on(&mut self, pod: &Pod) -> Hosted {
         let (run, defects) = self.runs.claim(pod);
         defects.into_iter().for_each(|defect| self.cx.warn(pod, defect));
-        let life = Life::new(pod, &run, &mut self.rng);
-        let is_a_helper = pod.annotation(rules::ENDS_WITH_JOB).is_some();
-        if !life.has_end() && !is_a_helper && matches!(pod.spec.restart_policy.as_str(), "Never" | "OnFailure") {
-            self.cx.set_verdict(pod, UnknownRunTime);
-        }
+        let mut life = Life::new(pod, &run, &mut self.rng);
         if run.start_delay.is_none() && pod.status.start_time.is_none() {
             for init in pod.spec.init_containers.iter().filter(|it| !it.is_sidecar() && command::ending(it).is_err()) {
                 let advice = "give the pod a startDelay";
@@ -152,19 +196,47 @@ impl Kubelet {
         self.pods_started = self.pods_started % (POD_ADDRESSES - 1) + 1;
         let address = Ipv4Addr::from_bits(POD_NETWORK.to_bits() | self.pods_started);
         let started = pod.status.start_time.unwrap_or(self.cx.now());
-        Hosted { life, started, address, told_to_stop: None, reported: None, wake: None }
+        let holds = Holds::new(pod, started, &mut life);
+        let hosted =
+            Hosted { life, holds, held: None, started, address, told_to_stop: None, reported: None, wake: None };
+        // One from before a restart may say that it is held.
+        if pod.status.start_time.is_some() {
+            self.cx.clear_verdict(pod);
+        }
+        hosted.give_verdict(&self.cx, pod);
+        hosted
     }
 
-    fn plan(&mut self, key: Key) -> Option<Work> {
-        let pod = self.pods.get(&key).filter(|pod| self.can_reach(&pod.spec.node_name))?;
+    /// Admits or rejects the new ones. Gives the rejections, and the pods to plan for.
+    async fn receive(&mut self, batch: Vec<Key>) -> (Vec<Work>, Vec<(Key, Arc<Pod>)>) {
+        let (mut rejections, mut pods, mut kinds) = (Vec::new(), Vec::new(), BTreeSet::new());
+        for key in batch {
+            let Some(pod) = self.pods.get(&key).filter(|pod| self.can_reach(&pod.spec.node_name)) else { continue };
+            if !pod.is_finished() && self.hosted.get(&key).is_none() {
+                if let Err(rejection) = self.admit(&pod) {
+                    rejections.extend(self.reject(pod, rejection));
+                    continue;
+                }
+                let hosted = self.take_on(&pod);
+                kinds.extend(hosted.holds.kinds());
+                self.hosted.insert(key.clone(), hosted);
+            }
+            pods.push((key, pod));
+        }
+        self.supplies.watch(&self.cx, kinds).await;
+        (rejections, pods)
+    }
+
+    fn plan(&mut self, key: Key, pod: Arc<Pod>) -> Option<Work> {
         let awaits_release = pod.metadata.deletion_grace_period_seconds.is_some_and(|grace| grace > 0);
         if pod.is_finished() {
             return awaits_release.then_some(Work { pod, status: None, note: None, release: true });
         }
-        let mut hosted = self.hosted.remove(&key).unwrap_or_else(|| self.take_on(&pod));
-        let now = self.cx.now();
+        let (hosted, now) = (self.hosted.get_mut(&key)?, self.cx.now());
         if pod.is_deleting() {
             hosted.told_to_stop.get_or_insert(now);
+        } else if hosted.try_holds(&self.cx, &pod, &mut self.supplies) {
+            hosted.reported = None;
         }
         let (moment, stop) = hosted.moment(&pod, now);
 
@@ -176,17 +248,18 @@ impl Kubelet {
 
         let work = (hosted.reported.as_ref() != Some(&moment)).then(|| {
             let (started, address, now) = (hosted.started, hosted.address, self.cx.clock().stamp());
-            let mut status = Report { pod: &pod, moment: &moment, started, address, now }.to_json();
+            let mut status =
+                Report { pod: &pod, moment: &moment, holds: &hosted.holds, started, address, now }.to_json();
             let cause = stop.filter(|stop| stop.struck).map(|stop| stop.cause);
             if cause == Some(Cause::Deadline) {
                 status["reason"] = "DeadlineExceeded".into();
                 status["message"] = "Pod was active on the node longer than the specified deadline".into();
             }
-            let (note, release) = (news(&pod, &moment, cause), awaits_release && moment.is_over());
+            let (note, release) =
+                (news(&pod, hosted.reported.as_ref(), &moment, cause), awaits_release && moment.is_over());
             Work { pod, status: Some(status), note, release }
         });
         hosted.reported = Some(moment);
-        self.hosted.insert(key, hosted);
         work
     }
 
@@ -196,6 +269,9 @@ impl Kubelet {
             let mut patch = json!({});
             patch["status"] = status;
             self.cx.patch_status(&pod, if_unchanged(&pod, patch)).await?;
+        }
+        if let Some(KubeletHappening::Rejected(rejection)) = &note {
+            self.cx.event(&pod, EventType::Warning, &rejection.reason(), rejection.to_string());
         }
         if let Some(note) = note {
             self.cx.note(&pod, note);
@@ -211,63 +287,13 @@ fn answers(node: &Node) -> bool {
     Health::of(node) != Some(Health::Silent)
 }
 
-#[derive(Clone, Copy, PartialEq)]
-enum Cause {
-    Deadline,
-    Deletion,
-}
-
-/// An end that is put to a pod from outside.
-#[derive(Clone, Copy)]
-struct Stop {
-    at: Duration,
-    cause: Cause,
-    /// Whether it has come, and found the pod still alive.
-    struck: bool,
-}
-
-impl Hosted {
-    fn moment(&self, pod: &Pod, now: Timestamp) -> (Moment, Option<Stop>) {
-        let seconds = |seconds: i64| Duration::from_secs(seconds.max(0).unsigned_abs());
-        let grace = seconds(pod.metadata.deletion_grace_period_seconds.unwrap_or_default());
-        let deletion = self.told_to_stop.map(|told| elapsed(self.started, told) + self.life.stop_delay.min(grace));
-        let stops = [(pod.spec.active_deadline_seconds.map(seconds), Cause::Deadline), (deletion, Cause::Deletion)];
-        let stops = stops.into_iter().filter_map(|(at, cause)| Some(Stop { at: at?, cause, struck: false }));
-        let age = elapsed(self.started, now);
-        match stops.min_by_key(|stop| stop.at) {
-            Some(stop) if stop.at <= age => match self.life.at(stop.at) {
-                over if over.is_over() => (over, None),
-                alive => (alive.stopped(stop.at, KILLED), Some(Stop { struck: true, ..stop })),
-            },
-            coming => (self.life.at(age), coming),
-        }
-    }
-}
-
-/// A start in the instant of binding is no news, nor is the end of a pod that somebody deleted.
-fn news(pod: &Pod, moment: &Moment, stopped_by: Option<Cause>) -> Option<KubeletHappening> {
-    let statuses = || pod.status.init_container_statuses.iter().chain(&pod.status.container_statuses);
-    match (stopped_by, moment.phase, moment.failure()) {
-        (Some(Cause::Deletion), ..) => None,
-        (Some(Cause::Deadline), ..) => Some(KubeletHappening::DeadlineExceeded),
-        (None, PodPhase::Succeeded, _) => Some(KubeletHappening::Succeeded),
-        (None, PodPhase::Failed, code) => Some(KubeletHappening::Failed { exit_code: code.unwrap_or_default() }),
-        (None, _, Some(code)) => {
-            statuses().all(|status| status.restart_count == 0).then_some(KubeletHappening::Crashes { exit_code: code })
-        }
-        (None, PodPhase::Running, None) if pod.status.phase == PodPhase::Pending && pod.status.start_time.is_some() => {
-            Some(KubeletHappening::Running)
-        }
-        _ => None,
-    }
-}
-
 impl Controller for Kubelet {
     /// Pods are handled in batches, since requests are cheaper together.
     type Key = ();
 
     fn observe(&mut self, queue: &mut Queue<()>) {
         self.pods.drain().iter().for_each(|change| self.see_pod(change));
+        self.due.extend(self.supplies.drain());
         self.nodes.drain().iter().for_each(|change| self.refresh_node(change.latest().name()));
         for notice in self.notices.drain().iter().filter(|notice| notice.what == What::Recovered) {
             self.refresh_node(notice.node());
@@ -284,7 +310,8 @@ impl Controller for Kubelet {
             self.due.extend(self.timers.pop_first().map(|(_, key)| key));
         }
         let batch: Vec<Key> = std::iter::from_fn(|| self.due.pop_first()).take(BATCH).collect();
-        let work: Vec<Work> = batch.into_iter().filter_map(|key| self.plan(key)).collect();
+        let (mut work, pods) = self.receive(batch).await;
+        work.extend(pods.into_iter().filter_map(|(key, pod)| self.plan(key, pod)));
         let keys: Vec<Key> = work.iter().map(|work| work.pod.key()).collect();
         let results = join_all(work.into_iter().map(|work| self.carry_out(work))).await;
         for (key, error) in keys.into_iter().zip(results).filter_map(|(key, result)| Some((key, result.err()?))) {

@@ -9,12 +9,16 @@ use towtank_runtime::{
     later,
 };
 
-use super::life::{ContainerMoment, Moment, Run, State};
+use super::{
+    holds::Holds,
+    life::{ContainerMoment, Moment, Run, Stage, State},
+};
 use crate::node;
 
 pub(crate) struct Report<'a> {
     pub pod: &'a Pod,
     pub moment: &'a Moment,
+    pub holds: &'a Holds,
     pub started: Timestamp,
     pub address: Ipv4Addr,
     /// In whole seconds.
@@ -30,9 +34,12 @@ impl Report<'_> {
             "phase": format!("{:?}", moment.phase),
             "observedGeneration": pod.metadata.generation,
             "startTime": self.time(Duration::ZERO),
-            "hostIP": host, "hostIPs": [{"ip": host}], "podIP": address, "podIPs": [{"ip": address}],
+            "hostIP": host, "hostIPs": [{"ip": host}],
             "conditions": self.conditions(),
         });
+        if moment.mounted || pod.spec.host_network {
+            (status["podIP"], status["podIPs"]) = (json!(address), json!([{"ip": address}]));
+        }
         status["containerStatuses"] = self.containers(&pod.spec.containers, &moment.main, false);
         if !moment.init.is_empty() {
             status["initContainerStatuses"] = self.containers(&pod.spec.init_containers, &moment.init, true);
@@ -46,11 +53,13 @@ impl Report<'_> {
 
     fn conditions(&self) -> Vec<Condition> {
         let Self { pod, moment, now, .. } = *self;
-        let names = |containers: &[Container], moments: &[ContainerMoment], pick: fn(&ContainerMoment) -> bool| {
-            let picked = containers.iter().zip(moments).filter(|(_, moment)| pick(moment));
-            picked.map(|(container, _)| container.name.as_str()).collect::<Vec<_>>().join(" ")
+        let names = |pick: fn(&Container, &ContainerMoment, bool) -> bool| {
+            let containers = pod.spec.init_containers.iter().chain(&pod.spec.containers).zip(moment.containers());
+            let picked =
+                containers.enumerate().filter(|(index, (it, state))| pick(it, state, *index < moment.init.len()));
+            picked.map(|(_, (container, _))| container.name.as_str()).collect::<Vec<_>>().join(" ")
         };
-        let unready = names(&pod.spec.containers, &moment.main, |container| !container.is_running());
+        let unready = names(|container, moment, init| (!init || container.is_sidecar()) && !moment.is_ready());
         let (reason, message) = match moment.phase {
             PodPhase::Succeeded => ("PodCompleted", String::new()),
             PodPhase::Failed => ("PodFailed", String::new()),
@@ -68,12 +77,14 @@ impl Report<'_> {
         let initialized = if moment.initialized {
             Condition::new("Initialized", true, if moment.phase == PodPhase::Succeeded { reason } else { "" }, "", now)
         } else {
-            let is_incomplete = |container: &ContainerMoment| container.ended().is_none_or(|run| run.exit_code != 0);
-            let incomplete = names(&pod.spec.init_containers, &moment.init, is_incomplete);
+            let incomplete = names(|container, moment, init| {
+                let is_done = moment.ended().is_some_and(|run| run.exit_code == 0);
+                init && !if container.is_sidecar() { moment.has_started() } else { is_done }
+            });
             let message = format!("containers with incomplete status: [{incomplete}]");
             Condition::new("Initialized", false, "ContainersNotInitialized", message, now)
         };
-        let sandbox = Condition::new("PodReadyToStartContainers", !moment.is_over(), "", "", now);
+        let sandbox = Condition::new("PodReadyToStartContainers", moment.mounted && !moment.is_over(), "", "", now);
         let scheduled = Condition::new("PodScheduled", true, "", "", now);
         let mut conditions = pod.status.conditions.clone();
         for condition in [sandbox, initialized, ready, containers_ready, scheduled] {
@@ -83,23 +94,29 @@ impl Report<'_> {
     }
 
     fn containers(&self, containers: &[Container], moments: &[ContainerMoment], init: bool) -> Value {
-        containers.iter().zip(moments).map(|(container, moment)| self.container(container, moment, init)).collect()
+        let numbered = containers.iter().zip(moments).zip(if init { 0 } else { self.moment.init.len() }..);
+        numbered.map(|((container, moment), index)| self.container(container, moment, index)).collect()
     }
 
-    fn container(&self, container: &Container, moment: &ContainerMoment, init: bool) -> Value {
-        let ready = if init && !container.is_sidecar() {
+    fn container(&self, container: &Container, moment: &ContainerMoment, index: usize) -> Value {
+        let ready = if index < self.moment.init.len() && !container.is_sidecar() {
             moment.ended().is_some_and(|run| run.exit_code == 0)
         } else {
-            moment.is_running()
+            moment.is_ready()
         };
         let mut status = json!({
             "name": container.name, "image": container.image, "imageID": "",
-            "ready": ready, "started": moment.is_running(), "restartCount": moment.restarts,
+            "ready": ready, "started": moment.has_started(), "restartCount": moment.restarts,
         });
         status["state"] = match moment.state {
-            State::Waiting if self.moment.init.is_empty() => json!({"waiting": {"reason": "ContainerCreating"}}),
-            State::Waiting => json!({"waiting": {"reason": "PodInitializing"}}),
-            State::Running { since } => json!({"running": {"startedAt": self.time(since)}}),
+            State::Held { .. } if let Some(lack) = self.holds.lack_at(Stage::Container(index)) => {
+                json!({"waiting": {"reason": "CreateContainerConfigError", "message": lack.to_string()}})
+            }
+            State::Waiting | State::Held { .. } => {
+                let reason = if self.moment.init.is_empty() { "ContainerCreating" } else { "PodInitializing" };
+                json!({"waiting": {"reason": reason}})
+            }
+            State::Running { since, .. } => json!({"running": {"startedAt": self.time(since)}}),
             State::BackingOff => {
                 let message =
                     format!("back-off restarting failed container={} pod={}", container.name, self.pod.name());

@@ -160,8 +160,8 @@ impl Expectation {
     }
 
     fn failure(&self, kind: &Kind, object: &Value, reasons: &Reasons) -> Option<String> {
-        if self.state.as_ref().is_some_and(|state| state != state::of(&kind.resource.kind, object)) {
-            return Some(format!("is {}", state::with_counts(&kind.resource.kind, object)));
+        if let Some(truth) = self.state.as_ref().and_then(|it| state::instead_of(it, &kind.resource.kind, object)) {
+            return Some(format!("is {truth}"));
         }
         if let Some(mismatch) = self.mismatch(object) {
             return Some(format!("differs: {mismatch}"));

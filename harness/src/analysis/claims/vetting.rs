@@ -114,6 +114,7 @@ impl Expectation {
                 state::possible_with(schema.is_none_or(|schema| schema.allows("status.conditions")))
             }
         };
+        let possible = [possible, state::further(&resource.kind)].concat();
         if possible.contains(&state) {
             return Ok(());
         }

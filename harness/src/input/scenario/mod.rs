@@ -21,6 +21,8 @@ pub struct Scenario {
     pub(crate) ending: Ending,
     /// Whether a stand-in operator starts when its kind appears, as it does for plain manifests and for loads.
     pub(crate) starts_stand_ins: bool,
+    /// Whether what its pods need, and no manifest holds, is assumed.
+    pub(crate) assumes_missing: bool,
 }
 
 /// What follows the last step.
@@ -47,6 +49,9 @@ struct Keys {
     steps: Vec<IgnoredAny>,
     /// Why no real target can run it.
     fake_only: Option<String>,
+    /// Assumes the Secrets, ConfigMaps, claims and ServiceAccounts that pods need and that are absent when they are applied.
+    #[serde(default)]
+    assume_missing: bool,
 }
 
 impl Scenario {
@@ -79,6 +84,7 @@ impl Scenario {
             steps,
             ending: Ending::AtOnce,
             starts_stand_ins,
+            assumes_missing: keys.assume_missing,
         })
     }
 
@@ -88,6 +94,7 @@ impl Scenario {
         Self {
             cluster: Cluster::new(),
             starts_stand_ins: !manifests.is_empty(),
+            assumes_missing: !manifests.is_empty(),
             steps: Step::applying(manifests).into_iter().collect(),
             ending: Ending::WhenIdle,
         }
@@ -112,6 +119,7 @@ impl Scenario {
         let fake_only = self.cluster.fake_only.clone().or_else(|| load.cluster.fake_only.clone());
         (self.cluster, self.ending) = (Cluster { seed, fake_only, ..cluster }, load.ending);
         self.starts_stand_ins |= load.starts_stand_ins;
+        self.assumes_missing |= load.assumes_missing;
         self.steps.extend(load.steps.iter().cloned());
     }
 }

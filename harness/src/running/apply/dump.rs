@@ -107,6 +107,7 @@ impl Applier<'_> {
         let mut gaps = Gaps::of(&kept, dumped, written, &served);
         self.make_up_for(&mut gaps, &kept).await?;
         self.intake.gaps.borrow_mut().extend(gaps);
+        self.assume_for_dump(&kept, written).await?;
         let taken = taken.at.map(|taken| format!(" of {taken}")).unwrap_or_default();
         restored.remark(self.runner, |total| format!("restored {total} from a dump{taken}"));
         Ok(())

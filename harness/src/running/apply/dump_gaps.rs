@@ -43,7 +43,7 @@ const OF_POD_SPECS: [(&str, &str); 3] = [
 const NAMES_SHOWN: usize = 3;
 
 /// A namespace, empty for a kind that has none, and a name.
-type Name = (String, String);
+pub(super) type Name = (String, String);
 
 /// By kind.
 #[derive(Default)]
@@ -111,7 +111,7 @@ impl Gaps {
     }
 }
 
-fn listed(kind: &str, names: &BTreeSet<Name>) -> String {
+pub(super) fn listed(kind: &str, names: &BTreeSet<Name>) -> String {
     let shown = names.iter().take(NAMES_SHOWN).map(|(namespace, name)| format!("{namespace}/{name}"));
     let shown: Vec<String> = shown.map(|name| name.trim_start_matches('/').to_owned()).collect();
     match names.len() - shown.len() {
@@ -133,7 +133,9 @@ impl Manifest {
             .for_each(|it| visit("ConfigMap", it));
         // A pod that exists has passed admission.
         if self.kind() != "Pod" {
-            search_pod_specs(&self.object["spec"], visit);
+            search_pod_specs(&self.object["spec"], &mut |spec| {
+                OF_POD_SPECS.iter().for_each(|(field, kind)| visit(kind, text(&spec[*field])));
+            });
         }
     }
 }
@@ -146,11 +148,9 @@ fn follow(value: &Value, path: &[&str], kind: &str, visit: &mut Visit) {
     }
 }
 
-fn search_pod_specs(value: &Value, visit: &mut Visit) {
+pub(super) fn search_pod_specs<'a>(value: &'a Value, visit: &mut dyn FnMut(&'a Value)) {
     match value {
-        Value::Object(fields) if fields.contains_key("containers") => {
-            OF_POD_SPECS.iter().for_each(|(field, kind)| visit(kind, text(&value[*field])));
-        }
+        Value::Object(fields) if fields.contains_key("containers") => visit(value),
         Value::Object(fields) => fields.values().for_each(|field| search_pod_specs(field, visit)),
         _ => items(value).iter().for_each(|item| search_pod_specs(item, visit)),
     }

@@ -9,7 +9,7 @@ use http::Method;
 use towtank_jobs::RUN_FOR_ANNOTATION as RUN_FOR;
 use towtank_runtime::json::{Value, json, text};
 
-use super::{Applier, dump_gaps::Gaps, unmodelled};
+use super::{Applier, assumptions::Assumptions, dump_gaps::Gaps, unmodelled};
 use crate::{
     api::Kind,
     error::{ErrorKind, Result},
@@ -34,11 +34,17 @@ pub(crate) struct Intake {
     /// The kinds of dumped objects whose stand-in operator does not run.
     vacant: RefCell<BTreeSet<String>>,
     pub(super) gaps: RefCell<Gaps>,
+    pub(super) assumptions: RefCell<Assumptions>,
     /// The last manifest applied at each path, so that applying another removes what it no longer has.
     pub(super) applied: RefCell<BTreeMap<String, Vec<u8>>>,
 }
 
 impl Intake {
+    /// From now on, what pods need and is absent when they are applied is assumed.
+    pub fn assume_missing(&self) {
+        self.assumptions.borrow_mut().are_made = true;
+    }
+
     pub fn record(&self, object: &Value, manifest: &Manifest) {
         self.origins.borrow_mut().insert(text(&object["metadata"]["uid"]).to_owned(), manifest.document.clone());
         self.gaps.borrow_mut().fill(object);
@@ -51,6 +57,7 @@ impl Intake {
 
     pub fn warnings(&self, has_users_controller: bool) -> Vec<String> {
         let mut warnings = self.gaps.borrow().warnings();
+        warnings.extend(self.assumptions.borrow().warnings());
         if !has_users_controller {
             warnings.extend(self.unattended.borrow().iter().cloned());
             warnings.extend(self.vacant.borrow().iter().map(|kind| {
@@ -126,6 +133,7 @@ impl Applier<'_> {
                 self.leave_out(manifest, "helm hook", bystanders);
             } else if let Some(kind) = self.kind_to_store(manifest, bystanders).await? {
                 self.check_job(manifest).await?;
+                self.assume_for_manifest(manifest, manifests).await?;
                 let is_counted = are_many && manifest.is_bystander();
                 self.apply_manifest(&kind, manifest, !is_counted).await?;
                 if is_counted {

@@ -47,6 +47,7 @@ impl Applier<'_> {
                 let manifest = Manifest { object, ..template.clone() };
                 return Err(refusal::explain(self.admin, &kind, &manifest, &reply).await);
             }
+            self.assume_for(&object, text(&object["metadata"]["namespace"]), &[]).await?;
         }
         Ok(())
     }

@@ -58,6 +58,7 @@ impl Applier<'_> {
     pub(crate) async fn patch_manifests(&self, manifests: &[Manifest], subresource: &str) -> Result {
         for manifest in manifests {
             let kind = self.kind_of(manifest).await?;
+            self.assume_for_manifest(manifest, &[]).await?;
             let path = format!("{}{subresource}{STRICT}", named_by(&kind, manifest)?.path());
             let reply = self.admin.write(Method::PATCH, &path, &manifest.object).await?;
             self.finish_write(&kind, manifest, &reply, Some(&describe_patch(manifest))).await?;

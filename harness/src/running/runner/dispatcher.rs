@@ -17,6 +17,7 @@ use super::{
     ApiBody, ApiService, Holder, Server, Trouble,
     exchange::{Crasher, Desk, Exchange},
     incarnation::Incarnations,
+    node_leases::NodeLeases,
     runaway::Allowance,
     trouble::Disturbance,
 };
@@ -106,8 +107,9 @@ impl Dispatcher {
         self.allowance.lock().renew();
     }
 
-    pub async fn serve(self: Arc<Self>, api: Server, clock: Clock) {
-        let (desk, mut round) = (Arc::new(Desk { api, journal: self.journal.clone(), clock }), Vec::new());
+    pub async fn serve(self: Arc<Self>, api: Server, clock: Clock, has_kubelet: bool) {
+        let leases = api.fake().filter(|_| has_kubelet).map(|api| NodeLeases::new(api.clone(), clock.clone()));
+        let (desk, mut round) = (Arc::new(Desk { api, journal: self.journal.clone(), clock, leases }), Vec::new());
         loop {
             if first_of(self.opened.notified().map(|()| true), self.arrived.notified().map(|()| false)).await {
                 self.serve_round(&desk, &mut round);

@@ -9,6 +9,7 @@ use towtank_runtime::{Clock, handover, journal::Journal, later};
 
 use super::{
     ApiBody, Caller, Server, narration,
+    node_leases::NodeLeases,
     trouble::{Disturbance, Mishap},
 };
 use crate::{api::AGENT, running::responses::status_response};
@@ -30,6 +31,8 @@ pub(super) struct Desk {
     pub api: Server,
     pub journal: Journal,
     pub clock: Clock,
+    /// Only a fake with a kubelet has them.
+    pub leases: Option<NodeLeases>,
 }
 
 impl Exchange {
@@ -72,13 +75,16 @@ impl Exchange {
     }
 
     pub async fn finish(self, desk: Arc<Desk>, disturbance: Disturbance, crasher: Option<Arc<Crasher>>) {
-        let (Desk { api, journal, clock }, sender) = (&*desk, self.sender());
+        let (Desk { api, journal, clock, leases }, sender) = (&*desk, self.sender());
         if !disturbance.delay.is_zero() {
             Box::pin(clock.sleep_until(later(clock.now(), disturbance.delay))).await;
             // A controller that crashed meanwhile took its connection along.
             if self.is_abandoned() {
                 return;
             }
+        }
+        if let Some((leases, query)) = leases.as_ref().zip(self.outsiders_read_of_leases()) {
+            Box::pin(leases.before_read(query)).await;
         }
         let survives = || {
             if disturbance.mishap == Some(Mishap::ExpiredWatches) {
@@ -100,6 +106,16 @@ impl Exchange {
                 survives().then(|| reply.send(answer));
             }
         }
+    }
+
+    /// Its query, if it is one.
+    fn outsiders_read_of_leases(&self) -> Option<&str> {
+        let (path, query) = match self {
+            Self::Ours(request, _) if request.agent == AGENT => request.split_target(),
+            Self::Ours(..) => return None,
+            Self::Http(_, request, _) => (request.uri().path(), request.uri().query().unwrap_or_default()),
+        };
+        (self.method() == Method::GET && NodeLeases::are_shown_by(path)).then_some(query)
     }
 
     fn is_abandoned(&self) -> bool {

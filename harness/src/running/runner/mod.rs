@@ -5,6 +5,7 @@ mod dispatcher;
 mod exchange;
 mod incarnation;
 mod narration;
+mod node_leases;
 mod pace;
 mod runaway;
 mod service;
