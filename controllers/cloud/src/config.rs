@@ -21,11 +21,19 @@ pub struct Config {
     pub system_load: ResourceList,
     /// What goes wrong, and when.
     pub faults: Vec<Fault>,
+    /// CSI drivers to run besides those of the three big clouds' disks.
+    pub volume_drivers: Vec<crate::VolumeDriver>,
 }
 
 impl Default for Config {
     fn default() -> Self {
-        Self { instance_types: Vec::new(), spot_price_ratio: 0.2, system_load: ResourceList::new(), faults: Vec::new() }
+        Self {
+            instance_types: Vec::new(),
+            spot_price_ratio: 0.2,
+            system_load: ResourceList::new(),
+            faults: Vec::new(),
+            volume_drivers: Vec::new(),
+        }
     }
 }
 
@@ -45,6 +53,8 @@ impl Config {
         grammar::check_resource_names(&self.system_load, "systemLoad")?;
         check_each("instanceTypes", &self.instance_types, InstanceType::check)?;
         check_names("instanceTypes", self.instance_types.iter().map(|size| size.name.as_str()))?;
+        check_each("volumeDrivers", &self.volume_drivers, crate::VolumeDriver::check)?;
+        check_names("volumeDrivers", self.volume_drivers.iter().map(|driver| driver.name.as_str()))?;
         check_each("faults", &self.faults, Fault::check)
     }
 }

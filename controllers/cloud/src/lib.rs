@@ -7,6 +7,7 @@
 mod catalogue;
 mod config;
 mod devices;
+mod disks;
 mod fault;
 mod grammar;
 mod happening;
@@ -22,6 +23,7 @@ mod span;
 
 pub use config::{Config, Invalid, check_pools};
 pub use devices::DeviceGroup;
+pub use disks::{VolumeDriver, VolumeDrivers};
 pub use fault::{Fault, FaultKind};
 pub use instance_type::{CapacityType, InstanceType};
 pub use kubelet::{Assumed, Need, NeededKind, PodRun, PodRuns};
@@ -37,6 +39,9 @@ pub fn install(manager: &Manager, config: &Config, pools: &[NodePool], runs: &Po
     let cloud = Cloud::new(manager.clock().clone(), manager.rng("boot times"), config, pools);
     let (shared, system_load) = (cloud.clone(), config.system_load.clone());
     manager.add("cloud", move |cx| registrar::Registrar::new(cx, shared.clone(), system_load.clone()));
+    let (shared, drivers) = (cloud.clone(), cloud.volume_drivers().clone());
+    manager.add("cloud-provisioner", move |cx| disks::Provisioner::new(cx, shared.clone()));
+    manager.add("cloud-attacher", move |cx| disks::Attacher::new(cx, drivers.clone()));
     let (shared, runs, assumed) = (cloud.clone(), runs.clone(), assumed.clone());
     manager.add("kubelet", move |cx| kubelet::Kubelet::new(cx, shared.clone(), runs.clone(), assumed.clone()));
     cloud

@@ -9,7 +9,7 @@ use std::{
 };
 
 use super::{
-    Filters, NodeState, NodeUsage, Plugin, Rejection, SchedulingKey, Snapshot,
+    Filters, NodeState, NodeUsage, Plugin, Rejection, SchedulingKey, Snapshot, UnusableClaim, VolumeState,
     inter_pod_affinity::AffinityCounts,
     node_state::{HostPort, host_ports},
     pod_topology_spread::SpreadCounts,
@@ -39,6 +39,7 @@ pub struct PreFilterState {
     ports: Vec<HostPort>,
     spread: Vec<SpreadCounts>,
     affinity_counts: AffinityCounts,
+    volumes: Option<VolumeState>,
 }
 
 impl PreFilterState {
@@ -60,6 +61,7 @@ impl PreFilterState {
             ports: host_ports(spec).collect(),
             spread: SpreadCounts::all(snapshot, pod),
             affinity_counts: AffinityCounts::new(snapshot, pod),
+            volumes: VolumeState::new(snapshot, pod, filters),
         };
         state.active = filters.order.iter().copied().filter(|plugin| state.applies(*plugin)).collect();
         state
@@ -71,6 +73,9 @@ impl PreFilterState {
             Plugin::NodeUnschedulable => !self.tolerates_unschedulable,
             Plugin::NodeAffinity => self.has_node_affinity || self.filters.added_affinity.is_some(),
             Plugin::NodePorts => !self.ports.is_empty(),
+            Plugin::VolumeRestrictions | Plugin::NodeVolumeLimits | Plugin::VolumeBinding | Plugin::VolumeZone => {
+                self.volumes.is_some()
+            }
             Plugin::PodTopologySpread => !self.spread.is_empty(),
             Plugin::TaintToleration | Plugin::NodeResourcesFit | Plugin::InterPodAffinity => true,
             _ => false,
@@ -91,30 +96,44 @@ impl PreFilterState {
         self.named.as_ref()
     }
 
+    pub fn volumes(&self) -> Option<&VolumeState> {
+        self.volumes.as_ref()
+    }
+
+    /// The claim that keeps the pod off every node.
+    pub fn unusable_claim(&self) -> Option<&UnusableClaim> {
+        self.volumes.as_ref()?.unusable_claim()
+    }
+
     /// Takes into account that a pod came to a node (`by` 1) or left it (-1).
     pub fn count(&mut self, other: &Pod, node: &NodeState, by: i64) {
         self.spread.iter_mut().for_each(|spread| spread.count(&self.pod, other, node, by));
         self.affinity_counts.count(&self.pod, other, node, by);
+        self.volumes.iter_mut().for_each(|volumes| volumes.count(other, by));
     }
 
     pub fn check(&self, node: &NodeState) -> Result<(), Rejection> {
-        self.is_named(node)?;
+        self.passes_pre_filters(node)?;
         self.active.iter().try_for_each(|plugin| self.run(*plugin, node))
     }
 
     /// Whether a node that [`Self::passes_node_filters`] accepts could still be rejected.
     pub fn needs_inter_pod_filters(&self) -> bool {
-        !self.spread.is_empty() || self.affinity_counts.may_reject(&self.pod)
+        !self.spread.is_empty()
+            || self.active.contains(&Plugin::VolumeRestrictions)
+            || self.affinity_counts.may_reject(&self.pod)
     }
 
     /// The checks whose answer changes only when the node or its own pods do.
     pub fn passes_node_filters(&self, node: &NodeState) -> bool {
-        let mut own =
-            self.active.iter().filter(|it| !matches!(it, Plugin::PodTopologySpread | Plugin::InterPodAffinity));
-        self.is_named(node).is_ok() && own.all(|plugin| self.run(*plugin, node).is_ok())
+        let mut own = self.active.iter().filter(|it| {
+            !matches!(it, Plugin::VolumeRestrictions | Plugin::PodTopologySpread | Plugin::InterPodAffinity)
+        });
+        self.passes_pre_filters(node).is_ok() && own.all(|plugin| self.run(*plugin, node).is_ok())
     }
 
-    fn is_named(&self, node: &NodeState) -> Result<(), Rejection> {
+    fn passes_pre_filters(&self, node: &NodeState) -> Result<(), Rejection> {
+        require(self.unusable_claim().is_none(), Rejection::VolumePreFilter)?;
         require(self.named.as_ref().is_none_or(|named| named.contains(node.name())), Rejection::NodeAffinityPreFilter)
     }
 
@@ -137,6 +156,9 @@ impl PreFilterState {
             }
             Plugin::NodePorts => require(self.ports.iter().all(|port| node.has_free(port)), Rejection::NodePorts),
             Plugin::NodeResourcesFit => self.node_resources_fit(node),
+            Plugin::VolumeRestrictions | Plugin::NodeVolumeLimits | Plugin::VolumeBinding | Plugin::VolumeZone => {
+                self.volumes.iter().try_for_each(|volumes| volumes.check(plugin, node))
+            }
             Plugin::PodTopologySpread => self.spread.iter().try_for_each(|spread| spread.check(node)),
             Plugin::InterPodAffinity => self.affinity_counts.check(&self.pod, node),
             _ => Ok(()),

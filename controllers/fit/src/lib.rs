@@ -26,6 +26,7 @@ mod pod_topology_spread;
 mod rejection;
 mod scheduling_key;
 mod snapshot;
+mod volumes;
 
 pub use daemon::{daemon_pod, daemon_spec};
 pub use filters::PreFilterState;
@@ -36,6 +37,7 @@ pub use pod_topology_spread::SpreadRule;
 pub use rejection::{Rejection, Rejections};
 pub use scheduling_key::SchedulingKey;
 pub use snapshot::{NamespaceLabels, Snapshot};
+pub use volumes::*;
 
 #[cfg(test)]
 mod tests;

@@ -10,6 +10,8 @@ use towtank_runtime::PODS;
 pub enum Rejection {
     /// The pod names other nodes through `matchFields`.
     NodeAffinityPreFilter,
+    /// One of its claims is of no use on any node.
+    VolumePreFilter,
     NodeUnschedulable,
     TaintToleration,
     /// The profile's `addedAffinity`.
@@ -22,6 +24,11 @@ pub enum Rejection {
         /// The node would be too small even if it were empty.
         too_small: bool,
     },
+    DiskConflict,
+    ReadWriteOncePodConflict,
+    NodeVolumeLimits,
+    VolumeBinding(crate::BindingConflicts),
+    VolumeZone,
     PodTopologySpreadMissingLabel,
     PodTopologySpread,
     InterPodAffinity,
@@ -37,8 +44,13 @@ impl Rejection {
             Self::NodePorts | Self::PodTopologySpread | Self::InterPodAntiAffinity | Self::ExistingPodsAntiAffinity => {
                 true
             }
+            Self::DiskConflict | Self::ReadWriteOncePodConflict | Self::NodeVolumeLimits => true,
             _ => false,
         }
+    }
+
+    pub fn is_about_volumes(self) -> bool {
+        self == Self::VolumePreFilter || (Self::DiskConflict..=Self::VolumeZone).contains(&self)
     }
 
     /// One reason, or one for each resource that is lacking. `pod` is the one that was rejected.
@@ -51,6 +63,14 @@ impl Rejection {
             Self::NodeAffinity => "didn't match Pod's node affinity/selector",
             Self::NodePorts => "didn't have free ports for the requested pod ports",
             Self::NodeResourcesFit { lacking, .. } => return shortages(pod, lacking),
+            Self::VolumePreFilter => "didn't satisfy plugin(s) [VolumeBinding]",
+            Self::DiskConflict => "had no available disk",
+            Self::ReadWriteOncePodConflict => {
+                "unavailable due to PersistentVolumeClaim with ReadWriteOncePod access mode already in-use by another pod"
+            }
+            Self::NodeVolumeLimits => "exceed max volume count",
+            Self::VolumeBinding(conflicts) => return conflicts.reasons(),
+            Self::VolumeZone => "had no available volume zone",
             Self::PodTopologySpreadMissingLabel => {
                 "didn't match pod topology spread constraints (missing required label)"
             }

@@ -3,7 +3,7 @@
 use towtank_objects::{Affinity, Pod, PodSpec, Toleration, TopologySpreadConstraint};
 use towtank_runtime::{Labels, Resources, Shared, View};
 
-use crate::host_ports;
+use crate::{host_ports, volumes::PersistentVolumesOf};
 
 /// All that decides which nodes can take a pod. The scheduler, the autoscaler and Karpenter all group pods by it.
 ///
@@ -19,6 +19,7 @@ pub struct SchedulingKey<'a> {
     topology_spread_constraints: &'a [TopologySpreadConstraint],
     has_resource_claims: bool,
     host_ports: HostPortsOf<'a>,
+    volumes: PersistentVolumesOf<'a>,
 }
 
 impl<'a> SchedulingKey<'a> {
@@ -47,7 +48,7 @@ impl<'a> SchedulingKey<'a> {
             priority: _,
             priority_class_name: _,
             preemption_policy: _,
-            // The binding of volumes is not modelled, and each pod's token volume has a name of its own.
+            // Only some count: each pod's token volume has a name of its own.
             volumes: _,
             // These matter only once it runs.
             restart_policy: _,
@@ -65,6 +66,7 @@ impl<'a> SchedulingKey<'a> {
             topology_spread_constraints,
             has_resource_claims: !resource_claims.is_empty(),
             host_ports: HostPortsOf(&pod.spec),
+            volumes: PersistentVolumesOf(pod),
         }
     }
 }

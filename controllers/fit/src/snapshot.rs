@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use super::{NodeState, NodeUsage};
-use towtank_objects::{Namespace, Node, Pod};
+use towtank_objects::{Namespace, Node, Pod, Storage};
 use towtank_runtime::{Labels, Lookup, View, json::Text};
 
 /// The labels of each namespace, which affinity terms can select by.
@@ -18,6 +18,7 @@ pub struct Snapshot {
     slot_of: Arc<Lookup<Text, usize>>,
     namespaces: NamespaceLabels,
     pods_with_affinity: usize,
+    storage: Option<Arc<Storage>>,
 }
 
 impl Snapshot {
@@ -41,6 +42,15 @@ impl Snapshot {
 
     pub fn namespaces(&self) -> &NamespaceLabels {
         &self.namespaces
+    }
+
+    /// Until it is set, volumes keep no pod off any node.
+    pub fn set_storage(&mut self, storage: Arc<Storage>) {
+        self.storage = Some(storage);
+    }
+
+    pub(crate) fn storage(&self) -> Option<&Arc<Storage>> {
+        self.storage.as_ref()
     }
 
     pub fn len(&self) -> usize {
@@ -147,7 +157,8 @@ impl Clone for Snapshot {
     }
 
     fn clone_from(&mut self, source: &Self) {
-        let Self { slots, usages, free_slots, slot_of, namespaces, pods_with_affinity } = source;
+        let Self { slots, usages, free_slots, slot_of, namespaces, pods_with_affinity, storage } = source;
+        self.storage.clone_from(storage);
         self.slots.resize(slots.len(), None);
         for (own, wanted) in self.slots.iter_mut().zip(slots) {
             if own.as_ref().map(Arc::as_ptr) != wanted.as_ref().map(Arc::as_ptr) {

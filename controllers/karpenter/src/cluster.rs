@@ -31,6 +31,7 @@ pub struct Cluster {
     pub daemons: Vec<Daemon>,
     pub budgets: Vec<Arc<PodDisruptionBudget>>,
     pub namespaces: Vec<Arc<Namespace>>,
+    pub storage: Option<Arc<towtank_objects::Storage>>,
 }
 
 pub struct Pool {

@@ -27,10 +27,6 @@ fn belongs_to_its_node(pod: &Pod) -> bool {
     is_daemon(pod) || is_owned_by(pod, "Node")
 }
 
-pub fn has_volume_claims(pod: &Pod) -> bool {
-    pod.spec.volumes.iter().any(|volume| volume.persistent_volume_claim.is_some() || volume.ephemeral.is_some())
-}
-
 pub fn is_provisionable(pod: &Pod) -> bool {
     pod.is_unschedulable() && pod.status.nominated_node_name.is_empty() && !belongs_to_its_node(pod)
 }

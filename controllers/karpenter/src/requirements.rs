@@ -272,6 +272,8 @@ fn current_key(key: &str) -> &str {
         "beta.kubernetes.io/arch" => ARCH_LABEL,
         "beta.kubernetes.io/os" => OS_LABEL,
         "beta.kubernetes.io/instance-type" => INSTANCE_TYPE_LABEL,
+        // Each provider adds the key of its disks' driver.
+        _ if towtank_objects::CloudDisk::is_zone_key(key) => ZONE_LABEL,
         _ => key,
     }
 }

@@ -54,6 +54,8 @@ pub enum NodeVerdict {
     Undisruptable(Vec<Undisruptable>),
     /// The names of their NodeClaims.
     AwaitsReplacements(Vec<String>),
+    /// The names of the VolumeAttachments that are left.
+    AwaitsDetachment(Vec<String>),
     /// `refused` are the pods whose eviction a PodDisruptionBudget forbids.
     Draining {
         waiting: usize,
@@ -173,6 +175,7 @@ impl Reason for NodeVerdict {
             Self::AwaitsReplacements(claims) => {
                 vec![format!("waits for its replacement, NodeClaim {}", claims.join(", "))]
             }
+            Self::AwaitsDetachment(names) => vec![format!("waits for VolumeAttachment {} to go", names.join(", "))],
             Self::Draining { waiting, do_not_disrupt, refused } => {
                 let forbidden = |pod| format!("a PodDisruptionBudget forbids the eviction of Pod {pod}");
                 let details = do_not_disrupt.iter().map(annotated).chain(refused.iter().map(forbidden));
@@ -184,7 +187,7 @@ impl Reason for NodeVerdict {
     fn obstacles(&self) -> Vec<Obstacle> {
         match self {
             Self::Undisruptable(reasons) => reasons.iter().filter_map(pinned_by).collect(),
-            Self::AwaitsReplacements(_) => Vec::new(),
+            Self::AwaitsReplacements(_) | Self::AwaitsDetachment(_) => Vec::new(),
             Self::Draining { do_not_disrupt, .. } => {
                 let pin = Pin::DoNotDisruptAnnotation;
                 let pinned = |pod: &Key| Obstacle::Pinned { pin, pod: Some(pod.clone()), why: annotated(pod) };
@@ -197,7 +200,7 @@ impl Reason for NodeVerdict {
         match self {
             Self::Undisruptable(reasons) => reasons.iter().flat_map(blamed_for_keeping).collect(),
             Self::AwaitsReplacements(claims) => claims.iter().map(|claim| node_claim(claim)).collect(),
-            Self::Draining { .. } => Vec::new(),
+            Self::Draining { .. } | Self::AwaitsDetachment(_) => Vec::new(),
         }
     }
 }

@@ -26,6 +26,9 @@ pub enum Happened {
     Orphaned {
         node: Text,
     },
+    ClaimBound {
+        volume: Text,
+    },
     PodsCreated(usize),
     /// With the API server's refusal, as has the next.
     FailedCreate {
@@ -92,6 +95,7 @@ impl fmt::Display for Happened {
             }
             Self::EvictedByTaint { node, taint } => write!(f, "evicted from {node} by the taint {taint}"),
             Self::Orphaned { node } => write!(f, "removed, as its node {node} is gone"),
+            Self::ClaimBound { volume } => write!(f, "bound to {volume}"),
             Self::PodsCreated(1) => f.write_str("created 1 pod"),
             Self::PodsCreated(count) => write!(f, "created {count} pods"),
             Self::FailedCreate { refusal } => write!(f, "FailedCreate: {refusal}"),

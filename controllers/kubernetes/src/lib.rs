@@ -23,6 +23,7 @@ mod scheduler;
 mod statefulset;
 #[cfg(test)]
 mod testing;
+mod volumes;
 mod waiting;
 
 use std::time::Duration;
@@ -51,6 +52,10 @@ pub fn install(manager: &Manager, scheduling: SchedulerSettings) {
     manager.add("nodelifecycle", nodes::NodeLifecycle::new);
     manager.add("taint-eviction", nodes::TaintEviction::new);
     manager.add("podgc", nodes::PodCollector::new);
+    manager.add("persistentvolume-binder", volumes::Binder::new);
+    manager.add("pvc-protection", volumes::ClaimProtection::new);
+    manager.add("pv-protection", volumes::VolumeProtection::new);
+    manager.add("ephemeral-volume", volumes::EphemeralVolumes::new);
 }
 
 /// A field that counts seconds. Less than none is none.

@@ -22,6 +22,11 @@ pub enum Waiting {
         name: String,
         error: ApiError,
     },
+    /// A pod's, for an ephemeral volume.
+    ClaimRefused {
+        name: String,
+        error: ApiError,
+    },
     /// A CronJob's.
     JobRefused(ApiError),
     /// A CronJob whose `concurrencyPolicy` is `Forbid`.
@@ -48,6 +53,7 @@ impl Reason for Waiting {
             Self::Backoff => "it backs off before it replaces a failed pod".into(),
             Self::PodsRefused { refusal } => format!("it cannot create pods: {refusal}"),
             Self::PodRefused { name, error } => format!("it cannot create the pod {name}: {error}"),
+            Self::ClaimRefused { name, error } => format!("its claim {name} cannot be created: {error}"),
             Self::JobRefused(error) => format!("it cannot create a Job: {error}"),
             Self::JobAlreadyActive { scheduled, job } => format!("its run for {scheduled} waits for {job} to end"),
             Self::ContentRemaining { kind, name, finalizers } => {

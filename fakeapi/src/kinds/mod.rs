@@ -8,6 +8,7 @@ mod budget;
 mod cells;
 mod check;
 mod config;
+mod csi;
 mod devices;
 mod event;
 mod hpa;
@@ -66,6 +67,9 @@ fn rules(api_version: &str, kind: &str) -> Rules {
         "ClusterRoleBinding" | "RoleBinding" => rbac::BINDING,
         "ConfigMap" => config::CONFIG_MAP,
         "CronJob" => batch::CRON_JOB,
+        "CSIDriver" => csi::DRIVER,
+        "CSINode" => csi::NODE,
+        "CSIStorageCapacity" => csi::CAPACITY,
         "DaemonSet" => apps::DAEMON_SET,
         "Deployment" => apps::DEPLOYMENT,
         "DeviceClass" => devices::CLASS,
@@ -100,6 +104,8 @@ fn rules(api_version: &str, kind: &str) -> Rules {
         "ServiceAccount" => config::SERVICE_ACCOUNT,
         "StatefulSet" => apps::STATEFUL_SET,
         "StorageClass" => storage::CLASS,
+        "VolumeAttachment" => csi::ATTACHMENT,
+        "VolumeAttributesClass" => csi::ATTRIBUTES_CLASS,
         _ if kind.ends_with("Review") => Rules { call: reviews::answer, ..PLAIN },
         _ => stored::rules(kind),
     }

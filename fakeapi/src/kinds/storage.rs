@@ -7,11 +7,37 @@ use super::cells::{age, commas, or, row};
 use super::check::At;
 use super::pod::node_selector;
 use super::rules::{PLAIN, Rules};
-use super::values::{equal_except, fill, items, lookup_mut, name, text, text_at};
+use super::values::{entries, equal_except, fill, items, lookup, lookup_mut, name, quantity, text, text_at};
+use crate::error::FieldError;
 use crate::names;
 use crate::strategy::Write;
 
-pub const DEFAULT_CLASS: &str = "storageclass.kubernetes.io/is-default-class";
+pub const CLASSES: &str = "storageclasses.storage.k8s.io";
+pub const BETA_CLASS: &str = "volume.beta.kubernetes.io/storage-class";
+const DEFAULT_MARKS: [&str; 2] =
+    ["storageclass.kubernetes.io/is-default-class", "storageclass.beta.kubernetes.io/is-default-class"];
+/// The fields of a volume's spec that are not its source.
+const VOLUME_FIELDS: [&str; 9] = [
+    "accessModes",
+    "capacity",
+    "claimRef",
+    "mountOptions",
+    "nodeAffinity",
+    "persistentVolumeReclaimPolicy",
+    "storageClassName",
+    "volumeAttributesClassName",
+    "volumeMode",
+];
+/// Where two sources are given, upstream objects to the later in this order.
+const SOURCES: [(&str, &[&str]); 7] = [
+    ("hostPath", &["path"]),
+    ("gcePersistentDisk", &["pdName"]),
+    ("awsElasticBlockStore", &["volumeID"]),
+    ("nfs", &["server", "path"]),
+    ("azureDisk", &["diskName", "diskURI"]),
+    ("local", &["path"]),
+    ("csi", &["volumeHandle"]),
+];
 const ACCESS_MODES: [(&str, &str); 4] =
     [("ReadWriteOnce", "RWO"), ("ReadOnlyMany", "ROX"), ("ReadWriteMany", "RWX"), ("ReadWriteOncePod", "RWOP")];
 
@@ -43,12 +69,7 @@ pub const VOLUME: Rules = Rules {
         }
         Ok(())
     },
-    validate: |_, volume| {
-        access_modes(volume.at("spec.accessModes"), "");
-        volume.at("spec.capacity").require();
-        volume.at("spec.persistentVolumeReclaimPolicy").one_of(&["Delete", "Recycle", "Retain"]);
-        volume.present("spec.nodeAffinity.required").into_iter().for_each(node_selector);
-    },
+    validate: validate_volume,
     cells: Some(volume_cells),
     ..PLAIN
 };
@@ -60,9 +81,10 @@ pub const CLASS: Rules = Rules {
         fill(class, "volumeBindingMode", "Immediate");
     },
     validate: |write, class| {
-        class.at("provisioner").require();
+        class.at("provisioner").check_required(|name| names::qualified_name(&name.to_ascii_lowercase()));
         class.at("reclaimPolicy").one_of(&["Delete", "Retain"]);
         class.at("volumeBindingMode").one_of(&["Immediate", "WaitForFirstConsumer"]);
+        class.at("allowedTopologies").items().for_each(topology_term);
         let Some(old) = write.old else { return };
         for field in
             ["parameters", "provisioner", "reclaimPolicy"].into_iter().filter(|field| class.value[field] != old[field])
@@ -72,7 +94,7 @@ pub const CLASS: Rules = Rules {
         class.immutable("volumeBindingMode", old);
     },
     cells: Some(|class, now| {
-        let mark = if class["metadata"]["annotations"][DEFAULT_CLASS] == "true" { " (default)" } else { "" };
+        let mark = if is_default(class) { " (default)" } else { "" };
         let [provisioner, reclaim, binding] =
             ["provisioner", "reclaimPolicy", "volumeBindingMode"].map(|field| text(&class[field]));
         row![
@@ -86,6 +108,98 @@ pub const CLASS: Rules = Rules {
     }),
     ..PLAIN
 };
+
+pub fn is_default(class: &Value) -> bool {
+    DEFAULT_MARKS.iter().any(|mark| class["metadata"]["annotations"][*mark] == "true")
+}
+
+fn topology_term(term: At<'_>) {
+    let mut keys = std::collections::BTreeSet::new();
+    for expression in term.at("matchLabelExpressions").items() {
+        let (values, mut seen) = (expression.at("values"), std::collections::BTreeSet::new());
+        if values.count() == 0 {
+            values.required("");
+        }
+        values.items().for_each(|value| value.unique(&mut seen));
+        expression.at("key").check(names::qualified_name);
+        expression.at("key").unique(&mut keys);
+    }
+}
+
+fn validate_volume(write: &Write<'_>, volume: At<'_>) {
+    let spec = volume.at("spec");
+    access_modes(spec.at("accessModes"), "");
+    let capacity = spec.at("capacity");
+    if capacity.count() == 0 {
+        capacity.required("");
+    }
+    if capacity.count() != 1 || !capacity.has("storage") {
+        capacity.report(FieldError::unsupported(capacity, capacity.value, &["storage"]));
+    }
+    for (_, size) in capacity.entries().filter(|(_, size)| size.quantity().is_zero() || size.quantity().is_negative()) {
+        size.invalid("must be greater than zero");
+    }
+    spec.at("persistentVolumeReclaimPolicy").one_of(&["Delete", "Recycle", "Retain"]);
+    match spec.present("nodeAffinity.required") {
+        Some(required) => node_selector(required),
+        None if spec.has("nodeAffinity") => {
+            spec.at("nodeAffinity.required").required("must specify required node constraints")
+        }
+        None if spec.has("local") => spec.at("nodeAffinity").required("Local volume requires node affinity"),
+        None => {}
+    }
+    volume_source(spec);
+    spec.at("storageClassName").check_optional(names::subdomain);
+    spec.at("volumeMode").one_of(&["Block", "Filesystem"]);
+    let Some(old) = write.old else { return };
+    // A driver's secret for expansion may be added later.
+    let source = |spec: &Value| {
+        let mut spec = spec.clone();
+        lookup_mut(&mut spec, "csi")
+            .into_iter()
+            .for_each(|csi| drop(super::values::take(csi, "controllerExpandSecretRef")));
+        spec
+    };
+    if !equal_except(&source(spec.value), &source(&old["spec"]), &VOLUME_FIELDS) {
+        spec.at("persistentvolumesource").forbidden("spec.persistentvolumesource is immutable after creation");
+    }
+    let fixed = ["volumeMode", "nodeAffinity"].into_iter().filter(|field| !old["spec"][*field].is_null());
+    for field in fixed.filter(|field| spec.value[*field] != old["spec"][*field]) {
+        volume.shown_as(field, &spec.value[field]).invalid("field is immutable");
+    }
+}
+
+fn volume_source(spec: At<'_>) {
+    let position = |kind: &str| SOURCES.iter().position(|(known, _)| *known == kind);
+    let mut kinds: Vec<&str> = entries(spec.value).map(|(key, _)| key.as_str()).collect();
+    kinds.retain(|kind| !VOLUME_FIELDS.contains(kind));
+    kinds.sort_by_key(|kind| position(kind).unwrap_or(usize::MAX));
+    let Some((kind, others)) = kinds.split_first() else { return spec.required("must specify a volume type") };
+    let source = spec.at(kind);
+    if *kind == "csi" {
+        super::csi::driver_name(source.at("driver"));
+    }
+    position(kind).into_iter().flat_map(|at| SOURCES[at].1).for_each(|field| _ = source.at(field).require());
+    others.iter().for_each(|other| spec.at(other).forbidden("may not specify more than 1 volume type"));
+}
+
+fn requested(claim: &Value) -> towtank_machinery::quantity::Quantity {
+    quantity(lookup(claim, "spec.resources.requests.storage"))
+}
+
+/// The admission plugin `PersistentVolumeClaimResize`.
+pub fn check_resize(write: &Write<'_>, claim: &Value) -> Result<(), String> {
+    let is_bound = |old: &&Value| old["status"]["phase"] == "Bound";
+    if write.old.filter(is_bound).is_none_or(|old| requested(claim) <= requested(old)) {
+        return Ok(());
+    }
+    match write.cx.get(CLASSES, "", text_at(claim, "spec.storageClassName")) {
+        Some(class) if class["allowVolumeExpansion"] == true => Ok(()),
+        _ => Err("only dynamically provisioned pvc can be resized and the storageclass that provisions the pvc must \
+                  support resize"
+            .into()),
+    }
+}
 
 pub fn default_claim(claim: &mut Value) {
     fill(&mut claim["spec"], "volumeMode", "Filesystem");
@@ -110,6 +224,10 @@ fn access_modes(modes: At<'_>, when_absent: &str) {
     for mode in items(modes.value) {
         modes.shown_as("", mode).one_of(&["ReadOnlyMany", "ReadWriteMany", "ReadWriteOnce", "ReadWriteOncePod"]);
     }
+    let is_exclusive = |mode: &Value| *mode == "ReadWriteOncePod";
+    if items(modes.value).iter().any(is_exclusive) && !items(modes.value).iter().all(is_exclusive) {
+        modes.forbidden("may not use ReadWriteOncePod with other access modes");
+    }
 }
 
 fn validate_claim(write: &Write<'_>, claim: At<'_>) {
@@ -125,6 +243,10 @@ fn validate_claim(write: &Write<'_>, claim: At<'_>) {
         spec.forbidden(
             "spec is immutable after creation except resources.requests and volumeAttributesClassName for bound claims",
         );
+    }
+    let size = requested(claim.value);
+    if size < requested(old) && size <= quantity(lookup(old, "status.capacity.storage")) {
+        spec.at("resources.requests.storage").forbidden("field can not be less than status.capacity");
     }
 }
 

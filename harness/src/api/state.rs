@@ -16,6 +16,8 @@ const REPLICATED: &[&str] = &["Ready", "NotReady", "Terminating"];
 /// Each is `Present` until its controller has given it the condition.
 const READIED: &[&str] = &["Ready", "NotReady", "Present", "Terminating"];
 const ACTIVATED: &[&str] = &["Active", "Inactive", "Present", "Terminating"];
+const CLAIM: &[&str] = &["Pending", "Bound", "Lost", "Terminating"];
+const VOLUME: &[&str] = &["Pending", "Available", "Bound", "Released", "Failed", "Terminating"];
 const PLAIN: &[&str] = &["Present", "Terminating"];
 const ANY: &[&str] = &["Ready", "NotReady", "Active", "Inactive", "Present", "Terminating"];
 
@@ -32,6 +34,8 @@ pub(crate) fn possible(resource: &Resource) -> Option<&'static [&'static str]> {
         }
         ("Pod", _) => POD,
         ("Workload", _) => WORKLOAD,
+        ("PersistentVolumeClaim", "") => CLAIM,
+        ("PersistentVolume", "") => VOLUME,
         ("ProvisioningRequest", _) => REQUEST,
         ("Deployment" | "ReplicaSet" | "StatefulSet" | "DaemonSet", _) => REPLICATED,
         ("Node", "") | ("ScaledObject" | "ScaledJob", "keda.sh") | (_, "karpenter.sh") => READIED,
@@ -84,6 +88,9 @@ pub(crate) fn of(kind: &str, object: &Value) -> &'static str {
         "Pod" => POD.iter().find(|phase| status["phase"] == **phase).unwrap_or(&"Pending"),
         "Workload" if spec["active"] == false && first_true(&["Finished"]).is_none() => "Deactivated",
         "Workload" => first_true(&["Finished", "Admitted", "QuotaReserved"]).unwrap_or("Pending"),
+        "PersistentVolumeClaim" | "PersistentVolume" => {
+            CLAIM.iter().chain(VOLUME).find(|phase| status["phase"] == **phase).unwrap_or(&"Pending")
+        }
         "ProvisioningRequest" => {
             first_true(&["Failed", "BookingExpired", "Provisioned", "Accepted"]).unwrap_or("Pending")
         }

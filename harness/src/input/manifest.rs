@@ -14,12 +14,16 @@ use crate::{error::Result, text::Source};
 /// Stands for the node class of each cloud. No kind has a space in its name.
 const ANY_NODE_CLASS: &str = "node class";
 /// What others refer to comes first. Kinds that are not listed, workloads among them, follow in the order written.
-const DEPENDENCY_ORDER: [&str; 29] = [
+const DEPENDENCY_ORDER: [&str; 33] = [
     "CustomResourceDefinition",
     "Namespace",
     "PriorityClass",
     "RuntimeClass",
+    "CSIDriver",
+    "CSINode",
     "StorageClass",
+    "CSIStorageCapacity",
+    "PersistentVolume",
     "ServiceAccount",
     "ClusterRole",
     "Role",

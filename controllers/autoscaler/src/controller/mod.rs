@@ -13,7 +13,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use towtank_cloud::{Cloud, Notice};
 use towtank_fit::Snapshot;
 use towtank_objects::{
-    ConfigMap, DaemonSet, Job, Namespace, Node, Pod, PodDisruptionBudget, ReplicaSet, StatefulSet,
+    ConfigMap, DaemonSet, Job, Namespace, Node, Pod, PodDisruptionBudget, ReplicaSet, StatefulSet, StorageFeed,
     provisioning::{ProvisioningRequest, StoredTemplate},
 };
 use towtank_runtime::{
@@ -92,6 +92,7 @@ struct Sources {
     budgets: Feed<PodDisruptionBudget>,
     requests: Feed<ProvisioningRequest>,
     templates: Feed<StoredTemplate>,
+    storage: StorageFeed,
     notices: Inbox<Notice>,
     config_maps: Cache<ConfigMap>,
     replica_sets: Cache<ReplicaSet>,
@@ -119,6 +120,7 @@ impl Autoscaler {
             budgets: cx.feed(),
             requests: cx.feed(),
             templates: cx.feed(),
+            storage: StorageFeed::new(&cx),
             notices: cloud.subscribe(&cx),
             config_maps: cx.cache(),
             replica_sets: cx.cache(),
@@ -169,6 +171,7 @@ impl Autoscaler {
         changed |= self.api.daemon_sets.drain().iter().any(|it| it.alters(|it| it.metadata.generation));
         let allowance = |budget: &PodDisruptionBudget| (budget.metadata.generation, budget.status.disruptions_allowed);
         changed |= self.api.budgets.drain().iter().any(|it| it.alters(allowance));
+        let storage_changed = self.api.storage.drain(&self.cx).is_some();
         let machines_changed = !self.api.notices.drain().is_empty();
         self.machines_changed |= machines_changed;
 
@@ -183,6 +186,10 @@ impl Autoscaler {
         }
         if wakes || namespaces_changed {
             self.cluster.snapshot.set_namespaces(&self.api.namespaces.list());
+        }
+        if wakes || storage_changed {
+            self.cluster.snapshot.set_storage(self.api.storage.shared());
+            changed = true;
         }
         for change in &pods {
             changed |= self.cluster.see_pod(change, &self.config);
@@ -302,6 +309,7 @@ impl Controller for Autoscaler {
     }
 
     async fn reconcile(&mut self, task: &Task) -> Result<Wake, ApiError> {
+        self.api.storage.synced().await;
         match task {
             Task::Loop => Ok(self.run_loop().await),
             Task::FirstStatus => {

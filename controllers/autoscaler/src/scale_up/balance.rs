@@ -28,8 +28,12 @@ pub(super) fn are_similar(a: &NodeState, b: &NodeState, config: &Config) -> bool
         return chosen.iter().all(|key| ours.contains_key(key) && ours.get(key) == theirs.get(key));
     }
     let of_cloud = config.cloud.autoscaler.balancing_ignored_labels;
-    let is_ignored =
-        |key: &str| IGNORED_LABELS.contains(&key) || of_cloud.contains(&key) || config.balancing_ignore_label.has(key);
+    let is_ignored = |key: &str| {
+        IGNORED_LABELS.contains(&key)
+            || towtank_objects::CloudDisk::is_zone_key(key)
+            || of_cloud.contains(&key)
+            || config.balancing_ignore_label.has(key)
+    };
     let capacity = |node: &NodeState| Resources::from(&node.node().status.capacity);
     let memory_only = |name: &str| if name == MEMORY { config.memory_difference_ratio } else { 0.0 };
     ours.keys().chain(theirs.keys()).all(|key| is_ignored(key) || ours.get(key) == theirs.get(key))

@@ -170,7 +170,11 @@ impl ScaleUpOrchestrator<'_> {
         let name = pool.template.add_to(&mut trial, "sample");
         let reason = |pod: &Arc<Pod>| {
             let node = trial.node(&name)?;
-            let rejection = PreFilterState::new(&trial, pod).check(node).err()?;
+            let probe = PreFilterState::new(&trial, pod);
+            if let Some(claim) = probe.unusable_claim() {
+                return Some(NoScaleUpReason::Filtered { reasons: vec![claim.to_string()], lacks_cpu: false });
+            }
+            let rejection = probe.check(node).err()?;
             // The scheduler that the autoscaler is built with still names the taint.
             let taint =
                 pod.spec.untolerated(&node.node().spec.taints).filter(|_| rejection == Rejection::TaintToleration);

@@ -13,8 +13,8 @@ use towtank_runtime::{Clock, Context, Inbox, Labels, Topic, json::Text, later};
 pub use self::adoption::Adoption;
 pub(crate) use self::fleet::{Fleet, Instance};
 use crate::{
-    CapacityType, Charge, Config, Fault, InstanceType, NodePool, NodeSettings, Profile, Span, catalogue::Catalogue,
-    node,
+    CapacityType, Charge, Config, Fault, InstanceType, NodePool, NodeSettings, Profile, Span, VolumeDrivers,
+    catalogue::Catalogue, node,
 };
 
 const PROVIDER_PREFIX: &str = "towtank://";
@@ -95,6 +95,7 @@ struct Shared {
     fleet: Mutex<Fleet>,
     notices: Topic<Notice>,
     injections: Topic<()>,
+    volume_drivers: VolumeDrivers,
 }
 
 impl Cloud {
@@ -102,7 +103,8 @@ impl Cloud {
         let (catalogue, notices) = (Catalogue::new(config), Topic::default());
         let pools = pools.iter().map(|pool| (pool.clone(), pool.prototype(&catalogue))).collect();
         let fleet = Mutex::new(Fleet::new(clock.clone(), rng, notices.clone()));
-        let cloud = Self(Arc::new(Shared { clock, catalogue, pools, fleet, notices, injections: Topic::default() }));
+        let (injections, volume_drivers) = (Topic::default(), VolumeDrivers::new(&config.volume_drivers));
+        let cloud = Self(Arc::new(Shared { clock, catalogue, pools, fleet, notices, injections, volume_drivers }));
         for (pool, prototype) in &cloud.0.pools {
             let mut fleet = cloud.fleet();
             let prototype = Launch { boot_time: Span::default(), ..prototype.clone() };
@@ -111,6 +113,10 @@ impl Cloud {
         }
         config.faults.iter().for_each(|fault| cloud.inject(fault.clone()));
         cloud
+    }
+
+    pub fn volume_drivers(&self) -> &VolumeDrivers {
+        &self.0.volume_drivers
     }
 
     pub fn profile(&self) -> &'static Profile {

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, ops::Deref};
 
-use towtank_objects::{DaemonSet, Namespace, Node, Pod, PodDisruptionBudget};
+use towtank_objects::{DaemonSet, Namespace, Node, Pod, PodDisruptionBudget, StorageFeed};
 use towtank_runtime::{Cache, Change, Context, Feed, Meta, Object, Timestamp, View};
 
 use crate::{
@@ -50,6 +50,7 @@ pub struct Caches {
     pub daemon_sets: Dormant<DaemonSet>,
     pub budgets: Dormant<PodDisruptionBudget>,
     pub namespaces: Dormant<Namespace>,
+    pub storage: StorageFeed,
 }
 
 impl Caches {
@@ -63,6 +64,7 @@ impl Caches {
             daemon_sets: Dormant::new(cx),
             budgets: Dormant::new(cx),
             namespaces: Dormant::new(cx),
+            storage: StorageFeed::new(cx),
         }
     }
 
@@ -89,7 +91,8 @@ impl Caches {
         });
         let pending = self.pods.list().into_iter().filter(|pod| pods::is_provisionable(pod)).collect();
         let (budgets, namespaces) = (self.budgets.list(), self.namespaces.list());
-        Cluster { now, nodes, pools: pools.collect(), pending, daemons, budgets, namespaces }.sorted()
+        let storage = Some(self.storage.shared());
+        Cluster { now, nodes, pools: pools.collect(), pending, daemons, budgets, namespaces, storage }.sorted()
     }
 
     /// The newest of its pods, if it has any, as that shows what admission adds to the template.

@@ -159,7 +159,8 @@ impl Controller for Planning {
         let others = caches.classes.drain().len()
             + caches.budgets.drain(cx, awake).len()
             + caches.namespaces.drain(cx, awake).len();
-        stir.by(templates || others > 0, false);
+        let volumes = caches.storage.drain(cx).is_some() && awake;
+        stir.by(templates || volumes || others > 0, false);
 
         if stir.noticed {
             self.disrupting.notice_change(now);
@@ -176,6 +177,7 @@ impl Controller for Planning {
     }
 
     async fn reconcile(&mut self, key: &Loop) -> Result<Wake, ApiError> {
+        self.caches.storage.synced().await;
         match key {
             Loop::Provisioning => self.provision().await,
             Loop::Disruption => self.disrupt().await,

@@ -20,7 +20,6 @@ use crate::{
     api::{NODE_CLASS_READY, NodeClaim, NodePool, VALIDATION_SUCCEEDED},
     cluster::Cluster,
     happening::KarpenterHappening,
-    pods,
     scheduling::{InflightNodeClaim, Nomination, PodError, Scheduler},
     verdict::{PodVerdict, Unschedulable, Unusable},
 };
@@ -97,9 +96,6 @@ impl Planning {
                 }
             }
             return Vec::new();
-        }
-        for pod in cluster.pending.iter().filter(|pod| pods::has_volume_claims(pod)) {
-            self.cx.not_modelled(pod, "Karpenter's choice of zone for persistent volumes");
         }
         let results = scheduler.solve(&[], &mut self.rng);
         for (pool, cause) in &scheduler.barren {

@@ -6,7 +6,7 @@
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use towtank_cloud::Cloud;
-use towtank_objects::{Conditions, Node, Pod, PodDisruptionBudget};
+use towtank_objects::{Conditions, Node, Pod, PodDisruptionBudget, StorageFeed};
 use towtank_runtime::{
     ApiError, Clock, Context, Controller, Delete, Feed, Queue, Timestamp, View, Wake, elapsed, join_all, json::json,
     later,
@@ -29,6 +29,7 @@ const SILENCE_TOLERATED: Duration = Duration::from_secs(50);
 const FIRST_BACKOFF: Duration = Duration::from_millis(100);
 const LAST_BACKOFF: Duration = Duration::from_secs(10);
 const FAILED_DRAINING: EventKind = EventKind::warning("FailedDraining");
+const AWAITING_DETACHMENT: &str = "AwaitingVolumeDetachment";
 const EXCLUDED_LABEL: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
 
 pub struct Termination {
@@ -39,6 +40,7 @@ pub struct Termination {
     nodes: Feed<Node>,
     pods: Dormant<Pod>,
     budgets: Dormant<PodDisruptionBudget>,
+    storage: StorageFeed,
     /// By node.
     drains: BTreeMap<String, Drain>,
 }
@@ -59,7 +61,8 @@ impl Termination {
     pub fn new(cx: Context, cloud: Cloud) -> Self {
         let (claims, nodes, pods, budgets) =
             (cx.feed(), cx.feed().only_of(Node::is_deleting), Dormant::new(&cx), Dormant::new(&cx));
-        Self { recorder: Recorder::new(&cx), cx, cloud, claims, nodes, pods, budgets, drains: BTreeMap::new() }
+        let storage = StorageFeed::new(&cx);
+        Self { recorder: Recorder::new(&cx), cx, cloud, claims, nodes, pods, budgets, storage, drains: BTreeMap::new() }
     }
 
     /// Gives the times at which the drain can go on although nothing changes, or nothing if it is done.
@@ -155,6 +158,32 @@ impl Termination {
         Ok(times)
     }
 
+    /// Answers as [`Self::drain`] does. The volumes of pods that no drain moves are not waited for.
+    async fn await_volume_detachment(&mut self, node: &Node) -> Result<Option<Vec<Timestamp>>, ApiError> {
+        let mut attachments = self.storage.attachments(node.name());
+        for pod in self.pods.linked_to(node.name()).iter().filter(|pod| !pods::is_drainable(pod) || pod.is_deleting()) {
+            for claim in self.storage.claims_of(pod) {
+                attachments.retain(|it| it.spec.source.persistent_volume_name != claim.spec.volume_name);
+            }
+        }
+        let claim = self.claims.linked_to(&node.spec.provider_id).pop();
+        let deadline: Option<Timestamp> = claim.as_ref().and_then(|it| it.annotation(TERMINATION_TIME)?.parse().ok());
+        if attachments.is_empty() || deadline.is_some_and(|deadline| deadline <= self.cx.now()) {
+            return Ok(None);
+        }
+        let names: Vec<String> = attachments.iter().map(|attachment| attachment.name().to_owned()).collect();
+        let message = format!("Awaiting deletion of bound volumeattachments ({})", names.join(", "));
+        self.recorder.publish(node, EventKind::normal(AWAITING_DETACHMENT), &message);
+        self.cx.set_verdict(node, NodeVerdict::AwaitsDetachment(names));
+        if let Some(claim) = &claim {
+            edit_conditions(&self.cx, claim, |it| {
+                it.unknown("VolumesDetached", AWAITING_DETACHMENT, AWAITING_DETACHMENT)
+            })
+            .await?;
+        }
+        Ok(Some(Vec::from_iter(deadline)))
+    }
+
     /// Gives the times to look again, or nothing once the node is released.
     async fn terminate(&mut self, node: &Node, drain: &mut Drain) -> Result<Option<Vec<Timestamp>>, ApiError> {
         let claim = self.claims.linked_to(&node.spec.provider_id).pop();
@@ -176,7 +205,10 @@ impl Termination {
                     .await?;
             }
             let earliest_end = Some(later(drain.started, SHORTEST_DRAIN)).filter(|end| now < *end);
-            let times = self.drain(node, claim.as_deref(), drain).await?.or(earliest_end.map(|end| vec![end]));
+            let mut times = self.drain(node, claim.as_deref(), drain).await?.or(earliest_end.map(|end| vec![end]));
+            if times.is_none() {
+                times = self.await_volume_detachment(node).await?;
+            }
             if let Some(mut times) = times {
                 times.extend(silent_at);
                 return Ok(Some(times));
@@ -224,7 +256,8 @@ impl Controller for Termination {
         let claims = self.claims.drain().into_iter().filter(|it| it.alters(|claim| claim.annotation(TERMINATION_TIME)));
         let claims = claims.map(|change| change.latest().status.node_name.clone());
         let pods = self.pods.drain(&self.cx, awake).into_iter().map(|change| change.latest().spec.node_name.clone());
-        for node in claims.chain(pods) {
+        let attachments = self.storage.drain(&self.cx).into_iter().flat_map(|changes| changes.attachments);
+        for node in claims.chain(pods).chain(attachments.map(|change| change.latest().spec.node_name.clone())) {
             if let Some(drain) = self.drains.get(&node) {
                 queue.add_at(node, clock.next_tick(drain.started, POLL, later(clock.now(), Duration::from_millis(1))));
             }
@@ -240,6 +273,7 @@ impl Controller for Termination {
     }
 
     async fn reconcile(&mut self, name: &String) -> Result<Wake, ApiError> {
+        self.storage.synced().await;
         let drain = self.drains.remove(name);
         let Some(node) = self.nodes.find("", name).filter(|node| node.is_deleting() && node.has_finalizer(FINALIZER))
         else {

@@ -39,6 +39,9 @@ pub enum Cause {
     IncompatibleRequirements {
         message: String,
     },
+    IncompatibleVolumes {
+        message: String,
+    },
     IncompatibleDomains {
         message: String,
     },
@@ -120,6 +123,7 @@ impl fmt::Display for Cause {
             }
             Self::HostPorts => write!(f, "checking host port usage, a port conflicts with one of a DaemonSet"),
             Self::IncompatibleRequirements { message } => write!(f, "incompatible requirements, {message}"),
+            Self::IncompatibleVolumes { message } => write!(f, "incompatible volume requirements, {message}"),
             Self::Topology { kind, key, .. } => write!(f, "unsatisfiable topology constraint for {kind}, key={key}"),
             Self::MinValues { unmet, .. } => write!(f, "{unmet}"),
             Self::InstanceTypeFilter { unmet, .. } => write!(f, "no instance type {unmet}"),

@@ -10,6 +10,7 @@ mod simulation;
 mod tests;
 mod topology;
 mod topology_group;
+mod volumes;
 
 use std::{
     cell::{Cell, OnceCell, RefCell},
@@ -136,7 +137,8 @@ impl<'a> Scheduler<'a> {
         }
         let (mut pending, mut rejected) = (Vec::new(), Vec::new());
         for pod in cluster.pending.iter().filter(|pod| !opts_out_of_karpenter(pod)) {
-            match cluster.pools.first().and_then(|pool| pod_objection(&pod.spec, &pool.catalog)) {
+            let objection = cluster.pools.first().and_then(|pool| pod_objection(&pod.spec, &pool.catalog));
+            match objection.or_else(|| volumes::volume_objection(cluster.storage.as_ref()?, pod)) {
                 Some(objection) => rejected.push(PodError::because(pod, Cause::InvalidPod { message: objection })),
                 None => pending.push(pod.clone()),
             }
@@ -144,6 +146,7 @@ impl<'a> Scheduler<'a> {
         let setting = Setting {
             namespaces: &cluster.namespaces,
             ignore_dra_requests: config.ignore_dra_requests,
+            storage: cluster.storage.as_deref(),
             respect_preferences: config.preference_policy == PreferencePolicy::Respect,
             soft_taints: usable().flat_map(|pool| &pool.object.spec.template.spec.taints).any(|taint| !taint.repels()),
         };

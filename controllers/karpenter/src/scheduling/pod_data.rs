@@ -5,10 +5,13 @@
 
 use std::{cmp::Reverse, sync::Arc};
 
-use towtank_fit::{HostPort, SchedulingKey, host_ports};
-use towtank_objects::{Namespace, NodeSelectorTerm, PREFER_NO_SCHEDULE, Pod, PodSpec, Toleration};
+use towtank_fit::{Attachable, HostPort, SchedulingKey, attachable_volumes, host_ports};
+use towtank_objects::{Namespace, NodeSelectorTerm, PREFER_NO_SCHEDULE, Pod, PodSpec, Storage, Toleration};
 
-use super::topology_group::{TopologyConstraint, TopologyType};
+use super::{
+    topology_group::{TopologyConstraint, TopologyType},
+    volumes::volume_alternatives,
+};
 use crate::{api::Term, requirements::Requirements};
 
 pub struct PodData {
@@ -20,6 +23,9 @@ pub struct PodData {
     pub stages: Vec<Stage>,
     /// Its required anti-affinity, which binds other pods too.
     pub repulsions: Vec<Arc<TopologyConstraint>>,
+    /// Its node must meet one of these. They do not narrow the domains that it is spread over.
+    pub volume_alternatives: Vec<Requirements>,
+    pub volumes: Attachable,
 }
 
 pub struct Stage {
@@ -33,6 +39,7 @@ pub struct Stage {
 /// What, besides the pod, decides its stages.
 pub struct Setting<'a> {
     pub namespaces: &'a [Arc<Namespace>],
+    pub storage: Option<&'a Storage>,
     pub respect_preferences: bool,
     pub ignore_dra_requests: bool,
     /// Whether any NodePool has a `PreferNoSchedule` taint. Only then does a pod come to tolerate such taints.
@@ -63,7 +70,10 @@ impl PodData {
                 Arc::new(TopologyConstraint::affinity(TopologyType::AntiAffinity, term, pod, setting.namespaces))
             })
             .collect();
-        Self { id, pod: pod.clone(), ports: host_ports(&pod.spec).collect(), stages, repulsions }
+        let volume_alternatives = volume_alternatives(setting.storage, pod);
+        let volumes = setting.storage.map(|storage| attachable_volumes(storage, [&**pod])).unwrap_or_default();
+        let ports = host_ports(&pod.spec).collect();
+        Self { id, pod: pod.clone(), ports, stages, repulsions, volume_alternatives, volumes }
     }
 
     pub fn suits(&self, pod: &Pod) -> bool {

@@ -10,7 +10,7 @@ use std::{
     sync::Arc,
 };
 
-use towtank_fit::HostPort;
+use towtank_fit::{Attachable, HostPort};
 use towtank_objects::{HOSTNAME_LABEL, Pod, Taint};
 use towtank_runtime::{Resources, View};
 
@@ -18,6 +18,7 @@ use super::{
     Cause, Dice, InflightNodeClaim, PodError, Results, Scheduler, SchedulingError,
     pod_data::{PodData, Stage},
     topology::{Bond, Topology},
+    volumes::exceeds_limits,
 };
 use crate::{
     api::{NODES, spell_taint},
@@ -37,7 +38,13 @@ pub fn run<'a>(
         scheduler,
         topology: Topology::new(scheduler, stays, pods),
         nodes: usable
-            .map(|(position, host)| ExistingNode { position, host, free: host.free.clone(), ports: Vec::new() })
+            .map(|(position, host)| ExistingNode {
+                position,
+                host,
+                free: host.free.clone(),
+                ports: Vec::new(),
+                volumes: Attachable::new(),
+            })
             .collect(),
         headroom: scheduler
             .templates
@@ -85,8 +92,9 @@ struct ExistingNode<'a> {
     position: usize,
     host: &'a StateNode,
     free: Resources,
-    /// Of the pods that this run adds.
+    /// Of the pods that this run adds, as are the volumes.
     ports: Vec<HostPort>,
+    volumes: Attachable,
 }
 
 /// One pod at one stage of relaxation.
@@ -136,14 +144,20 @@ impl Simulation<'_, '_> {
     }
 
     fn add_to_existing_node(&mut self, attempt: &Attempt) -> bool {
-        let requests = attempt.pod.requests();
+        let (requests, wanted) = (attempt.pod.requests(), &attempt.pod_data.volumes);
+        let storage = self.scheduler.cluster.storage.as_deref().filter(|_| !wanted.is_empty());
         for node in self.nodes.iter_mut().filter(|node| requests.fits_in(&node.free)) {
             let host = node.host;
             let barred = attempt.untolerated(&host.taints).next().is_some()
                 || attempt.clashes_with(&host.ports)
-                || attempt.clashes_with(&node.ports);
+                || attempt.clashes_with(&node.ports)
+                || storage.is_some_and(|storage| exceeds_limits(storage, host, &node.volumes, wanted));
             let (stage, bonds) = (attempt.stage, &attempt.bonds);
-            if !barred && self.topology.narrow(host.requirements(), &|_| false, stage, bonds, &mut self.dice).is_ok() {
+            let suits = |volumes| {
+                self.topology.narrow(host.requirements(), &|_| false, (stage, volumes), bonds, &mut self.dice).is_ok()
+            };
+            if !barred && attempt.pod_data.volume_alternatives.iter().any(suits) {
+                node.volumes.extend(wanted.iter().cloned());
                 node.free -= requests;
                 node.ports.extend(attempt.pod_data.ports.iter().cloned());
                 self.topology.record(attempt.pod_data, &host.taints, host.requirements());
@@ -164,8 +178,12 @@ impl Simulation<'_, '_> {
                 continue;
             }
             let well_known = |key: &str| inflight.catalog.is_well_known(key);
-            let narrowed = self.topology.narrow(&inflight.requirements, &well_known, stage, bonds, &mut self.dice);
-            if let Some(addition) = narrowed.ok().and_then(|narrowed| inflight.can_add(&narrowed, pod, false)) {
+            let addition = pod_data.volume_alternatives.iter().find_map(|volumes| {
+                let narrowed =
+                    self.topology.narrow(&inflight.requirements, &well_known, (stage, volumes), bonds, &mut self.dice);
+                inflight.can_add(&narrowed.ok()?, pod, false)
+            });
+            if let Some(addition) = addition {
                 inflight.add(pod, pod_data, addition);
                 self.topology.record(pod_data, inflight.taints(), &inflight.requirements);
                 return true;
@@ -221,14 +239,20 @@ impl Simulation<'_, '_> {
         let hostname = format!("hostname-placeholder-{:04}", self.results.new_node_claims.len() + 1);
         inflight.requirements.add(HOSTNAME_LABEL.into(), Requirement::one_of([hostname]));
         let well_known = |key: &str| catalog.is_well_known(key);
-        let narrowed = self.topology.narrow(&inflight.requirements, &well_known, stage, bonds, &mut self.dice);
-        let narrowed = narrowed.map_err(|misfit| {
-            let known: BTreeSet<&str> =
-                catalog.well_known().chain(template.requirements.iter().map(|(key, _)| &**key)).collect();
-            self.topology.describe(&misfit, stage, &known)
-        })?;
-        let addition = inflight.can_add(&narrowed, pod, self.scheduler.relax_min_values);
-        let addition = addition.ok_or_else(|| inflight.describe_shortage(&narrowed, pod))?;
+        let mut try_with = |volumes| {
+            let narrowed =
+                self.topology.narrow(&inflight.requirements, &well_known, (stage, volumes), bonds, &mut self.dice);
+            let narrowed = narrowed.map_err(|misfit| {
+                let known: BTreeSet<&str> =
+                    catalog.well_known().chain(template.requirements.iter().map(|(key, _)| &**key)).collect();
+                self.topology.describe(&misfit, stage, &known)
+            })?;
+            let addition = inflight.can_add(&narrowed, pod, self.scheduler.relax_min_values);
+            addition.ok_or_else(|| inflight.describe_shortage(&narrowed, pod))
+        };
+        let first = try_with(&pod_data.volume_alternatives[0]);
+        let addition =
+            pod_data.volume_alternatives[1..].iter().fold(first, |found, next| found.or_else(|_| try_with(next)))?;
         inflight.add(pod, pod_data, addition);
         Ok(inflight)
     }

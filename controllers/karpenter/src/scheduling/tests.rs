@@ -51,8 +51,16 @@ fn pods(app: &str, count: usize, millicores: u32, spec: &Value) -> Vec<Arc<Pod>>
 
 fn plan_with(config: &Config, pool: Pool, pending: Vec<Arc<Pod>>, seed: u64) -> Results {
     let (nodes, daemons, budgets, namespaces) = Default::default();
-    let cluster =
-        Cluster { now: Timestamp::UNIX_EPOCH, nodes, pools: vec![pool], pending, daemons, budgets, namespaces };
+    let cluster = Cluster {
+        now: Timestamp::UNIX_EPOCH,
+        nodes,
+        pools: vec![pool],
+        pending,
+        daemons,
+        budgets,
+        namespaces,
+        storage: None,
+    };
     Scheduler::new(&cluster, config).solve(&[], &mut fastrand::Rng::with_seed(seed))
 }
 

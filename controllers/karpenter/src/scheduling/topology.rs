@@ -51,6 +51,7 @@ pub struct Narrowed<'a> {
 
 pub enum Misfit {
     Requirements(Conflict),
+    Volumes(Conflict),
     /// The topology rules each allow some domain, but not one that the node can have.
     Domains(Conflict),
     Unsatisfiable {
@@ -98,7 +99,7 @@ impl<'a> Topology<'a> {
         &self,
         node: &'n Requirements,
         may_be_undefined: &dyn Fn(&str) -> bool,
-        stage: &Stage,
+        (stage, volumes): (&Stage, &Requirements),
         bonds: &[Bond],
         dice: &mut Dice,
     ) -> Result<Narrowed<'n>, Misfit> {
@@ -107,6 +108,10 @@ impl<'a> Topology<'a> {
         }
         let mut narrowed = Narrowed { base: node, changes: Requirements::default() };
         narrowed.add(&stage.requirements);
+        if let Some(conflict) = volumes.conflict_with(|key| narrowed.get(key), may_be_undefined) {
+            return Err(Misfit::Volumes(conflict));
+        }
+        narrowed.add(volumes);
         let mut allowed = Requirements::default();
         for &Bond { group, selects_pod } in bonds {
             let key = &self.groups[group].rule.key;
@@ -142,6 +147,7 @@ impl<'a> Topology<'a> {
             Misfit::Requirements(conflict) => {
                 Cause::IncompatibleRequirements { message: conflict.describe(known_labels) }
             }
+            Misfit::Volumes(conflict) => Cause::IncompatibleVolumes { message: conflict.describe(known_labels) },
             Misfit::Domains(conflict) => Cause::IncompatibleDomains { message: conflict.describe(known_labels) },
             Misfit::Unsatisfiable { group, node_domains } => {
                 let TopologyGroup { rule, counts } = &self.groups[*group];

@@ -2,11 +2,14 @@
 
 use std::sync::Arc;
 
-use towtank_fit::{Rejection, Rejections, SpreadRule};
+use towtank_fit::{Rejection, Rejections, SpreadRule, VolumeHold};
 use towtank_objects::PodSpec;
-use towtank_runtime::{Shared, journal::Reason};
+use towtank_runtime::{
+    Shared,
+    journal::{Blamed, Reason},
+};
 
-use super::preempt::Candidate;
+use super::{preempt::Candidate, volume_binder::blamed_claim};
 
 pub const NO_NODES: &str = "no nodes available to schedule pods";
 
@@ -22,6 +25,7 @@ pub struct FitError {
     pub no_deallocation: Option<&'static str>,
     /// The pod's hard constraints, or the profile's.
     pub spread_rules: Vec<SpreadRule>,
+    pub volumes: Vec<VolumeHold>,
 }
 
 #[derive(Debug, Default)]
@@ -67,6 +71,7 @@ impl Reason for NoFit {
         if rejections.iter().any(|(rejection, _)| matches!(rejection, Rejection::NodeResourcesFit { .. })) {
             lines.push(format!("it requests {}", self.spec.requests()));
         }
+        lines.extend(self.fit_error.volumes.iter().map(VolumeHold::to_string));
         match nomination {
             Nomination::Set(candidate) => {
                 lines.push(format!("it waits for preempted pods to leave {}", candidate.node))
@@ -75,5 +80,9 @@ impl Reason for NoFit {
             Nomination::Clear => {}
         }
         lines
+    }
+
+    fn blames(&self) -> Vec<Blamed> {
+        self.fit_error.volumes.iter().filter_map(VolumeHold::claim).map(blamed_claim).collect()
     }
 }

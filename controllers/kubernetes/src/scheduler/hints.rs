@@ -15,6 +15,8 @@ pub enum ClusterEvent {
     Node(Change<Node>),
     AssignedPodAdd(Arc<Pod>),
     AssignedPodDelete(Arc<Pod>),
+    /// With the only claims that it concerns, if it is not about all.
+    Storage(Option<std::collections::BTreeSet<towtank_runtime::Key>>),
 }
 
 impl ClusterEvent {
@@ -22,6 +24,13 @@ impl ClusterEvent {
         let mut rejections = fit_error.rejections.iter().map(|(rejection, _)| rejection).peekable();
         let rules = &fit_error.spread_rules;
         match self {
+            Self::Storage(claims) => {
+                let is_its = |name: &str| {
+                    claims.as_ref().is_none_or(|it| it.contains(&towtank_runtime::Key::new(pod.namespace(), name)))
+                };
+                (rejections.peek().is_none() || rejections.any(Rejection::is_about_volumes))
+                    && pod.volume_claims().any(|(name, _)| is_its(&name))
+            }
             Self::Node(change) => {
                 rejections.peek().is_none() || rejections.any(|it| node_may_help(change, pod, rules, it))
             }
@@ -54,7 +63,13 @@ fn node_may_help(change: &Change<Node>, pod: &Pod, rules: &[SpreadRule], rejecti
         Rejection::NodeAffinityPreFilter | Rejection::NodeAffinity => {
             comes_to(&|node| pod.spec.selects_node(node.name(), &node.metadata.labels))
         }
-        Rejection::NodePorts => change.old.is_none(),
+        Rejection::NodePorts
+        | Rejection::DiskConflict
+        | Rejection::ReadWriteOncePodConflict
+        | Rejection::NodeVolumeLimits => change.old.is_none(),
+        Rejection::VolumePreFilter | Rejection::VolumeBinding(_) | Rejection::VolumeZone => {
+            change.new.is_some() && change.alters(|node| &node.metadata.labels)
+        }
         Rejection::NodeResourcesFit { .. } => has_grown_to_fit(change, pod),
         Rejection::InterPodAffinity => moves_terms(&affinity.pod_affinity.required),
         Rejection::InterPodAntiAffinity => moves_terms(&affinity.pod_anti_affinity.required),
@@ -84,6 +99,9 @@ fn pod_may_help(
     match rejection {
         Rejection::NodePorts => !came && holds_ports(other),
         Rejection::NodeResourcesFit { .. } => !came,
+        Rejection::DiskConflict | Rejection::ReadWriteOncePodConflict | Rejection::NodeVolumeLimits => {
+            !came && other.spec.volumes.iter().any(towtank_objects::Volume::is_persistent)
+        }
         Rejection::PodTopologySpread => rules.iter().any(|rule| rule.is_about(pod, other)),
         Rejection::InterPodAffinity => is_about(&pod.spec.affinity.pod_affinity.required, pod, other),
         Rejection::InterPodAntiAffinity => !came && is_about(&pod.spec.affinity.pod_anti_affinity.required, pod, other),

@@ -13,6 +13,7 @@ mod score;
 mod spread_score;
 #[cfg(test)]
 mod tests;
+mod volume_binder;
 
 use std::sync::Arc;
 
@@ -31,6 +32,7 @@ use self::{
     planner::Planner,
     profile::{DEFAULT_NAME, Profile},
     queue::{QueuedPodInfo, SchedulingQueue},
+    volume_binder::{PreBind, VolumeBinder},
 };
 use crate::{
     happened::{Happened, Preemption},
@@ -69,6 +71,8 @@ pub struct Scheduler {
     services: Cache<Service>,
     replica_sets: Cache<ReplicaSet>,
     stateful_sets: Cache<StatefulSet>,
+    storage: StorageFeed,
+    binder: VolumeBinder,
     planner: Planner,
     waiting: SchedulingQueue,
     /// The nodes of pods that the planner has placed and the feed has yet to show as bound.
@@ -79,6 +83,8 @@ pub struct Scheduler {
 
 impl Scheduler {
     pub fn new(cx: Context, settings: &Settings) -> Self {
+        let (storage, mut planner) = (StorageFeed::new(&cx), Planner::new(cx.rng()));
+        planner.set_storage(storage.shared());
         Self {
             profiles: settings.profiles.clone(),
             pods: cx.feed(),
@@ -88,7 +94,9 @@ impl Scheduler {
             services: cx.cache(),
             replica_sets: cx.cache(),
             stateful_sets: cx.cache(),
-            planner: Planner::new(cx.rng()),
+            storage,
+            binder: VolumeBinder::default(),
+            planner,
             waiting: SchedulingQueue::new(cx.clock().clone(), settings.backoff),
             assumed: Lookup::default(),
             failed_retries: (Timestamp::MIN, 0),
@@ -125,6 +133,7 @@ impl Scheduler {
         let (pod, key) = (change.latest(), change.latest().key());
         if change.new.is_none() || pod.is_bound() || !pod.is_active() {
             self.waiting.remove(&key);
+            self.binder.waiting.remove(&key);
             self.cx.clear_verdict(pod);
             let assumed = self.assumed.remove(&key).inspect(|node| self.planner.remove_pod(node, pod));
             let held_room = assumed.or(self.planner.nominate(pod, None));
@@ -192,10 +201,6 @@ impl Scheduler {
     }
 
     fn warn_of_unmodelled(&self, pod: &Pod) {
-        let has_claims = |volume: &Volume| volume.persistent_volume_claim.is_some() || volume.ephemeral.is_some();
-        if pod.spec.volumes.iter().any(has_claims) {
-            self.cx.not_modelled(pod, "the binding of PersistentVolumeClaims (spec.volumes)");
-        }
         if !pod.spec.resource_claims.is_empty() {
             self.cx.not_modelled(pod, "dynamic resource allocation (spec.resourceClaims)");
         }
@@ -214,6 +219,10 @@ impl Scheduler {
             let preempts = decision.as_ref().is_err_and(|fit_error| matches!(fit_error.nomination, Nomination::Set(_)));
             if let Ok(node) = &decision {
                 self.assumed.insert(pod.key(), node.clone());
+                if let Some(volumes) = self.planner.pod_volumes(node) {
+                    self.binder.fresh = Some(PreBind { queued, node: node.clone(), volumes });
+                    break;
+                }
             }
             decisions.push((queued, decision));
             if preempts {
@@ -295,7 +304,9 @@ impl Controller for Scheduler {
         // Pods first: a new node takes its pods from the cache, which is then no longer ahead of the planner.
         self.pods.drain().iter().for_each(|change| self.observe_pod(change, &mut events));
         self.nodes.drain().into_iter().for_each(|change| self.observe_node(change, &mut events));
+        self.observe_storage(&mut events);
         self.waiting.requeue_on(&events, self.planner.namespaces());
+        self.binder.next_check.into_iter().for_each(|time| queue.add_at((), time));
         let Some(time) = self.waiting.next_due() else { return };
         let now = self.cx.now();
         if time <= now && self.failed_retries > (now, EAGER_RETRIES) {
@@ -306,6 +317,7 @@ impl Controller for Scheduler {
     }
 
     async fn reconcile(&mut self, (): &()) -> Result<Wake, ApiError> {
+        self.storage.synced().await;
         let decisions = self.decide();
         let results = join_all(decisions.iter().map(|(queued, decision)| self.act(&queued.pod, decision))).await;
         let mut freed = Vec::new();
@@ -331,6 +343,7 @@ impl Controller for Scheduler {
             }
         }
         self.waiting.requeue_on(&freed, self.planner.namespaces());
+        self.bind_pod_volumes().await;
         // `observe` follows, and says when.
         Ok(Wake::OnChange)
     }

@@ -97,6 +97,17 @@ impl Planner {
         self.prepared.clear();
     }
 
+    pub fn set_storage(&mut self, storage: Arc<towtank_objects::Storage>) {
+        self.snapshot.set_storage(storage);
+        self.prepared.retain(|prepared| prepared.state.volumes().is_none());
+    }
+
+    /// What the pod that was placed last still needs on its node, if anything.
+    pub fn pod_volumes(&self, node: &str) -> Option<towtank_fit::PodVolumes> {
+        let volumes = self.prepared.last()?.state.volumes()?.pod_volumes(self.snapshot.node(node)?);
+        (!volumes.is_empty()).then_some(volumes)
+    }
+
     pub fn set_node(&mut self, node: &Arc<Node>) {
         let old = self.snapshot.node(node.name()).map(|old| old.node().clone());
         self.snapshot.set_node(node.clone());
@@ -273,13 +284,15 @@ impl Planner {
         budgets: &[Arc<PodDisruptionBudget>],
     ) -> FitError {
         let (total, mut rejections) = (self.snapshot.len(), Rejections::default());
+        let volumes = state.volumes().map(|volumes| volumes.holds(&self.snapshot, rejected)).unwrap_or_default();
         if total == 0 {
-            return FitError { summary: NO_NODES.into(), ..FitError::default() };
+            return FitError { summary: NO_NODES.into(), volumes, ..FitError::default() };
         }
         rejected.chunk_by(|a, b| a.1 == b.1).for_each(|run| rejections.add(run[0].1, run.len()));
         rejections.add(Rejection::NodeAffinityPreFilter, total - rejected.len());
         let reasons = match state.named_nodes() {
             Some(named) if named.is_empty() => "pod affinity terms conflict".to_owned(),
+            _ if let Some(claim) = state.unusable_claim() => claim.to_string(),
             _ => rejections.summary(pod, &[]),
         };
         let potential_nodes = rejected.iter().filter(|(_, rejection)| rejection.preemption_can_help());
@@ -311,6 +324,7 @@ impl Planner {
                 .contains(&Plugin::DynamicResources)
                 .then_some("no new claims to deallocate"),
             spread_rules: SpreadRule::all(pod, "DoNotSchedule"),
+            volumes,
         }
     }
 

@@ -19,7 +19,7 @@ pub trait Reason: Debug + Send + Sync + 'static {
     }
 }
 
-/// A job that holds quota, an AdmissionCheck, a NodePool or a NodeClaim.
+/// A job that holds quota, an AdmissionCheck, a NodePool, a NodeClaim or a PersistentVolumeClaim.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Blamed {
     pub kind: Text,

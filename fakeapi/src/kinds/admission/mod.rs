@@ -8,7 +8,7 @@ use towtank_machinery::hooks::Operation;
 use towtank_machinery::json::{Value, json};
 
 use super::scheduling::SYSTEM_PRIORITIES;
-use super::storage::DEFAULT_CLASS;
+use super::storage;
 use super::values::{fill, list_at, name, text, text_at};
 use crate::error::{ApiError, ApiResult};
 use crate::strategy::Write;
@@ -46,11 +46,11 @@ pub fn admit(write: &Write<'_>, object: &mut Value) -> ApiResult<()> {
         }
         ("persistentvolumeclaims", None) => {
             default_storage_class(write, object);
-            protect(write, object, "kubernetes.io/pvc-protection");
+            protect(object, "kubernetes.io/pvc-protection");
             Ok(())
         }
         ("persistentvolumes", None) => {
-            protect(write, object, "kubernetes.io/pv-protection");
+            protect(object, "kubernetes.io/pv-protection");
             Ok(())
         }
         _ => Ok(()),
@@ -75,7 +75,8 @@ pub fn admit_validated(write: &Write<'_>, object: &Value) -> ApiResult<()> {
         (_, Operation::Delete) => Ok(()),
         (PRIORITY_CLASSES, _) => only_default_priority(write, object),
         ("pods", Operation::Create) => limit_range::check_pod(write.cx, write.namespace, &object["spec"]),
-        ("persistentvolumeclaims", _) => limit_range::check_claim(write.cx, write.namespace, &object["spec"]),
+        ("persistentvolumeclaims", _) => limit_range::check_claim(write.cx, write.namespace, &object["spec"])
+            .and_then(|()| storage::check_resize(write, object)),
         _ if write.resource.group == crate::auth::rbac::GROUP => crate::auth::rbac::check_grant(write, object),
         _ => Ok(()),
     };
@@ -121,18 +122,15 @@ fn only_default_priority(write: &Write<'_>, class: &Value) -> Verdict {
 }
 
 fn default_storage_class(write: &Write<'_>, claim: &mut Value) {
-    let classes = write.cx.list("storageclasses.storage.k8s.io", "");
-    let defaults = classes.iter().filter(|class| class["metadata"]["annotations"][DEFAULT_CLASS] == "true");
+    let has_class = claim["metadata"]["annotations"][storage::BETA_CLASS].is_string();
+    let classes = write.cx.list(storage::CLASSES, "");
+    let defaults = classes.iter().filter(|class| !has_class && storage::is_default(class));
     if let Some(newest) = defaults.rev().max_by_key(|class| text_at(class, "metadata.creationTimestamp")) {
         fill(&mut claim["spec"], "storageClassName", name(newest));
     }
 }
 
-/// Only on a bare server, whose user brings the controllers: none of towtank's would take the finalizer off again.
-fn protect(write: &Write<'_>, object: &mut Value, finalizer: &str) {
-    if write.cx.options.service_account_admission {
-        return;
-    }
+fn protect(object: &mut Value, finalizer: &str) {
     let finalizers = list_at(object, &["metadata"], "finalizers");
     if !finalizers.iter().any(|held| held == finalizer) {
         finalizers.push(finalizer.into());

@@ -20,7 +20,7 @@ pub(super) type Verdicts = [(&'static str, Verdict)];
 /// The layers that a job passes, in that order. Any other kind comes before them.
 const LAYERS: [&str; 4] = ["Workload", "ProvisioningRequest", "Pod", "NodeClaim"];
 /// A verdict on one of these explains the verdicts that blame it.
-const NAMED_KINDS: [&str; 3] = ["AdmissionCheck", "NodePool", "NodeClaim"];
+const NAMED_KINDS: [&str; 4] = ["AdmissionCheck", "NodePool", "NodeClaim", "PersistentVolumeClaim"];
 /// The actor of a cause that is read from an object, since no controller has given one.
 const STATUS: &str = "status";
 

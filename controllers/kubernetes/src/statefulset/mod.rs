@@ -2,13 +2,12 @@
 //!
 //! Upstream: `UpdateStatefulSet` in `pkg/controller/statefulset/stateful_set_control.go`.
 
+mod claims;
+
 use std::{collections::BTreeMap, ops::Range, sync::Arc};
 
 use towtank_objects::*;
-use towtank_runtime::{
-    json::{Value, json},
-    *,
-};
+use towtank_runtime::*;
 
 use crate::{
     dependants::{Dependants, queue_owners},
@@ -17,7 +16,6 @@ use crate::{
     waiting::Waiting,
 };
 
-const CLAIMS: Resource = Resource::new("v1", "PersistentVolumeClaim", "persistentvolumeclaims");
 /// The most pods created or deleted in one pass.
 const BURST: usize = 500;
 
@@ -32,17 +30,21 @@ pub struct StatefulSets {
     sets: Feed<StatefulSet>,
     pods: Dependants<Pod>,
     revisions: Dependants<Revision>,
+    claims: Feed<PersistentVolumeClaim>,
 }
 
 impl StatefulSets {
     pub fn new(cx: Context) -> Self {
         let (sets, pods, revisions) =
             (cx.feed(), Dependants::of::<StatefulSet>(&cx), Dependants::of::<StatefulSet>(&cx));
-        Self { sets, pods, revisions, cx: cx.with_event_source("statefulset-controller") }
+        Self { sets, pods, revisions, claims: cx.feed(), cx: cx.with_event_source("statefulset-controller") }
     }
 
     async fn create(&self, set: &StatefulSet, ordinal: i32, revision: &Revision) -> Result<(), ApiError> {
         let name = format!("{}-{ordinal}", set.name());
+        if self.has_stale_claim(set, &name) {
+            return Ok(());
+        }
         let mut pod = pods::from_template(set, &revision.template());
         pod["metadata"]["name"] = name.as_str().into();
         pod["spec"]["hostname"] = name.as_str().into();
@@ -50,30 +52,16 @@ impl StatefulSets {
         pods::set_label(&mut pod, "statefulset.kubernetes.io/pod-name", &name);
         pods::set_label(&mut pod, "apps.kubernetes.io/pod-index", ordinal);
         pods::set_label(&mut pod, REVISION_LABEL, revision.name());
-        for template in &set.spec.volume_claim_templates {
-            self.attach_claim(set, &mut pod, template).await?;
-        }
-        let created = self.cx.create(&Pod::RESOURCE, pod).await.map(drop);
+        claims::add_volumes(set, &name, &mut pod);
+        let created = match self.create_claims(set, &name).await {
+            Ok(()) => self.cx.create(&Pod::RESOURCE, pod).await.map(drop),
+            refused => refused,
+        };
         match &created {
             Ok(()) => self.cx.clear_verdict(set),
             Err(error) => self.cx.set_verdict(set, Waiting::PodRefused { name: name.clone(), error: error.clone() }),
         }
         self.announce(set, "Create", &name, created)
-    }
-
-    async fn attach_claim(&self, set: &StatefulSet, pod: &mut Value, template: &Value) -> Result<(), ApiError> {
-        let volume = json::text(&template["metadata"]["name"]);
-        let name = format!("{volume}-{}", json::text(&pod["metadata"]["name"]));
-        let volumes = json::list_at(pod, &["spec"], "volumes");
-        volumes.retain(|own| own["name"] != volume);
-        volumes.push(json!({"name": volume, "persistentVolumeClaim": {"claimName": name}}));
-        let mut claim = json!({"metadata": template["metadata"], "spec": template["spec"]});
-        let identity = json!({"name": name, "namespace": set.namespace(), "labels": set.spec.selector.match_labels});
-        json::merge(&mut claim["metadata"], identity);
-        match self.cx.create(&CLAIMS, claim).await {
-            Err(error) if !error.is_already_exists() => Err(error),
-            _ => Ok(()),
-        }
     }
 
     fn announce(&self, set: &StatefulSet, verb: &str, pod: &str, result: Result<(), ApiError>) -> Result<(), ApiError> {
@@ -100,6 +88,7 @@ impl Controller for StatefulSets {
         queue_owners(&self.sets, queue);
         self.pods.observe(&self.sets, |key| queue.add_when_calm(key));
         self.revisions.observe(&self.sets, |key| queue.add_when_calm(key));
+        self.observe_claims(queue);
     }
 
     async fn reconcile(&mut self, key: &Key) -> Result<Wake, ApiError> {
@@ -117,6 +106,9 @@ impl Controller for StatefulSets {
 
         let status = status(&set, &owned, [current.name(), latest.name()], availability);
         self.cx.update_status(&set, &set.status, &status).await?;
+        for (ordinal, pod) in members.iter().take_while(|_| !set.spec.volume_claim_templates.is_empty()) {
+            self.tend_claims(&set, pod, *ordinal).await?;
+        }
         for step in steps(&set.spec, &members, latest.name(), availability) {
             match step {
                 Step::Create(ordinal) => {
@@ -199,6 +191,8 @@ fn status(
 
 #[cfg(test)]
 mod tests {
+    use towtank_runtime::json::{Value, json};
+
     use super::*;
     use crate::testing::{ready_pod, view, without_delay};
 
