@@ -51,6 +51,7 @@ pub(crate) fn further(kind: &str) -> &'static [&'static str] {
     match kind {
         "Pod" | "Job" => &["Ready"],
         "Deployment" | "StatefulSet" | "DaemonSet" => &["RolledOut"],
+        "PersistentVolumeClaim" | "PersistentVolume" => &["Present"],
         _ => &[],
     }
 }
@@ -60,6 +61,7 @@ pub(crate) fn instead_of(wanted: &str, kind: &str, object: &Value) -> Option<Str
     let state = of(kind, object);
     let shortfall = match state {
         _ if !further(kind).contains(&wanted) => (state != wanted).then(String::new),
+        _ if wanted == "Present" => (state == "Terminating").then(String::new),
         "Running" | "Ready" | "NotReady" => super::progress::shortfall(kind, object).map(|why| format!(": {why}")),
         _ => Some(String::new()),
     };

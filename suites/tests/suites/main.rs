@@ -29,3 +29,4 @@ mod scaling;
 mod stand_ins;
 mod support;
 mod sweeps;
+mod volumes;

@@ -25,16 +25,14 @@ pub(crate) struct Attacher {
     nodes: Feed<Node>,
     in_use: Vec<VolumeDriver>,
     unregistered: BTreeSet<Key>,
-    /// Each attachment's volume, node and name.
-    attachments: BTreeSet<(String, String, String)>,
 }
 
 impl Attacher {
     pub fn new(cx: Context, drivers: VolumeDrivers) -> Self {
         let (storage, users) = (StorageFeed::new(&cx), ClaimUsers::new(&cx));
         let nodes = cx.feed().only_beside(&storage.claims);
-        let (in_use, unregistered, attachments) = Default::default();
-        Self { cx, drivers, storage, users, nodes, in_use, unregistered, attachments }
+        let (in_use, unregistered) = Default::default();
+        Self { cx, drivers, storage, users, nodes, in_use, unregistered }
     }
 
     fn notice_driver(&mut self, name: &str) {
@@ -85,16 +83,21 @@ impl Attacher {
         pods.retain(|pod| pod.is_bound() && !pod.is_finished());
         pods.sort_by_key(|pod| (pod.status.phase != PodPhase::Running, pod.created()));
         let mut attached = BTreeSet::new();
-        let onward = self.attachments.range((name.to_owned(), String::new(), String::new())..);
-        for (_, node, attachment) in onward.take_while(|(volume, ..)| volume == name) {
-            if pods.iter().any(|pod| pod.spec.node_name == *node) {
-                attached.insert(node.as_str());
-            } else {
-                self.cx.delete(&VolumeAttachment::RESOURCE.named("", attachment), Delete::Gracefully).await?;
+        let attachments = self.storage.attachments_of(name);
+        for attachment in &attachments {
+            if pods.iter().any(|pod| pod.spec.node_name == attachment.spec.node_name) {
+                attached.insert(attachment.spec.node_name.as_str());
+            } else if self.drivers.find(&attachment.spec.attacher).is_some() {
+                // The driver's own finalizer is there on one that is from a dump.
+                let target = attachment.reference_as(&VolumeAttachment::RESOURCE);
+                if !attachment.metadata.finalizers.is_empty() {
+                    self.cx.patch(&target, json!({"metadata": {"finalizers": null}})).await?;
+                }
+                self.cx.delete(&target, Delete::Gracefully).await?;
             }
         }
         let (Some(volume), Some(driver)) = (volume, driver) else { return Ok(()) };
-        let is_shared = volume.spec.access_modes.iter().any(|mode| mode.ends_with("Many"));
+        let is_shared = volume.is_for_many_nodes();
         for pod in &pods {
             let node = pod.spec.node_name.as_str();
             let is_in_reach = self.nodes.find("", node).is_some_and(|node| volume.reaches(&node.metadata.labels));
@@ -113,15 +116,7 @@ impl Attacher {
     }
 
     fn observe_storage(&mut self, changes: &StorageChanges, queue: &mut Queue<Task>) {
-        for Change { old, new } in &changes.attachments {
-            let Some(attachment) = new.as_ref().or(old.as_ref()) else { continue };
-            let (spec, volume) = (&attachment.spec, &attachment.spec.source.persistent_volume_name);
-            let entry = (volume.clone(), spec.node_name.clone(), attachment.name().to_owned());
-            if self.drivers.find(&spec.attacher).is_some() {
-                _ = if new.is_some() { self.attachments.insert(entry) } else { self.attachments.remove(&entry) };
-                queue.add(Task::Volume(volume.clone()));
-            }
-        }
+        changes.attachments.iter().for_each(|it| queue.add(Task::Volume(it.source.persistent_volume_name.clone())));
         for change in changes.volumes.iter().filter(|change| change.alters(|_| ())) {
             change.latest().disk().into_iter().for_each(|(driver, _)| self.notice_driver(driver));
             queue.add(Task::Volume(change.latest().name().to_owned()));

@@ -1,6 +1,7 @@
 //! The cloud's CSI drivers, which make, attach and delete volumes.
 
 mod attacher;
+mod mounts;
 mod provisioner;
 
 use std::sync::Arc;
@@ -11,7 +12,11 @@ use serde::Deserialize;
 use towtank_objects::{CLOUD_DISKS, CloudDisk, Node, PersistentVolume, Storage};
 use towtank_runtime::{CPU, names};
 
-pub(crate) use self::{attacher::Attacher, provisioner::Provisioner};
+pub(crate) use self::{
+    attacher::Attacher,
+    mounts::{Mounts, Unmountable},
+    provisioner::Provisioner,
+};
 use crate::Invalid;
 
 /// A CSI driver that the cloud runs.
@@ -78,9 +83,9 @@ impl VolumeDrivers {
         named.or_else(|| CLOUD_DISKS.iter().any(|disk| disk.driver == name).then(built_in))
     }
 
-    /// Nothing is known of it, so its volumes can be anywhere.
-    pub fn assume(&self, name: &str) {
-        self.0.lock().push(VolumeDriver { name: name.to_owned(), zonal: false, attach_limit: None });
+    /// It serves the claims that come from now on.
+    pub fn assume(&self, driver: VolumeDriver) {
+        self.0.lock().push(driver);
     }
 
     /// The driver that must attach a volume before a pod can use it.

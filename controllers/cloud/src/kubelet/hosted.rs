@@ -50,7 +50,8 @@ impl Hosted {
         for lack in &lacks {
             match &lack.need.volume {
                 Some(volume) => {
-                    cx.event(pod, EventType::Warning, "FailedMount", lack.to_string());
+                    let Some(reason) = lack.event_reason() else { continue };
+                    cx.event(pod, EventType::Warning, reason, lack.to_string());
                     let containers = pod.spec.init_containers.iter().chain(&pod.spec.containers);
                     let is_mounted = containers.flat_map(|it| &it.volume_mounts).any(|mount| mount.name == *volume);
                     if !is_mounted && lack.need.kind != NeededKind::PersistentVolumeClaim {

@@ -78,7 +78,10 @@ impl Kubelet {
         let pods = cx.feed::<Pod>().only(|change| change.latest().is_bound());
         let nodes = cx.feed().only(|change| change.new.as_deref().is_some_and(answers) && change.alters(Health::of));
         let (notices, rng) = (cloud.subscribe(&cx), cx.rng());
-        let ((admission, hosted, due, timers), supplies) = (Default::default(), Supplies::new(assumed));
+        let ((admission, hosted, due, timers), supplies) = (
+            Default::default(),
+            Supplies::new(assumed, crate::disks::Mounts::new(&cx, cloud.volume_drivers().clone())),
+        );
         Self {
             cx,
             cloud,

@@ -127,6 +127,7 @@ pub(super) enum Defect {
     NoKey(String),
     Unbound,
     Deleting,
+    Unmountable(crate::disks::Unmountable),
 }
 
 /// A need that is not met. It is displayed in upstream's words.
@@ -138,6 +139,11 @@ pub(super) struct Lack {
 }
 
 impl Lack {
+    /// Of the Event for a volume, if it gets one.
+    pub fn event_reason(&self) -> Option<&'static str> {
+        if let Defect::Unmountable(why) = &self.defect { why.event_reason() } else { Some("FailedMount") }
+    }
+
     /// In our own words, with the object's whole name.
     pub fn summary(&self) -> String {
         let what = match &self.defect {
@@ -145,6 +151,7 @@ impl Lack {
             Defect::NoKey(key) => format!("has no key {key}"),
             Defect::Unbound => "is not bound".to_owned(),
             Defect::Deleting => "is being deleted".to_owned(),
+            Defect::Unmountable(why) => why.summary(),
         };
         format!("{:?} {} {what}", self.need.kind, self.object)
     }
@@ -154,6 +161,7 @@ impl fmt::Display for Lack {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { need: Need { kind, name, volume, .. }, object, defect } = self;
         match (volume, kind) {
+            _ if matches!(defect, Defect::Unmountable(_)) => {}
             (Some(volume), NeededKind::PersistentVolumeClaim) => write!(
                 f,
                 "Unable to attach or mount volumes: unmounted volumes=[{volume}], unattached volumes=[], \
@@ -171,6 +179,7 @@ impl fmt::Display for Lack {
             (Defect::NoKey(key), _) if volume.is_none() => write!(f, "couldn't find key {key} in {kind:?} {object}"),
             (Defect::NoKey(key), NeededKind::Secret) => write!(f, "references non-existent secret key: {key}"),
             (Defect::NoKey(key), _) => write!(f, "configmap references non-existent config key: {key}"),
+            (Defect::Unmountable(why), _) => write!(f, "{why}"),
             (Defect::Unbound, _) => write!(f, "PVC is not bound"),
             (Defect::Deleting, _) => write!(f, "PVC is being deleted"),
         }

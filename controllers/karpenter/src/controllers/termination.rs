@@ -257,7 +257,7 @@ impl Controller for Termination {
         let claims = claims.map(|change| change.latest().status.node_name.clone());
         let pods = self.pods.drain(&self.cx, awake).into_iter().map(|change| change.latest().spec.node_name.clone());
         let attachments = self.storage.drain(&self.cx).into_iter().flat_map(|changes| changes.attachments);
-        for node in claims.chain(pods).chain(attachments.map(|change| change.latest().spec.node_name.clone())) {
+        for node in claims.chain(pods).chain(attachments.map(|attachment| attachment.node_name)) {
             if let Some(drain) = self.drains.get(&node) {
                 queue.add_at(node, clock.next_tick(drain.started, POLL, later(clock.now(), Duration::from_millis(1))));
             }

@@ -96,7 +96,10 @@ impl Scheduler {
         let mut claims: std::collections::BTreeSet<Key> = changes.claims.iter().map(|it| it.latest().key()).collect();
         let mut concerns_all = changes.of_drivers
             || !changes.classes.is_empty()
-            || changes.attachments.iter().any(|change| change.new.is_none());
+            || changes
+                .attachments
+                .iter()
+                .any(|it| self.storage.attachments_of(&it.source.persistent_volume_name).is_empty());
         for volume in changes.volumes.iter().filter_map(|change| change.new.as_ref()) {
             concerns_all |= volume.spec.claim_ref.is_none();
             claims.extend(volume.spec.claim_ref.as_ref().map(ClaimRef::key));

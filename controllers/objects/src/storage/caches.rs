@@ -6,7 +6,7 @@ use std::{
     sync::Arc,
 };
 
-use towtank_runtime::{Cache, Change, Context, Feed, Key, View};
+use towtank_runtime::{Cache, Change, Context, Feed, Key, Object, View};
 
 use super::*;
 use crate::Pod;
@@ -25,6 +25,7 @@ struct Rest {
     drivers: Cache<CsiDriver>,
     capacities: Cache<CsiStorageCapacity>,
     attachments: Cache<VolumeAttachment>,
+    by_volume: Cache<AttachmentOfVolume>,
 }
 
 impl Storage {
@@ -65,14 +66,19 @@ impl Storage {
         self.rest.as_ref().map(|rest| rest.attachments.linked_to(node)).unwrap_or_default()
     }
 
+    pub fn attachments_of(&self, volume: &str) -> Vec<Arc<AttachmentOfVolume>> {
+        self.rest.as_ref().map(|rest| rest.by_volume.linked_to(volume)).unwrap_or_default()
+    }
+
     /// A controller awaits this before it decides, as some caches may have just been asked for.
     pub async fn synced(&self) {
-        if let Some(Rest { classes, nodes, drivers, capacities, attachments }) = &self.rest {
+        if let Some(Rest { classes, nodes, drivers, capacities, attachments, by_volume }) = &self.rest {
             classes.synced().await;
             nodes.synced().await;
             drivers.synced().await;
             capacities.synced().await;
             attachments.synced().await;
+            by_volume.synced().await;
         }
     }
 }
@@ -84,14 +90,22 @@ pub struct StorageFeed {
     rest: Option<RestFeeds>,
 }
 
-type RestFeeds = (Feed<StorageClass>, Feed<CsiNode>, Feed<CsiDriver>, Feed<CsiStorageCapacity>, Feed<VolumeAttachment>);
+type RestFeeds = (
+    Feed<StorageClass>,
+    Feed<CsiNode>,
+    Feed<CsiDriver>,
+    Feed<CsiStorageCapacity>,
+    Feed<VolumeAttachment>,
+    Feed<AttachmentOfVolume>,
+);
 
 #[derive(Default)]
 pub struct StorageChanges {
     pub claims: Vec<Change<PersistentVolumeClaim>>,
     pub volumes: Vec<Change<PersistentVolume>>,
     pub classes: Vec<Change<StorageClass>>,
-    pub attachments: Vec<Change<VolumeAttachment>>,
+    /// Those that came, changed or went.
+    pub attachments: Vec<VolumeAttachmentSpec>,
     /// Of CSINodes, CSIDrivers or CSIStorageCapacities.
     pub of_drivers: bool,
 }
@@ -112,17 +126,22 @@ impl StorageFeed {
         let (claims, volumes) = (self.claims.drain(), self.volumes.drain());
         let is_quiet = claims.is_empty() && volumes.is_empty();
         if self.rest.is_none() && !is_quiet {
-            self.rest = Some((cx.feed(), cx.feed(), cx.feed(), cx.feed(), cx.feed()));
+            self.rest =
+                Some((cx.feed(), cx.feed(), cx.feed(), cx.feed(), cx.feed(), cx.feed_of(&VolumeAttachment::RESOURCE)));
             Arc::make_mut(&mut self.storage).rest = Some(Rest {
                 classes: cx.cache(),
                 nodes: cx.cache(),
                 drivers: cx.cache(),
                 capacities: cx.cache(),
                 attachments: cx.cache(),
+                by_volume: cx.cache_of(&VolumeAttachment::RESOURCE),
             });
         }
-        let (classes, nodes, drivers, capacities, attachments) = self.rest.as_ref()?;
-        let (classes, attachments) = (classes.drain(), attachments.drain());
+        let (classes, nodes, drivers, capacities, attachments, by_volume) = self.rest.as_ref()?;
+        // The two caches of attachments move apart, so a change is told of when it reaches each.
+        let mut attachments: Vec<_> = attachments.drain().iter().map(|change| change.latest().spec.clone()).collect();
+        attachments.extend(by_volume.drain().iter().map(|change| change.latest().spec.clone()));
+        let classes = classes.drain();
         let of_drivers = nodes.drain().len() + drivers.drain().len() + capacities.drain().len() > 0;
         (!is_quiet || of_drivers || !classes.is_empty() || !attachments.is_empty()).then_some(StorageChanges {
             claims,
@@ -175,9 +194,5 @@ impl ClaimUsers {
 
     pub fn of(&self, claim: &Key) -> Vec<Arc<Pod>> {
         self.by_claim.get(claim).into_iter().flatten().filter_map(|pod| self.pods.get(pod)).collect()
-    }
-
-    pub fn pod(&self, key: &Key) -> Option<Arc<Pod>> {
-        self.pods.get(key)
     }
 }

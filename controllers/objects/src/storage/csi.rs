@@ -133,6 +133,16 @@ object!(
     link = |attachment| &attachment.spec.node_name
 );
 
+/// The same, found by its volume.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct AttachmentOfVolume {
+    pub metadata: Meta,
+    pub spec: VolumeAttachmentSpec,
+}
+
+object!(AttachmentOfVolume, link = |attachment| &attachment.spec.source.persistent_volume_name);
+
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct VolumeAttachmentSpec {

@@ -232,6 +232,10 @@ impl PersistentVolume {
         Some((driver, &source.volume_handle))
     }
 
+    pub fn is_for_many_nodes(&self) -> bool {
+        self.spec.access_modes.iter().any(|mode| mode.ends_with("Many"))
+    }
+
     /// Whether its node affinity allows a node. As upstream, that is judged by the labels alone.
     pub fn reaches(&self, node: &Labels) -> bool {
         self.spec.node_affinity.required.as_ref().is_none_or(|required| {

@@ -19,6 +19,7 @@ use super::{
 };
 use crate::{error::Result, input::Manifest};
 
+pub(super) const ASSUMED_SERVER: &str = "assumed.invalid";
 const ACCOUNTS: Resource = Resource::new("v1", "ServiceAccount", "serviceaccounts");
 const VOLUMES: Resource = Resource::new("v1", "PersistentVolume", "persistentvolumes");
 const RUNTIMES: Resource =
@@ -87,6 +88,7 @@ impl Applier<'_> {
     }
 
     pub(super) async fn assume_for(&self, object: &Value, namespace: &str, beside: &[&Manifest]) -> Result {
+        self.assume_classes(object, beside, false).await?;
         let mut wanted = Wanted::by(object, namespace);
         let runtime = &object["spec"]["runtimeRef"];
         if object["kind"] == "TrainJob" && runtime["kind"] != "TrainingRuntime" {
@@ -98,10 +100,12 @@ impl Applier<'_> {
 
     /// A dump holds no Secrets. What a cluster lacked shows in its pods' statuses, or by a gap in a kind that was dumped.
     pub(super) async fn assume_for_dump(&self, dumped: &[&Manifest], written: &[&Manifest]) -> Result {
+        let has_classes = dumped.iter().any(|manifest| manifest.kind() == "StorageClass");
         let has_claims = dumped.iter().any(|manifest| manifest.kind() == "PersistentVolumeClaim");
         let (mut wanted, mut lacked) = (BTreeSet::new(), BTreeSet::new());
         for manifest in dumped.iter().filter(|manifest| manifest.kind() != RUNTIMES.kind) {
             self.assume_volume_of(manifest, written).await?;
+            self.assume_classes(&manifest.object, written, has_classes).await?;
             for want in Wanted::by(&manifest.object, manifest.namespace()) {
                 match &want {
                     // The dump's gaps deal with these.
@@ -213,7 +217,7 @@ fn volume_for(claim: &Key, spec: &Value) -> Value {
         "claimRef": {"apiVersion": "v1", "kind": "PersistentVolumeClaim", "namespace": claim.namespace.as_str(), "name": claim.name.as_str()},
         "accessModes": spec["accessModes"], "capacity": {"storage": spec["resources"]["requests"]["storage"]},
         "storageClassName": spec["storageClassName"], "volumeMode": spec["volumeMode"],
-        "nfs": {"server": "assumed.invalid", "path": "/"},
+        "nfs": {"server": ASSUMED_SERVER, "path": "/"},
     })
 }
 

@@ -6,7 +6,7 @@ use super::unmodelled::WORTH_DUMPING;
 use crate::running::systems::{Supplied, derive_crds};
 
 /// Those that a controller or admission reads, but for Secrets and ConfigMaps. Leases tell when the dump was taken.
-const BUILT_IN: [&str; 22] = [
+const BUILT_IN: [&str; 27] = [
     "namespaces",
     "nodes",
     "pods",
@@ -29,6 +29,11 @@ const BUILT_IN: [&str; 22] = [
     "priorityclasses.scheduling.k8s.io",
     "runtimeclasses.node.k8s.io",
     "leases.coordination.k8s.io",
+    "persistentvolumes",
+    "storageclasses.storage.k8s.io",
+    "csidrivers.storage.k8s.io",
+    "csinodes.storage.k8s.io",
+    "csistoragecapacities.storage.k8s.io",
 ];
 const LINE_WIDTH: usize = 110;
 

@@ -1,5 +1,6 @@
 //! Writes a user's manifests, dumps and job loads to the cluster.
 
+mod assumed_classes;
 mod assumptions;
 mod bystanders;
 mod dump;
