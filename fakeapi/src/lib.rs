@@ -36,6 +36,7 @@ mod strategy;
 mod testing;
 mod write;
 
+pub use auth::token::sign as sign_token;
 pub use body::Body;
 pub use incoming::Trusted;
 pub use kinds::device_matches;

@@ -1,6 +1,9 @@
-//! The admission chain: built-in plugins, then the hooks of the installed systems, then users' webhooks.
+//! The admission chain: built-in plugins and policies, then the hooks of the installed systems, then users' webhooks.
 
 mod hooks;
+mod matching;
+mod pod_security;
+mod policy;
 mod webhooks;
 
 use towtank_machinery::hooks::Operation;
@@ -29,18 +32,25 @@ pub fn mutate(write: &Write<'_>, object: &mut Value) -> ApiResult<()> {
 
 /// For a deletion, `object` is the stored one.
 pub fn validate(write: &Write<'_>, object: &Value) -> ApiResult<()> {
+    let is_deletion = write.operation == Operation::Delete;
+    if !is_deletion {
+        pod_security::validate(write, object)?;
+    }
     kinds::admit_validated(write, object)?;
-    if write.operation == Operation::Delete {
+    if is_deletion {
         webhooks::mutate(write, &mut Value::Null, None)?;
     }
+    let sent = if is_deletion { &Value::Null } else { object };
+    policy::validate(write, sent)?;
     hooks::validate(write, object)?;
-    webhooks::validate(write, if write.operation == Operation::Delete { &Value::Null } else { object })
+    webhooks::validate(write, sent)
 }
 
-/// Hooks and webhooks alone, for a body that is not stored: a Scale, a Binding, an Eviction.
+/// Policies, hooks and webhooks alone, for a body that is not stored: a Scale, a Binding, an Eviction.
 pub fn extensions(write: &Write<'_>, body: &mut Value) -> ApiResult<()> {
     hooks::mutate(write, body)?;
     webhooks::mutate(write, body, None)?;
+    policy::validate(write, body)?;
     hooks::validate(write, body)?;
     webhooks::validate(write, body)
 }

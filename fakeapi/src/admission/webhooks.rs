@@ -5,11 +5,9 @@ use std::sync::Arc;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use towtank_machinery::hooks::Operation;
 use towtank_machinery::json::{self, Value, items, json, text};
-use towtank_machinery::labels::{LabelSelector, Labels};
 
-use super::{convert, denied, renormalise};
+use super::{convert, denied, matching, renormalise};
 use crate::calls::Endpoint;
 use crate::error::{ApiError, ApiResult};
 use crate::resource::Resource;
@@ -72,13 +70,15 @@ fn configurations(write: &Write<'_>, storage: &str) -> Vec<Value> {
 
 /// `None` if the webhook does not apply, or fails and may.
 fn consult(write: &Write<'_>, webhook: &Value, caller: &str, object: &Value) -> ApiResult<Option<Consent>> {
-    let Some(version) = matching_version(write, webhook).filter(|_| selects(write, webhook, object)) else {
+    let version = matching::version(write, &webhook["matchPolicy"], items(&webhook["rules"]), object);
+    let Some(version) = version.filter(|_| matching::selects(write, webhook, object)) else {
         return Ok(None);
     };
     let name = text(&webhook["name"]);
     let tolerate = |error| if webhook["failurePolicy"] == "Ignore" { Ok(None) } else { Err(error) };
-    let request = request(write, &version, object)?;
-    match conditions_hold(webhook, &request) {
+    let request = matching::request(write, &version, object)?;
+    let variables = [("object", &request["object"]), ("oldObject", &request["oldObject"]), ("request", &request)];
+    match matching::conditions_hold(&webhook["matchConditions"], |expression| cel::holds(expression, &variables)) {
         Ok(true) => {}
         Ok(false) => return Ok(None),
         Err(why) => return tolerate(ApiError::forbidden(write.resource, text(&request["name"]), why)),
@@ -135,102 +135,4 @@ fn patched(write: &Write<'_>, webhook: &Value, consent: Consent) -> ApiResult<Op
     }
     patch::json(&mut object, operations).map_err(|_| failed("sent a patch that does not apply"))?;
     convert(write, &version, write.resource, object).map(Some)
-}
-
-/// The version of the resource that the webhook's rules name: the one asked for, or else an equivalent.
-fn matching_version(write: &Write<'_>, webhook: &Value) -> Option<Arc<Resource>> {
-    let (registry, requested) = (write.cx.state.registry.borrow(), write.requested);
-    let exact = registry.find(&requested.group, &requested.version, &requested.plural);
-    let equivalent = |other: &&Arc<Resource>| other.storage == requested.storage && webhook["matchPolicy"] != "Exact";
-    let mut candidates = exact.iter().chain(registry.named(&requested.plural).filter(equivalent));
-    candidates.find(|resource| items(&webhook["rules"]).iter().any(|rule| covers(rule, write, resource))).cloned()
-}
-
-fn covers(rule: &Value, write: &Write<'_>, resource: &Resource) -> bool {
-    let fits = |pattern: &str, value: &str| pattern == "*" || pattern == value;
-    let lists = |key: &str, value: &str| items(&rule[key]).iter().any(|pattern| fits(text(pattern), value));
-    let names = |pattern: &str| {
-        let (plural, subresource) = pattern.split_once('/').unwrap_or((pattern, ""));
-        fits(plural, &resource.plural) && fits(subresource, write.subresource)
-    };
-    lists("operations", operation(write).0)
-        && lists("apiGroups", &resource.group)
-        && lists("apiVersions", &resource.version)
-        && items(&rule["resources"]).iter().map(text).any(names)
-        && fits(rule["scope"].as_str().unwrap_or("*"), if resource.namespaced { "Namespaced" } else { "Cluster" })
-}
-
-fn selects(write: &Write<'_>, webhook: &Value, object: &Value) -> bool {
-    let matches = |selector: &str, object: &Value| {
-        let selector: LabelSelector = json::from_value(&webhook[selector]).unwrap_or_default();
-        selector.matches(&json::from_value::<Labels>(&object["metadata"]["labels"]).unwrap_or_default())
-    };
-    let mut versions = [Some(object).filter(|object| !object.is_null()), write.old].into_iter().flatten();
-    let in_namespace = match write.cx.get("namespaces", "", write.namespace) {
-        Some(namespace) => matches("namespaceSelector", &namespace),
-        None if write.resource.storage == "namespaces" => {
-            versions.clone().next().is_some_and(|namespace| matches("namespaceSelector", namespace))
-        }
-        None => true,
-    };
-    in_namespace && versions.any(|object| matches("objectSelector", object))
-}
-
-/// One false condition settles it, even if another fails.
-fn conditions_hold(webhook: &Value, request: &Value) -> Result<bool, String> {
-    let mut verdict = Ok(true);
-    for condition in items(&webhook["matchConditions"]) {
-        let variables = [("object", &request["object"]), ("oldObject", &request["oldObject"]), ("request", request)];
-        let expression = text(&condition["expression"]);
-        match cel::holds(expression, &variables) {
-            Ok(true) => {}
-            Ok(false) => return Ok(false),
-            Err(why) => verdict = Err(format!("expression '{expression}' resulted in error: {why}")),
-        }
-    }
-    verdict
-}
-
-fn operation(write: &Write<'_>) -> (&'static str, &'static str) {
-    match write.operation {
-        Operation::Create => ("CREATE", "CreateOptions"),
-        Operation::Update => ("UPDATE", "UpdateOptions"),
-        Operation::Delete => ("DELETE", "DeleteOptions"),
-    }
-}
-
-fn request(write: &Write<'_>, version: &Resource, object: &Value) -> ApiResult<Value> {
-    let kind = |resource: &Resource| {
-        let (api_version, kind) = resource.body_type(write.subresource);
-        let (group, version) = api_version.split_once('/').unwrap_or(("", &api_version));
-        json!({"group": group, "version": version, "kind": kind})
-    };
-    let plural = |resource: &Resource| json!({"group": resource.group, "version": resource.version, "resource": resource.plural});
-    let (old, user) = (write.old.unwrap_or(&Value::Null), &write.cx.user);
-    let mut request = json!({
-        "kind": kind(version),
-        "resource": plural(version),
-        "requestKind": kind(write.requested),
-        "requestResource": plural(write.requested),
-        "operation": operation(write).0,
-        "userInfo": {"username": user.name, "uid": user.uid, "groups": user.groups, "extra": user.extra},
-        "object": convert(write, write.resource, version, object.clone())?,
-        "oldObject": convert(write, write.resource, version, old.clone())?,
-        "dryRun": write.cx.dry_run,
-        "options": {"apiVersion": "meta.k8s.io/v1", "kind": operation(write).1},
-    });
-    if write.cx.dry_run {
-        request["options"]["dryRun"] = json!(["All"]);
-    }
-    let name = text(&write.old.unwrap_or(object)["metadata"]["name"]);
-    let namespace = if version.storage == "namespaces" { name } else { write.namespace };
-    let subresource = write.subresource;
-    for (key, text) in
-        [("name", name), ("namespace", namespace), ("subResource", subresource), ("requestSubResource", subresource)]
-    {
-        if !text.is_empty() {
-            request[key] = text.into();
-        }
-    }
-    Ok(request)
 }

@@ -52,6 +52,11 @@ fn named(name: &str, mut groups: Vec<String>) -> User {
     User { groups, ..user(name, &[]) }
 }
 
+/// The user of the ServiceAccount `namespace:name`.
+pub fn account(account: &str) -> User {
+    named(&format!("{ACCOUNT_PREFIX}{account}"), Vec::new())
+}
+
 /// The namespace and name of the ServiceAccount that a user name stands for.
 fn account_of(user: &str) -> Option<(&str, &str)> {
     user.strip_prefix(ACCOUNT_PREFIX)?.split_once(':')

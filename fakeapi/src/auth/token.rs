@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use base64::Engine;
-use base64::prelude::BASE64_URL_SAFE_NO_PAD as BASE64;
+use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD as BASE64};
 use jiff::SignedDuration;
 use sha2::{Digest, Sha256};
-use towtank_machinery::json::{json, parse};
+use towtank_machinery::json::{Value, json, parse};
 
 use super::{ACCOUNT_PREFIX, admin, named};
 use crate::context::{Context, User, format_time};
@@ -15,6 +15,7 @@ use crate::kinds::values::{fill, int_at, items, text};
 use crate::strategy::{Call, Payload};
 
 pub const ISSUER: &str = "https://kubernetes.default.svc";
+const LEGACY_ISSUER: &str = "kubernetes/serviceaccount";
 const HEADER: &str = r#"{"alg":"HS256","typ":"JWT"}"#;
 
 /// Answers a `TokenRequest`.
@@ -46,12 +47,27 @@ pub fn request(cx: &Context<'_>, call: Call<'_>) -> ApiResult<Payload> {
         "exp": expiry.as_second(),
         "kubernetes.io": {"namespace": namespace, "serviceaccount": {"name": name, "uid": account["metadata"]["uid"]}},
     });
-    let content = format!("{}.{}", BASE64.encode(HEADER), BASE64.encode(claims.to_string()));
-    let token = format!("{content}.{}", signature(&cx.options.admin_token, &content));
+    let token = sign(&cx.options.admin_token, &claims);
     request["metadata"] =
         json!({"name": name, "namespace": namespace, "uid": cx.new_uid("tokens"), "creationTimestamp": cx.timestamp()});
     request["status"] = json!({"token": token, "expirationTimestamp": format_time(expiry)});
     Ok(Payload::Json(201, request))
+}
+
+/// A JWT that a server with this `admin_token` takes for its own.
+pub fn sign(key: &str, claims: &Value) -> String {
+    let content = format!("{}.{}", BASE64.encode(HEADER), BASE64.encode(claims.to_string()));
+    format!("{content}.{}", signature(key, &content))
+}
+
+/// The token of a Secret never expires, and holds for as long as the Secret has it.
+fn owner_of_legacy(cx: &Context<'_>, token: &str, claims: &Value) -> Option<Arc<User>> {
+    let claim = |name: &str| text(&claims[format!("kubernetes.io/serviceaccount/{name}").as_str()]);
+    let secret = cx.get("secrets", claim("namespace"), claim("secret.name"))?;
+    let account = cx.get("serviceaccounts", claim("namespace"), claim("service-account.name"))?;
+    let uid = claim("service-account.uid");
+    let valid = secret["data"]["token"] == BASE64_STANDARD.encode(token).as_str() && account["metadata"]["uid"] == uid;
+    valid.then(|| Arc::new(User { uid: uid.to_owned(), ..named(text(&claims["sub"]), Vec::new()) }))
 }
 
 /// Whose token this is, if it is good for the server itself.
@@ -66,6 +82,9 @@ pub fn owner_for(cx: &Context<'_>, token: &str, audiences: &[&str]) -> Option<Ar
     }
     let (content, _) = token.rsplit_once('.').filter(|(content, signed)| same(signed, &signature(key, content)))?;
     let claims = parse(&BASE64.decode(content.split_once('.')?.1).ok()?).ok()?;
+    if claims["iss"] == LEGACY_ISSUER {
+        return owner_of_legacy(cx, token, &claims).filter(|_| audiences.contains(&ISSUER));
+    }
     let (namespace, claimed) =
         (text(&claims["kubernetes.io"]["namespace"]), &claims["kubernetes.io"]["serviceaccount"]);
     let account = cx.get("serviceaccounts", namespace, text(&claimed["name"]))?;

@@ -1,5 +1,6 @@
 //! CEL expressions: compiled once in a process, and given only the parts of their variables that they read.
 
+pub mod authorizer;
 mod cost;
 mod patterns;
 mod syntax;
@@ -101,9 +102,22 @@ pub fn compile(source: &str) -> Result<Arc<Program>, String> {
 impl Program {
     /// Adds its cost to `spent`.
     pub fn evaluate(&self, variables: Vec<(&str, CelValue)>, spent: &mut usize) -> Result<CelValue, String> {
+        self.evaluate_with(variables, None, spent)
+    }
+
+    pub fn evident_type(&self) -> Option<&'static str> {
+        syntax::evident_type(&self.expression)
+    }
+
+    pub fn evaluate_with(
+        &self,
+        variables: Vec<(&str, CelValue)>,
+        decide: Option<authorizer::Decide<'_>>,
+        spent: &mut usize,
+    ) -> Result<CelValue, String> {
         let mut meter = Meter::default();
         let copied = variables.iter().try_for_each(|(_, value)| meter.weigh(value).map(drop));
-        let outcome = copied.and_then(|()| Walk::new(variables, &mut meter).value(&self.expression));
+        let outcome = copied.and_then(|()| Walk::new(variables, decide, &mut meter).value(&self.expression));
         *spent = spent.saturating_add(meter.spent);
         // Checked here, since `||` and its like can swallow an error.
         if meter.is_exceeded() {

@@ -135,3 +135,21 @@ fn selection<'a>(expression: &IdedExpr, reads: &'a mut Reads) -> Option<&'a mut 
         _ => None,
     }
 }
+
+/// The type of an expression, where that needs no knowledge of its variables. A field of an object is `dyn`.
+pub fn evident_type(expression: &IdedExpr) -> Option<&'static str> {
+    match &expression.expr {
+        Expr::Literal(literal) => Some(match super::CelValue::try_from(literal.to_val().as_ref()).ok()? {
+            super::CelValue::Bool(_) => "bool",
+            super::CelValue::String(_) => "string",
+            super::CelValue::Int(_) => "int",
+            _ => return None,
+        }),
+        Expr::Select(select) if select.test => Some("bool"),
+        Expr::Select(select) => match &select.operand.expr {
+            Expr::Ident(name) => matches!(name.as_str(), "object" | "oldObject" | "params").then_some("dyn"),
+            _ => evident_type(&select.operand).filter(|operand| *operand == "dyn"),
+        },
+        _ => None,
+    }
+}

@@ -10,6 +10,7 @@ use kube_cel::cel::common::ast::{CallExpr, ComprehensionExpr, EntryExpr, Expr, I
 use kube_cel::cel::objects::{Key, KeyRef, Map, OptionalValue};
 use kube_cel::cel::{ExecutionError, ResolveResult};
 
+use super::authorizer::{self, Decide};
 use super::cost::{BYTES_PER_UNIT, Meter};
 use super::patterns::Patterns;
 use super::{CelValue, FUNCTIONS, NAMESPACES, TYPE_NAMES, list, optional};
@@ -22,11 +23,12 @@ pub struct Walk<'a> {
     variables: Vec<(&'a str, CelValue)>,
     meter: &'a mut Meter,
     patterns: Patterns,
+    decide: Option<Decide<'a>>,
 }
 
 impl<'a> Walk<'a> {
-    pub fn new(variables: Vec<(&'a str, CelValue)>, meter: &'a mut Meter) -> Self {
-        Self { variables, meter, patterns: Patterns::default() }
+    pub fn new(variables: Vec<(&'a str, CelValue)>, decide: Option<Decide<'a>>, meter: &'a mut Meter) -> Self {
+        Self { variables, decide, meter, patterns: Patterns::default() }
     }
 
     pub fn value(&mut self, expression: &'a IdedExpr) -> ResolveResult {
@@ -171,6 +173,9 @@ impl<'a> Walk<'a> {
 
     /// What needs only a part of a large value must not pay for all of it.
     fn apply(&mut self, function: &str, is_method: bool, operands: Vec<CelValue>) -> ResolveResult {
+        if let Some(answer) = self.decide.and_then(|decide| authorizer::call(decide, function, &operands)) {
+            return self.meter.charge(if function == "check" { authorizer::CHECK_COST } else { 1 }).map(|()| answer);
+        }
         match (function, &operands[..]) {
             (operators::INDEX | operators::OPT_INDEX, [collection, index]) => match as_optional(collection) {
                 Some(None) => Ok(optional(None)),

@@ -1,6 +1,8 @@
 //! The built-in kinds: which there are, and the rules of each.
 
 mod admission;
+mod admission_policy;
+mod api_service;
 mod apps;
 mod batch;
 mod bootstrap;
@@ -62,6 +64,7 @@ pub fn age(now: jiff::Timestamp, time: &towtank_machinery::json::Value) -> Strin
 
 fn rules(api_version: &str, kind: &str) -> Rules {
     match kind {
+        "APIService" => api_service::API_SERVICE,
         "Binding" => pod::BINDING,
         "ClusterRole" | "Role" => rbac::ROLE,
         "ClusterRoleBinding" | "RoleBinding" => rbac::BINDING,
@@ -80,6 +83,7 @@ fn rules(api_version: &str, kind: &str) -> Rules {
         "HorizontalPodAutoscaler" if api_version == "autoscaling/v1" => hpa::V1,
         "HorizontalPodAutoscaler" => hpa::V2,
         "Ingress" => network::INGRESS,
+        "IngressClass" => network::INGRESS_CLASS,
         "Job" => batch::JOB,
         "Lease" => scheduling::LEASE,
         "LimitRange" => limits::LIMIT_RANGE,
@@ -104,6 +108,8 @@ fn rules(api_version: &str, kind: &str) -> Rules {
         "ServiceAccount" => config::SERVICE_ACCOUNT,
         "StatefulSet" => apps::STATEFUL_SET,
         "StorageClass" => storage::CLASS,
+        "ValidatingAdmissionPolicy" => admission_policy::POLICY,
+        "ValidatingAdmissionPolicyBinding" => admission_policy::BINDING,
         "VolumeAttachment" => csi::ATTACHMENT,
         "VolumeAttributesClass" => csi::ATTRIBUTES_CLASS,
         _ if kind.ends_with("Review") => Rules { call: reviews::answer, ..PLAIN },

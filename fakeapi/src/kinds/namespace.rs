@@ -11,8 +11,6 @@ use crate::names;
 use crate::resource::NameRule;
 use crate::strategy::Write;
 
-const POD_SECURITY: &str = "pod-security.kubernetes.io/enforce";
-
 pub const NAMESPACE: Rules = Rules {
     name_rule: NameRule::Label,
     returns_deleted: true,
@@ -37,11 +35,6 @@ fn label_with_name(namespace: &mut Value) {
 }
 
 fn prepare(write: &Write<'_>, namespace: &mut Value) -> ApiResult<()> {
-    if namespace["metadata"]["labels"].get(POD_SECURITY).is_some_and(|level| level != "privileged")
-        && write.subresource.is_empty()
-    {
-        write.cx.warn(format!("towtank does not enforce the label {POD_SECURITY}"));
-    }
     match write.old {
         None => {
             label_with_name(namespace);

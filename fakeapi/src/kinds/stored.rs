@@ -23,26 +23,11 @@ const WEBHOOKS: Rules = Rules {
 pub fn rules(kind: &str) -> Rules {
     match kind {
         "MutatingWebhookConfiguration" | "ValidatingWebhookConfiguration" => WEBHOOKS,
-        "ValidatingAdmissionPolicy" | "ValidatingAdmissionPolicyBinding" => Rules {
-            prepare: |write, _| {
-                write.cx.warn(format!("towtank stores a {} but does not enforce it", write.resource.kind));
-                Ok(())
-            },
-            ..WITH_GENERATION
-        },
-        "FlowSchema" | "PriorityLevelConfiguration" | "IngressClass" => WITH_GENERATION,
+        "FlowSchema" | "PriorityLevelConfiguration" => WITH_GENERATION,
         "CertificateSigningRequest" => {
             Rules { name_rule: NameRule::PathSegment, fields: &["spec.signerName"], ..PLAIN }
         }
         "IPAddress" => Rules { name_rule: NameRule::PathSegment, ..PLAIN },
-        "APIService" => Rules {
-            name_rule: NameRule::PathSegment,
-            prepare: |write, _| {
-                write.cx.warn("towtank stores an APIService but forwards no request to it");
-                Ok(())
-            },
-            ..PLAIN
-        },
         "ControllerRevision" => Rules {
             validate: |write, revision| write.old.into_iter().for_each(|old| revision.immutable("data", old)),
             cells: Some(|revision, now| {

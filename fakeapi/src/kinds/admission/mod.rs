@@ -37,6 +37,10 @@ pub fn admit(write: &Write<'_>, object: &mut Value) -> ApiResult<()> {
             write.inherits_labels.set(super::batch::inherit_labels(object));
             Ok(())
         }
+        ("ingresses.networking.k8s.io", None) => {
+            super::network::default_ingress_class(write, object);
+            Ok(())
+        }
         ("nodes", None) => {
             let taints = list_at(object, &["spec"], "taints");
             if !taints.iter().any(|taint| taint["key"] == NOT_READY && taint["effect"] == "NoSchedule") {

@@ -47,6 +47,7 @@ pub const REPLICATION_CONTROLLER: Rules = Rules {
 };
 
 fn default_controller(controller: &mut Value) {
+    fill(&mut controller["spec"], "replicas", 1);
     if let Some(template) = controller["spec"].get_mut("template") {
         default_template(template);
     }
