@@ -13,6 +13,7 @@ mod grammar;
 mod happening;
 mod instance_type;
 mod kubelet;
+mod load_balancer;
 mod meter;
 mod node;
 mod pool;
@@ -44,5 +45,6 @@ pub fn install(manager: &Manager, config: &Config, pools: &[NodePool], runs: &Po
     manager.add("cloud-attacher", move |cx| disks::Attacher::new(cx, drivers.clone()));
     let (shared, runs, assumed) = (cloud.clone(), runs.clone(), assumed.clone());
     manager.add("kubelet", move |cx| kubelet::Kubelet::new(cx, shared.clone(), runs.clone(), assumed.clone()));
+    load_balancer::install(manager);
     cloud
 }

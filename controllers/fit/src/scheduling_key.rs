@@ -40,6 +40,9 @@ impl<'a> SchedulingKey<'a> {
             host_network: _,
             // Admission has turned it into overhead, a node selector and tolerations.
             runtime_class_name: _,
+            // Only DNS reads them.
+            hostname: _,
+            subdomain: _,
             // A pod that is to be moved still names its old node.
             node_name: _,
             // These decide whether and when a pod is tried, and whom it may preempt.

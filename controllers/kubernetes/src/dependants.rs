@@ -21,7 +21,7 @@ macro_rules! owners {
     )*};
 }
 
-owners!(DaemonSet, Deployment, Job, ReplicaSet, StatefulSet);
+owners!(DaemonSet, Deployment, Job, ReplicaSet, ReplicationController, StatefulSet);
 
 pub struct Dependants<T> {
     feed: Feed<T>,

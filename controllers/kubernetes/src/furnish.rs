@@ -1,5 +1,7 @@
 //! Keeps an object that every namespace has.
 
+use std::collections::BTreeSet;
+
 use towtank_objects::*;
 use towtank_runtime::{
     json::{Value, json},
@@ -13,6 +15,8 @@ pub struct Furnisher {
     objects: Feed<Partial>,
     name: &'static str,
     content: Value,
+    /// The namespaces in which someone has written it.
+    edited: BTreeSet<String>,
 }
 
 impl Furnisher {
@@ -20,13 +24,20 @@ impl Furnisher {
         Self::new(cx, Resource::new("v1", "ServiceAccount", "serviceaccounts"), "default", json!({}))
     }
 
-    /// It holds no certificate, since no container runs that could read one; but quotas count it.
-    pub fn root_certificate(cx: Context) -> Self {
-        Self::new(cx, ConfigMap::RESOURCE, "kube-root-ca.crt", json!({"data": {"ca.crt": ""}}))
+    pub fn root_certificate(cx: Context, authority: &str) -> Self {
+        Self::new(cx, ConfigMap::RESOURCE, "kube-root-ca.crt", json!({"data": {"ca.crt": authority}}))
     }
 
     fn new(cx: Context, resource: Resource, name: &'static str, content: Value) -> Self {
-        Self { namespaces: cx.feed(), objects: cx.feed_of(&resource), resource, name, content, cx }
+        Self {
+            namespaces: cx.feed(),
+            objects: cx.feed_of(&resource),
+            resource,
+            name,
+            content,
+            edited: BTreeSet::new(),
+            cx,
+        }
     }
 }
 
@@ -35,8 +46,12 @@ impl Controller for Furnisher {
 
     fn observe(&mut self, queue: &mut Queue<String>) {
         self.namespaces.drain().iter().for_each(|change| queue.add(change.latest().name().to_owned()));
-        for change in self.objects.drain().iter().filter(|change| change.new.is_none()) {
-            queue.add(change.latest().namespace().to_owned());
+        for change in
+            self.objects.drain().iter().filter(|change| change.old.is_some() && change.latest().name() == self.name)
+        {
+            let namespace = change.latest().namespace();
+            self.edited.extend(change.new.as_ref().map(|_| namespace.to_owned()));
+            queue.add(namespace.to_owned());
         }
     }
 
@@ -46,7 +61,11 @@ impl Controller for Furnisher {
             let mut object = self.content.clone();
             object["metadata"] = json!({"name": self.name, "namespace": namespace});
             self.cx.create(&self.resource, object).await?;
+        } else if is_live && self.edited.contains(namespace) && !self.content["data"].is_null() {
+            let restored = json!([{"op": "add", "path": "/data", "value": self.content["data"]}]);
+            self.cx.patch(&self.resource.named(namespace, self.name), Patch::Json(restored)).await?;
         }
+        self.edited.remove(namespace);
         Ok(Wake::OnChange)
     }
 }

@@ -1,11 +1,13 @@
 //! Internal to towtank, with no stable API: the scheduler and Kubernetes' own controllers.
 
+mod api_service;
 mod budget;
 mod cronjob;
 mod daemonset;
 mod dependants;
 mod deployment;
 mod discovery;
+mod endpoints;
 mod furnish;
 mod garbage;
 mod happened;
@@ -14,6 +16,7 @@ mod job;
 mod namespace;
 mod nodes;
 mod pods;
+mod policy_status;
 mod quota;
 mod replicaset;
 mod resourceclaim;
@@ -23,21 +26,26 @@ mod scheduler;
 mod statefulset;
 #[cfg(test)]
 mod testing;
+mod tokens;
 mod volumes;
 mod waiting;
 
 use std::time::Duration;
 
 pub use scheduler::{Config as SchedulerConfig, Settings as SchedulerSettings};
-use towtank_runtime::Manager;
+pub use tokens::{Credentials, STAND_IN_AUTHORITY};
+use towtank_objects::{ReplicaSet, ReplicationController};
+use towtank_runtime::{Manager, Object};
 
 /// The names are those of kube-controller-manager's `--controllers`.
-pub fn install(manager: &Manager, scheduling: SchedulerSettings) {
+pub fn install(manager: &Manager, scheduling: SchedulerSettings, credentials: Credentials) {
     manager.add("scheduler", move |cx| scheduler::Scheduler::new(cx, &scheduling));
     manager.add("job", job::Jobs::new);
     manager.add("ttl-after-finished", job::TimeToLive::new);
     manager.add("deployment", deployment::Deployments::new);
-    manager.add("replicaset", replicaset::ReplicaSets::new);
+    manager.add("replicaset", replicaset::Replicas::<ReplicaSet>::new);
+    let forerunners = replicaset::Replicas::<ReplicationController>::new;
+    manager.add_on_demand("replicationcontroller", ReplicationController::RESOURCE, |_| true, forerunners);
     manager.add("statefulset", statefulset::StatefulSets::new);
     manager.add("daemonset", daemonset::DaemonSets::new);
     manager.add("cronjob", cronjob::CronJobs::new);
@@ -46,7 +54,12 @@ pub fn install(manager: &Manager, scheduling: SchedulerSettings) {
     manager.add("resourcequota", quota::Quotas::new);
     manager.add("namespace", namespace::NamespaceDeletion::new);
     manager.add("serviceaccount", furnish::Furnisher::service_account);
-    manager.add("root-ca-cert-publisher", furnish::Furnisher::root_certificate);
+    let authority = credentials.authority.clone();
+    manager.add("root-ca-cert-publisher", move |cx| furnish::Furnisher::root_certificate(cx, &authority));
+    tokens::install(manager, credentials);
+    endpoints::install(manager);
+    api_service::install(manager);
+    policy_status::install(manager);
     manager.add("clusterrole-aggregation", roles::RoleAggregation::new);
     manager.add("garbagecollector", garbage::GarbageCollector::new);
     manager.add("nodelifecycle", nodes::NodeLifecycle::new);

@@ -1,11 +1,15 @@
 //! Empties a deleted namespace, and then lets it go.
 //!
-//! Upstream: `deleteAllContent` in `pkg/controller/namespace/deletion/namespaced_resources_deleter.go`.
+//! Upstream: `deleteAllContent` in `pkg/controller/namespace/deletion/namespaced_resources_deleter.go`, and
+//! `status_condition_utils.go` beside it.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 use towtank_objects::*;
-use towtank_runtime::{json::Value, later, *};
+use towtank_runtime::{
+    json::{Value, json},
+    later, *,
+};
 
 use crate::{
     discovery::{Item, Kind, Kinds},
@@ -42,13 +46,30 @@ impl NamespaceDeletion {
     }
 
     /// Pods go first, so that none outlives the policies that confine it.
-    fn next_to_delete(&self, namespace: &str) -> Vec<ObjectRef> {
+    fn due(&self, namespace: &str) -> Vec<(&Kind, Item)> {
         let mut content = self.content(namespace);
         let has_pods = content.iter().any(|(kind, _)| kind.resource == Pod::RESOURCE);
-        content.retain(|(kind, item)| {
-            item.metadata().deletion_timestamp.is_none() && has_pods == (kind.resource == Pod::RESOURCE)
-        });
-        content.iter().map(|(kind, item)| kind.reference(item.metadata())).collect()
+        content.retain(|(kind, _)| has_pods == (kind.resource == Pod::RESOURCE));
+        content
+    }
+
+    fn next_to_delete(&self, namespace: &str) -> Vec<ObjectRef> {
+        let untouched =
+            self.due(namespace).into_iter().filter(|(_, item)| item.metadata().deletion_timestamp.is_none());
+        untouched.map(|(kind, item)| kind.reference(item.metadata())).collect()
+    }
+
+    async fn report(&self, namespace: &Namespace, refusal: Option<&ApiError>) -> Result<(), ApiError> {
+        let stored = self.cx.get(&namespace.reference().path()).await?;
+        let old: Option<Vec<Condition>> = json::from_value(&stored["status"]["conditions"])?;
+        let (mut all, mut is_changed) = (old.unwrap_or_default(), false);
+        for condition in conditions(&self.due(namespace.name()), refusal, self.cx.clock().stamp()) {
+            is_changed |= all.set(condition);
+        }
+        if is_changed {
+            self.cx.patch_status(namespace, json!({"status": {"conditions": all}})).await?;
+        }
+        Ok(())
     }
 
     async fn finalize(&self, namespace: &Namespace) -> Result<(), ApiError> {
@@ -59,6 +80,52 @@ impl NamespaceDeletion {
         json::list_at(&mut object, &["spec"], "finalizers").retain(|finalizer| finalizer != FINALIZER);
         tolerate_absence(self.cx.replace(namespace, "/finalize", &object).await)
     }
+}
+
+fn conditions(remaining: &[(&Kind, Item)], refusal: Option<&ApiError>, now: Timestamp) -> [Condition; 5] {
+    let (mut kinds, mut finalizers) = (BTreeMap::<String, usize>::new(), BTreeMap::<String, usize>::new());
+    for (Kind { resource, .. }, item) in remaining {
+        *kinds.entry(format!("{}.{} has", resource.plural, resource.group())).or_default() += 1;
+        item.metadata().finalizers.iter().for_each(|it| *finalizers.entry(format!("{it} in")).or_default() += 1);
+    }
+    let counted = |lead: &str, counts: BTreeMap<String, usize>| {
+        let parts = Vec::from_iter(counts.iter().map(|(what, count)| format!("{what} {count} resource instances")));
+        (!parts.is_empty()).then(|| format!("{lead}: {}", parts.join(", ")))
+    };
+    let condition = |kind, trouble: Option<(&str, String)>, (reason, message): (&str, &str)| match trouble {
+        Some((reason, message)) => Condition::new(kind, true, reason, message, now),
+        None => Condition::new(kind, false, reason, message, now),
+    };
+    [
+        condition(
+            "NamespaceDeletionDiscoveryFailure",
+            None,
+            ("ResourcesDiscovered", "All resources successfully discovered"),
+        ),
+        condition(
+            "NamespaceDeletionGroupVersionParsingFailure",
+            None,
+            ("ParsedGroupVersions", "All legacy kube types successfully parsed"),
+        ),
+        condition(
+            "NamespaceDeletionContentFailure",
+            refusal.map(|error| {
+                ("ContentDeletionFailed", format!("Failed to delete all resource types, 1 remaining: {error}"))
+            }),
+            ("ContentDeleted", "All content successfully deleted, may be waiting on finalization"),
+        ),
+        condition(
+            "NamespaceContentRemaining",
+            counted("Some resources are remaining", kinds).map(|message| ("SomeResourcesRemain", message)),
+            ("ContentRemoved", "All content successfully removed"),
+        ),
+        condition(
+            "NamespaceFinalizersRemaining",
+            counted("Some content in the namespace has finalizers remaining", finalizers)
+                .map(|message| ("SomeFinalizersRemain", message)),
+            ("ContentHasNoFinalizers", "All content-preserving finalizers finished"),
+        ),
+    ]
 }
 
 fn is_to_be_emptied(namespace: &Namespace) -> bool {
@@ -88,7 +155,12 @@ impl Controller for NamespaceDeletion {
             return Ok(Wake::At(start));
         }
         self.kinds.discover(&self.cx, |_| true).await?;
-        self.delete_all(self.next_to_delete(name)).await?;
+        let deleted = self.delete_all(self.next_to_delete(name)).await;
+        // Otherwise the last pods have just gone, and the next pass takes the rest.
+        if deleted.is_err() || self.next_to_delete(name).is_empty() {
+            self.report(&namespace, deleted.as_ref().err()).await?;
+        }
+        deleted?;
         if let Some((kind, item)) =
             self.content(name).iter().min_by_key(|(_, item)| item.metadata().deletion_timestamp.is_none())
         {

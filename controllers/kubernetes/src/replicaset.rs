@@ -1,4 +1,4 @@
-//! Keeps a ReplicaSet's number of pods.
+//! Keeps a ReplicaSet's or a ReplicationController's number of pods.
 //!
 //! Upstream: `manageReplicas` in `pkg/controller/replicaset/replica_set.go`, and `ActivePodsWithRanks.Less` in
 //! `pkg/controller/controller_utils.go`. Pods are ranked once for each change, so scaling down can empty the fullest
@@ -10,7 +10,7 @@ use towtank_objects::*;
 use towtank_runtime::*;
 
 use crate::{
-    dependants::{Dependants, queue_owners},
+    dependants::{Dependants, Owner, queue_owners},
     happened::Happened,
     pods::{self, Availability},
 };
@@ -18,28 +18,47 @@ use crate::{
 /// The most pods created in one pass, unless the set is large already.
 const BURST: usize = 500;
 const DELETION_COST: &str = "controller.kubernetes.io/pod-deletion-cost";
-const REPLICATION_CONTROLLERS: Resource = Resource::new("v1", "ReplicationController", "replicationcontrollers");
 pub const REPLICA_FAILURE: &str = "ReplicaFailure";
 
-pub struct ReplicaSets {
-    cx: Context,
-    sets: Feed<ReplicaSet>,
-    pods: Dependants<Pod>,
-    forerunners: Feed<Partial>,
+pub trait Replicated: Owner {
+    const EVENT_SOURCE: &'static str;
+
+    fn parts(&self) -> (&PodSetSpec, &ReplicaSetStatus);
 }
 
-impl ReplicaSets {
+impl Replicated for ReplicaSet {
+    const EVENT_SOURCE: &'static str = "replicaset-controller";
+
+    fn parts(&self) -> (&PodSetSpec, &ReplicaSetStatus) {
+        (&self.spec, &self.status)
+    }
+}
+
+impl Replicated for ReplicationController {
+    const EVENT_SOURCE: &'static str = "replication-controller";
+
+    fn parts(&self) -> (&PodSetSpec, &ReplicaSetStatus) {
+        (&self.spec, &self.status)
+    }
+}
+
+pub struct Replicas<S> {
+    cx: Context,
+    sets: Feed<S>,
+    pods: Dependants<Pod>,
+}
+
+impl<S: Replicated> Replicas<S> {
     pub fn new(cx: Context) -> Self {
-        let (sets, pods, forerunners) =
-            (cx.feed(), Dependants::of::<ReplicaSet>(&cx), cx.feed_of(&REPLICATION_CONTROLLERS));
-        Self { sets, pods, forerunners, cx: cx.with_event_source("replicaset-controller") }
+        Self { sets: cx.feed(), pods: Dependants::of::<S>(&cx), cx: cx.with_event_source(S::EVENT_SOURCE) }
     }
 
     /// The error comes with the reason for the `ReplicaFailure` condition.
-    async fn resize(&self, set: &ReplicaSet, active: &[Arc<Pod>]) -> Result<(), (Failed, ApiError)> {
-        let wanted = usize::try_from(set.spec.replicas).unwrap_or_default();
+    async fn resize(&self, set: &S, active: &[Arc<Pod>]) -> Result<(), (Failed, ApiError)> {
+        let (spec, _) = set.parts();
+        let wanted = usize::try_from(spec.replicas).unwrap_or_default();
         if wanted > active.len() {
-            let pod = pods::from_template(set, &set.spec.template);
+            let pod = pods::from_template(set, &spec.template);
             let missing = (wanted - active.len()).min(BURST.max(active.len() / 4));
             pods::create(&self.cx, set, std::iter::repeat_n(pod, missing))
                 .await
@@ -56,7 +75,7 @@ impl ReplicaSets {
     }
 
     /// The pods of all ReplicaSets with the same controller; none for a set without one.
-    fn related_pods(&self, set: &ReplicaSet) -> Vec<Arc<Pod>> {
+    fn related_pods(&self, set: &S) -> Vec<Arc<Pod>> {
         let siblings = set.controller().map(|owner| self.sets.owned_by(&owner.uid)).unwrap_or_default();
         siblings.iter().flat_map(|sibling| self.pods.controlled_by(sibling)).collect()
     }
@@ -84,33 +103,31 @@ impl Failed {
     }
 }
 
-impl Controller for ReplicaSets {
+impl<S: Replicated> Controller for Replicas<S> {
     type Key = Key;
 
     fn observe(&mut self, queue: &mut Queue<Key>) {
-        for change in self.forerunners.drain() {
-            self.cx.not_modelled(&change.latest().reference_as(&REPLICATION_CONTROLLERS), "a ReplicationController");
-        }
         queue_owners(&self.sets, queue);
         self.pods.observe(&self.sets, |key| queue.add_when_calm(key));
     }
 
     async fn reconcile(&mut self, key: &Key) -> Result<Wake, ApiError> {
         let Some(set) = self.sets.get(key) else { return Ok(Wake::OnChange) };
+        let (spec, old_status) = set.parts();
         let mut active = self.pods.claim(&self.cx, &*set).await?;
         active.retain(|pod| pod.is_active());
         let resized = if set.is_deleting() { Ok(()) } else { self.resize(&set, &active).await };
 
-        let availability = Availability::of(&set.spec, self.cx.clock());
+        let availability = Availability::of(spec, self.cx.clock());
         let mut status = ReplicaSetStatus {
-            observed_generation: set.metadata.generation,
+            observed_generation: set.meta().generation,
             replicas: pods::count(&active, |_| true),
             fully_labeled_replicas: pods::count(&active, |pod| {
-                labels::contains_all(&pod.metadata.labels, set.spec.template.labels())
+                labels::contains_all(&pod.metadata.labels, spec.template.labels())
             }),
             ready_replicas: pods::count(&active, Pod::is_ready),
             available_replicas: pods::count(&active, |pod| availability.holds(pod)),
-            conditions: set.status.conditions.clone(),
+            conditions: old_status.conditions.clone(),
         };
         match &resized {
             Ok(()) => status.conditions.unset(REPLICA_FAILURE),
@@ -121,7 +138,7 @@ impl Controller for ReplicaSets {
             }
             Err(_) => {}
         }
-        self.cx.update_status(&set, &set.status, &status).await?;
+        self.cx.update_status(&set, old_status, &status).await?;
         resized.map_err(|(_, error)| error)?;
         Ok(availability.next(&active).into())
     }

@@ -1,9 +1,9 @@
 //! Deployments, ReplicaSets, StatefulSets and DaemonSets.
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 
 use super::{Condition, IntOrPercent, PodTemplate};
-use towtank_runtime::{LabelSelector, Meta, object};
+use towtank_runtime::{LabelSelector, Meta, json, object};
 
 macro_rules! pod_set_kind {
     ($kind:ident, $plural:literal, $status:ty) => {
@@ -23,6 +23,24 @@ pod_set_kind!(Deployment, "deployments", DeploymentStatus);
 pod_set_kind!(ReplicaSet, "replicasets", ReplicaSetStatus);
 pod_set_kind!(StatefulSet, "statefulsets", StatefulSetStatus);
 pod_set_kind!(DaemonSet, "daemonsets", DaemonSetStatus);
+
+/// A ReplicaSet in all but the form of its selector.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct ReplicationController {
+    pub metadata: Meta,
+    #[serde(deserialize_with = "with_plain_selector")]
+    pub spec: PodSetSpec,
+    pub status: ReplicaSetStatus,
+}
+
+object!(ReplicationController, "v1", "ReplicationController", "replicationcontrollers");
+
+fn with_plain_selector<'de, D: Deserializer<'de>>(deserializer: D) -> Result<PodSetSpec, D::Error> {
+    let mut spec = json::Value::deserialize(deserializer)?;
+    spec["selector"] = json::json!({"matchLabels": spec["selector"]});
+    json::from_value(&spec).map_err(serde::de::Error::custom)
+}
 
 /// The spec of all four kinds; each leaves the fields of the others empty.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]

@@ -6,7 +6,9 @@ use jiff::Timestamp;
 use serde::{Deserialize, de::IgnoredAny};
 
 use super::{Affinity, Condition, Conditions, Taint, Toleration, TopologySpreadConstraint};
-use towtank_runtime::{CPU, Labels, MEMORY, Meta, ResourceList, Resources, Shared, View, labels, object, part};
+use towtank_runtime::{
+    CPU, Labels, MEMORY, Meta, ResourceList, Resources, Shared, View, json::Text, labels, object, part,
+};
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
@@ -94,6 +96,8 @@ pub struct PodSpec {
     pub termination_grace_period_seconds: Option<i64>,
     pub active_deadline_seconds: Option<i64>,
     pub host_network: bool,
+    pub hostname: Text,
+    pub subdomain: Text,
     pub volumes: Vec<Volume>,
     pub resource_claims: Vec<super::PodResourceClaim>,
     pub readiness_gates: Vec<ReadinessGate>,
@@ -195,6 +199,7 @@ impl ResourceRequirements {
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct ContainerPort {
+    pub name: Text,
     pub container_port: i32,
     pub host_port: i32,
     #[serde(rename = "hostIP")]
@@ -245,6 +250,8 @@ pub struct PodStatus {
     pub message: String,
     pub conditions: Vec<Condition>,
     pub nominated_node_name: String,
+    #[serde(rename = "podIP")]
+    pub pod_ip: Text,
     pub resource_claim_statuses: Vec<super::PodResourceClaim>,
     pub start_time: Option<Timestamp>,
     pub container_statuses: Vec<ContainerStatus>,

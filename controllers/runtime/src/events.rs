@@ -1,22 +1,32 @@
 //! Kubernetes Events, written in the background so that no controller waits for them.
 
-use std::collections::BTreeMap;
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
+use futures::FutureExt;
 use http::Method;
 use jiff::Timestamp;
 use tokio::sync::mpsc::UnboundedReceiver;
 
 use crate::{
-    Lookup, ObjectRef, Resource,
+    Clock, Lookup, ObjectRef, Resource,
     api::Api,
-    join_all,
+    elapsed, first_of, join_all,
     json::{self, Value, json},
+    later,
 };
 
 const EVENTS: Resource = Resource::new("v1", "Event", "events");
 /// How many distinct events are remembered, so that a repeat raises a count.
 const REMEMBERED: usize = 4096;
 const BATCH: usize = 256;
+/// client-go's `events` broadcaster writes a series at its second event. It looks at all of them this often, and writes
+/// and forgets those that have been quiet for as long.
+const FINISH_TIME: Duration = Duration::from_secs(6 * 60);
+/// It writes the others at every fifth look.
+const LOOKS_PER_REFRESH: u64 = 5;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum EventType {
@@ -43,18 +53,57 @@ struct Series {
     last: Timestamp,
     count: u32,
     stored: bool,
+    /// The count at the last write.
+    written: u32,
 }
 
-pub(crate) async fn record(api: Api, mut events: UnboundedReceiver<(Timestamp, Event)>) {
+/// The number of the last look at or before a time.
+fn look_at(clock: &Clock, time: Timestamp) -> u64 {
+    elapsed(clock.started(), time).as_secs() / FINISH_TIME.as_secs()
+}
+
+impl Series {
+    fn is_finished(&self, clock: &Clock, now: Timestamp) -> bool {
+        look_at(clock, now) > look_at(clock, self.last) + 1
+    }
+}
+
+pub(crate) async fn record(api: Api, clock: Clock, mut events: UnboundedReceiver<(Timestamp, Event)>) {
     let mut known: Lookup<Event, Series> = Lookup::default();
     let (mut arrived, mut serial) = (Vec::new(), 0);
-    while events.recv_many(&mut arrived, BATCH).await > 0 {
+    // The series whose counts are ahead of the stored ones.
+    let mut unwritten: BTreeSet<Event> = BTreeSet::new();
+    loop {
+        let arrival = events.recv_many(&mut arrived, BATCH).map(Some);
+        let look = look_at(&clock, clock.now()) + 1;
+        let next_look = async {
+            if unwritten.is_empty() {
+                std::future::pending::<()>().await;
+            }
+            clock.sleep_until(later(clock.started(), Duration::from_secs(FINISH_TIME.as_secs() * look))).await;
+            None
+        };
+        match first_of(next_look, arrival).await {
+            Some(0) => return,
+            Some(_) => {}
+            None => {
+                for event in std::mem::take(&mut unwritten) {
+                    let Some(mut series) = known.get(&event).cloned() else { continue };
+                    if look.is_multiple_of(LOOKS_PER_REFRESH) || series.is_finished(&clock, clock.now()) {
+                        write(&api, &event, &mut series).await;
+                    } else {
+                        unwritten.insert(event);
+                    }
+                }
+            }
+        }
         let mut batch: BTreeMap<Event, Series> = BTreeMap::new();
         for (at, mut event) in arrived.drain(..) {
             let taken =
                 event.regarding_version.filter(|version| *version > 0).map(|_| std::mem::take(&mut event.message));
             let series = batch.entry(event).or_insert_with_key(|event| {
-                known.remove(event).unwrap_or_else(|| {
+                let goes_on = |series: &Series| event.regarding_version.is_none() || !series.is_finished(&clock, at);
+                known.remove(event).filter(goes_on).unwrap_or_else(|| {
                     serial += 1;
                     let subject: String = event.subject.key.name.chars().take(230).collect();
                     let name = format!("{}.{:x}", subject.trim_end_matches(['-', '.']), at.as_nanosecond() + serial);
@@ -65,12 +114,16 @@ pub(crate) async fn record(api: Api, mut events: UnboundedReceiver<(Timestamp, E
                         last: at,
                         count: 0,
                         stored: false,
+                        written: 0,
                     }
                 })
             });
             (series.last, series.count) = (at, series.count + 1);
         }
-        join_all(batch.iter_mut().map(|(event, series)| write(&api, event, series))).await;
+        let due = batch.iter_mut().filter(|(event, series)| event.regarding_version.is_none() || series.written < 2);
+        join_all(due.map(|(event, series)| write(&api, event, series))).await;
+        unwritten
+            .extend(batch.iter().filter(|(_, series)| series.written < series.count).map(|(event, _)| event.clone()));
         if known.len() > REMEMBERED {
             known.clear();
         }
@@ -82,6 +135,7 @@ pub(crate) async fn record(api: Api, mut events: UnboundedReceiver<(Timestamp, E
 async fn write(api: &Api, event: &Event, series: &mut Series) {
     let ObjectRef { resource, key, uid, .. } = &event.subject;
     let namespace = if key.namespace.is_empty() { "default" } else { &key.namespace };
+    series.written = series.count;
     if series.stored {
         let (path, patch) = (EVENTS.named(namespace, &series.name).path(), repeats(event, series));
         match api.send(Method::PATCH, path, "application/merge-patch+json", patch).await {

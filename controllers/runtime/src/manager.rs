@@ -73,7 +73,7 @@ impl Manager {
         shared::forget_earlier_parts();
         let (events, recorded) = mpsc::unbounded_channel();
         let api = Api { transport, agent: "event-recorder", setback: Arc::default() };
-        tokio::spawn(events::record(api.clone(), recorded));
+        tokio::spawn(events::record(api.clone(), clock.clone(), recorded));
         Self(Arc::new(Shared {
             api,
             clock,
@@ -111,6 +111,27 @@ impl Manager {
     /// The name shows in the timeline. Parts of one program share a prefix: `kueue`, `kueue-jobs`.
     pub fn add<C: Controller>(&self, name: &'static str, make: impl Fn(Context) -> C + Send + Sync + 'static) {
         self.add_task(name, move |cx| controller::run(make(cx.clone()), cx).boxed());
+    }
+
+    /// The same for a controller that most clusters never need. It is made, with its caches, once an object of the
+    /// resource passes the test.
+    pub fn add_on_demand<C: Controller>(
+        &self,
+        name: &'static str,
+        resource: Resource,
+        is_work: fn(&Partial) -> bool,
+        make: impl Fn(Context) -> C + Clone + Send + Sync + 'static,
+    ) {
+        self.add_task(name, move |cx| {
+            let (objects, make) = (cx.feed_of(&resource).only_of(is_work), make.clone());
+            Box::pin(async move {
+                while objects.drain().is_empty() {
+                    cx.wake.notified().await;
+                }
+                drop(objects);
+                controller::run(make(cx.clone()), cx).boxed().await;
+            })
+        });
     }
 
     /// For a controller that brings its own loop.

@@ -25,7 +25,10 @@ pub fn version(write: &Write<'_>, match_policy: &Value, rules: &[Value], object:
 }
 
 /// One false condition settles it, even if another fails.
-pub fn conditions_hold(conditions: &Value, mut holds: impl FnMut(&str) -> Result<bool, String>) -> Result<bool, String> {
+pub fn conditions_hold(
+    conditions: &Value,
+    mut holds: impl FnMut(&str) -> Result<bool, String>,
+) -> Result<bool, String> {
     let mut failures = Vec::new();
     for expression in items(conditions).iter().map(|condition| text(&condition["expression"])) {
         match holds(expression) {

@@ -48,7 +48,9 @@ pub fn call(decide: Decide<'_>, method: &str, operands: &[CelValue]) -> Option<C
         _ => "",
     };
     Some(match (method, arguments) {
-        ("path" | "group" | "resource" | "subresource" | "namespace" | "name", [value]) => with(&[(method, value.clone())]),
+        ("path" | "group" | "resource" | "subresource" | "namespace" | "name", [value]) => {
+            with(&[(method, value.clone())])
+        }
         // RBAC does not look at them.
         ("fieldSelector" | "labelSelector", [_]) => with(&[]),
         ("serviceAccount", [CelValue::String(namespace), CelValue::String(name)]) => {

@@ -129,6 +129,9 @@ impl Program {
             ExecutionError::NoSuchOverload
             | ExecutionError::ValuesNotComparable(..)
             | ExecutionError::UnsupportedBinaryOperator(..) => "no such overload".into(),
+            ExecutionError::FunctionError { function, message } if message.starts_with("string parse error") => {
+                format!("type conversion error from 'string' to '{function}'")
+            }
             ExecutionError::FunctionError { function, message } => format!("{function}: {message}"),
             ExecutionError::UndeclaredReference(name) => format!("undeclared reference to '{name}'"),
             ExecutionError::IndexOutOfBounds(CelValue::Int(index)) => format!("index out of bounds: {index}"),

@@ -30,7 +30,7 @@ pub fn parse(source: &str) -> Result<IdedExpr, String> {
         return Err(format!("the expression has more than {MAX_OPERATORS} operators"));
     }
     let parser = Parser::new().enable_optional_syntax(true).max_recursion_depth(MAX_NESTING);
-    let mut expression = parser.parse(source).map_err(|errors| errors.to_string())?;
+    let mut expression = parser.parse(source).map_err(|errors| errors.to_string().replace("\n|", "\n |"))?;
     check_nesting(&mut expression, 0)?;
     rewrite(&mut expression)?;
     check_nesting(&mut expression, 0)?;
@@ -145,6 +145,9 @@ pub fn evident_type(expression: &IdedExpr) -> Option<&'static str> {
             super::CelValue::Int(_) => "int",
             _ => return None,
         }),
+        Expr::Call(call) if call.func_name == operators::ADD => {
+            call.args.iter().all(|operand| evident_type(operand) == Some("dyn")).then_some("dyn")
+        }
         Expr::Select(select) if select.test => Some("bool"),
         Expr::Select(select) => match &select.operand.expr {
             Expr::Ident(name) => matches!(name.as_str(), "object" | "oldObject" | "params").then_some("dyn"),

@@ -25,7 +25,8 @@ pub const POLICY: Rules = Rules {
     },
     validate: validate_policy,
     cells: Some(|policy, now| {
-        let kind = policy["spec"].get("paramKind").map(|it| format!("{}/{}", text(&it["apiVersion"]), text(&it["kind"])));
+        let kind =
+            policy["spec"].get("paramKind").map(|it| format!("{}/{}", text(&it["apiVersion"]), text(&it["kind"])));
         row![name(policy), items_at(policy, "spec.validations").len(), kind.unwrap_or_else(unset), age(policy, now)]
     }),
     ..PLAIN
@@ -66,14 +67,14 @@ fn validate_policy(write: &Write<'_>, policy: At<'_>) {
         condition.at("name").check_required(names::qualified_name);
         condition.at("name").unique(&mut seen);
     }
-    scope.variables = Some(Vec::new());
+    scope.variables = spec.has("variables").then(Vec::new);
     for variable in spec.at("variables").items() {
         let name = variable.at("name");
         let is_word = name.text().bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
         if name.text().trim().is_empty() {
             name.required("name is not specified");
         } else if !is_word || name.text().starts_with(|first: char| first.is_ascii_digit()) {
-            name.invalid("name is not a valid CEL identifier");
+            name.invalid("must be a valid CEL identifier");
         }
         scope.required(variable.at("expression"), "expression is not specified", None);
         scope.variables.get_or_insert_default().push(name.text().to_owned());
@@ -86,7 +87,9 @@ fn validate_policy(write: &Write<'_>, policy: At<'_>) {
     spec.at("validations").items().for_each(|it| validation(it, &scope));
     let mut keys = BTreeSet::new();
     for annotation in spec.at("auditAnnotations").items() {
-        annotation.at("key").check_text(&format!("{}/{}", name(policy.value), annotation.text_at("key")), names::qualified_name);
+        annotation
+            .at("key")
+            .check_text(&format!("{}/{}", name(policy.value), annotation.text_at("key")), names::qualified_name);
         scope.required(annotation.at("valueExpression"), "valueExpression is not specified", None);
         annotation.at("key").unique(&mut keys);
     }
@@ -96,11 +99,11 @@ fn validation(validation: At<'_>, scope: &Scope<'_>) {
     scope.required(validation.at("expression"), "expression is not specified", Some("bool"));
     validation.present("messageExpression").inspect(|message| scope.compile(*message, Some("string")));
     match validation.present("message") {
-        Some(message) if message.text().trim().is_empty() => message.invalid("message must be non-empty if specified"),
-        Some(message) if message.text().trim().contains('\n') => message.invalid("message must not contain line breaks"),
+        Some(message) if message.text().trim().is_empty() => message.invalid("must be non-empty if specified"),
+        Some(message) if message.text().trim().contains('\n') => message.invalid("must not contain line breaks"),
         _ => {}
     }
-    validation.at("reason").optional_one_of(&["Forbidden", "Invalid", "RequestEntityTooLarge", "Unauthorized"]);
+    validation.at("reason").optional_one_of(&["Forbidden", "Invalid", "RequestEntityTooLarge"]);
 }
 
 /// What an expression may refer to.
@@ -123,7 +126,10 @@ impl Scope<'_> {
             Err(why) => return expression.invalid(format_args!("compilation failed: {why}")),
         };
         if source.contains(".transformMap") {
-            return self.write.cx.warn(format!("{expression}: CEL's transformMap is not modelled, and fails to evaluate"));
+            return self
+                .write
+                .cx
+                .warn(format!("{expression}: CEL's transformMap is not modelled, and fails to evaluate"));
         }
         let is_declared = |name: &str| match name {
             "object" | "oldObject" | "request" | "namespaceObject" | "authorizer" => true,
@@ -136,7 +142,9 @@ impl Scope<'_> {
             expression.invalid(located(source, name, &format!("undeclared reference to '{name}' (in container '')")));
         } else if let Some(name) = used.find(|name| !self.variables.iter().flatten().any(|known| known == *name)) {
             expression.invalid(located(source, &format!(".{name}"), &format!("undefined field '{name}'")));
-        } else if let Some((wanted, given)) = wanted.zip(program.evident_type()).filter(|(wanted, given)| wanted != given) {
+        } else if let Some((wanted, given)) =
+            wanted.zip(program.evident_type()).filter(|(wanted, given)| wanted != given)
+        {
             expression.invalid(format_args!("must evaluate to {wanted} but got {given}"));
         }
     }
@@ -146,13 +154,17 @@ impl Scope<'_> {
 fn located(source: &str, word: &str, complaint: &str) -> String {
     let found = (1..).zip(source.lines()).find_map(|(number, line)| Some((number, line, line.find(word)?)));
     let (number, line, column) = found.unwrap_or((1, source, 0));
-    format!("compilation failed: ERROR: <input>:{number}:{}: {complaint}\n | {line}\n | {}^", column + 1, ".".repeat(column))
+    format!(
+        "compilation failed: ERROR: <input>:{number}:{}: {complaint}\n | {line}\n | {}^",
+        column + 1,
+        ".".repeat(column)
+    )
 }
 
 fn criteria(criteria: At<'_>) {
     criteria.at("matchPolicy").one_of(&["Equivalent", "Exact"]);
     criteria.at("namespaceSelector").label_selector();
-    criteria.shown_as("labelSelector", &criteria.value["objectSelector"]).label_selector();
+    criteria.at("objectSelector").label_selector();
     for list in RULE_LISTS {
         criteria.at(list).items().for_each(rule);
     }
@@ -184,7 +196,9 @@ fn validate_binding(spec: At<'_>) {
         reference.at("selector").label_selector();
         match (reference.has("name"), reference.has("selector")) {
             (true, true) => {
-                ["name", "selector"].iter().for_each(|it| reference.at(it).forbidden("name and selector are mutually exclusive"));
+                ["name", "selector"]
+                    .iter()
+                    .for_each(|it| reference.at(it).forbidden("name and selector are mutually exclusive"));
             }
             (false, false) => reference.required("one of name or selector must be specified"),
             _ => {}

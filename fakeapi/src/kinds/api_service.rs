@@ -34,7 +34,7 @@ fn validate(_: &Write<'_>, api: At<'_>) {
     let spec = api.at("spec");
     let expected = format!("{}.{}", spec.text_at("version"), spec.text_at("group"));
     if name(api.value) != expected {
-        api.at("metadata.name").invalid(format_args!("must be spec.version+\".\"+spec.group: {expected:?}"));
+        api.at("metadata.name").invalid(format_args!("must be `spec.version+\".\"+spec.group`: {expected:?}"));
     }
     if spec.text_at("group").is_empty() && spec.text_at("version") != "v1" {
         spec.at("group").required("only v1 may have an empty group and it better be legacy kube");
@@ -50,9 +50,12 @@ fn validate(_: &Write<'_>, api: At<'_>) {
     let (bundle, skips) = (spec.at("caBundle"), spec.present("insecureSkipTLSVerify"));
     let Some(service) = spec.present("service") else {
         if bundle.exists() {
-            bundle.invalid_as(format!("{} bytes", bundle.text().trim_end_matches('=').len() * 3 / 4), "local APIs may not have a caBundle");
+            bundle.invalid_as(
+                format!("{} bytes", bundle.text().trim_end_matches('=').len() * 3 / 4),
+                "local APIServices may not have a caBundle",
+            );
         }
-        skips.inspect(|skips| skips.invalid("local APIs may not have insecureSkipTLSVerify"));
+        skips.inspect(|skips| skips.invalid("local APIServices may not have insecureSkipTLSVerify"));
         return;
     };
     for part in ["namespace", "name"] {

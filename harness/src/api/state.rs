@@ -37,7 +37,7 @@ pub(crate) fn possible(resource: &Resource) -> Option<&'static [&'static str]> {
         ("PersistentVolumeClaim", "") => CLAIM,
         ("PersistentVolume", "") => VOLUME,
         ("ProvisioningRequest", _) => REQUEST,
-        ("Deployment" | "ReplicaSet" | "StatefulSet" | "DaemonSet", _) => REPLICATED,
+        ("Deployment" | "ReplicaSet" | "ReplicationController" | "StatefulSet" | "DaemonSet", _) => REPLICATED,
         ("Node", "") | ("ScaledObject" | "ScaledJob", "keda.sh") | (_, "karpenter.sh") => READIED,
         (_, group) if Profile::is_node_class_group(group) => READIED,
         ("ClusterQueue" | "LocalQueue" | "AdmissionCheck", "kueue.x-k8s.io") => ACTIVATED,
@@ -131,7 +131,7 @@ pub(crate) fn with_counts(kind: &str, object: &Value) -> String {
 fn replicas(kind: &str, object: &Value) -> Option<(i64, i64)> {
     let count = |part: &str, key: &str| object[part][key].as_i64().unwrap_or_default();
     match kind {
-        "Deployment" | "ReplicaSet" | "StatefulSet" => {
+        "Deployment" | "ReplicaSet" | "ReplicationController" | "StatefulSet" => {
             Some((count("status", "readyReplicas"), count("spec", "replicas")))
         }
         "DaemonSet" => Some((count("status", "numberReady"), count("status", "desiredNumberScheduled"))),

@@ -12,7 +12,8 @@ const MOST_PODS_OF_AN_OWNER: i64 = 200_000;
 pub(crate) const LONGEST_WAIT: Duration = Duration::from_secs(3_650 * 86_400);
 
 /// A group, its version, and the resources that say how many pods they want.
-const OWNERS: [(&str, &str, &[&str]); 3] = [
+const OWNERS: [(&str, &str, &[&str]); 4] = [
+    ("", "v1", &["replicationcontrollers", "replicationcontrollers/scale"]),
     ("apps", "v1", &["deployments", "replicasets", "statefulsets"]),
     ("apps", "v1", &["deployments/scale", "replicasets/scale", "statefulsets/scale"]),
     ("batch", "v1", &["jobs", "cronjobs"]),

@@ -3,6 +3,7 @@
 use std::{pin::pin, sync::Arc};
 
 use futures::FutureExt;
+use towtank_kubernetes::{Credentials, STAND_IN_AUTHORITY};
 use towtank_runtime::{Clock, Manager, first_of, journal::Journal};
 
 use super::{
@@ -24,12 +25,15 @@ pub(crate) fn run<T>(cluster: &Cluster, purpose: &Purpose, body: impl AsyncFnOnc
     let backend = Backend::start(cluster)?;
     let crds =
         (cluster.controllers != Controllers::None).then(|| derive_crds(backend.supplied(), cluster.file.kueue.release));
-    let (token, serves) = match purpose {
+    let (token, authority, serves) = match purpose {
         #[cfg(feature = "cli")]
-        Purpose::Serve { token } => (token.clone(), true),
+        Purpose::Serve { token, authority } => (token.clone(), authority.clone(), true),
         // It never reaches a socket, so it guards nothing but tests of authentication.
-        _ => ("towtank-admin".to_owned(), false),
+        _ => ("towtank-admin".to_owned(), STAND_IN_AUTHORITY.to_owned(), false),
     };
+    let key = token.clone();
+    let credentials =
+        Credentials { authority, sign: Arc::new(move |claims| towtank_fakeapi::sign_token(&key, claims)) };
     let journal = Journal::default();
     journal.pages().discard_notes = serves;
     let dispatcher =
@@ -61,7 +65,8 @@ pub(crate) fn run<T>(cluster: &Cluster, purpose: &Purpose, body: impl AsyncFnOnc
         let http = Arc::new(crate::running::net::HttpClient::holding(pace.clone()));
         #[cfg(not(feature = "net"))]
         let http = Arc::new(towtank_keda::Offline);
-        let (systems, mut extensions) = Systems::install(manager, cluster, backend.supplied(), serves, http)?;
+        let (systems, mut extensions) =
+            Systems::install(manager, cluster, backend.supplied(), serves, credentials, http)?;
         let (dispatcher, pace, journal) = (dispatcher.clone(), pace.clone(), journal.clone());
         let runner = Runner {
             server,

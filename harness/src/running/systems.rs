@@ -71,13 +71,14 @@ impl Systems {
         cluster: &Cluster,
         supplied: Supplied,
         is_served: bool,
+        credentials: towtank_kubernetes::Credentials,
         http: Arc<dyn towtank_keda::Http>,
     ) -> Result<(Self, Extensions)> {
         let file = &cluster.file;
         let mut extensions = Extensions::default();
         let scheduling = cluster.scheduling()?;
         scheduling.warnings.iter().for_each(|warning| manager.journal().warn(None, warning));
-        towtank_kubernetes::install(&manager, scheduling);
+        towtank_kubernetes::install(&manager, scheduling, credentials);
         let kubernetes = manager.names();
         let runs = towtank_cloud::PodRuns::new(file.pod_runs.clone());
         let assumed = towtank_cloud::Assumed::default();

@@ -6,10 +6,22 @@ use super::pod::{Pod, Violation, is_unconfined, listed, plural, quoted, uses};
 use crate::kinds::values::{entries, items_at, text_at};
 
 const CAPABILITIES: [&str; 13] = [
-    "AUDIT_WRITE", "CHOWN", "DAC_OVERRIDE", "FOWNER", "FSETID", "KILL", "MKNOD", "NET_BIND_SERVICE", "SETFCAP", "SETGID",
-    "SETPCAP", "SETUID", "SYS_CHROOT",
+    "AUDIT_WRITE",
+    "CHOWN",
+    "DAC_OVERRIDE",
+    "FOWNER",
+    "FSETID",
+    "KILL",
+    "MKNOD",
+    "NET_BIND_SERVICE",
+    "SETFCAP",
+    "SETGID",
+    "SETPCAP",
+    "SETUID",
+    "SYS_CHROOT",
 ];
-const HANDLERS: [&str; 5] = ["livenessProbe", "readinessProbe", "startupProbe", "lifecycle.postStart", "lifecycle.preStop"];
+const HANDLERS: [&str; 5] =
+    ["livenessProbe", "readinessProbe", "startupProbe", "lifecycle.postStart", "lifecycle.preStop"];
 
 /// Under `restricted`, the checks that it has stricter forms of are left out.
 pub fn check(pod: &Pod<'_>, is_restricted: bool) -> Vec<Violation> {
@@ -18,13 +30,17 @@ pub fn check(pod: &Pod<'_>, is_restricted: bool) -> Vec<Violation> {
     let proc_mount = pod.containers_setting("procMount", |mount| !mount.is_null() && *mount != "Default");
     let all = [
         app_armor(pod),
-        pod.capabilities_beyond(&CAPABILITIES).map(|detail| ("non-default capabilities", detail)).filter(|_| stands(22)),
+        pod.capabilities_beyond(&CAPABILITIES)
+            .map(|detail| ("non-default capabilities", detail))
+            .filter(|_| stands(22)),
         host_namespaces(pod),
         host_paths(pod).filter(|_| stands(0)),
         host_ports(pod),
         handler_hosts(pod).filter(|_| pod.minor >= 34),
         privileged.map(|it| ("privileged", format!("{} must not set securityContext.privileged=true", it.who()))),
-        proc_mount.map(|it| ("procMount", format!("{} must not set securityContext.procMount to {}", it.who(), quoted(&it.values)))),
+        proc_mount.map(|it| {
+            ("procMount", format!("{} must not set securityContext.procMount to {}", it.who(), quoted(&it.values)))
+        }),
         se_linux(pod),
         if pod.minor < 19 { seccomp_annotations(pod) } else { pod.forbidden_seccomp_profile().filter(|_| stands(19)) },
         sysctls(pod),
@@ -39,7 +55,8 @@ fn is_confining(annotation: &Value) -> bool {
 
 fn app_armor(pod: &Pod<'_>) -> Option<Violation> {
     let found = pod.anyone_setting("appArmorProfile.type", is_unconfined);
-    let (mut who, mut values): (Vec<_>, Vec<_>) = found.map(|it| (vec![it.who()], Vec::from_iter(it.values))).unwrap_or_default();
+    let (mut who, mut values): (Vec<_>, Vec<_>) =
+        found.map(|it| (vec![it.who()], Vec::from_iter(it.values))).unwrap_or_default();
     let annotations = entries(pod.annotations).filter(|(key, value)| {
         key.starts_with("container.apparmor.security.beta.kubernetes.io/") && **value != "" && !is_confining(value)
     });
@@ -47,7 +64,8 @@ fn app_armor(pod: &Pod<'_>) -> Option<Violation> {
     who.extend((!annotations.is_empty()).then(|| plural("annotation", annotations.len())));
     values.extend(annotations);
     let what = if values.len() == 1 { "forbidden AppArmor profile" } else { "forbidden AppArmor profiles" };
-    (!who.is_empty()).then(|| (what, format!("{} must not set AppArmor profile type to {}", who.join(" and "), quoted(values))))
+    (!who.is_empty())
+        .then(|| (what, format!("{} must not set AppArmor profile type to {}", who.join(" and "), quoted(values))))
 }
 
 fn host_namespaces(pod: &Pod<'_>) -> Option<Violation> {
@@ -72,7 +90,8 @@ fn host_ports(pod: &Pod<'_>) -> Option<Violation> {
 
 fn handler_hosts(pod: &Pod<'_>) -> Option<Violation> {
     let mut found = pod.containers_with(|container| {
-        let paths = HANDLERS.iter().flat_map(|handler| ["httpGet", "tcpSocket"].map(|how| format!("{handler}.{how}.host")));
+        let paths =
+            HANDLERS.iter().flat_map(|handler| ["httpGet", "tcpSocket"].map(|how| format!("{handler}.{how}.host")));
         paths.map(|path| text_at(container, &path).to_owned()).filter(|host| !host.is_empty()).collect()
     })?;
     found.containers.sort_unstable();
@@ -82,7 +101,8 @@ fn handler_hosts(pod: &Pod<'_>) -> Option<Violation> {
 
 fn se_linux(pod: &Pod<'_>) -> Option<Violation> {
     let is_allowed = |kind: &str| {
-        matches!(kind, "" | "container_t" | "container_init_t" | "container_kvm_t") || kind == "container_engine_t" && pod.minor >= 31
+        matches!(kind, "" | "container_t" | "container_init_t" | "container_kvm_t")
+            || kind == "container_engine_t" && pod.minor >= 31
     };
     let found = pod.anyone_with(|holder| {
         let options = &holder["securityContext"]["seLinuxOptions"];
@@ -90,7 +110,10 @@ fn se_linux(pod: &Pod<'_>) -> Option<Violation> {
         ["user", "role"].into_iter().filter(|key| options.get(key).is_some()).map(str::to_owned).chain(kind).collect()
     })?;
     let types: Vec<&str> = found.values.iter().filter_map(|value| value.strip_prefix("type ")).collect();
-    let set = ["user", "role"].into_iter().filter(|key| found.values.contains(*key)).map(|key| format!("{key} may not be set"));
+    let set = ["user", "role"]
+        .into_iter()
+        .filter(|key| found.values.contains(*key))
+        .map(|key| format!("{key} may not be set"));
     let details = Vec::from_iter((!types.is_empty()).then(|| listed("type", &types)).into_iter().chain(set)).join("; ");
     Some(("seLinuxOptions", format!("{} set forbidden securityContext.seLinuxOptions: {details}", found.who())))
 }
@@ -100,9 +123,11 @@ fn seccomp_annotations(pod: &Pod<'_>) -> Option<Violation> {
         Some(name) => pod.containers.iter().any(|container| container["name"] == name),
         None => key == "seccomp.security.alpha.kubernetes.io/pod",
     };
-    let found = entries(pod.annotations).filter(|(key, value)| applies(key) && !is_confining(value) && **value != "docker/default");
+    let found = entries(pod.annotations)
+        .filter(|(key, value)| applies(key) && !is_confining(value) && **value != "docker/default");
     let found: Vec<String> = found.map(|(key, value)| format!("{key}={value}")).collect();
-    (!found.is_empty()).then(|| ("seccompProfile", format!("forbidden {} {}", plural("annotation", found.len()), found.join(", "))))
+    (!found.is_empty())
+        .then(|| ("seccompProfile", format!("forbidden {} {}", plural("annotation", found.len()), found.join(", "))))
 }
 
 fn sysctls(pod: &Pod<'_>) -> Option<Violation> {

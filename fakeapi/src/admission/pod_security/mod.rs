@@ -70,7 +70,8 @@ impl Policy {
         let (labels, mut errors) = (&namespace["metadata"]["labels"], Vec::new());
         let mut read = |mode: &str| {
             let [level_key, version_key] = ["", "-version"].map(|suffix| format!("{PREFIX}{mode}{suffix}"));
-            let mut refuse = |key: &str, why| errors.push(FieldError::invalid(format!("metadata.labels[{key}]"), &labels[key], why));
+            let mut refuse =
+                |key: &str, why| errors.push(FieldError::invalid(format!("metadata.labels[{key}]"), &labels[key], why));
             let level = labels.get(&level_key).map(|level| match text(level) {
                 "privileged" => Level::Privileged,
                 "baseline" => Level::Baseline,
@@ -115,7 +116,8 @@ pub fn validate(write: &Write<'_>, object: &Value) -> ApiResult<()> {
         ("", "deployments.apps" | "replicasets.apps" | "statefulsets.apps" | "daemonsets.apps") => "spec.template",
         _ => return Ok(()),
     };
-    let has_policy = |namespace: &Value| entries(&namespace["metadata"]["labels"]).any(|(key, _)| key.starts_with(PREFIX));
+    let has_policy =
+        |namespace: &Value| entries(&namespace["metadata"]["labels"]).any(|(key, _)| key.starts_with(PREFIX));
     let Some(namespace) = write.cx.find("namespaces", "", write.namespace).filter(|it| has_policy(&it.value)) else {
         return Ok(());
     };
@@ -164,7 +166,9 @@ fn warn_of_existing_pods(write: &Write<'_>, namespace: &str, standard: Standard)
     let mut lines: Vec<String> = alike.into_iter().map(line).collect();
     lines.sort();
     if !lines.is_empty() {
-        write.cx.warn(format!("existing pods in namespace {namespace:?} violate the new PodSecurity enforce level \"{standard}\""));
+        write.cx.warn(format!(
+            "existing pods in namespace {namespace:?} violate the new PodSecurity enforce level \"{standard}\""
+        ));
     }
     lines.into_iter().for_each(|line| write.cx.warn(line));
 }

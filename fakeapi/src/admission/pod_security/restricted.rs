@@ -7,13 +7,25 @@ use towtank_machinery::json::{Value, items, text};
 use super::pod::{Pod, Violation, listed, uses};
 use crate::kinds::values::{entries, lookup};
 
-const VOLUME_TYPES: [&str; 9] =
-    ["configMap", "csi", "downwardAPI", "emptyDir", "ephemeral", "image", "persistentVolumeClaim", "projected", "secret"];
+const VOLUME_TYPES: [&str; 9] = [
+    "configMap",
+    "csi",
+    "downwardAPI",
+    "emptyDir",
+    "ephemeral",
+    "image",
+    "persistentVolumeClaim",
+    "projected",
+    "secret",
+];
 
 pub fn check(pod: &Pod<'_>) -> Vec<Violation> {
     let on_linux_since = |minor| pod.minor >= minor && (pod.minor < 25 || pod.spec["os"]["name"] != "windows");
     let escalating = pod.containers_setting("allowPrivilegeEscalation", |flag| *flag != false).map(|found| {
-        ("allowPrivilegeEscalation != false", format!("{} must set securityContext.allowPrivilegeEscalation=false", found.who()))
+        (
+            "allowPrivilegeEscalation != false",
+            format!("{} must set securityContext.allowPrivilegeEscalation=false", found.who()),
+        )
     });
     let root = pod.anyone_setting("runAsUser", |user| user.as_i64() == Some(0));
     let all = [
@@ -21,7 +33,8 @@ pub fn check(pod: &Pod<'_>) -> Vec<Violation> {
         capabilities(pod).filter(|_| on_linux_since(22)),
         volumes(pod),
         non_root(pod),
-        root.map(|found| ("runAsUser=0", format!("{} must not set runAsUser=0", found.who()))).filter(|_| pod.minor >= 23),
+        root.map(|found| ("runAsUser=0", format!("{} must not set runAsUser=0", found.who())))
+            .filter(|_| pod.minor >= 23),
         seccomp(pod).filter(|_| on_linux_since(19)),
     ];
     all.into_iter().flatten().collect()
@@ -40,14 +53,17 @@ fn volumes(pod: &Pod<'_>) -> Option<Violation> {
         Some((text(&volume["name"]), kind.as_str()))
     });
     let (names, types): (Vec<&str>, BTreeSet<&str>) = found.unzip();
-    let detail = format!("{} {} {}", listed("volume", &names), uses(names.len()), listed("restricted volume type", types));
+    let detail =
+        format!("{} {} {}", listed("volume", &names), uses(names.len()), listed("restricted volume type", types));
     (!names.is_empty()).then_some(("restricted volume types", detail))
 }
 
 /// The containers that leave a setting to a pod which lacks it too.
 fn leaving_unset(pod: &Pod<'_>, path: &str) -> Option<String> {
     let is_inherited = !lookup(&pod.spec["securityContext"], path).is_null();
-    pod.containers_setting(path, Value::is_null).filter(|_| !is_inherited).map(|found| format!("pod or {}", found.who()))
+    pod.containers_setting(path, Value::is_null)
+        .filter(|_| !is_inherited)
+        .map(|found| format!("pod or {}", found.who()))
 }
 
 fn non_root(pod: &Pod<'_>) -> Option<Violation> {
@@ -61,6 +77,9 @@ fn non_root(pod: &Pod<'_>) -> Option<Violation> {
 fn seccomp(pod: &Pod<'_>) -> Option<Violation> {
     pod.forbidden_seccomp_profile().or_else(|| {
         let who = leaving_unset(pod, "seccompProfile.type")?;
-        Some(("seccompProfile", format!(r#"{who} must set securityContext.seccompProfile.type to "RuntimeDefault" or "Localhost""#)))
+        Some((
+            "seccompProfile",
+            format!(r#"{who} must set securityContext.seccompProfile.type to "RuntimeDefault" or "Localhost""#),
+        ))
     })
 }

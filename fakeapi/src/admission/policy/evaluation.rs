@@ -11,7 +11,8 @@ use crate::context::Attributes;
 use crate::strategy::Write;
 
 const MAX_MESSAGE_BYTES: usize = 5 * 1024;
-const OUT_OF_BUDGET: &str = "validation failed due to running out of cost budget, no further validation rules will be run";
+const OUT_OF_BUDGET: &str =
+    "validation failed due to running out of cost budget, no further validation rules will be run";
 
 pub struct Failure {
     pub message: String,

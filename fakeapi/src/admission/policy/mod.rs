@@ -23,12 +23,16 @@ const BINDINGS: &str = "validatingadmissionpolicybindings.admissionregistration.
 pub fn validate(write: &Write<'_>, object: &Value) -> ApiResult<()> {
     let bindings = write.cx.list(BINDINGS, "");
     // No policy sees policies, so a broken one can always be removed.
-    if bindings.is_empty() || matches!(&*write.resource.storage, POLICIES | BINDINGS) || write.resource.kind.ends_with("Review") {
+    if bindings.is_empty()
+        || matches!(&*write.resource.storage, POLICIES | BINDINGS)
+        || write.resource.kind.ends_with("Review")
+    {
         return Ok(());
     }
     let mut denials = Vec::new();
     for policy in write.cx.list(POLICIES, "") {
-        let own: Vec<&Value> = bindings.iter().filter(|binding| binding["spec"]["policyName"] == name(&policy)).collect();
+        let own: Vec<&Value> =
+            bindings.iter().filter(|binding| binding["spec"]["policyName"] == name(&policy)).collect();
         if !own.is_empty() {
             denials.extend(denials_of(write, &policy, &own, object)?);
         }
@@ -54,9 +58,11 @@ fn denials_of(write: &Write<'_>, policy: &Value, bindings: &[&Value], object: &V
             continue;
         }
         let subject = format!("{subject} with binding '{}'", name(binding));
-        let denial = |failure: Failure| Failure { message: format!("{subject} denied request: {}", failure.message), ..failure };
+        let denial =
+            |failure: Failure| Failure { message: format!("{subject} denied request: {}", failure.message), ..failure };
         let params = params(write, param_kind.as_deref(), &binding["spec"]["paramRef"]).unwrap_or_else(|why| {
-            denials.extend(Some(Failure::error(format!("failed to configure binding: {why}"))).filter(counts).map(denial));
+            denials
+                .extend(Some(Failure::error(format!("failed to configure binding: {why}"))).filter(counts).map(denial));
             Vec::new()
         });
         let takes = |action: &str| items(&binding["spec"]["validationActions"]).contains(&action.into());
@@ -82,7 +88,9 @@ fn matches(write: &Write<'_>, criteria: &Value, object: &Value) -> Option<Arc<Re
         [] => version(&[json!({"operations": ["*"], "apiGroups": ["*"], "apiVersions": ["*"], "resources": ["*/*"]})]),
         rules => version(rules),
     };
-    found.filter(|_| version(items(&criteria["excludeResourceRules"])).is_none() && matching::selects(write, criteria, object))
+    found.filter(|_| {
+        version(items(&criteria["excludeResourceRules"])).is_none() && matching::selects(write, criteria, object)
+    })
 }
 
 fn resource_of(write: &Write<'_>, param_kind: &Value) -> Result<Arc<Resource>, String> {
@@ -106,7 +114,9 @@ fn params(write: &Write<'_>, kind: Option<&Resource>, reference: &Value) -> Resu
         (_, given) => given,
     };
     let mut found = write.cx.list(&kind.storage, namespace);
-    found.retain(|param| reference["name"] == name(param) || selects(&reference["selector"], &param["metadata"]["labels"]));
+    found.retain(|param| {
+        reference["name"] == name(param) || selects(&reference["selector"], &param["metadata"]["labels"])
+    });
     if found.is_empty() && reference["parameterNotFoundAction"] == "Deny" {
         return Err("no params found for policy binding with `Deny` parameterNotFoundAction");
     }
@@ -115,7 +125,6 @@ fn params(write: &Write<'_>, kind: Option<&Resource>, reference: &Value) -> Resu
 
 fn refusal(write: &Write<'_>, object: &Value, Failure { message, reason, .. }: Failure) -> ApiError {
     let (code, reason) = match reason.as_str() {
-        "Unauthorized" => (401, "Unauthorized"),
         "Forbidden" => (403, "Forbidden"),
         "RequestEntityTooLarge" => (413, "RequestEntityTooLarge"),
         _ => (422, "Invalid"),

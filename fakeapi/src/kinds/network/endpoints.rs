@@ -35,7 +35,9 @@ pub const ENDPOINT_SLICE: Rules = Rules {
         default_protocols(slice);
         items_mut(slice, "ports").iter_mut().for_each(|port| fill(port, "name", ""));
     },
-    raises_generation: |new, old| !equal_except(new, old, &["metadata"]) || new["metadata"]["labels"] != old["metadata"]["labels"],
+    raises_generation: |new, old| {
+        !equal_except(new, old, &["metadata"]) || new["metadata"]["labels"] != old["metadata"]["labels"]
+    },
     validate: validate_slice,
     cells: Some(|slice, now| {
         let ports: Vec<String> =
@@ -116,10 +118,12 @@ fn validate_slice(write: &Write<'_>, slice: At<'_>) {
             addresses.required("must contain at least 1 address");
         }
         addresses.at_most_items(100);
-        addresses.items().for_each(|address| slice_address(address, slice.text_at("addressType")));
+        addresses.items().for_each(|address| slice_address(addresses, address, slice.text_at("addressType")));
         endpoint.present("nodeName").inspect(|node| node.check(names::subdomain));
         endpoint.present("hostname").inspect(|host| host.check(names::dns_label));
-        for (list, grammar) in [("hints.forZones", names::label_value as fn(&str) -> _), ("hints.forNodes", names::subdomain)] {
+        for (list, grammar) in
+            [("hints.forZones", names::label_value as fn(&str) -> _), ("hints.forNodes", names::subdomain)]
+        {
             let (hints, mut seen) = (endpoint.at(list), BTreeSet::new());
             hints.at_most_items(8);
             for hint in hints.items() {
@@ -129,15 +133,17 @@ fn validate_slice(write: &Write<'_>, slice: At<'_>) {
         }
     }
     write.old.inspect(|old| slice.immutable("addressType", old));
-    if slice.text_at("addressType") == "FQDN" && write.old.is_none() {
+    if slice.text_at("addressType") == "FQDN" && slice.error_count() == 0 {
         write.cx.warn("spec.addressType: FQDN endpoints are deprecated");
     }
 }
 
-fn slice_address(address: At<'_>, family: &str) {
+fn slice_address(list: At<'_>, address: At<'_>, family: &str) {
     match family {
         "IPv4" | "IPv6" => match super::address(address) {
-            Some(parsed) if parsed.is_ipv4() != (family == "IPv4") => address.invalid(format_args!("must be an {family} address")),
+            Some(parsed) if parsed.is_ipv4() != (family == "IPv4") => {
+                list.invalid_as(address.text(), format_args!("must be an {family} address"))
+            }
             Some(parsed) if parsed.is_ipv6() && parsed.to_string() != address.text() => {
                 address.invalid(format_args!("must be in canonical form (\"{parsed}\")"));
             }
@@ -168,4 +174,3 @@ fn endpoints_cells(endpoints: &Value, now: Timestamp) -> Vec<Value> {
     }
     row![name(endpoints), or_none(first_few(&reachable, 3)), age(endpoints, now)]
 }
-

@@ -18,7 +18,8 @@ const CLASS_ANNOTATION: &str = "kubernetes.io/ingress.class";
 const DEFAULT_CLASS: &str = "ingressclass.kubernetes.io/is-default-class";
 const NOT_AN_ADDRESS: &str = "must be a DNS name, not an IP address";
 
-pub const INGRESS: Rules = Rules { has_generation: true, validate, validate_status, cells: Some(ingress_cells), ..PLAIN };
+pub const INGRESS: Rules =
+    Rules { has_generation: true, validate, validate_status, cells: Some(ingress_cells), ..PLAIN };
 
 pub const INGRESS_CLASS: Rules = Rules {
     has_generation: true,
@@ -147,7 +148,8 @@ fn validate_class(write: &Write<'_>, class: At<'_>) {
         Some((domain, path)) => {
             controller.check_text(domain, names::subdomain);
             if !path.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"/-._~%!$&'()*+,;=:".contains(&byte)) {
-                controller.invalid_as(path, r"Invalid path (regex used for validation is '[A-Za-z0-9/\-._~%!$&'()*+,;=:]+')");
+                controller
+                    .invalid_as(path, r"Invalid path (regex used for validation is '[A-Za-z0-9/\-._~%!$&'()*+,;=:]+')");
             }
         }
         None if controller.require() => controller.invalid(r#"must be a domain-prefixed path (such as "acme.io/foo")"#),

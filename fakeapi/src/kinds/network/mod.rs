@@ -47,4 +47,3 @@ fn address(address: At<'_>) -> Option<IpAddr> {
 fn default_protocols(holder: &mut Value) {
     items_mut(holder, "ports").iter_mut().for_each(|port| fill(port, "protocol", "TCP"));
 }
-

@@ -45,7 +45,7 @@ pub(super) struct Link {
 
 impl Link {
     /// The clock runs `speed` times as fast as the wall's. The future ends if the cluster does, with the cause.
-    pub fn start(mut cluster: Cluster, token: String, speed: f64) -> io::Result<(Self, BoxFuture<'static, Error>)> {
+    pub fn start(mut cluster: Cluster, purpose: Purpose, speed: f64) -> io::Result<(Self, BoxFuture<'static, Error>)> {
         let reads_wall = speed == 1.0 && cluster.file.start_time.is_none();
         if speed > 0.0 {
             // Clients compare times, such as those of leases, with their own clocks.
@@ -55,7 +55,7 @@ impl Link {
         let (moves, mut asked) = mpsc::unbounded_channel();
         let (end, ended) = oneshot::channel();
         std::thread::Builder::new().name("cluster".into()).stack_size(STACK_BYTES).spawn(move || {
-            let outcome = run_for(&Purpose::Serve { token }, &cluster, async |tank| {
+            let outcome = run_for(&purpose, &cluster, async |tank| {
                 let keeper = Timekeeper::new(tank.running.runner.clock.clone(), speed, reads_wall);
                 // Apart, so that a webhook which calls back is answered while an advance waits for it.
                 tokio::join!(answer_calls(&tank.running, &keeper, &mut called), move_clock(tank, &keeper, &mut asked));

@@ -17,7 +17,10 @@ use towtank_runtime::first_of;
 use crate::{
     error::{Error, Result},
     input::Cluster,
-    running::net::{interruption, kubeconfig::Kubeconfig, tls::Identity},
+    running::{
+        Purpose,
+        net::{interruption, kubeconfig::Kubeconfig, tls::Identity},
+    },
 };
 
 pub(crate) const DEFAULT_KUBECONFIG: &str = "towtank.kubeconfig";
@@ -29,8 +32,9 @@ pub(crate) fn serve(mut cluster: Cluster, kubeconfig: &Path, speed: f64) -> Resu
     cluster = cluster.target("fake")?;
     let failed = |error: io::Error| Error::cluster(format!("cannot serve: {error}"));
     let token = crate::running::net::tls::random_token()?;
-    let (link, ended) = Link::start(cluster, token.clone(), speed).map_err(failed)?;
     let identity = Identity::for_hosts(&["127.0.0.1", "localhost"])?;
+    let purpose = Purpose::Serve { token: token.clone(), authority: identity.authority_pem.clone() };
+    let (link, ended) = Link::start(cluster, purpose, speed).map_err(failed)?;
 
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(failed)?;
     runtime.block_on(async {

@@ -200,9 +200,6 @@ impl Applier<'_> {
             self.runner.journal.warn(None, not_modelled(manifest));
         } else if is_custom() && manifest.may_affect_scheduling() {
             self.intake.unattended.borrow_mut().insert(not_modelled(manifest));
-        } else if manifest.is_dumped() && kind == "ValidatingAdmissionPolicy" {
-            // The server warns only of one that is created.
-            self.runner.journal.warn(None, not_modelled(manifest));
         }
     }
 

@@ -66,6 +66,10 @@ impl Foreign {
                 known.counts = RealNodes { schedulable: objects.len() - cordoned, cordoned };
             }
         }
+        // Our cloud must not give them addresses.
+        let (_, services) = admin.select(&Objects::of("services")).await?;
+        let balancers = services.iter().filter(|service| service["spec"]["type"] == "LoadBalancer");
+        known.uids.extend(balancers.map(|service| text(&service["metadata"]["uid"]).to_owned()));
         *self.0.write() = known;
         self.mark_nodes(admin, true).await
     }

@@ -39,7 +39,7 @@ pub(crate) enum Purpose {
     Scenario { reads_events: bool },
     /// Outside clients, for as long as they like.
     #[cfg(feature = "cli")]
-    Serve { token: String },
+    Serve { token: String, authority: String },
 }
 
 impl Purpose {
