@@ -107,3 +107,29 @@ fn ctrl_c_stops_it_and_takes_the_private_kubeconfig_along() {
     assert_eq!(served.process.wait().unwrap().code(), Some(0));
     assert!(!served.kubeconfig().exists());
 }
+
+#[tokio::test]
+async fn a_token_secret_is_all_that_a_client_needs_until_it_is_deleted() {
+    use base64::{Engine, prelude::BASE64_STANDARD};
+    const SECRETS: &str = "/api/v1/namespaces/default/secrets";
+    let served = Served::start("{}", &[]);
+    let admin = served.client(|_| {}).await;
+    let metadata = serde_json::json!({"name": "key", "annotations": {"kubernetes.io/service-account.name": "default"}});
+    let secret = serde_json::json!({"metadata": metadata, "type": "kubernetes.io/service-account-token"});
+    let request = http::Request::post(SECRETS).header("content-type", "application/json");
+    admin.request_text(request.body(secret.to_string().into_bytes()).unwrap()).await.unwrap();
+    let path = format!("{SECRETS}/key");
+    let secret: serde_json::Value = admin.request(http::Request::get(&path).body(Vec::new()).unwrap()).await.unwrap();
+    let entry = |key: &str| String::from_utf8(BASE64_STANDARD.decode(secret["data"][key].as_str().unwrap()).unwrap()).unwrap();
+    let der: String = entry("ca.crt").lines().filter(|line| !line.starts_with('-')).collect();
+    let robot = served
+        .client(|config| {
+            config.root_cert = Some(vec![BASE64_STANDARD.decode(der).unwrap()]);
+            config.auth_info.token = Some(entry("token").into());
+        })
+        .await;
+    assert_eq!(status_of(&robot, "GET", "/api", Vec::new()).await, 200);
+    assert_eq!(status_of(&robot, "GET", &path, Vec::new()).await, 403);
+    assert_eq!(status_of(&admin, "DELETE", &path, Vec::new()).await, 200);
+    assert_eq!(status_of(&robot, "GET", "/api", Vec::new()).await, 401);
+}

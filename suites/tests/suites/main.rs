@@ -21,6 +21,7 @@ mod kueue;
 mod label_policies;
 mod large;
 mod nodes;
+mod operator_needs;
 mod pending_workloads;
 mod recorded;
 mod recorder;
