@@ -174,3 +174,49 @@ fn repeats(event: &Event, series: &Series) -> Value {
 fn micro_time(time: Timestamp) -> String {
     format!("{time:.6}")
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use parking_lot::Mutex;
+    use tokio::sync::{mpsc, oneshot};
+
+    use super::*;
+    use crate::{
+        Transport,
+        handover::{Content, Request, Response},
+    };
+
+    /// The minute and count of each write.
+    struct Writes(Clock, Mutex<Vec<(u64, i64)>>);
+
+    impl Transport for Writes {
+        fn send(&self, request: Request) -> oneshot::Receiver<Response> {
+            let count = request.body.and_then(|body| body["series"]["count"].as_i64()).unwrap_or(1);
+            self.1.lock().push((elapsed(self.0.started(), self.0.now()).as_secs() / 60, count));
+            let (reply, replied) = oneshot::channel();
+            let _ = reply.send(Response { code: 200, content: Content::Whole(Value::Null) });
+            replied
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_series_is_written_at_its_second_event_and_when_it_has_ended() {
+        let clock = Clock::new(Timestamp::UNIX_EPOCH);
+        let writes = Arc::new(Writes(clock.clone(), Mutex::default()));
+        let (events, recorded) = mpsc::unbounded_channel();
+        tokio::spawn(record(
+            Api { transport: writes.clone(), agent: "", setback: Arc::default() },
+            clock.clone(),
+            recorded,
+        ));
+        let (subject, reason, message) = (EVENTS.named("", "a"), String::new(), String::new());
+        let event = Event { subject, source: "", regarding_version: Some(1), kind: EventType::Normal, reason, message };
+        for pause in [1, 1, 1, 20, 1] {
+            events.send((clock.now(), event.clone())).unwrap();
+            tokio::time::sleep(Duration::from_secs(60 * pause)).await;
+        }
+        assert_eq!(*writes.1.lock(), [(0, 1), (1, 2), (12, 4), (23, 1)]);
+    }
+}

@@ -120,7 +120,8 @@ async fn a_token_secret_is_all_that_a_client_needs_until_it_is_deleted() {
     admin.request_text(request.body(secret.to_string().into_bytes()).unwrap()).await.unwrap();
     let path = format!("{SECRETS}/key");
     let secret: serde_json::Value = admin.request(http::Request::get(&path).body(Vec::new()).unwrap()).await.unwrap();
-    let entry = |key: &str| String::from_utf8(BASE64_STANDARD.decode(secret["data"][key].as_str().unwrap()).unwrap()).unwrap();
+    let entry =
+        |key: &str| String::from_utf8(BASE64_STANDARD.decode(secret["data"][key].as_str().unwrap()).unwrap()).unwrap();
     let der: String = entry("ca.crt").lines().filter(|line| !line.starts_with('-')).collect();
     let robot = served
         .client(|config| {

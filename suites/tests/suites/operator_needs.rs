@@ -29,12 +29,16 @@ fn the_scenario_holds(#[case] name: &str) -> Result {
 #[test]
 fn a_slice_holds_a_hundred_pods_and_goes_when_it_is_empty() -> Result {
     let shop = |replicas: u32| {
-        let template = json!({"metadata": {"labels": {"app": "shop"}}, "spec": {"containers": [{"name": "a", "image": "b"}]}});
+        let template =
+            json!({"metadata": {"labels": {"app": "shop"}}, "spec": {"containers": [{"name": "a", "image": "b"}]}});
         let spec = json!({"replicas": replicas, "template": template});
         json!({"apiVersion": "v1", "kind": "ReplicationController", "metadata": {"name": "shop"}, "spec": spec})
     };
     towtank::run(fake(NODES), async |tank| {
-        tank.apply("{apiVersion: v1, kind: Service, metadata: {name: shop}, spec: {selector: {app: shop}, clusterIP: None}}").await?;
+        tank.apply(
+            "{apiVersion: v1, kind: Service, metadata: {name: shop}, spec: {selector: {app: shop}, clusterIP: None}}",
+        )
+        .await?;
         for (replicas, expected) in [(103, vec![3, 100]), (0, vec![0])] {
             tank.apply_object(&shop(replicas)).await?;
             tank.advance(minutes(1)).await;
@@ -52,9 +56,15 @@ fn a_stricter_level_warns_of_the_pods_that_are_there() -> Result {
     towtank::run(fake(NODES), async |tank| {
         tank.apply("{apiVersion: v1, kind: Pod, metadata: {name: a}, spec: {hostPID: true, containers: [{name: a, image: b}]}}").await?;
         let labels = json!({"pod-security.kubernetes.io/enforce": "baseline"});
-        tank.apply_object(&json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "default", "labels": labels}})).await?;
+        tank.apply_object(
+            &json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "default", "labels": labels}}),
+        )
+        .await?;
         let warnings = tank.warnings().join("\n");
-        assert!(warnings.contains("violate the new PodSecurity") && warnings.contains("a: host namespaces"), "{warnings}");
+        assert!(
+            warnings.contains("violate the new PodSecurity") && warnings.contains("a: host namespaces"),
+            "{warnings}"
+        );
         Ok(())
     })
 }

@@ -63,9 +63,8 @@ impl Owed {
             ("batch/v1", "Job") if spec["suspend"] == true => count("active") > 0,
             // After a failure it backs off, on the wall's clock.
             ("batch/v1", "Job") => count("active") == 0 && count("failed") == 0 && spec["parallelism"] != 0,
-            ("apps/v1", "Deployment" | "ReplicaSet" | "StatefulSet" | "DaemonSet") | ("v1", "ReplicationController") => {
-                metadata["generation"].as_i64() > Some(count("observedGeneration"))
-            }
+            ("apps/v1", "Deployment" | "ReplicaSet" | "StatefulSet" | "DaemonSet")
+            | ("v1", "ReplicationController") => metadata["generation"].as_i64() > Some(count("observedGeneration")),
             _ => return None,
         };
         Some(waits && metadata["deletionTimestamp"].is_null())

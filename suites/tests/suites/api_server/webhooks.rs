@@ -303,7 +303,7 @@ fn nothing_converts_or_serves_an_api_behind_a_service() {
     assert!(server.get(&tanks("v2")).refused(500).ends_with(why));
     assert!(json::text(&watch.drain().0[0]["object"]["message"]).ends_with(why));
 
-    let spec = json!({"group": "depth.example.com", "version": "v1", "service": service, "versionPriority": 1});
+    let spec = json!({"group": "depth.example.com", "groupPriorityMinimum": 100, "version": "v1", "service": service, "versionPriority": 1});
     let api_service = json!({"metadata": {"name": "v1.depth.example.com"}, "spec": spec});
     server.post("/apis/apiregistration.k8s.io/v1/apiservices", api_service).ok();
     let codes = ["v1", "v1/gauges", "v2"].map(|rest| server.get(&format!("/apis/depth.example.com/{rest}")).code);
