@@ -63,7 +63,10 @@ impl NamespaceDeletion {
         let stored = self.cx.get(&namespace.reference().path()).await?;
         let old: Option<Vec<Condition>> = json::from_value(&stored["status"]["conditions"])?;
         let (mut all, mut is_changed) = (old.unwrap_or_default(), false);
-        for condition in conditions(&self.due(namespace.name()), refusal, self.cx.clock().stamp()) {
+        // As upstream, nothing is counted while pods remain.
+        let mut remaining = self.due(namespace.name());
+        remaining.retain(|(kind, _)| kind.resource != Pod::RESOURCE);
+        for condition in conditions(&remaining, refusal, self.cx.clock().stamp()) {
             is_changed |= all.set(condition);
         }
         if is_changed {
