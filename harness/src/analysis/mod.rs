@@ -7,6 +7,7 @@ pub(crate) mod claims;
 pub(crate) mod compare;
 pub(crate) mod explain;
 pub(crate) mod findings;
+mod gpus;
 #[cfg(feature = "cli")]
 pub(crate) mod history;
 pub(crate) mod report;

@@ -4,6 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use towtank_runtime::journal::Warning;
 
+use crate::text::first_and_others;
+
 /// Up to this many objects get a line each for the same warning. A load can have thousands.
 const FEW_SUBJECTS: usize = 4;
 
@@ -21,9 +23,10 @@ pub(super) fn lines<'a>(warnings: impl IntoIterator<Item = &'a Warning>) -> Vec<
         });
     }
     for (text, subjects) in subjects {
-        match subjects.first().filter(|_| subjects.len() > FEW_SUBJECTS) {
-            Some(first) => lines.push(format!("{first} and {} more: {text}", subjects.len() - 1)),
-            None => lines.extend(subjects.iter().map(|subject| format!("{subject}: {text}"))),
+        if subjects.len() > FEW_SUBJECTS {
+            lines.push(format!("{}: {text}", first_and_others(&subjects)));
+        } else {
+            lines.extend(subjects.iter().map(|subject| format!("{subject}: {text}")));
         }
     }
     lines

@@ -75,6 +75,29 @@ fn a_kind_cluster_that_fails_to_start_is_deleted() {
 }
 
 #[test]
+fn kind_mounts_the_schedulers_file_and_a_shared_cluster_is_left_alone() {
+    let show = r#"[ "$1" != create ] || { /bin/cat "$8" >"$CALLS.kind"; /bin/cat "${8%/*}/scheduler.json" >"$CALLS.file"; exit 1; }"#;
+    let machine = machine_with(&[("docker", ""), ("kind", show)]);
+    fs::write(
+        machine.path().join("empty.yaml"),
+        "cluster: {scheduler: {profiles: [{schedulerName: packer}]}}\nsteps: []",
+    )
+    .unwrap();
+    let skipped = finish(&mut run_on(&machine, "kind:reuse,name=mine"));
+    assert!((skipped.stdout + &skipped.stderr).contains("not ours to change") && calls(&machine).is_empty());
+
+    finish(&mut run_on(&machine, "kind"));
+    let read = |text: &str| serde_yaml::from_str::<serde_json::Value>(text).unwrap();
+    let [kind, file] =
+        ["calls.kind", "calls.file"].map(|name| read(&fs::read_to_string(machine.path().join(name)).unwrap()));
+    let scheduler = &read(kind["kubeadmConfigPatches"][0].as_str().unwrap())["scheduler"];
+    let inside = &kind["nodes"][0]["extraMounts"][0]["containerPath"];
+    assert!(inside.is_string() && scheduler["extraArgs"]["config"] == *inside, "{kind}");
+    assert_eq!(scheduler["extraVolumes"][0]["hostPath"], *inside);
+    assert_eq!(file["profiles"][0]["schedulerName"], "packer");
+}
+
+#[test]
 fn a_kind_node_has_the_imitated_version_by_default() {
     let machine = machine_with(&[("docker", ""), ("kind", r#"[ "$1" != create ]"#)]);
     finish(&mut run_on(&machine, "kind"));

@@ -15,6 +15,11 @@ use crate::support::fixture;
 #[case("unanswered-gate", "parameters:", "not queued-provisioning.gke.io")]
 #[case("preemption-loop", "preemption:", "Job default/urgent preempted Job default/train")]
 #[case("idle-node", "template:", "Node gpu-0 is 5% used and can never go")]
+#[case(
+    "fragmentation",
+    "all four on one node",
+    "4 nvidia.com/gpu on one node: 6 are free in all, and no node has more than 3"
+)]
 fn a_finding_points_at_its_line(#[case] check: &str, #[case] on_the_line: &str, #[case] message: &str) -> Result {
     let file = fixture(&format!("findings/{check}.yaml"));
     let scenario = Scenario::from_file(&file)?;

@@ -27,6 +27,7 @@ mod recorded;
 mod recorder;
 mod runner;
 mod scaling;
+mod scheduler;
 mod stand_ins;
 mod support;
 mod sweeps;

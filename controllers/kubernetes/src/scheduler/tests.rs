@@ -144,3 +144,34 @@ fn an_unschedulable_pod_waits_for_a_change_that_could_help_it() {
         assert_eq!(queue.pop().is_some(), is_retried);
     }
 }
+
+#[test]
+fn every_sample_of_nodes_holds_the_preferred_zone() {
+    let (mut planner, profile) = (planner(&[]), profile());
+    for zone in ["east", "north", "west"] {
+        for index in 0..110 {
+            let metadata = json!({"name": format!("{zone}-{index}"), "labels": {ZONE_LABEL: zone}});
+            planner.set_node(&view(json!({"metadata": metadata, "status": {"allocatable": {"pods": 1}}})));
+        }
+    }
+    planner.remove_node("east-3");
+    let west = json!({"matchExpressions": [{"key": ZONE_LABEL, "operator": "In", "values": ["west"]}]});
+    let affinity = json!({"nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 1, "preference": west}]}});
+    for index in 0..30 {
+        let pod = view(json!({"metadata": {"name": format!("web-{index}")}, "spec": {"affinity": affinity.clone()}}));
+        assert!(
+            planner.place(&profile, &pod, LabelSelector::default(), &[]).is_ok_and(|node| node.starts_with("west"))
+        );
+    }
+}
+
+#[test]
+fn an_ignored_resource_need_not_exist() {
+    let args = serde_json::json!({"ignoredResourceGroups": ["example.com"]});
+    let config = serde_json::json!({"profiles": [{"pluginConfig": [{"name": "NodeResourcesFit", "args": args}]}]});
+    let profile = serde_json::from_value::<Config>(config).unwrap().settings().unwrap().profiles.remove(0);
+    for (resource, fits) in [("example.com/licence", true), ("example.org/licence", false)] {
+        let pod = view(json!({"spec": {"containers": [{"resources": {"limits": {resource: 1}}}]}}));
+        assert_eq!(planner(&[("only", 1)]).place(&profile, &pod, LabelSelector::default(), &[]).is_ok(), fits);
+    }
+}

@@ -8,7 +8,10 @@ use std::collections::BTreeMap;
 pub(crate) use choices::Vacuous;
 use towtank_runtime::{Key, duration, json::Value};
 
-use super::{ClusterView, report::Reasons};
+use super::{
+    ClusterView,
+    report::{Reasons, evident_reason},
+};
 use crate::{
     api::{Kind, state},
     error::{Error, ErrorKind, Result},
@@ -168,7 +171,11 @@ impl Expectation {
         }
         self.reasons.first()?;
         let given = reasons.about(&kind.reference_to(object));
-        let is_given = |wanted| given.iter().any(|line| pattern::text_matches(&format!("*{wanted}*"), line));
+        // The scheduler's whole message counts too, since that is what kubectl and a real target show.
+        let whole =
+            evident_reason(&kind.resource.kind, object).filter(|_| !given.is_empty() && kind.resource.kind == "Pod");
+        let is_given =
+            |wanted| given.iter().chain(&whole).any(|line| pattern::text_matches(&format!("*{wanted}*"), line));
         match self.reasons.iter().all(is_given) {
             true => None,
             false if given.is_empty() => Some("does not wait".to_owned()),

@@ -9,7 +9,6 @@ use towtank_runtime::{
 };
 
 use super::{Evidence, Observation};
-use crate::text::Place;
 
 /// The autoscaler's default `scale-down-utilization-threshold`, in percent.
 const IDLE_BELOW: i64 = 50;
@@ -47,7 +46,7 @@ fn observe(evidence: &Evidence, node: &Node, obstacle: &Obstacle) -> Option<Obse
         || (*pin == Pin::DoNotDisruptAnnotation && culprit.annotation(DO_NOT_DISRUPT) != Some("true"));
     (used < IDLE_BELOW && !has_an_end).then(|| Observation {
         message: format!("Node {} is {used}% used and can never go: {why}", node.name()),
-        place: written_at(evidence, culprit),
+        place: evidence.written_at(culprit),
         remedy: remedy(*pin).to_owned(),
     })
 }
@@ -59,13 +58,4 @@ fn use_in_percent(node: &Node, pods: &[Arc<Pod>]) -> i64 {
     let allocatable = Resources::from(&node.status.allocatable);
     let shares = allocatable.iter().filter(|(_, amount)| *amount > 0);
     shares.map(|(name, amount)| requested.get(name).saturating_mul(100) / amount).max().unwrap_or(0)
-}
-
-/// The template that the pod came from, or else the pod itself.
-fn written_at(evidence: &Evidence, pod: &Pod) -> Option<Place> {
-    let owner = pod.controller();
-    let set = owner.and_then(|owner| evidence.replica_sets.find(pod.namespace(), &owner.name));
-    let mut owners = set.iter().filter_map(|set| set.controller()).chain(owner);
-    let template = owners.find_map(|owner| evidence.view.place(&owner.uid, "spec.template"));
-    template.or_else(|| evidence.place(pod, "metadata"))
 }

@@ -2,6 +2,7 @@
 //!
 //! The checks only read, so they change no timeline and no outcome.
 
+mod fragmentation;
 mod idle_node;
 mod namespace_selector;
 mod preemption_loop;
@@ -15,7 +16,7 @@ use std::sync::Arc;
 
 use supply::Supplier;
 use towtank_kueue::api::{AdmissionCheck, ClusterQueue, Cohort, LocalQueue, ResourceFlavor, Workload};
-use towtank_objects::{Node, Pod, ReplicaSet};
+use towtank_objects::{Node, Pod, ReplicaSet, ResourceClaim, ResourceSlice};
 use towtank_runtime::{Cache, View, journal::Verdict};
 
 use super::ClusterView;
@@ -23,7 +24,7 @@ use crate::{error::Result, output::Finding, text::Place};
 
 type Check = fn(&Evidence) -> Vec<Observation>;
 
-const CHECKS: [(&str, Check); 7] = [
+const CHECKS: [(&str, Check); 8] = [
     ("missing-namespace-selector", namespace_selector::check),
     ("uncovered-resource", uncovered_resource::check),
     ("unsupplied-flavor", unsupplied_flavor::check),
@@ -31,6 +32,7 @@ const CHECKS: [(&str, Check); 7] = [
     ("unanswered-gate", unanswered_gate::check),
     ("preemption-loop", preemption_loop::check),
     ("idle-node", idle_node::check),
+    ("fragmentation", fragmentation::check),
 ];
 
 struct Observation {
@@ -52,6 +54,8 @@ struct Evidence<'a> {
     nodes: Cache<Node>,
     pods: Cache<Pod>,
     replica_sets: Cache<ReplicaSet>,
+    claims: Cache<ResourceClaim>,
+    slices: Cache<ResourceSlice>,
     suppliers: Vec<Supplier>,
     verdicts: Vec<(&'static str, Verdict)>,
 }
@@ -60,6 +64,15 @@ impl Evidence<'_> {
     /// Where a field of an object was written.
     fn place(&self, object: &impl View, path: &str) -> Option<Place> {
         self.view.place(object.uid(), path)
+    }
+
+    /// The template that the pod came from, or else the pod itself.
+    fn written_at(&self, pod: &Pod) -> Option<Place> {
+        let owner = pod.controller();
+        let set = owner.and_then(|owner| self.replica_sets.find(pod.namespace(), &owner.name));
+        let mut owners = set.iter().filter_map(|set| set.controller()).chain(owner);
+        let template = owners.find_map(|owner| self.view.place(&owner.uid, "spec.template"));
+        template.or_else(|| self.place(pod, "metadata"))
     }
 
     fn queue_of(&self, workload: &Workload) -> Option<Arc<ClusterQueue>> {
@@ -79,6 +92,8 @@ pub(crate) async fn find(view: ClusterView<'_>) -> Result<Vec<Finding>> {
         nodes: view.cache(),
         pods: view.cache(),
         replica_sets: view.cache(),
+        claims: view.cache(),
+        slices: view.cache(),
         suppliers: Vec::new(),
         verdicts: Vec::new(),
     };
@@ -94,13 +109,4 @@ pub(crate) async fn find(view: ClusterView<'_>) -> Result<Vec<Finding>> {
         }));
     }
     Ok(findings)
-}
-
-/// The first of some, and how many more there are.
-fn first_and_others(names: &[String]) -> String {
-    match names {
-        [] => String::new(),
-        [only] => only.clone(),
-        [first, others @ ..] => format!("{first} and {} more", others.len()),
-    }
 }

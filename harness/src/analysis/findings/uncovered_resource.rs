@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use towtank_runtime::{View, journal::Obstacle};
 
-use super::{Evidence, Observation, first_and_others};
+use super::{Evidence, Observation};
+use crate::text::first_and_others;
 
 pub(super) fn check(evidence: &Evidence) -> Vec<Observation> {
     let mut refused = BTreeMap::new();

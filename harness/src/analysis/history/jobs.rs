@@ -18,9 +18,11 @@ use towtank_runtime::{
 };
 
 use super::{
-    Eviction, JobHistory, Phase, Span, Work, gpus_in,
+    Eviction, JobHistory, Phase, Span, Work,
+    devices::Devices,
     standing::{Standing, without_uids},
 };
+use crate::analysis::gpus::gpus_in;
 
 /// Owners can form a circle.
 const DEEPEST_PART: usize = 8;
@@ -167,7 +169,7 @@ impl Jobs {
         index
     }
 
-    pub fn on_pod(&mut self, change: &Change<Pod>, at: f64) {
+    pub fn on_pod(&mut self, change: &Change<Pod>, devices: &Devices, at: f64) {
         let pod = change.latest();
         let Some((index, standing)) = self.job_of(pod).and_then(|index| Some((index, self.live.get_mut(&index)?)))
         else {
@@ -202,7 +204,7 @@ impl Jobs {
             }
             let (hours, requests) = ((at - since) / 3_600.0, pod.requests());
             if let Some(eviction) = evictions.last_mut() {
-                let (cpus, gpus) = (requests.cpu as f64 / 1e3, gpus_in(requests) as f64);
+                let (cpus, gpus) = (requests.cpu as f64 / 1e3, gpus_in(requests) as f64 + devices.gpus_of(pod));
                 eviction.lost += Work { pod_hours: hours, cpu_hours: hours * cpus, gpu_hours: hours * gpus };
             }
         }

@@ -6,7 +6,8 @@ use towtank_cloud::{Charge, POOL_LABEL};
 use towtank_objects::{Node, Pod};
 use towtank_runtime::{Change, Resources, Timestamp, View, duration, elapsed};
 
-use super::{PoolHistory, gpus_in};
+use super::PoolHistory;
+use crate::analysis::gpus::gpus_in;
 
 const KARPENTER_POOL_LABEL: &str = "karpenter.sh/nodepool";
 /// For Nodes that a user made.
@@ -26,6 +27,16 @@ struct Machine {
     /// Nothing while only pods name it.
     pool: Option<String>,
     amounts: Amounts,
+    /// The GPUs that it publishes as devices.
+    devices: i64,
+}
+
+impl Machine {
+    /// A node can offer the same GPUs by both routes.
+    fn counted(&self) -> Amounts {
+        let [nodes, cpu, used_cpu, gpus, used_gpus] = self.amounts;
+        [nodes, cpu, used_cpu, gpus.max(self.devices), used_gpus]
+    }
 }
 
 impl Machines {
@@ -55,6 +66,14 @@ impl Machines {
         }
     }
 
+    pub fn add_devices(&mut self, node: &str, gpus: i64, at: f64) {
+        self.change(node, at, |machine| machine.devices += gpus);
+    }
+
+    pub fn take_devices(&mut self, node: &str, gpus: i64, at: f64) {
+        self.change(node, at, |Machine { amounts: [.., used_gpus], .. }| *used_gpus += gpus);
+    }
+
     /// Takes the node out of its pool's sums, changes it, and puts it back.
     fn change(&mut self, name: &str, at: f64, change: impl FnOnce(&mut Machine)) {
         let mut machine = self.nodes.remove(name).unwrap_or_default();
@@ -62,7 +81,7 @@ impl Machines {
         change(&mut machine);
         self.count(&machine, 1, at);
         let [_, _, used_cpu, _, used_gpus] = machine.amounts;
-        if machine.pool.is_some() || used_cpu != 0 || used_gpus != 0 {
+        if machine.pool.is_some() || used_cpu != 0 || used_gpus != 0 || machine.devices != 0 {
             self.nodes.insert(name.to_owned(), machine);
         }
     }
@@ -70,7 +89,7 @@ impl Machines {
     fn count(&mut self, machine: &Machine, sign: i64, at: f64) {
         let Some(pool) = &machine.pool else { return };
         let (sums, history) = self.pools.entry(pool.clone()).or_default();
-        sums.iter_mut().zip(machine.amounts).for_each(|(sum, amount)| *sum = sum.saturating_add(sign * amount));
+        sums.iter_mut().zip(machine.counted()).for_each(|(sum, amount)| *sum = sum.saturating_add(sign * amount));
         let [nodes, cpu, used_cpu, gpus, used_gpus] = sums.map(|sum| sum as f64);
         history.nodes.set(at, nodes);
         history.cpus.set(at, cpu / 1e3);

@@ -2,6 +2,7 @@
 //!
 //! Times are seconds since the cluster started.
 
+mod devices;
 mod figures;
 mod jobs;
 mod machines;
@@ -16,7 +17,7 @@ pub(crate) use figures::{Figures, MachineFigures, Waits};
 pub(crate) use recorder::{Notes, Recording};
 use serde::Serialize;
 pub(crate) use series::Series;
-use towtank_runtime::{Resources, Timestamp};
+use towtank_runtime::Timestamp;
 
 pub(crate) struct History {
     pub started: Timestamp,
@@ -150,9 +151,4 @@ impl std::ops::AddAssign for Work {
         self.cpu_hours += other.cpu_hours;
         self.gpu_hours += other.gpu_hours;
     }
-}
-
-/// Of any vendor.
-fn gpus_in(resources: &Resources) -> i64 {
-    resources.other().filter(|(name, _)| name.ends_with("/gpu")).fold(0, |sum, (_, gpus)| sum.saturating_add(gpus))
 }

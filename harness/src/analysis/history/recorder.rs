@@ -5,12 +5,12 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use towtank_jobs::{JOB_KINDS, JobKind};
 use towtank_kueue::api::{ClusterQueue, Workload};
-use towtank_objects::{Job, Node, Pod};
+use towtank_objects::{Job, Node, Pod, ResourceClaim, ResourceSlice};
 use towtank_runtime::{
     ApiError, Context, Controller, Feed, Queue, Raw, Timestamp, Wake, duration, elapsed, journal::Journal,
 };
 
-use super::{History, jobs::Jobs, machines::Machines, quotas::Quotas};
+use super::{History, devices::Devices, jobs::Jobs, machines::Machines, quotas::Quotas};
 use crate::analysis::ClusterView;
 
 const NAME: &str = "history";
@@ -34,6 +34,7 @@ struct State {
     notes_read: usize,
     jobs: Jobs,
     machines: Machines,
+    devices: Devices,
     quotas: Quotas,
 }
 
@@ -49,6 +50,8 @@ impl Recording {
             workloads: cx.feed(),
             pods: cx.feed(),
             nodes: cx.feed(),
+            slices: cx.feed(),
+            claims: cx.feed(),
             queues: cx.feed(),
             cx,
         });
@@ -94,6 +97,8 @@ struct Recorder {
     workloads: Feed<Workload>,
     pods: Feed<Pod>,
     nodes: Feed<Node>,
+    slices: Feed<ResourceSlice>,
+    claims: Feed<ResourceClaim>,
     queues: Feed<ClusterQueue>,
 }
 
@@ -113,9 +118,18 @@ impl Controller for Recorder {
         self.jobs.drain().iter().for_each(|change| state.jobs.on_job(change, at));
         self.workloads.drain().iter().for_each(|change| state.jobs.on_workload(change, at));
         self.nodes.drain().iter().for_each(|change| state.machines.on_node(change, at));
+        for (node, gpus) in self.slices.drain().iter().flat_map(|change| state.devices.on_slice(change)) {
+            state.machines.add_devices(&node, gpus, at);
+        }
+        for (node, gpus) in self.claims.drain().iter().flat_map(|change| state.devices.on_claim(change)) {
+            state.machines.take_devices(&node, gpus, at);
+        }
         for change in self.pods.drain() {
-            state.jobs.on_pod(&change, at);
+            state.jobs.on_pod(&change, &state.devices, at);
             state.machines.on_pod(&change, at);
+            if change.new.is_none() {
+                state.devices.forget(change.latest());
+            }
         }
         self.queues.drain().iter().for_each(|change| state.quotas.on_queue(change, at));
     }

@@ -4,6 +4,7 @@
 //! instant until the real programs have gone quiet, and then jumps as it does on the fake.
 
 mod callback;
+mod claims;
 mod cleanup;
 #[cfg(feature = "container")]
 mod container;
@@ -39,7 +40,7 @@ pub(crate) use process::interrupted;
 use process::{Interruptible, Reaper};
 pub(crate) use remote::Remote;
 use towtank_runtime::{
-    Clock, Extensions,
+    Clock, Extensions, Manager,
     json::{Value, text},
 };
 pub(crate) use wire::over_http;
@@ -151,6 +152,7 @@ impl Real {
         &self,
         remote: &Remote,
         admin: &Admin,
+        manager: &Manager,
         cluster: &Cluster,
         mut extensions: Extensions,
     ) -> Result {
@@ -188,6 +190,7 @@ impl Real {
             preload::create(admin, remote, &self.preloaded).await?;
         }
         remote.foreign.set_apart(admin).await?;
+        self.running.lock().push(Box::new(claims::watch(manager)));
         mount::hooks(admin, remote, &hooks, &extensions).await?;
         self.running.lock().push(Box::new(leases::keep_renewed(self.client.clone(), remote.foreign.clone())?));
         Ok(())

@@ -8,26 +8,30 @@ use std::{
 use parking_lot::Mutex;
 use towtank_runtime::json::{Value, items, text};
 
+use super::claims::Claims;
+
 /// Some work is never done, such as that of a Job whose pods are refused.
 const PATIENCE: Duration = Duration::from_secs(30);
 
 pub(super) struct Owed {
     scheduler_names: Vec<String>,
-    /// The UID of each object that waits for a real program, and since when.
-    waiting: Mutex<BTreeMap<String, Instant>>,
+    /// The UID of each object that waits for a real program, since when, and the object.
+    waiting: Mutex<BTreeMap<String, (Instant, Value)>>,
+    claims: Mutex<Claims>,
 }
 
 impl Owed {
     pub fn new(scheduler_names: Vec<String>) -> Self {
-        Self { scheduler_names, waiting: Mutex::default() }
+        Self { scheduler_names, waiting: Mutex::default(), claims: Mutex::default() }
     }
 
     pub fn see(&self, event: &Value) {
+        self.claims.lock().see(event);
         let (object, mut owed) = (&event["object"], self.waiting.lock());
         let uid = text(&object["metadata"]["uid"]);
         match self.waits_for_kubernetes(object) {
             Some(true) if event["type"] != "DELETED" => {
-                owed.entry(uid.to_owned()).or_insert_with(Instant::now);
+                owed.entry(uid.to_owned()).or_insert_with(|| (Instant::now(), object.clone()));
             }
             Some(_) => {
                 owed.remove(uid);
@@ -37,7 +41,15 @@ impl Owed {
     }
 
     pub fn any(&self) -> bool {
-        self.waiting.lock().values().any(|since| since.elapsed() < PATIENCE)
+        let (claims, mut any) = (self.claims.lock(), false);
+        for (since, object) in self.waiting.lock().values_mut() {
+            if claims.silence(object) {
+                *since = Instant::now();
+            } else {
+                any |= since.elapsed() < PATIENCE;
+            }
+        }
+        any
     }
 
     /// Gives nothing for other kinds, and for a watch of metadata alone.
@@ -87,6 +99,23 @@ mod tests {
         event["object"]["status"] = json!({"conditions": [{"type": "PodScheduled", "reason": "Unschedulable"}]});
         owed.see(&event);
         assert!(!owed.any());
+    }
+
+    #[test]
+    fn a_pod_is_not_owed_while_its_claims_hold_it() {
+        let owed = Owed::new(vec!["packer".into()]);
+        let see = |kind: &str, metadata: Value, (key, part): (&str, Value)| {
+            owed.see(&json!({"object": {"apiVersion": "v1", "kind": kind, "metadata": metadata, key: part}}));
+            owed.any()
+        };
+        let spec = json!({
+            "schedulerName": "packer", "resourceClaims": [{"resourceClaimName": "gpu"}], "volumes": [{"name": "scratch"}],
+        });
+        assert!(!see("Pod", json!({"name": "train", "uid": "a"}), ("spec", spec)));
+        assert!(see("ResourceClaim", json!({"name": "gpu"}), ("spec", json!({}))));
+        let disk = json!({"name": "train-scratch", "annotations": {"volume.kubernetes.io/selected-node": "one"}});
+        assert!(!see("PersistentVolumeClaim", disk.clone(), ("status", json!({"phase": "Pending"}))));
+        assert!(see("PersistentVolumeClaim", disk, ("status", json!({"phase": "Bound"}))));
     }
 
     #[test]

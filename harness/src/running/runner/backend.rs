@@ -73,7 +73,7 @@ impl Backend {
             }
             #[cfg(feature = "net")]
             (Self::Real(real), Server::Real(remote)) => {
-                real.prepare(remote, &running.admin, cluster, extensions).await?
+                real.prepare(remote, &running.admin, &running.systems.manager, cluster, extensions).await?
             }
             #[cfg(feature = "net")]
             (Self::Fake, Server::Real(_)) => unreachable!("the backend made the server"),
