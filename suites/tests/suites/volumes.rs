@@ -22,7 +22,7 @@ async fn play(tank: &Tank, scenario: &Scenario) -> Result {
 #[case("ephemeral", "clash", &["its claim default/clash-tmp belongs to something else"])]
 #[case("first-consumer", "stray", &["its claim default/stray", "the class disk makes one only in zone west"])]
 #[case("immediate-binding", "", &[])]
-#[case("karpenter", "torn", &["default/a has the volume a, which is only in zone north-a", "in zone north-b"])]
+#[case("karpenter", "torn", &["default/a has the volume a, which is only in zone north-a", "no node is launched"])]
 #[case("multi-attach", "", &[])]
 #[case("protection", "", &[])]
 #[case("read-write-once-pod", "", &[])]

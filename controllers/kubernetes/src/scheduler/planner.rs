@@ -295,6 +295,11 @@ impl Planner {
             _ if let Some(claim) = state.unusable_claim() => claim.to_string(),
             _ => rejections.summary(pod, &[]),
         };
+        // `DynamicResources` then fails for want of its own state, which ends the steps after the filters.
+        if state.unusable_claim().is_some() && profile.post_filters.contains(&Plugin::DynamicResources) {
+            let (summary, no_deallocation) = (format!("0/{total} nodes are available: {reasons}"), Some("not found"));
+            return FitError { rejections, summary, no_deallocation, volumes, ..FitError::default() };
+        }
         let potential_nodes = rejected.iter().filter(|(_, rejection)| rejection.preemption_can_help());
         let search = preempt::Search {
             profile,
