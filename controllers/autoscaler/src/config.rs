@@ -26,7 +26,7 @@ const WITHOUT_EFFECT: &str = "address alsologtostderr aws-use-static-instance-li
 const NOT_MODELLED: &str = "async-node-groups bypassed-scheduler-names capacity-buffer-controller-enabled \
     capacity-buffer-pod-injection-enabled check-capacity-batch-processing check-capacity-processor-instance \
     check-capacity-provisioning-request-batch-timebox check-capacity-provisioning-request-max-batch-size \
-    drain-priority-config dynamic-node-delete-delay-after-taint-enabled enable-dynamic-resource-allocation \
+    drain-priority-config dynamic-node-delete-delay-after-taint-enabled \
     enable-proactive-scaleup force-delete-failed-nodes frequent-loops-enabled grpc-expander-cert grpc-expander-url \
     node-deletion-batcher-interval node-deletion-candidate-ttl node-group-auto-discovery node-info-cache-expire-time \
     nodes pod-injection-limit scheduler-config-file";
@@ -62,6 +62,8 @@ pub struct Config {
     pub(crate) scale_up_from_zero: bool,
     enforce_node_group_min_size: Option<bool>,
     pub(crate) force_ds: bool,
+    /// Without it, the autoscaler sees neither ResourceClaims nor devices.
+    pub(crate) enable_dynamic_resource_allocation: bool,
     pub(crate) balance_similar_node_groups: bool,
     pub(crate) balancing_label: Repeated,
     pub(crate) balancing_ignore_label: Repeated,
@@ -183,6 +185,7 @@ impl Default for Config {
             scale_up_from_zero: true,
             enforce_node_group_min_size: None,
             force_ds: false,
+            enable_dynamic_resource_allocation: false,
             balance_similar_node_groups: false,
             balancing_label: never(),
             balancing_ignore_label: never(),

@@ -55,6 +55,7 @@ impl HintingSimulator {
         pod: &Arc<Pod>,
         allowed: &dyn Fn(&NodeState) -> bool,
     ) -> Option<usize> {
+        probe.aim_at(snapshot, pod);
         let (slots, gauges) = (snapshot.slots(), snapshot.usages());
         let has_room = |slot: &usize| gauges.get(*slot).is_some_and(|gauge| probe.may_fit(gauge));
         let takes_it = |slot: &usize| {
@@ -81,6 +82,7 @@ impl HintingSimulator {
 pub(crate) fn put(snapshot: &mut Snapshot, probe: &mut PreFilterState, pod: &Arc<Pod>, slot: usize) {
     if let Some(state) = &snapshot.slots()[slot] {
         probe.count(pod, state, 1);
+        snapshot.reserve_claims(slot, pod);
         snapshot.add_pod_at(slot, pod.clone());
     }
 }

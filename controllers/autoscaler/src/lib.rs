@@ -27,13 +27,13 @@ use towtank_cloud::Cloud;
 use towtank_objects::provisioning;
 use towtank_runtime::{Manager, json::Value};
 
-pub fn install(manager: &Manager, config: &Config, cloud: &Cloud) {
+pub fn install(manager: &Manager, config: &Config, cloud: &Cloud, matcher: towtank_fit::devices::Matcher) {
     for flag in config.unmodelled() {
         manager.journal().warn(None, format!("the autoscaler's flag {flag} is not modelled"));
     }
     let (config, cloud) = (Arc::new(config.on(cloud.profile())), cloud.clone());
     manager.add("autoscaler", move |cx| {
-        controller::Autoscaler::new(cx.with_event_source("cluster-autoscaler"), config.clone(), cloud.clone())
+        controller::Autoscaler::new(cx.with_event_source("cluster-autoscaler"), config.clone(), cloud.clone(), matcher)
     });
 }
 

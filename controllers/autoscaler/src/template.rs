@@ -6,7 +6,7 @@
 use std::sync::Arc;
 
 use serde::Deserialize;
-use towtank_fit::{NodeState, Snapshot, daemon_pod};
+use towtank_fit::{NodeState, Snapshot, daemon_pod, devices::NodeDevices};
 use towtank_objects::{DaemonSet, HOSTNAME_LABEL, Node, Pod};
 use towtank_runtime::{Labels, View, json::json};
 
@@ -34,6 +34,7 @@ pub(crate) struct TemplateNodeInfo {
     pub state: NodeState,
     /// The real node that it is a copy of, if any.
     pub model: Option<Arc<Node>>,
+    pub devices: NodeDevices,
 }
 
 impl TemplateNodeInfo {
@@ -53,7 +54,7 @@ impl TemplateNodeInfo {
                 add_daemon(&mut state, daemon_set);
             }
         }
-        *self = Self { state, model: Some(model.node().clone()) };
+        *self = Self { state, model: Some(model.node().clone()), devices: NodeDevices::default() };
     }
 
     /// As upstream, it expects a kube-proxy of 100m whether or not the cluster has one.
@@ -65,7 +66,7 @@ impl TemplateNodeInfo {
         }));
         state.add(Arc::new(kube_proxy.unwrap_or_default()));
         daemon_sets.iter().for_each(|daemon_set| add_daemon(&mut state, daemon_set));
-        Self { state, model: None }
+        Self { state, model: None, devices: NodeDevices::default() }
     }
 
     /// Adds one such node to a simulation, and gives its name.
@@ -75,6 +76,7 @@ impl TemplateNodeInfo {
         for pod in self.state.pods() {
             snapshot.add_pod(&name, pod.clone());
         }
+        snapshot.devices.iter_mut().for_each(|devices| devices.add_copy(&self.devices, &name));
         name
     }
 }

@@ -32,7 +32,11 @@ pub fn pool(name: &str, cpu: &str, size: u32, max: u32) -> NodeGroup {
         name,
         0,
         max,
-        TemplateNodeInfo { state: NodeState::new(node(name, cpu)), model: Some(node(name, cpu)) },
+        TemplateNodeInfo {
+            state: NodeState::new(node(name, cpu)),
+            model: Some(node(name, cpu)),
+            devices: Default::default(),
+        },
     );
     pool.machines = Arc::new((0..size).map(|number| number.to_string().into()).collect());
     pool.counts.ready = size;

@@ -10,6 +10,7 @@ use std::{
 
 use super::{
     Filters, NodeState, NodeUsage, Plugin, Rejection, SchedulingKey, Snapshot, UnusableClaim, VolumeState,
+    devices::ClaimsState,
     inter_pod_affinity::AffinityCounts,
     node_state::{HostPort, host_ports},
     pod_topology_spread::SpreadCounts,
@@ -40,6 +41,7 @@ pub struct PreFilterState {
     spread: Vec<SpreadCounts>,
     affinity_counts: AffinityCounts,
     volumes: Option<VolumeState>,
+    claims: Option<Arc<ClaimsState>>,
 }
 
 impl PreFilterState {
@@ -62,6 +64,7 @@ impl PreFilterState {
             spread: SpreadCounts::all(snapshot, pod),
             affinity_counts: AffinityCounts::new(snapshot, pod),
             volumes: VolumeState::new(snapshot, pod, filters),
+            claims: ClaimsState::of(snapshot, pod).filter(|_| runs(Plugin::DynamicResources)),
         };
         state.active = filters.order.iter().copied().filter(|plugin| state.applies(*plugin)).collect();
         state
@@ -77,6 +80,7 @@ impl PreFilterState {
                 self.volumes.is_some()
             }
             Plugin::PodTopologySpread => !self.spread.is_empty(),
+            Plugin::DynamicResources => self.claims.is_some(),
             Plugin::TaintToleration | Plugin::NodeResourcesFit | Plugin::InterPodAffinity => true,
             _ => false,
         }
@@ -88,12 +92,23 @@ impl PreFilterState {
 
     /// Whether it gives the right answers for this pod too, as it does for all replicas of one template.
     pub fn suits(&self, pod: &Pod) -> bool {
-        SchedulingKey::of(&self.pod) == SchedulingKey::of(pod)
+        SchedulingKey::of(&self.pod) == SchedulingKey::of(pod) && self.claims.as_ref().is_none_or(|it| it.suits(pod))
     }
 
     /// The only nodes that the pod allows, if it names some through `matchFields`.
     pub fn named_nodes(&self) -> Option<&BTreeSet<String>> {
         self.named.as_ref()
+    }
+
+    pub fn claims(&self) -> Option<&Arc<ClaimsState>> {
+        self.claims.as_ref()
+    }
+
+    /// Turns to the ResourceClaims of a pod that is otherwise alike, and to the devices as they are now.
+    pub fn aim_at(&mut self, snapshot: &Snapshot, pod: &Pod) {
+        if self.claims.is_some() {
+            self.claims = ClaimsState::of(snapshot, pod);
+        }
     }
 
     pub fn volumes(&self) -> Option<&VolumeState> {
@@ -134,6 +149,7 @@ impl PreFilterState {
 
     fn passes_pre_filters(&self, node: &NodeState) -> Result<(), Rejection> {
         require(self.unusable_claim().is_none(), Rejection::VolumePreFilter)?;
+        self.claims.iter().try_for_each(|claims| claims.pre_filter()).map_err(Rejection::DynamicResources)?;
         require(self.named.as_ref().is_none_or(|named| named.contains(node.name())), Rejection::NodeAffinityPreFilter)
     }
 
@@ -161,6 +177,9 @@ impl PreFilterState {
             }
             Plugin::PodTopologySpread => self.spread.iter().try_for_each(|spread| spread.check(node)),
             Plugin::InterPodAffinity => self.affinity_counts.check(&self.pod, node),
+            Plugin::DynamicResources => {
+                self.claims.iter().try_for_each(|claims| claims.check(node.node())).map_err(Rejection::DynamicResources)
+            }
             _ => Ok(()),
         }
     }

@@ -34,6 +34,7 @@ pub enum Rejection {
     InterPodAffinity,
     InterPodAntiAffinity,
     ExistingPodsAntiAffinity,
+    DynamicResources(crate::devices::DeviceRejection),
 }
 
 impl Rejection {
@@ -78,6 +79,7 @@ impl Rejection {
             Self::InterPodAffinity => "didn't match pod affinity rules",
             Self::InterPodAntiAffinity => "didn't match pod anti-affinity rules",
             Self::ExistingPodsAntiAffinity => "didn't satisfy existing pods anti-affinity rules",
+            Self::DynamicResources(rejection) => return vec![rejection.reason().to_owned()],
         };
         vec![format!("node(s) {reason}")]
     }

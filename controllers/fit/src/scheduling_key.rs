@@ -17,7 +17,7 @@ pub struct SchedulingKey<'a> {
     node_selector: &'a Labels,
     tolerations: &'a Shared<Vec<Toleration>>,
     topology_spread_constraints: &'a [TopologySpreadConstraint],
-    has_resource_claims: bool,
+    resource_claims: &'a [towtank_objects::PodResourceClaim],
     host_ports: HostPortsOf<'a>,
     volumes: PersistentVolumesOf<'a>,
 }
@@ -67,7 +67,7 @@ impl<'a> SchedulingKey<'a> {
             node_selector,
             tolerations,
             topology_spread_constraints,
-            has_resource_claims: !resource_claims.is_empty(),
+            resource_claims,
             host_ports: HostPortsOf(&pod.spec),
             volumes: PersistentVolumesOf(pod),
         }

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use super::{NodeState, NodeUsage};
+use super::{NodeState, NodeUsage, devices::Devices};
 use towtank_objects::{Namespace, Node, Pod, Storage};
 use towtank_runtime::{Labels, Lookup, View, json::Text};
 
@@ -19,6 +19,8 @@ pub struct Snapshot {
     namespaces: NamespaceLabels,
     pods_with_affinity: usize,
     storage: Option<Arc<Storage>>,
+    /// Without them, ResourceClaims keep no pod off any node.
+    pub devices: Option<Devices>,
 }
 
 impl Snapshot {
@@ -123,6 +125,14 @@ impl Snapshot {
         self.change(slot, |state| state.add(pod));
     }
 
+    /// See [`Devices::reserve`].
+    pub fn reserve_claims(&mut self, slot: usize, pod: &Pod) -> Vec<Arc<towtank_objects::ResourceClaim>> {
+        match (&mut self.devices, &self.slots[slot]) {
+            (Some(devices), Some(node)) if !pod.spec.resource_claims.is_empty() => devices.reserve(pod, node.node()),
+            _ => Vec::new(),
+        }
+    }
+
     /// Removes the pod of this namespace and name, and gives the copy that was held.
     pub fn remove_pod(&mut self, node: &str, pod: &Pod) -> Option<Arc<Pod>> {
         self.change(self.slot_of(node)?, |state| state.remove(pod))?
@@ -157,7 +167,8 @@ impl Clone for Snapshot {
     }
 
     fn clone_from(&mut self, source: &Self) {
-        let Self { slots, usages, free_slots, slot_of, namespaces, pods_with_affinity, storage } = source;
+        let Self { slots, usages, free_slots, slot_of, namespaces, pods_with_affinity, storage, devices } = source;
+        self.devices.clone_from(devices);
         self.storage.clone_from(storage);
         self.slots.resize(slots.len(), None);
         for (own, wanted) in self.slots.iter_mut().zip(slots) {

@@ -34,12 +34,13 @@ use std::time::Duration;
 
 pub use scheduler::{Config as SchedulerConfig, Settings as SchedulerSettings};
 pub use tokens::{Credentials, STAND_IN_AUTHORITY};
+use towtank_fit::devices::Matcher;
 use towtank_objects::{ReplicaSet, ReplicationController};
 use towtank_runtime::{Manager, Object};
 
 /// The names are those of kube-controller-manager's `--controllers`.
-pub fn install(manager: &Manager, scheduling: SchedulerSettings, credentials: Credentials) {
-    manager.add("scheduler", move |cx| scheduler::Scheduler::new(cx, &scheduling));
+pub fn install(manager: &Manager, scheduling: SchedulerSettings, credentials: Credentials, matcher: Matcher) {
+    manager.add("scheduler", move |cx| scheduler::Scheduler::new(cx, &scheduling, matcher));
     manager.add("job", job::Jobs::new);
     manager.add("ttl-after-finished", job::TimeToLive::new);
     manager.add("deployment", deployment::Deployments::new);

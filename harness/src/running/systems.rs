@@ -78,12 +78,12 @@ impl Systems {
         let mut extensions = Extensions::default();
         let scheduling = cluster.scheduling()?;
         scheduling.warnings.iter().for_each(|warning| manager.journal().warn(None, warning));
-        towtank_kubernetes::install(&manager, scheduling, credentials);
+        towtank_kubernetes::install(&manager, scheduling, credentials, towtank_fakeapi::device_matches);
         let kubernetes = manager.names();
         let runs = towtank_cloud::PodRuns::new(file.pod_runs.clone());
         let assumed = towtank_cloud::Assumed::default();
         let cloud = towtank_cloud::install(&manager, &file.cloud, &file.node_pools, &runs, &assumed);
-        towtank_autoscaler::install(&manager, &file.autoscaler, &cloud);
+        towtank_autoscaler::install(&manager, &file.autoscaler, &cloud, towtank_fakeapi::device_matches);
         let kueue_metrics = is_served.then(Metrics::default);
         let kueue = install_kueue(&manager, &file.kueue, &cluster.controllers, kueue_metrics.as_ref());
         if !supplied.kueue {

@@ -4,6 +4,7 @@ mod aks_provisioning;
 mod api_server;
 mod claims;
 mod crashes;
+mod devices;
 mod differ;
 mod explain;
 mod faults;

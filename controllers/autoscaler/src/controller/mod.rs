@@ -11,7 +11,10 @@ mod surveying;
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use towtank_cloud::{Cloud, Notice};
-use towtank_fit::Snapshot;
+use towtank_fit::{
+    Snapshot,
+    devices::{DeviceSources, Devices, Matcher},
+};
 use towtank_objects::{
     ConfigMap, DaemonSet, Job, Namespace, Node, Pod, PodDisruptionBudget, ReplicaSet, StatefulSet, StorageFeed,
     provisioning::{ProvisioningRequest, StoredTemplate},
@@ -93,6 +96,7 @@ struct Sources {
     requests: Feed<ProvisioningRequest>,
     templates: Feed<StoredTemplate>,
     storage: StorageFeed,
+    devices: Option<DeviceSources>,
     notices: Inbox<Notice>,
     config_maps: Cache<ConfigMap>,
     replica_sets: Cache<ReplicaSet>,
@@ -111,7 +115,9 @@ struct Pace {
 }
 
 impl Autoscaler {
-    pub fn new(cx: Context, config: Arc<Config>, cloud: Cloud) -> Self {
+    pub fn new(cx: Context, config: Arc<Config>, cloud: Cloud, matcher: Matcher) -> Self {
+        let mut cluster = Cluster::default();
+        cluster.snapshot.devices = config.enable_dynamic_resource_allocation.then(|| Devices::new(matcher));
         let api = Sources {
             pods: cx.feed(),
             nodes: cx.feed(),
@@ -121,6 +127,7 @@ impl Autoscaler {
             requests: cx.feed(),
             templates: cx.feed(),
             storage: StorageFeed::new(&cx),
+            devices: config.enable_dynamic_resource_allocation.then(|| DeviceSources::new(&cx)),
             notices: cloud.subscribe(&cx),
             config_maps: cx.cache(),
             replica_sets: cx.cache(),
@@ -138,7 +145,7 @@ impl Autoscaler {
             api,
             pace: Pace { phase: cx.now(), has_looped: false, changed: false, horizon: None },
             is_awake: false,
-            cluster: Cluster::default(),
+            cluster,
             pools,
             machines_changed: true,
             total: NodeCounts::default(),
@@ -172,6 +179,7 @@ impl Autoscaler {
         let allowance = |budget: &PodDisruptionBudget| (budget.metadata.generation, budget.status.disruptions_allowed);
         changed |= self.api.budgets.drain().iter().any(|it| it.alters(allowance));
         let storage_changed = self.api.storage.drain(&self.cx).is_some();
+        changed |= self.follow_devices(&pods);
         let machines_changed = !self.api.notices.drain().is_empty();
         self.machines_changed |= machines_changed;
 
@@ -200,6 +208,24 @@ impl Autoscaler {
         }
         nodes.iter().for_each(|change| self.follow_node(change));
         changed || wakes || namespaces_changed || machines_changed || !nodes.is_empty()
+    }
+
+    fn follow_devices(&mut self, pods: &[Change<Pod>]) -> bool {
+        let Some((sources, devices)) = self.api.devices.as_ref().zip(self.cluster.snapshot.devices.as_mut()) else {
+            let could_help = |pod: &&Arc<Pod>| {
+                !pod.spec.resource_claims.is_empty()
+                    && pod.is_unschedulable()
+                    && self.pools.iter().any(|pool| !self.cloud.describe_devices(&pool.name).is_empty())
+            };
+            for pod in pods.iter().flat_map(|change| &change.new).filter(could_help) {
+                self.cx.warn(
+                    pod,
+                    "the autoscaler adds no node for devices unless its flag enable-dynamic-resource-allocation is on",
+                );
+            }
+            return false;
+        };
+        sources.drain().map(|changes| changes.apply(devices)).is_some()
     }
 
     fn follow_node(&mut self, change: &Change<Node>) {

@@ -80,10 +80,16 @@ impl Autoscaler {
             });
             if let Some((model, _)) = models.next() {
                 pool.template.copy(model, &pool.name, &daemon_sets, &self.config);
+                if let Some(devices) = &self.cluster.snapshot.devices {
+                    pool.template.devices = devices.copy_from(model.name(), pool.template.state.pods());
+                }
             } else if let Some(node) =
                 pool.template.model.is_none().then(|| self.cloud.describe_node(&pool.name)).flatten()
             {
                 pool.template = TemplateNodeInfo::described_as(node, &pool.name, &daemon_sets, &self.config);
+                if self.config.enable_dynamic_resource_allocation {
+                    pool.template.devices.0 = self.cloud.describe_devices(&pool.name);
+                }
             }
         }
     }

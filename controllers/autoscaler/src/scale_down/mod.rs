@@ -109,7 +109,7 @@ impl Planner {
             let Some((node, facts)) = node.as_ref().zip(facts) else { continue };
             let Some(pool) = facts.pool.filter(|_| !facts.deleted) else { continue };
             let keep = held[pool].clone().or_else(|| blocked[slot].take().map(UnremovableReason::BlockedByPod));
-            match keep.map_or_else(|| Self::screen(node, gauge, facts, config, now), Err) {
+            match keep.map_or_else(|| Self::screen(snapshot, node, gauge, facts, config, now), Err) {
                 Ok(utilization) => candidates.push((node.clone(), *facts, pool, utilization)),
                 Err(keep) => kept.push((slot, keep)),
             }
@@ -174,6 +174,7 @@ impl Planner {
     }
 
     fn screen(
+        snapshot: &Snapshot,
         node: &NodeState,
         gauge: &NodeUsage,
         facts: &Facts,
@@ -186,7 +187,10 @@ impl Planner {
         if !config.scale_down_unready_enabled && facts.readiness != Readiness::Ready {
             return Err(UnremovableReason::ScaleDownUnreadyDisabled);
         }
-        let utilization = Utilization::of(node, gauge, facts.has_gpu, config, now);
+        let of_devices =
+            snapshot.devices.as_ref().filter(|_| !facts.has_gpu).and_then(|it| it.utilization(node.name()));
+        let utilization =
+            of_devices.map_or_else(|| Utilization::of(node, gauge, facts.has_gpu, config, now), Utilization::Devices);
         if utilization.is_low(config) { Ok(utilization) } else { Err(UnremovableReason::NotUnderutilized(utilization)) }
     }
 
@@ -215,6 +219,7 @@ impl Planner {
         trial.clone_from(snapshot);
         for pod in &moving {
             trial.remove_pod(name, pod);
+            trial.devices.iter_mut().for_each(|devices| devices.unreserve(pod));
         }
         // Only such pods can tell a node that is gone from one that takes no pods, and removing nodes is dear.
         let minds_neighbours = |pod: &Arc<Pod>| {

@@ -1,6 +1,6 @@
 //! How much of a node its pods ask for.
 //!
-//! Follows `Calculate` in `simulator/utilization/info.go`. A node with GPUs is judged by them alone.
+//! Follows `Calculate` in `simulator/utilization/info.go`. A node with GPUs is judged by them alone, and else one with devices by those.
 
 use std::fmt;
 
@@ -18,6 +18,7 @@ use crate::{
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Utilization {
     Gpu(f64),
+    Devices(f64),
     Plain { cpu: f64, memory: f64 },
 }
 
@@ -61,6 +62,7 @@ impl Utilization {
     pub fn highest(self) -> (&'static str, f64) {
         match self {
             Self::Gpu(gpu) => (GPU, gpu),
+            Self::Devices(share) => ("devices", share),
             Self::Plain { cpu, memory } if cpu > memory => (CPU, cpu),
             Self::Plain { memory, .. } => (MEMORY, memory),
         }
@@ -70,7 +72,7 @@ impl Utilization {
         self.highest().1
             < match self {
                 Self::Gpu(_) => config.scale_down_gpu_utilization_threshold,
-                Self::Plain { .. } => config.scale_down_utilization_threshold,
+                Self::Plain { .. } | Self::Devices(_) => config.scale_down_utilization_threshold,
             }
     }
 
@@ -79,6 +81,7 @@ impl Utilization {
         let (name, highest) = self.highest();
         match self {
             Self::Gpu(gpu) => format!("{{0 0 {gpu} 0 {name} {highest}}}"),
+            Self::Devices(share) => format!("{{0 0 0 {share} {name} {highest}}}"),
             Self::Plain { cpu, memory } => format!("{{{cpu} {memory} 0 0 {name} {highest}}}"),
         }
     }

@@ -106,6 +106,7 @@ impl Packing {
 
     fn try_newest(&mut self, probe: &mut PreFilterState, pod: &Arc<Pod>) -> Option<Result<(), Rejection>> {
         let slot = self.newest?;
+        probe.aim_at(&self.trial, pod);
         let verdict = probe.check(self.trial.slots()[slot].as_ref()?);
         if verdict.is_ok() {
             put(&mut self.trial, probe, pod, slot);

@@ -174,6 +174,9 @@ impl ScaleUpOrchestrator<'_> {
             if let Some(claim) = probe.unusable_claim() {
                 return Some(NoScaleUpReason::Filtered { reasons: vec![claim.to_string()], lacks_cpu: false });
             }
+            if let Some(fault) = probe.claims().and_then(|claims| claims.fault()) {
+                return Some(NoScaleUpReason::Filtered { reasons: vec![fault.to_string()], lacks_cpu: false });
+            }
             let rejection = probe.check(node).err()?;
             // The scheduler that the autoscaler is built with still names the taint.
             let taint =

@@ -112,16 +112,12 @@ impl Devices {
         Self { matcher, answers, classes, slices, claims, holders }
     }
 
-    pub fn set_classes(&mut self, classes: &[Arc<DeviceClass>]) {
-        self.classes = Arc::new(classes.iter().map(|class| (class.name().to_owned(), class.clone())).collect());
-    }
-
-    pub fn add_slice(&mut self, slice: Arc<ResourceSlice>) {
+    fn add_slice(&mut self, slice: Arc<ResourceSlice>) {
         let node = slice.spec.node_name.clone();
         self.slices.shard_mut(node.as_str()).entry(node).or_default().push(Arc::new(Slice::new(slice)));
     }
 
-    pub fn remove_slice(&mut self, slice: &ResourceSlice) {
+    fn remove_slice(&mut self, slice: &ResourceSlice) {
         let (node, shard) = (&slice.spec.node_name, self.slices.shard_mut(slice.spec.node_name.as_str()));
         let Some(slices) = shard.get_mut(node) else { return };
         slices.retain(|held| held.object.name() != slice.name());

@@ -18,6 +18,7 @@ use super::{
     Devices,
     allocator::{self, Failure, STEPS, request_name},
 };
+use crate::Snapshot;
 
 /// Once a pod's search has run out on this many nodes, it gets a hundredth of the steps on each of the others.
 const PATIENCE: usize = 3;
@@ -115,13 +116,19 @@ pub struct ClaimsState {
 }
 
 impl ClaimsState {
-    pub fn new(devices: &Devices, pod: &Pod) -> Self {
+    pub(crate) fn of(snapshot: &Snapshot, pod: &Pod) -> Option<Arc<Self>> {
+        let devices = snapshot.devices.as_ref().filter(|_| !pod.spec.resource_claims.is_empty())?;
         let claims = devices.claims_of(pod).and_then(|claims| {
             claims.iter().try_for_each(|claim| pre_filter(devices, claim, pod))?;
             Ok(claims)
         });
         let unavailable = claims.iter().flatten().map(|_| AtomicBool::new(false)).collect();
-        Self { devices: devices.clone(), claims, unavailable, error: OnceLock::new(), timeouts: AtomicUsize::new(0) }
+        let (error, timeouts) = Default::default();
+        Some(Arc::new(Self { devices: devices.clone(), claims, unavailable, error, timeouts }))
+    }
+
+    pub(crate) fn pre_filter(&self) -> Result<(), DeviceRejection> {
+        self.fault().map_or(Ok(()), |_| Err(DeviceRejection::Faulty))
     }
 
     pub fn fault(&self) -> Option<&ClaimFault> {

@@ -1,5 +1,7 @@
 //! Keeps [`Devices`] equal to the API server.
 
+use std::sync::Arc;
+
 use towtank_objects::{DeviceClass, ResourceClaim, ResourceSlice};
 use towtank_runtime::{Change, Context, Feed, View};
 
@@ -11,12 +13,10 @@ pub struct DeviceSources {
     slices: Feed<ResourceSlice>,
 }
 
-/// What [`DeviceSources::follow`] took in.
 pub struct DeviceChanges {
     pub claims: Vec<Change<ResourceClaim>>,
-    /// Whether a class or a slice came or changed.
-    pub is_resupplied: bool,
-    pub is_any: bool,
+    classes: Vec<Change<DeviceClass>>,
+    slices: Vec<Change<ResourceSlice>>,
 }
 
 impl DeviceSources {
@@ -31,20 +31,30 @@ impl DeviceSources {
         self.slices.synced().await;
     }
 
-    pub fn follow(&self, devices: &mut Devices) -> DeviceChanges {
+    pub fn drain(&self) -> Option<DeviceChanges> {
         let (claims, classes, slices) = (self.claims.drain(), self.classes.drain(), self.slices.drain());
-        if !classes.is_empty() {
-            devices.set_classes(&self.classes.list());
+        (claims.len() + classes.len() + slices.len() > 0).then_some(DeviceChanges { claims, classes, slices })
+    }
+}
+
+impl DeviceChanges {
+    /// Whether a class or a slice came or changed.
+    pub fn is_resupplied(&self) -> bool {
+        self.classes.iter().any(|it| it.new.is_some()) || self.slices.iter().any(|it| it.new.is_some())
+    }
+
+    pub fn apply(&self, devices: &mut Devices) {
+        for change in &self.classes {
+            let (name, classes) = (change.latest().name().to_owned(), Arc::make_mut(&mut devices.classes));
+            match &change.new {
+                Some(class) => classes.insert(name, class.clone()),
+                None => classes.remove(&name),
+            };
         }
-        for Change { old, new } in &slices {
+        for Change { old, new } in &self.slices {
             old.iter().for_each(|slice| devices.remove_slice(slice));
             new.iter().for_each(|slice| devices.add_slice(slice.clone()));
         }
-        claims.iter().for_each(|change| devices.set_claim(&change.latest().key(), change.new.clone()));
-        DeviceChanges {
-            is_resupplied: classes.iter().any(|it| it.new.is_some()) || slices.iter().any(|it| it.new.is_some()),
-            is_any: !(claims.is_empty() && classes.is_empty() && slices.is_empty()),
-            claims,
-        }
+        self.claims.iter().for_each(|change| devices.set_claim(&change.latest().key(), change.new.clone()));
     }
 }

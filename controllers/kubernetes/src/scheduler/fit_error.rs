@@ -2,12 +2,9 @@
 
 use std::sync::Arc;
 
-use towtank_fit::{Rejection, Rejections, SpreadRule, VolumeHold};
-use towtank_objects::PodSpec;
-use towtank_runtime::{
-    Shared,
-    journal::{Blamed, Reason},
-};
+use towtank_fit::{Rejection, Rejections, SpreadRule, VolumeHold, devices::ClaimsState};
+use towtank_objects::{Pod, ResourceClaim};
+use towtank_runtime::journal::{Blamed, Reason};
 
 use super::{preempt::Candidate, volume_binder::blamed_claim};
 
@@ -26,6 +23,11 @@ pub struct FitError {
     /// The pod's hard constraints, or the profile's.
     pub spread_rules: Vec<SpreadRule>,
     pub volumes: Vec<VolumeHold>,
+    /// If the pod's ResourceClaims kept it off any node.
+    pub claims: Option<Arc<ClaimsState>>,
+    pub to_deallocate: Option<Arc<ResourceClaim>>,
+    /// A plugin failed, so the pod does not count as unschedulable.
+    pub is_error: bool,
 }
 
 #[derive(Debug, Default)]
@@ -38,7 +40,7 @@ pub enum Nomination {
 
 impl FitError {
     pub fn message(&self) -> String {
-        if self.summary == NO_NODES {
+        if self.summary == NO_NODES || self.is_error {
             return self.summary.clone();
         }
         let preemption = self.no_preemption.as_ref().map(|why| format!("preemption: {why}."));
@@ -61,7 +63,7 @@ impl FitError {
 #[derive(Debug)]
 pub struct NoFit {
     pub fit_error: Arc<FitError>,
-    pub spec: Shared<PodSpec>,
+    pub pod: Arc<Pod>,
 }
 
 impl Reason for NoFit {
@@ -69,9 +71,10 @@ impl Reason for NoFit {
         let FitError { rejections, summary, no_preemption, nomination, .. } = &*self.fit_error;
         let mut lines = vec![summary.clone()];
         if rejections.iter().any(|(rejection, _)| matches!(rejection, Rejection::NodeResourcesFit { .. })) {
-            lines.push(format!("it requests {}", self.spec.requests()));
+            lines.push(format!("it requests {}", self.pod.spec.requests()));
         }
         lines.extend(self.fit_error.volumes.iter().map(VolumeHold::to_string));
+        lines.extend(self.fit_error.claims.iter().flat_map(|claims| claims.account(&self.pod)));
         match nomination {
             Nomination::Set(candidate) => {
                 lines.push(format!("it waits for preempted pods to leave {}", candidate.node))

@@ -15,6 +15,8 @@ pub enum ClusterEvent {
     Node(Change<Node>),
     AssignedPodAdd(Arc<Pod>),
     AssignedPodDelete(Arc<Pod>),
+    /// With the only ResourceClaims that it concerns, unless devices may have come free.
+    Devices(Option<std::collections::BTreeSet<towtank_runtime::Key>>),
     /// With the only claims that it concerns, if it is not about all.
     Storage(Option<std::collections::BTreeSet<towtank_runtime::Key>>),
 }
@@ -30,6 +32,10 @@ impl ClusterEvent {
                 };
                 (rejections.peek().is_none() || rejections.any(Rejection::is_about_volumes))
                     && pod.volume_claims().any(|(name, _)| is_its(&name))
+            }
+            Self::Devices(claims) => {
+                let mut own = pod.resource_claim_names().map(|name| towtank_runtime::Key::new(pod.namespace(), name));
+                fit_error.claims.is_some() && claims.as_ref().is_none_or(|claims| own.any(|it| claims.contains(&it)))
             }
             Self::Node(change) => {
                 rejections.peek().is_none() || rejections.any(|it| node_may_help(change, pod, rules, it))
@@ -60,6 +66,9 @@ fn node_may_help(change: &Change<Node>, pod: &Pod, rules: &[SpreadRule], rejecti
                 && (is_retainted || rules.iter().any(|rule| relabels(&rule.key)))
         }
         _ if is_retainted => true,
+        Rejection::DynamicResources(_) => {
+            change.new.is_some() && change.alters(|node| (&node.metadata.labels, &node.status.allocatable))
+        }
         Rejection::NodeAffinityPreFilter | Rejection::NodeAffinity => {
             comes_to(&|node| pod.spec.selects_node(node.name(), &node.metadata.labels))
         }

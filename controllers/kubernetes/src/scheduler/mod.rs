@@ -1,5 +1,6 @@
 //! kube-scheduler. This file acts on what [`Planner`] decides.
 
+mod claim_binder;
 mod config;
 mod fit_error;
 mod hints;
@@ -18,7 +19,7 @@ mod volume_binder;
 use std::sync::Arc;
 
 use serde::Deserialize;
-use towtank_fit::Plugin;
+use towtank_fit::{Plugin, devices::Matcher};
 use towtank_objects::*;
 use towtank_runtime::{
     json::{Value, json},
@@ -27,6 +28,7 @@ use towtank_runtime::{
 
 pub use self::config::{Config, Settings};
 use self::{
+    claim_binder::ClaimBinder,
     fit_error::{FitError, NoFit, Nomination},
     hints::ClusterEvent,
     planner::Planner,
@@ -73,6 +75,7 @@ pub struct Scheduler {
     stateful_sets: Cache<StatefulSet>,
     storage: StorageFeed,
     binder: VolumeBinder,
+    claims: ClaimBinder,
     planner: Planner,
     waiting: SchedulingQueue,
     /// The nodes of pods that the planner has placed and the feed has yet to show as bound.
@@ -82,7 +85,7 @@ pub struct Scheduler {
 }
 
 impl Scheduler {
-    pub fn new(cx: Context, settings: &Settings) -> Self {
+    pub fn new(cx: Context, settings: &Settings, matcher: Matcher) -> Self {
         let (storage, mut planner) = (StorageFeed::new(&cx), Planner::new(cx.rng()));
         planner.set_storage(storage.shared());
         Self {
@@ -96,6 +99,7 @@ impl Scheduler {
             stateful_sets: cx.cache(),
             storage,
             binder: VolumeBinder::default(),
+            claims: ClaimBinder::new(matcher),
             planner,
             waiting: SchedulingQueue::new(cx.clock().clone(), settings.backoff),
             assumed: Lookup::default(),
@@ -155,6 +159,7 @@ impl Scheduler {
             if change.old.is_none() && !pod.status.nominated_node_name.is_empty() {
                 self.planner.nominate(pod, Some(&pod.status.nominated_node_name));
             }
+            self.claims.is_wanted |= !pod.spec.resource_claims.is_empty();
             self.waiting.upsert(pod);
         }
     }
@@ -200,12 +205,6 @@ impl Scheduler {
         selector
     }
 
-    fn warn_of_unmodelled(&self, pod: &Pod) {
-        if !pod.spec.resource_claims.is_empty() {
-            self.cx.not_modelled(pod, "dynamic resource allocation (spec.resourceClaims)");
-        }
-    }
-
     /// Decides for a batch of pods. A preemption ends it, since the next pod must see the victims go.
     fn decide(&mut self) -> Vec<(QueuedPodInfo, Result<String, Arc<FitError>>)> {
         let (mut decisions, budgets) = (Vec::new(), self.budgets.list());
@@ -213,13 +212,17 @@ impl Scheduler {
             && let Some(queued) = self.waiting.pop()
         {
             let pod = &queued.pod;
-            self.warn_of_unmodelled(pod);
             let Some(profile) = self.profile_of(pod).cloned() else { continue };
+            if !self.has_its_claims(&profile, pod) {
+                continue;
+            }
             let decision = self.planner.place(&profile, pod, self.default_selector(pod), &budgets);
             let preempts = decision.as_ref().is_err_and(|fit_error| matches!(fit_error.nomination, Nomination::Set(_)));
             if let Ok(node) = &decision {
                 self.assumed.insert(pod.key(), node.clone());
-                if let Some(volumes) = self.planner.pod_volumes(node) {
+                let volumes = self.planner.pod_volumes(node);
+                self.reserve_claims(&profile, pod, node);
+                if let Some(volumes) = volumes {
                     self.binder.fresh = Some(PreBind { queued, node: node.clone(), volumes });
                     break;
                 }
@@ -232,9 +235,10 @@ impl Scheduler {
         decisions
     }
 
-    async fn act(&self, pod: &Pod, decision: &Result<String, Arc<FitError>>) -> Result<(), ApiError> {
+    async fn act(&self, pod: &Arc<Pod>, decision: &Result<String, Arc<FitError>>) -> Result<(), ApiError> {
         match decision {
             Ok(node) => {
+                self.claims.outcome(pod)?;
                 self.cx.bind(pod, node).await?;
                 let message = format!("Successfully assigned {} to {node}", pod.key());
                 self.cx.event(pod, EventType::Normal, "Scheduled", message);
@@ -242,23 +246,24 @@ impl Scheduler {
                 Ok(())
             }
             Err(fit_error) => {
+                self.deallocate(fit_error).await?;
                 self.report(pod, fit_error).await?;
                 self.preempt(pod, &fit_error.nomination).await
             }
         }
     }
 
-    async fn report(&self, pod: &Pod, fit_error: &Arc<FitError>) -> Result<(), ApiError> {
+    async fn report(&self, pod: &Arc<Pod>, fit_error: &Arc<FitError>) -> Result<(), ApiError> {
         let nominated = match &fit_error.nomination {
             Nomination::Keep => &pod.status.nominated_node_name,
             Nomination::Clear => "",
             Nomination::Set(preemption) => &preemption.node,
         };
         let mut conditions = Vec::from_iter(pod.status.conditions.of_type("PodScheduled").cloned());
-        let condition =
-            Condition::new("PodScheduled", false, "Unschedulable", fit_error.message(), self.cx.clock().stamp());
+        let reason = if fit_error.is_error { "SchedulerError" } else { "Unschedulable" };
+        let condition = Condition::new("PodScheduled", false, reason, fit_error.message(), self.cx.clock().stamp());
         let condition = Condition { observed_generation: Some(pod.metadata.generation), ..condition };
-        self.cx.set_verdict(pod, NoFit { fit_error: fit_error.clone(), spec: pod.spec.clone() });
+        self.cx.set_verdict(pod, NoFit { fit_error: fit_error.clone(), pod: pod.clone() });
         if !conditions.set(condition) && nominated == pod.status.nominated_node_name {
             return Ok(());
         }
@@ -305,6 +310,7 @@ impl Controller for Scheduler {
         self.pods.drain().iter().for_each(|change| self.observe_pod(change, &mut events));
         self.nodes.drain().into_iter().for_each(|change| self.observe_node(change, &mut events));
         self.observe_storage(&mut events);
+        self.observe_devices(&mut events);
         self.waiting.requeue_on(&events, self.planner.namespaces());
         self.binder.next_check.into_iter().for_each(|time| queue.add_at((), time));
         let Some(time) = self.waiting.next_due() else { return };
@@ -318,9 +324,12 @@ impl Controller for Scheduler {
 
     async fn reconcile(&mut self, (): &()) -> Result<Wake, ApiError> {
         self.storage.synced().await;
-        let decisions = self.decide();
+        self.watch_devices().await;
+        let mut decisions = self.decide();
+        let mut freed = Vec::from_iter(self.bind_claims().await.then_some(ClusterEvent::Devices(None)));
+        let unreserved = self.binder.fresh.take_if(|it| self.claims.outcome(&it.queued.pod).is_err());
+        decisions.extend(unreserved.map(|it| (it.queued, Ok(it.node))));
         let results = join_all(decisions.iter().map(|(queued, decision)| self.act(&queued.pod, decision))).await;
-        let mut freed = Vec::new();
         for ((queued, decision), result) in decisions.into_iter().zip(results) {
             match (decision, result) {
                 (Ok(_), Ok(())) => {}

@@ -5,6 +5,7 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
+use towtank_fit::devices::{DeviceRejection, Devices};
 use towtank_fit::{NamespaceLabels, NodeState, Plugin, PreFilterState, Rejection, Rejections, Snapshot, SpreadRule};
 use towtank_objects::{Namespace, Node, Pod, PodDisruptionBudget};
 use towtank_runtime::{LabelSelector, View};
@@ -106,6 +107,25 @@ impl Planner {
     pub fn pod_volumes(&self, node: &str) -> Option<towtank_fit::PodVolumes> {
         let volumes = self.prepared.last()?.state.volumes()?.pod_volumes(self.snapshot.node(node)?);
         (!volumes.is_empty()).then_some(volumes)
+    }
+
+    pub fn devices(&self) -> Option<&Devices> {
+        self.snapshot.devices.as_ref()
+    }
+
+    pub fn devices_mut(&mut self) -> &mut Option<Devices> {
+        self.forget_claims();
+        &mut self.snapshot.devices
+    }
+
+    /// Gives the claims that this changes, as they were.
+    pub fn reserve_claims(&mut self, pod: &Pod, node: &str) -> Vec<Arc<towtank_objects::ResourceClaim>> {
+        self.forget_claims();
+        self.snapshot.slot_of(node).map(|slot| self.snapshot.reserve_claims(slot, pod)).unwrap_or_default()
+    }
+
+    fn forget_claims(&mut self) {
+        self.prepared.retain(|prepared| prepared.state.pod().spec.resource_claims.is_empty());
     }
 
     pub fn set_node(&mut self, node: &Arc<Node>) {
@@ -256,6 +276,7 @@ impl Planner {
         }
         self.next_slot = (self.next_slot + feasible.len() + rejected.len()) % all.max(1);
         let chosen = match feasible[..] {
+            _ if prepared.state.claims().is_some_and(|claims| claims.error().is_some()) => return Err(Vec::new()),
             [] => {
                 let why =
                     |slot: usize| Some((slot, nominees.check(&mut prepared.state, pod, snapshot.at(slot)).err()?));
@@ -288,11 +309,18 @@ impl Planner {
         if total == 0 {
             return FitError { summary: NO_NODES.into(), volumes, ..FitError::default() };
         }
+        let claims = state.claims().cloned();
+        if let Some(error) = claims.as_ref().and_then(|claims| claims.error()) {
+            let summary = format!("running \"DynamicResources\" filter plugin: {error}");
+            rejections.add(Rejection::DynamicResources(DeviceRejection::Faulty), total);
+            return FitError { rejections, summary, claims, is_error: true, ..FitError::default() };
+        }
         rejected.chunk_by(|a, b| a.1 == b.1).for_each(|run| rejections.add(run[0].1, run.len()));
         rejections.add(Rejection::NodeAffinityPreFilter, total - rejected.len());
         let reasons = match state.named_nodes() {
             Some(named) if named.is_empty() => "pod affinity terms conflict".to_owned(),
             _ if let Some(claim) = state.unusable_claim() => claim.to_string(),
+            _ if let Some(fault) = claims.as_ref().and_then(|claims| claims.fault()) => fault.to_string(),
             _ => rejections.summary(pod, &[]),
         };
         // `DynamicResources` then fails for want of its own state, which ends the steps after the filters.
@@ -300,6 +328,14 @@ impl Planner {
             let (summary, no_deallocation) = (format!("0/{total} nodes are available: {reasons}"), Some("not found"));
             return FitError { rejections, summary, no_deallocation, volumes, ..FitError::default() };
         }
+        let deallocates = profile.post_filters.contains(&Plugin::DynamicResources);
+        let to_deallocate = claims.as_ref().filter(|_| deallocates).and_then(|it| it.to_deallocate(pod)).cloned();
+        let no_deallocation = deallocates.then_some(match &claims {
+            _ if to_deallocate.is_some() => "deallocation of ResourceClaim completed",
+            Some(claims) if claims.fault().is_none() => "still not schedulable",
+            _ => "no new claims to deallocate",
+        });
+        let claims = claims.filter(|_| rejections.iter().any(|(it, _)| matches!(it, Rejection::DynamicResources(_))));
         let potential_nodes = rejected.iter().filter(|(_, rejection)| rejection.preemption_can_help());
         let search = preempt::Search {
             profile,
@@ -324,10 +360,10 @@ impl Planner {
             summary: format!("0/{total} nodes are available: {reasons}"),
             no_preemption,
             nomination,
-            no_deallocation: profile
-                .post_filters
-                .contains(&Plugin::DynamicResources)
-                .then_some("no new claims to deallocate"),
+            no_deallocation,
+            claims,
+            to_deallocate,
+            is_error: false,
             spread_rules: SpreadRule::all(pod, "DoNotSchedule"),
             volumes,
         }
