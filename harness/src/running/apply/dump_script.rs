@@ -6,7 +6,7 @@ use super::unmodelled::WORTH_DUMPING;
 use crate::running::systems::{Supplied, derive_crds};
 
 /// Those that a controller or admission reads, but for Secrets and ConfigMaps. Leases tell when the dump was taken.
-const BUILT_IN: [&str; 27] = [
+const BUILT_IN: [&str; 31] = [
     "namespaces",
     "nodes",
     "pods",
@@ -28,6 +28,10 @@ const BUILT_IN: [&str; 27] = [
     "poddisruptionbudgets.policy",
     "priorityclasses.scheduling.k8s.io",
     "runtimeclasses.node.k8s.io",
+    "deviceclasses.resource.k8s.io",
+    "resourceslices.resource.k8s.io",
+    "resourceclaims.resource.k8s.io",
+    "resourceclaimtemplates.resource.k8s.io",
     "leases.coordination.k8s.io",
     "persistentvolumes",
     "storageclasses.storage.k8s.io",
