@@ -127,12 +127,7 @@ enum Preset {
 impl Preset {
     fn defaults(self) -> &'static AutoscalerDefaults {
         match self {
-            Self::Upstream => &AutoscalerDefaults {
-                expander: "least-waste",
-                enforce_node_group_min_size: false,
-                skip_nodes_with_local_storage: true,
-                scans_after_delete: 0,
-            },
+            Self::Upstream => &towtank_cloud::PLAIN.autoscaler.defaults,
             Self::Aks => &AKS.autoscaler.defaults,
         }
     }

@@ -1,50 +1,97 @@
-//! The instance types on offer: the sizes of the cloud's profile (see `data/README.md`), and the user's own.
+//! The instance types on offer: the clouds' own sizes (see `data/README.md`), and the user's.
 
-use crate::{CapacityType, Config, InstanceType, NodeSettings, Profile};
+use std::collections::BTreeMap;
+
+use crate::{
+    CapacityType, Config, InstanceType, NodeSettings, PROFILES, Profile, Provider,
+    profile::{PLAIN, PoolSettings},
+};
 
 pub(crate) struct Catalogue {
-    pub profile: &'static Profile,
     own: Vec<InstanceType>,
-    spot_price_ratio: f64,
+    prices: BTreeMap<String, BTreeMap<CapacityType, f64>>,
+    spot_price_ratio: Option<f64>,
 }
+
+/// Where a catalogue has no spot price. It is this project's own figure.
+const SPOT_PRICE_RATIO: f64 = 0.2;
 
 impl Catalogue {
     pub fn new(config: &Config) -> Self {
         Self {
-            profile: config.profile(),
             own: config.instance_types.clone(),
+            prices: config.prices.clone(),
             spot_price_ratio: config.spot_price_ratio,
         }
     }
 
-    /// One of the user's hides a built-in size of the same name.
-    pub fn find(&self, name: &str) -> Option<InstanceType> {
-        let built_in = || self.rows().find(|row| name_of(row) == name);
-        let own = self.own.iter().find(|own| own.name == name).cloned();
-        own.or_else(|| self.read(built_in()?, self.profile.node_defaults))
+    /// One of the user's hides a built-in size of the same name, and is plain.
+    pub fn seller_of(&self, name: &str) -> Option<&'static Profile> {
+        match self.own.iter().any(|own| own.name == name) {
+            true => Some(&PLAIN),
+            false => row_of(name).map(|(seller, _)| seller),
+        }
     }
 
-    pub fn all(&self, settings: NodeSettings) -> Vec<InstanceType> {
-        let visible = self.rows().filter(|row| self.own.iter().all(|own| own.name != name_of(row)));
-        self.own.iter().cloned().chain(visible.filter_map(|row| self.read(row, settings))).collect()
+    /// As a pool's node has it. Without a provider there are no real nodes to go by, so Karpenter's estimate serves.
+    pub fn find(&self, name: &str, provider: Provider, settings: PoolSettings) -> Option<InstanceType> {
+        if let Some(own) = self.own.iter().find(|own| own.name == name) {
+            return Some(self.repriced(own.clone()));
+        }
+        let (seller, row) = row_of(name)?;
+        let NodeSettings { disk_gb, max_pods } = seller.node_defaults;
+        let estimated = NodeSettings {
+            disk_gb: settings.disk_gib.unwrap_or(disk_gb),
+            max_pods: settings.max_pods.unwrap_or(max_pods),
+        };
+        let size = if provider == Provider::Plain {
+            (seller.read_size)(row, estimated)
+        } else {
+            (seller.read_pool_size)(row, settings)
+        };
+        size.map(|size| self.priced(size))
+    }
+
+    /// What Karpenter can buy of a cloud, which is only what has a price.
+    pub fn all(&self, seller: &Profile, settings: NodeSettings) -> Vec<InstanceType> {
+        let visible = rows(seller).filter(|row| self.own.iter().all(|own| own.name != name_of(row)));
+        let built_in = visible.filter_map(|row| (seller.read_size)(row, settings)).map(|size| self.priced(size));
+        let own = self.own.iter().map(|own| self.repriced(own.clone()));
+        own.chain(built_in.filter(|size| !size.prices.is_empty())).collect()
     }
 
     pub fn names(&self) -> Vec<&str> {
-        let mut names: Vec<&str> = self.rows().map(name_of).collect();
-        names.extend(self.own.iter().map(|own| own.name.as_str()));
-        names
+        let built_in = PROFILES.into_iter().flat_map(rows).map(name_of);
+        self.own.iter().map(|own| own.name.as_str()).chain(built_in.map(|name| name as &str)).collect()
     }
 
-    fn read(&self, row: &str, settings: NodeSettings) -> Option<InstanceType> {
-        let mut size = (self.profile.read_size)(row, settings)?;
-        let spot = size.prices.get(&CapacityType::OnDemand)? * self.spot_price_ratio;
-        size.prices.entry(CapacityType::Spot).or_insert(spot);
-        Some(size.completed())
+    fn priced(&self, mut size: InstanceType) -> InstanceType {
+        // The catalogue's spot price would not go with the user's ratio, or with their on-demand price.
+        if self.spot_price_ratio.is_some() || self.prices.contains_key(&size.name) {
+            size.prices.remove(&CapacityType::Spot);
+        }
+        let mut size = self.repriced(size);
+        if let Some(on_demand) = size.prices.get(&CapacityType::OnDemand).copied() {
+            size.prices
+                .entry(CapacityType::Spot)
+                .or_insert(on_demand * self.spot_price_ratio.unwrap_or(SPOT_PRICE_RATIO));
+        }
+        size
     }
 
-    fn rows(&self) -> impl Iterator<Item = &'static str> + use<> {
-        self.profile.sizes.lines().skip(1)
+    fn repriced(&self, mut size: InstanceType) -> InstanceType {
+        size.prices.extend(self.prices.get(&size.name).into_iter().flatten());
+        size
     }
+}
+
+fn rows(seller: &Profile) -> impl Iterator<Item = &'static str> + use<> {
+    seller.sizes.lines().skip(1)
+}
+
+fn row_of(name: &str) -> Option<(&'static Profile, &'static str)> {
+    let is_it = |row: &&str| row.strip_prefix(name).is_some_and(|rest| rest.starts_with(','));
+    PROFILES.into_iter().find_map(|seller| Some((seller, rows(seller).find(is_it)?)))
 }
 
 fn name_of(row: &str) -> &str {
@@ -54,35 +101,73 @@ fn name_of(row: &str) -> &str {
 #[cfg(test)]
 mod tests {
     use serde::Deserialize;
-    use towtank_runtime::{CPU, MEMORY, json::json};
+    use towtank_runtime::{
+        CPU, MEMORY, PODS,
+        json::{Value, json},
+    };
 
     use super::*;
     use crate::profile::AKS;
 
-    #[test]
-    fn every_size_can_be_read() {
-        let all = Catalogue::new(&Config::default()).all(AKS.node_defaults);
-        assert_eq!(all.len(), 105);
-        assert!(all.iter().all(|size| size.check().is_ok()));
+    fn catalogue(config: Value) -> Catalogue {
+        Catalogue::new(&Config::deserialize(&config).unwrap())
+    }
+
+    fn figures(name: &str, provider: Provider) -> (i64, i64, i64) {
+        let room = catalogue(json!({})).find(name, provider, PoolSettings::default()).unwrap().allocatable;
+        (room[CPU].milli(), room[MEMORY].value() >> 20, room[PODS].value())
     }
 
     #[test]
-    fn allocatable_follows_the_providers_formula() {
-        let catalogue = Catalogue::new(&Config::default());
-        let figures = |name| {
-            let size = catalogue.find(name).unwrap();
-            (size.capacity[MEMORY].value(), size.allocatable[CPU].milli(), size.allocatable[MEMORY].value())
-        };
-        assert_eq!(figures("Standard_D2pls_v5"), (3_972_844_748, 1_900, 2_112_670_924));
-        assert_eq!(figures("Standard_D4s_v3"), (15_891_378_995, 3_860, 12_313_637_683));
-        assert_eq!(figures("Standard_NC96ads_A100_v4"), (874_025_844_736, 94_940, 847_083_732_992));
+    fn every_size_can_be_read_in_both_ways() {
+        for (seller, count) in PROFILES.into_iter().zip([806, 1_363, 523]) {
+            let read = |row| {
+                [(seller.read_size)(row, seller.node_defaults), (seller.read_pool_size)(row, PoolSettings::default())]
+            };
+            let sizes: Vec<InstanceType> = rows(seller).flat_map(read).flatten().collect();
+            assert_eq!(sizes.len(), 2 * count);
+            sizes.iter().for_each(|size| assert_eq!(size.check_resources(), Ok(()), "{}", size.name));
+        }
+    }
+
+    /// AWS's figures are from its Karpenter provider's list of instance types.
+    #[test]
+    fn allocatable_follows_each_clouds_formula() {
+        assert_eq!(figures("m5.large", Provider::Eks), (1_930, 6_903, 29));
+        assert_eq!(figures("m6gd.large", Provider::Eks), (1_930, 6_844, 29));
+        assert_eq!(figures("p4d.24xlarge", Provider::Plain), (95_690, 1_082_712, 737));
+        assert_eq!(figures("p4d.24xlarge", Provider::Eks).2, 250);
+        assert_eq!(figures("Standard_D8s_v3", Provider::Aks), (7_820, 32_112 - 5_150, 250));
+        assert_eq!(figures("Standard_D4s_v3", Provider::Aks), (3_860, 16_056 - 4_196, 250));
+        assert_eq!(figures("Standard_D4s_v3", Provider::Plain), (3_860, 12_313_637_683 >> 20, 250));
+        assert_eq!(figures("e2-medium", Provider::Gke), (940, 2_833, 110));
+        assert_eq!(figures("n2-standard-8", Provider::Gke), (7_910, 28_470, 110));
     }
 
     #[test]
     fn a_users_type_hides_the_size_of_its_name() {
         let own = json!({"name": "Standard_D4s_v3", "capacity": {"cpu": 4, "memory": "1Gi"}, "prices": {"spot": 1}});
-        let catalogue = Catalogue::new(&Config::deserialize(&json!({"instanceTypes": [own]})).unwrap());
-        assert_eq!(catalogue.find("Standard_D4s_v3").unwrap().allocatable[CPU].milli(), 4_000);
-        assert_eq!(catalogue.all(AKS.node_defaults).len(), 105);
+        let catalogue = catalogue(json!({"instanceTypes": [own]}));
+        assert_eq!(catalogue.seller_of("Standard_D4s_v3").unwrap().provider, Provider::Plain);
+        let all = catalogue.all(&AKS, AKS.node_defaults);
+        let named: Vec<_> = all
+            .iter()
+            .filter(|size| size.name == "Standard_D4s_v3")
+            .map(|size| size.allocatable[CPU].milli())
+            .collect();
+        assert_eq!(named, [4_000]);
+    }
+
+    #[test]
+    fn the_users_prices_come_before_the_catalogues() {
+        let prices = |config: Value, name| {
+            Vec::from_iter(
+                catalogue(config).find(name, Provider::Gke, PoolSettings::default()).unwrap().prices.into_values(),
+            )
+        };
+        assert_eq!(prices(json!({}), "n2-standard-8"), [0.388472, 0.18424]);
+        assert_eq!(prices(json!({"spotPriceRatio": 0.5}), "n2-standard-8"), [0.388472, 0.194236]);
+        assert_eq!(prices(json!({}), "a4-highgpu-8g"), [0.0; 0]);
+        assert_eq!(prices(json!({"prices": {"a4-highgpu-8g": {"on-demand": 100}}}), "a4-highgpu-8g"), [100.0, 20.0]);
     }
 }

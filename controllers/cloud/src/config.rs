@@ -1,56 +1,85 @@
 //! The cluster file's `cloud`, and the checks of all that this crate reads from that file.
 
+use std::collections::BTreeMap;
+
 use schemars::JsonSchema;
 use serde::Deserialize;
-use towtank_runtime::{ResourceList, suggest};
+use towtank_runtime::{HumanDuration, ResourceList, suggest};
 
-use crate::{Fault, InstanceType, NodePool, Profile, catalogue::Catalogue, grammar};
+use crate::{CapacityType, Fault, InstanceType, NodePool, Profile, Provider, catalogue::Catalogue, grammar};
 
 /// The path of a field, and what is wrong with it.
 pub type Invalid = (String, String);
 
-/// Prices, sizes and faults of the fake cloud.
-#[derive(Clone, Debug, Deserialize, JsonSchema)]
+/// The provider, prices, sizes and faults of the fake cloud.
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct Config {
+    /// Without it, the one whose sizes, node classes or labels the input names.
+    pub provider: Option<Provider>,
+    /// Where the zones are of pools that name none. Prices stay those of the catalogue's region.
+    pub region: Option<String>,
     /// Sizes to offer besides the built-in ones.
     pub instance_types: Vec<InstanceType>,
+    /// Hourly prices by size and capacity type, in place of the catalogue's.
+    pub prices: BTreeMap<String, BTreeMap<CapacityType, f64>>,
     /// The spot price of a built-in size, as a fraction of its on-demand price.
-    pub spot_price_ratio: f64,
-    /// What the cloud's own agents request on every node. They run as a DaemonSet in kube-system.
-    pub system_load: ResourceList,
+    pub spot_price_ratio: Option<f64>,
+    /// From the notice of a spot eviction to the machine's end, in place of the provider's.
+    pub spot_notice: Option<HumanDuration>,
+    /// What one DaemonSet in kube-system requests on every node, in place of the provider's agents. `{}` is nothing.
+    pub system_load: Option<ResourceList>,
+    /// Puts the provider's agents in claims, tables and timelines like any other pods.
+    pub show_agents: bool,
+    /// Whether a pod that asks for an extended resource tolerates the taint of that name. Every provider has it on.
+    pub extended_resource_toleration: Option<bool>,
     /// What goes wrong, and when.
     pub faults: Vec<Fault>,
     /// CSI drivers to run besides those of the three big clouds' disks.
     pub volume_drivers: Vec<crate::VolumeDriver>,
-}
-
-impl Default for Config {
-    fn default() -> Self {
-        Self {
-            instance_types: Vec::new(),
-            spot_price_ratio: 0.2,
-            system_load: ResourceList::new(),
-            faults: Vec::new(),
-            volume_drivers: Vec::new(),
-        }
-    }
+    /// The cloud whose node classes or labels the manifests name.
+    #[serde(skip)]
+    pub named_in_manifests: Option<Provider>,
 }
 
 impl Config {
-    /// The one place where a cluster's cloud is chosen.
-    pub(crate) fn profile(&self) -> &'static Profile {
-        Profile::fallback()
+    /// The one place where a cluster's cloud is chosen. Nothing if only what is applied later can tell.
+    pub(crate) fn profile(&self, pools: &[NodePool], catalogue: &Catalogue) -> Option<&'static Profile> {
+        let by_size = || {
+            pools
+                .iter()
+                .filter_map(|pool| catalogue.seller_of(pool.instance_type.as_ref()?))
+                .find(|it| it.provider != Provider::Plain)
+        };
+        let by_labels = || pools.iter().flat_map(|pool| pool.labels.keys()).find_map(Profile::of_label);
+        let for_default_size =
+            || by_labels().or(self.named_in_manifests.map(Provider::profile)).unwrap_or(Profile::fallback());
+        self.provider
+            .map(Provider::profile)
+            .or_else(by_size)
+            .or_else(|| pools.iter().any(NodePool::has_default_size).then(for_default_size))
     }
 
     pub fn check(&self) -> Result<(), Invalid> {
-        if self.spot_price_ratio < 0.0 {
+        if self.spot_price_ratio.is_some_and(|ratio| ratio < 0.0) {
             return Err(("spotPriceRatio".into(), "a price cannot be negative".into()));
         }
-        if let Some((name, _)) = self.system_load.iter().find(|(_, amount)| amount.is_negative()) {
+        for (name, prices) in &self.prices {
+            let catalogue = Catalogue::new(self);
+            catalogue.seller_of(name).ok_or_else(|| (format!("prices.{name}"), unknown_size(name, &catalogue)))?;
+            if prices.is_empty() || prices.values().any(|price| *price < 0.0) {
+                return Err((
+                    format!("prices.{name}"),
+                    "give an hourly price of 0 or more for on-demand, spot or both".into(),
+                ));
+            }
+        }
+        self.region.iter().try_for_each(|region| grammar::check_label_value(&format!("{region}-1"), "region"))?;
+        let system_load = self.system_load.clone().unwrap_or_default();
+        if let Some((name, _)) = system_load.iter().find(|(_, amount)| amount.is_negative()) {
             return Err((format!("systemLoad.{name}"), "an amount cannot be negative".into()));
         }
-        grammar::check_resource_names(&self.system_load, "systemLoad")?;
+        grammar::check_resource_names(&system_load, "systemLoad")?;
         check_each("instanceTypes", &self.instance_types, InstanceType::check)?;
         check_names("instanceTypes", self.instance_types.iter().map(|size| size.name.as_str()))?;
         check_each("volumeDrivers", &self.volume_drivers, crate::VolumeDriver::check)?;
@@ -62,7 +91,8 @@ impl Config {
 /// The path of a fault starts with the pool's index: `[0].count`.
 pub fn check_pools(pools: &[NodePool], config: &Config) -> Result<(), Invalid> {
     let catalogue = Catalogue::new(config);
-    check_each("", pools, |pool| pool.check(&catalogue))?;
+    let cloud = config.profile(pools, &catalogue);
+    check_each("", pools, |pool| pool.check(pool.profile(config, cloud, &catalogue), &catalogue))?;
     check_names("", pools.iter().map(|pool| pool.name.as_str()))
 }
 

@@ -17,6 +17,10 @@ pub(crate) fn check_label_value(value: &str, path: &str) -> Result<(), Invalid> 
     check(names::label_value, "label value", value, path)
 }
 
+pub(crate) fn check_label_key(key: &str, path: &str) -> Result<(), Invalid> {
+    check(names::qualified_name, "label key", key, path)
+}
+
 pub(crate) fn check_zones(zones: &[String]) -> Result<(), Invalid> {
     zones.iter().enumerate().try_for_each(|(index, zone)| check_label_value(zone, &format!("zones[{index}]")))
 }
@@ -24,7 +28,7 @@ pub(crate) fn check_zones(zones: &[String]) -> Result<(), Invalid> {
 pub(crate) fn check_labels(labels: &Labels, field: &str) -> Result<(), Invalid> {
     labels.iter().try_for_each(|(key, value)| {
         let path = format!("{field}.{key}");
-        check(names::qualified_name, "label key", key, &path).and_then(|()| check_label_value(value, &path))
+        check_label_key(key, &path).and_then(|()| check_label_value(value, &path))
     })
 }
 

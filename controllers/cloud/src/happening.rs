@@ -1,8 +1,8 @@
 //! What the cloud notes in the journal.
 
-use std::fmt;
+use std::{fmt, time::Duration};
 
-use towtank_runtime::journal::Happening;
+use towtank_runtime::{duration, journal::Happening};
 
 use crate::Fault;
 
@@ -12,6 +12,7 @@ pub(crate) enum CloudHappening {
     FaultEnded(Fault),
     NodeReady,
     NodeSilent,
+    SpotNotice(Duration),
     SpotEvicted,
 }
 
@@ -24,6 +25,9 @@ impl fmt::Display for CloudHappening {
             Self::FaultEnded(fault) => write!(f, "ends: {fault}"),
             Self::NodeReady => write!(f, "Ready"),
             Self::NodeSilent => write!(f, "NotReady: it does not answer"),
+            Self::SpotNotice(time) => {
+                write!(f, "given notice: the cloud takes its spot machine back in {}", duration::format(*time))
+            }
             Self::SpotEvicted => write!(f, "evicted: the cloud took its spot machine back"),
         }
     }

@@ -41,10 +41,12 @@ impl fmt::Display for CapacityType {
 pub struct InstanceType {
     pub name: String,
     pub arch: String,
+    /// The millicores and bytes that a built-in size is sold as.
+    pub nominal: Option<[i64; 2]>,
     pub capacity: ResourceList,
     pub allocatable: ResourceList,
     pub labels: Labels,
-    /// By the hour. It is offered only in these capacity types.
+    /// By the hour. One of the user's is offered only in these capacity types; a built-in size without a price is unpriced.
     pub prices: BTreeMap<CapacityType, f64>,
     /// Empty means every zone.
     pub zones: Vec<String>,
@@ -80,7 +82,7 @@ struct Written {
 impl From<Written> for InstanceType {
     fn from(Written { name, arch, capacity, allocatable, labels, prices, zones, devices }: Written) -> Self {
         let arch = arch.unwrap_or_else(|| "amd64".to_owned());
-        Self { name, arch, capacity, allocatable, labels, prices, zones, devices }.completed()
+        Self { name, arch, nominal: None, capacity, allocatable, labels, prices, zones, devices }.completed()
     }
 }
 

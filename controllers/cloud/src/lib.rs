@@ -4,6 +4,8 @@
 //! `cloud` makes Nodes of its instances, and `kubelet` runs the pods that are bound to them. What differs between
 //! clouds is in a [`Profile`].
 
+mod admission;
+mod agents;
 mod catalogue;
 mod config;
 mod devices;
@@ -16,12 +18,18 @@ mod kubelet;
 mod load_balancer;
 mod meter;
 mod node;
+mod outfit;
 mod pool;
 mod profile;
 mod provider;
+mod racks;
 mod registrar;
 mod span;
+mod spot_drain;
+mod taints;
 
+pub use admission::extended_resource_toleration;
+pub use agents::{AGENTS_NAMESPACE, is_hidden_agent};
 pub use config::{Config, Invalid, check_pools};
 pub use devices::DeviceGroup;
 pub use disks::{VolumeDriver, VolumeDrivers};
@@ -30,7 +38,9 @@ pub use instance_type::{CapacityType, InstanceType};
 pub use kubelet::{Assumed, Need, NeededKind, PodRun, PodRuns};
 pub use meter::Charge;
 pub use pool::{NodePool, POOL_LABEL, pool_reference};
-pub use profile::{AKS, AutoscalerDefaults, NodeSettings, PROFILES, Profile, ProviderLabels};
+pub use profile::{
+    AKS, AutoscalerDefaults, EKS, GKE, NodeSettings, PLAIN, PROFILES, Profile, Provider, ProviderLabels,
+};
 pub use provider::{Adoption, Cloud, Launch, Members, Notice, Refusal, RefusalKind, What, node_of};
 pub use span::Span;
 use towtank_runtime::Manager;
@@ -38,8 +48,10 @@ use towtank_runtime::Manager;
 /// Gives the handle that the autoscalers need. The arguments must have passed their checks.
 pub fn install(manager: &Manager, config: &Config, pools: &[NodePool], runs: &PodRuns, assumed: &Assumed) -> Cloud {
     let cloud = Cloud::new(manager.clock().clone(), manager.rng("boot times"), config, pools);
-    let (shared, system_load) = (cloud.clone(), config.system_load.clone());
-    manager.add("cloud", move |cx| registrar::Registrar::new(cx, shared.clone(), system_load.clone()));
+    let [for_nodes, for_agents, for_drains] = [(); 3].map(|()| cloud.clone());
+    manager.add("cloud", move |cx| registrar::Registrar::new(cx, for_nodes.clone()));
+    manager.add("cloud-agents", move |cx| agents::Agents::new(cx, for_agents.clone()));
+    manager.add("cloud-spot-drain", move |cx| spot_drain::SpotDrain::new(cx, for_drains.clone()));
     let (shared, drivers) = (cloud.clone(), cloud.volume_drivers().clone());
     manager.add("cloud-provisioner", move |cx| disks::Provisioner::new(cx, shared.clone()));
     manager.add("cloud-attacher", move |cx| disks::Attacher::new(cx, drivers.clone()));

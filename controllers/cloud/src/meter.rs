@@ -15,7 +15,8 @@ pub struct Charge {
     pub instance_type: String,
     pub zone: String,
     pub capacity_type: CapacityType,
-    pub hourly_price: f64,
+    /// Nothing if it is unpriced.
+    pub hourly_price: Option<f64>,
     pub from: Timestamp,
     /// Nothing while it runs.
     pub until: Option<Timestamp>,
@@ -27,7 +28,7 @@ impl Charge {
         elapsed(self.from, self.until.map_or(time, |until| until.min(time)))
     }
 
-    pub fn cost_by(&self, time: Timestamp) -> f64 {
-        self.hourly_price * self.time_by(time).as_secs_f64() / 3_600.0
+    pub fn cost_by(&self, time: Timestamp) -> Option<f64> {
+        Some(self.hourly_price? * self.time_by(time).as_secs_f64() / 3_600.0)
     }
 }

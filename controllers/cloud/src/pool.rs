@@ -1,15 +1,20 @@
 //! Node pools: groups of like machines, as the cluster file describes them.
 
-use std::{collections::BTreeMap, ops::RangeInclusive, time::Duration};
+use std::{ops::RangeInclusive, time::Duration};
 
 use schemars::JsonSchema;
 use serde::Deserialize;
-use towtank_objects::{INSTANCE_TYPE_LABEL, Taint, ZONE_LABEL};
-use towtank_runtime::{GPU, Labels, ObjectRef, Resource, ResourceList};
+use towtank_objects::Taint;
+use towtank_runtime::{Labels, ObjectRef, PODS, Resource, ResourceList, Resources};
 
 use crate::{
-    CapacityType, DeviceGroup, InstanceType, Invalid, Launch, Profile, Span, catalogue::Catalogue,
-    config::unknown_size, grammar,
+    CapacityType, Config, DeviceGroup, InstanceType, Invalid, Profile, Provider, Span,
+    catalogue::Catalogue,
+    config::unknown_size,
+    grammar,
+    profile::{PLAIN, PoolSettings},
+    racks::{self, Level},
+    taints,
 };
 
 /// Names a node's pool, on every cloud.
@@ -25,7 +30,7 @@ const LONGEST_NAME: usize = 55;
 pub struct NodePool {
     /// The value of its nodes' label `agentpool`.
     pub name: String,
-    /// A size from the catalogue. Without it and `allocatable`, Standard_D4s_v3.
+    /// A size from the catalogue. Without it and `allocatable`, the provider's usual one.
     pub instance_type: Option<String>,
     /// What pods can use of each node. Beside `instanceType` it replaces the amounts that it names.
     #[serde(default)]
@@ -50,8 +55,20 @@ pub struct NodePool {
     pub labels: Labels,
     #[serde(default)]
     pub annotations: Labels,
-    #[serde(default)]
+    /// Each as on a Node, or as `key=value:NoSchedule`.
+    #[serde(default, deserialize_with = "taints::read")]
+    #[schemars(with = "Vec<taints::Schema>")]
     pub taints: Vec<Taint>,
+    /// The keys of labels and taints that the provider would add, to leave out.
+    #[serde(default)]
+    pub without: Vec<String>,
+    /// The kubelet's limit, in place of the provider's. It also decides how much memory is reserved.
+    pub max_pods: Option<u32>,
+    /// Of a built-in size's root disk, in GiB.
+    pub disk_size_gb: Option<u32>,
+    /// Blocks and racks that its nodes fill in turn, the largest first.
+    #[serde(default)]
+    pub topology: Vec<Level>,
     /// From launch to Ready: a duration, or `{min, max}`.
     #[serde(default = "two_minutes")]
     pub boot_time: Span,
@@ -76,46 +93,36 @@ impl NodePool {
         self.count.or(self.min_count).unwrap_or(1).min(self.max_count.unwrap_or(u32::MAX))
     }
 
-    /// What every launch in the pool has in common.
-    pub(crate) fn prototype(&self, catalogue: &Catalogue) -> Launch {
-        let instance_type = self.size(catalogue).unwrap_or_default();
-        let mut labels = instance_type.labels.clone();
-        labels.retain(|key, _| !key.starts_with("karpenter."));
-        let Profile { gpu_label, spot_label, .. } = catalogue.profile;
-        let mut add = |key: &str, value: &str| labels.insert(key, value);
-        add(POOL_LABEL, &self.name);
-        add("kubernetes.io/os", "linux");
-        if !instance_type.name.is_empty() {
-            add(INSTANCE_TYPE_LABEL, &instance_type.name);
-            add("kubernetes.io/arch", &instance_type.arch);
-            if instance_type.allocatable.get(GPU).is_some_and(|gpus| !gpus.is_zero()) {
-                add(gpu_label.0, gpu_label.1);
-            }
-        }
-        if self.capacity_type == CapacityType::Spot {
-            add(spot_label.0, spot_label.1);
-        }
-        labels.extend(&self.labels);
-        Launch {
-            node: String::new(),
-            pool: self.name.clone(),
-            instance_type,
-            zone: labels.get(ZONE_LABEL).unwrap_or_default().to_owned(),
-            capacity_type: self.capacity_type,
-            labels,
-            annotations: self.annotations.clone(),
-            taints: self.taints.clone(),
-            boot_time: self.boot_time,
-        }
+    pub fn has_default_size(&self) -> bool {
+        self.instance_type.is_none() && self.allocatable.is_empty()
+    }
+
+    /// `cloud` is the cluster's.
+    pub(crate) fn profile(
+        &self,
+        config: &Config,
+        cloud: Option<&'static Profile>,
+        catalogue: &Catalogue,
+    ) -> &'static Profile {
+        let by_size = || catalogue.seller_of(self.instance_type.as_ref()?);
+        config
+            .provider
+            .map(Provider::profile)
+            .or_else(by_size)
+            .or(cloud.filter(|_| self.has_default_size()))
+            .unwrap_or(&PLAIN)
     }
 
     /// Nothing if the catalogue lacks it.
-    fn size(&self, catalogue: &Catalogue) -> Option<InstanceType> {
-        let default = self.allocatable.is_empty().then_some(catalogue.profile.default_size);
-        let mut size = match self.instance_type.as_deref().or(default) {
-            Some(name) => catalogue.find(name)?,
-            None => InstanceType { prices: BTreeMap::from([(self.capacity_type, 0.0)]), ..InstanceType::default() },
+    pub(crate) fn size(&self, profile: &Profile, catalogue: &Catalogue) -> Option<InstanceType> {
+        let settings = PoolSettings { disk_gib: self.disk_size_gb, max_pods: self.max_pods };
+        let mut size = match self.instance_type.as_deref().or(self.has_default_size().then_some(profile.default_size)) {
+            Some(name) => catalogue.find(name, profile.provider, settings)?,
+            None => InstanceType::default(),
         };
+        for list in [&mut size.capacity, &mut size.allocatable] {
+            list.extend(self.max_pods.map(|pods| (PODS.to_owned(), Resources::quantity(PODS, pods.into()))));
+        }
         for (name, amount) in &self.allocatable {
             size.allocatable.insert(name.clone(), *amount);
             size.capacity.entry(name.clone()).and_modify(|capacity| *capacity = (*capacity).max(*amount));
@@ -125,7 +132,7 @@ impl NodePool {
         Some(size.completed())
     }
 
-    pub(crate) fn check(&self, catalogue: &Catalogue) -> Result<(), Invalid> {
+    pub(crate) fn check(&self, profile: &Profile, catalogue: &Catalogue) -> Result<(), Invalid> {
         let invalid = |path: &str, cause: &str| Err((path.to_owned(), cause.to_owned()));
         let allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-';
         let name = self.name.as_str();
@@ -133,18 +140,32 @@ impl NodePool {
         {
             return invalid("name", &format!("write up to {LONGEST_NAME} lower-case letters, digits and inner dashes"));
         }
-        let Some(size) = self.size(catalogue) else {
+        let Some(size) = self.size(profile, catalogue) else {
             return invalid(
                 "instanceType",
                 &unknown_size(self.instance_type.as_deref().unwrap_or_default(), catalogue),
             );
         };
         size.check_resources()?;
-        match size.prices.get(&self.capacity_type) {
-            None => return invalid("capacityType", &format!("{} has no {} price", size.name, self.capacity_type)),
-            Some(price) if *price < 0.0 => return invalid("price", "a price cannot be negative"),
-            Some(_) => {}
+        let seller = catalogue.seller_of(&size.name).unwrap_or(&PLAIN);
+        if seller.provider != profile.provider && ![seller.provider, profile.provider].contains(&Provider::Plain) {
+            return invalid(
+                "instanceType",
+                &format!("{} is {}'s, and cloud.provider says {}", size.name, seller.vendor, profile.vendor),
+            );
         }
+        match size.prices.get(&self.capacity_type) {
+            None if size.nominal.is_none() && !size.name.is_empty() => {
+                return invalid("capacityType", &format!("{} has no {} price", size.name, self.capacity_type));
+            }
+            Some(price) if *price < 0.0 => return invalid("price", "a price cannot be negative"),
+            _ => {}
+        }
+        if self.disk_size_gb.is_some() && size.nominal.is_none() {
+            return invalid("diskSizeGb", "only a built-in size has a disk; give ephemeral-storage under allocatable");
+        }
+        racks::check(self)?;
+        crate::outfit::check_without(self, profile, &size)?;
         if let Some(index) = self.zones.iter().position(|zone| !size.is_offered_in(zone)) {
             return invalid(&format!("zones[{index}]"), &format!("{} is not offered in this zone", size.name));
         }

@@ -1,9 +1,9 @@
 //! The controller that keeps Nodes in step with the cloud's machines, and lets faults happen on time.
 
-use towtank_objects::{DaemonSet, Node};
+use towtank_objects::Node;
 use towtank_runtime::{
-    ApiError, Context, Controller, Delete, Feed, Inbox, Object, ObjectRef, Queue, Resource, ResourceList, Timestamp,
-    View, Wake, if_unchanged, json::json,
+    ApiError, Context, Controller, Delete, Feed, Inbox, Object, ObjectRef, Queue, Resource, Timestamp, View, Wake,
+    if_unchanged, json::json,
 };
 
 use crate::{
@@ -19,7 +19,6 @@ const NETWORK_TAINT: &str = "node.cilium.io/agent-not-ready";
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Task {
     Faults,
-    SystemLoad,
     Machine(String),
     /// A Node that somebody else made.
     Stranger(String),
@@ -28,7 +27,6 @@ pub(crate) enum Task {
 pub(crate) struct Registrar {
     cx: Context,
     cloud: Cloud,
-    system_load: ResourceList,
     nodes: Feed<Node>,
     notices: Inbox<Notice>,
     injections: Inbox<()>,
@@ -36,9 +34,9 @@ pub(crate) struct Registrar {
 }
 
 impl Registrar {
-    pub fn new(cx: Context, cloud: Cloud, system_load: ResourceList) -> Self {
+    pub fn new(cx: Context, cloud: Cloud) -> Self {
         let (nodes, notices, injections) = (cx.feed(), cloud.subscribe(&cx), cloud.injections(&cx));
-        Self { cx, cloud, system_load, nodes, notices, injections, started: false }
+        Self { cx, cloud, nodes, notices, injections, started: false }
     }
 
     fn turn_faults(&self) -> Wake {
@@ -53,28 +51,16 @@ impl Registrar {
         fleet.next_turn().into()
     }
 
-    async fn add_system_load(&self) -> Result<Wake, ApiError> {
-        let labels = json!({"app": "system-load"});
-        let container = json!({"name": "agents", "image": "agents", "resources": {"requests": self.system_load, "limits": self.system_load}});
-        let pod = json!({
-            "priorityClassName": "system-node-critical", "tolerations": [{"operator": "Exists"}], "containers": [container],
-        });
-        let daemon_set = json!({
-            "metadata": {"name": "system-load", "namespace": "kube-system"},
-            "spec": {"selector": {"matchLabels": labels}, "template": {"metadata": {"labels": labels}, "spec": pod}},
-        });
-        match self.cx.create(&DaemonSet::RESOURCE, daemon_set).await {
-            Err(error) if !error.is_already_exists() => Err(error),
-            _ => Ok(Wake::OnChange),
-        }
-    }
-
     async fn follow_machine(&self, name: &str) -> Result<Wake, ApiError> {
         let (instance, deletion_time) = {
             let fleet = self.cloud.fleet();
             (fleet.instance(name).cloned(), fleet.deletion_time(name))
         };
         match (instance, deletion_time) {
+            (Some(instance), _) if instance.evicted_at.is_some_and(|time| time <= self.cx.now()) => {
+                self.cloud.fleet().evict(name);
+                Ok(Wake::OnChange)
+            }
             (Some(instance), _) => self.follow_running(&instance).await,
             (None, Some(time)) if self.cx.now() < time => Ok(Wake::At(time)),
             (None, Some(_)) => {
@@ -122,7 +108,7 @@ impl Registrar {
             let taints: Vec<_> = node.spec.taints.iter().filter(|taint| taint.key != NETWORK_TAINT).collect();
             self.cx.patch(&node, if_unchanged(&node, json!({"spec": {"taints": taints}}))).await?;
         }
-        Ok(next.into())
+        Ok(next.into_iter().chain(instance.evicted_at).min().into())
     }
 
     async fn welcome(&self, name: &str) -> Result<Wake, ApiError> {
@@ -159,17 +145,21 @@ impl Controller for Registrar {
         if !std::mem::replace(&mut self.started, true) {
             self.cloud.fleet().node_names().into_iter().for_each(|name| queue.add(Task::Machine(name)));
             queue.add(Task::Faults);
-            if !self.system_load.is_empty() {
-                queue.add(Task::SystemLoad);
-            }
         }
         if !self.injections.drain().is_empty() {
             queue.add(Task::Faults);
         }
         for notice in self.notices.drain() {
-            if notice.what == What::Evicted {
-                self.cx.note(&named(notice.node()), CloudHappening::SpotEvicted);
-            }
+            let happening = match notice.what {
+                What::Evicted => Some(CloudHappening::SpotEvicted),
+                What::Warned => self
+                    .cloud
+                    .fleet()
+                    .instance(notice.node())
+                    .map(|it| CloudHappening::SpotNotice(it.launch.spot_notice)),
+                _ => None,
+            };
+            happening.into_iter().for_each(|happening| self.cx.note(&named(notice.node()), happening));
             queue.add(Task::Machine(notice.node().to_owned()));
         }
         for node in self.nodes.drain().into_iter().filter(|change| change.old.is_none()).flat_map(|change| change.new) {
@@ -182,7 +172,6 @@ impl Controller for Registrar {
     async fn reconcile(&mut self, task: &Task) -> Result<Wake, ApiError> {
         match task {
             Task::Faults => Ok(self.turn_faults()),
-            Task::SystemLoad => self.add_system_load().await,
             Task::Machine(name) => self.follow_machine(name).await,
             Task::Stranger(name) => self.welcome(name).await,
         }

@@ -96,11 +96,7 @@ impl Config {
     }
 
     pub(crate) fn zones(&self, cloud: &Profile) -> Vec<String> {
-        if self.zones.is_empty() {
-            cloud.default_zones.iter().map(|zone| (*zone).to_owned()).collect()
-        } else {
-            self.zones.clone()
-        }
+        if self.zones.is_empty() { cloud.zones_in(cloud.default_region) } else { self.zones.clone() }
     }
 }
 

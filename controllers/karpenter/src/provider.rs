@@ -33,7 +33,7 @@ impl Provider {
 
     /// The cloud whose sizes are on offer; none if the user has listed their own.
     pub fn built_in(&self) -> Option<&'static Profile> {
-        self.config.instance_types.is_empty().then(|| self.cloud.profile())
+        self.config.instance_types.is_empty().then(Profile::fallback)
     }
 
     /// A node class changes nothing about sizes other than its cloud's.
@@ -48,27 +48,27 @@ impl Provider {
             catalogs.clear();
         }
         let class = class.filter(|class| self.heeds(*class));
-        let settings = class.map_or(self.cloud.profile().node_defaults, NodeClass::node_settings);
+        let settings = class.map_or(Profile::fallback().node_defaults, NodeClass::node_settings);
         let build = || {
             let (types, labels) = match self.built_in() {
-                Some(profile) => (self.cloud.catalogue(settings), &profile.karpenter.labels),
+                Some(profile) => (self.cloud.catalogue(profile, settings), &profile.karpenter.labels),
                 None => (self.config.instance_types.clone(), &ProviderLabels::PLAIN),
             };
             let in_stock = |name: &str, zone: &str, kind| {
                 !unavailable_offerings.contains_key(&(name.to_owned(), zone.to_owned(), kind))
             };
-            Arc::new(Catalog::new(types, &self.config.zones(self.cloud.profile()), labels, in_stock))
+            Arc::new(Catalog::new(types, &self.config.zones(Profile::fallback()), labels, in_stock))
         };
         catalogs.entry(settings).or_insert_with(build).clone()
     }
 
     /// Leaves out a refused offering and, where the provider does, the larger sizes of its series. Says for how long.
     pub fn mark_unavailable(&self, catalog: &Catalog, refused: Offering, refusal: &Refusal, clock: &Clock) -> Duration {
-        let profile = &self.cloud.profile().karpenter;
+        let profile = &Profile::fallback().karpenter;
         let period = profile.failure(refusal.kind).unavailable_for;
         let zones = match refusal.kind {
             RefusalKind::OutOfStock => vec![refused.market.zone.clone()],
-            RefusalKind::Quota => self.config.zones(self.cloud.profile()),
+            RefusalKind::Quota => self.config.zones(Profile::fallback()),
         };
         let series = profile.series_label.and_then(|key| Some((key, refused.machine.labels.get(key)?)));
         let concerned = |machine: &&InstanceTypeOption| {

@@ -100,6 +100,10 @@ impl<'a> ClusterView<'a> {
         self.0.systems.cloud.pool_of(provider_id)
     }
 
+    pub fn zones_of(self, pool: &'a str) -> impl Iterator<Item = &'a String> {
+        self.0.systems.cloud.zones_of(pool)
+    }
+
     /// What a pool's next node would be.
     pub fn describe_node(self, pool: &str) -> Option<Node> {
         self.0.systems.cloud.describe_node(pool)

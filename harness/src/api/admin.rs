@@ -65,7 +65,11 @@ pub(crate) struct Listing<'a> {
 impl Listing<'_> {
     pub fn objects(&self) -> impl Iterator<Item = Value> {
         let objects = json::items(&self.list["items"]).iter();
-        objects.filter(|object| self.wanted.includes(text(&object["metadata"]["name"]))).map(|object| {
+        let is_wanted = |object: &&Value| {
+            let name = text(&object["metadata"]["name"]);
+            self.wanted.includes(name) && !self.wanted.hides(text(&object["metadata"]["namespace"]), name)
+        };
+        objects.filter(is_wanted).map(|object| {
             // A server leaves the type out of a built-in kind's items.
             let mut object = object.clone();
             object["apiVersion"] = self.kind.resource.api_version.as_ref().into();

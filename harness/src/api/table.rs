@@ -52,7 +52,8 @@ impl Reader {
 
         let names = shown.iter().map(|(_, column)| text(&column["name"]).to_uppercase());
         let columns = with_namespace.then(|| "NAMESPACE".to_owned()).into_iter().chain(names).collect();
-        let rows = table.rows.iter().flatten().filter(|row| objects.includes(&row.object.metadata.name)).map(|row| {
+        let is_wanted = |Names { namespace, name }: &Names| objects.includes(name) && !objects.hides(namespace, name);
+        let rows = table.rows.iter().flatten().filter(|row| is_wanted(&row.object.metadata)).map(|row| {
             let namespace = with_namespace.then(|| row.object.metadata.namespace.clone());
             namespace
                 .into_iter()

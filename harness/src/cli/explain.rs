@@ -69,7 +69,7 @@ pub(super) fn explain(arguments: &ExplainArgs) -> Result {
     };
     let objects = Objects { namespace: arguments.namespace.clone(), ..arguments.subject.clone() };
     // Only on the fake is running on for days quick.
-    let cluster = arguments.cluster.over(input.scenario.cluster())?.target("fake")?;
+    let cluster = input.scenario.prepare(arguments.cluster.over(input.scenario.cluster.clone())?).target("fake")?;
     let output = run_for(&input.scenario.purpose(), &cluster, async |tank| {
         tank.play(&input.scenario).await?;
         tank.advance(arguments.duration.unwrap_or_default()).await;

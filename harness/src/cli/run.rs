@@ -102,7 +102,7 @@ impl RunArgs {
     }
 
     fn adjust(&self, scenario: &mut Scenario) -> Result {
-        let cluster = self.cluster.over(scenario.cluster())?;
+        let cluster = scenario.prepare(self.cluster.over(scenario.cluster.clone())?);
         let cluster = self.target.iter().try_fold(cluster, |cluster, target| cluster.target(target))?;
         scenario.cluster = self.upstream.iter().try_fold(cluster, |cluster, upstream| cluster.upstream(upstream))?;
         scenario.cluster.is_shuffled = self.shuffle || self.faults;

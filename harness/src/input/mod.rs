@@ -12,6 +12,7 @@ mod manifest;
 mod metrics;
 mod objects;
 pub(crate) mod pattern;
+mod provider;
 pub(crate) mod scenario;
 mod target;
 

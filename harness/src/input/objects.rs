@@ -38,6 +38,11 @@ impl Objects {
         Self { selector: Some(earlier + selector.into().as_str()), ..self }
     }
 
+    /// The provider's agents are left out unless their namespace is asked for.
+    pub(crate) fn hides(&self, namespace: &str, name: &str) -> bool {
+        self.namespace.is_none() && towtank_cloud::is_hidden_agent(namespace, name)
+    }
+
     /// The expectation that there is at least one.
     pub fn exist(&self) -> Expectation {
         Expectation::about(self.clone())

@@ -26,12 +26,13 @@ struct Machine {
     instance_type: String,
     zone: String,
     capacity_type: &'static str,
-    hourly_price: f64,
+    /// Nothing for an unpriced machine, as is its cost.
+    hourly_price: Option<f64>,
     from_seconds: f64,
     /// Nothing while it runs.
     until_seconds: Option<f64>,
     hours: f64,
-    cost: f64,
+    cost: Option<f64>,
 }
 
 impl Machine {
@@ -57,14 +58,19 @@ impl Bill {
         Self { machines: charges.into_iter().map(|charge| Machine::new(charge, started, now)).collect() }
     }
 
-    /// The cost of all its machines.
+    /// The cost of all its machines that have a price.
     pub fn total(&self) -> f64 {
-        self.machines.iter().fold(0.0, |sum, machine| sum + machine.cost)
+        self.machines.iter().fold(0.0, |sum, machine| sum + machine.cost.unwrap_or(0.0))
     }
 
     /// What the machines that still run cost by the hour.
     pub fn hourly(&self) -> f64 {
-        self.running().fold(0.0, |sum, machine| sum + machine.hourly_price)
+        self.running().fold(0.0, |sum, machine| sum + machine.hourly_price.unwrap_or(0.0))
+    }
+
+    /// How many of its machines have no price, and so are in neither sum.
+    pub fn unpriced(&self) -> usize {
+        self.machines.iter().filter(|machine| machine.hourly_price.is_none()).count()
     }
 
     /// The part for one node pool or Karpenter NodePool.
@@ -91,13 +97,18 @@ impl fmt::Display for Bill {
             let hours = bill.machines.iter().fold(0.0, |sum, machine| sum + machine.hours);
             let (cost, nodes, hourly) = (bill.total(), bill.running().count(), bill.hourly());
             let monthly = hourly * HOURS_A_MONTH;
+            let money = |amount: String| match bill.unpriced() {
+                0 => amount,
+                unpriced if unpriced == bill.machines.len() => "unpriced".to_owned(),
+                _ => format!("{amount} + unpriced"),
+            };
             lines.push(vec![
                 name.to_owned(),
                 format!("{hours:.2}"),
-                format!("{cost:.2}"),
+                money(format!("{cost:.2}")),
                 nodes.to_string(),
-                format!("{hourly:.4}"),
-                format!("{monthly:.2}"),
+                money(format!("{hourly:.4}")),
+                money(format!("{monthly:.2}")),
             ]);
         }
         f.write_str(&aligned(lines.iter(), |index| if index == 0 { Column::Left(0) } else { Column::Right(8) }))

@@ -18,7 +18,7 @@ pub(crate) use releases::Releases;
 pub use report::Report;
 pub(crate) use report::Waiting;
 pub(crate) use table::Table;
-pub(crate) use timeline::{Timeline, pod_owner, pods_of};
+pub(crate) use timeline::{Timeline, is_of_an_agent, pod_owner, pods_of};
 
 fn in_seconds<S: serde::Serializer>(duration: &Duration, serializer: S) -> Result<S::Ok, S::Error> {
     serializer.serialize_f64(towtank_runtime::duration::seconds(*duration))

@@ -34,7 +34,9 @@ impl Timeline {
         for instant in notes.chunk_by(|one, other| one.at == other.at) {
             // The line, and the number of pods in it, for each thing said of an owner's pods in this instant.
             let mut shared: BTreeMap<(&str, String, String), (usize, usize)> = BTreeMap::new();
-            for Note { at, actor, subject, what } in instant.iter().filter(|note| is_wanted(note)) {
+            for Note { at, actor, subject, what } in
+                instant.iter().filter(|note| !is_of_an_agent(&note.subject) && is_wanted(note))
+            {
                 let text = what.to_string();
                 let at = elapsed(started, *at);
                 if let Some(last) = last_line_about.get(&subject).map(|index| &mut lines[*index])
@@ -62,6 +64,10 @@ impl Timeline {
         lines.iter_mut().for_each(|line| line.text = without_quoted_secret(&line.text));
         Self(lines)
     }
+}
+
+pub(crate) fn is_of_an_agent(subject: &ObjectRef) -> bool {
+    towtank_cloud::is_hidden_agent(&subject.key.namespace, &subject.key.name)
 }
 
 /// The controller of a pod, as a subject.

@@ -1,46 +1,108 @@
 //! The data that tells one cloud from another. Only a node class and an autoscaler's preset are code, in their crates.
 
 mod aks;
+mod eks;
+mod gke;
+mod plain;
+mod sizing;
 
 use std::time::Duration;
 
-pub use self::aks::AKS;
-use crate::{InstanceType, RefusalKind};
+use schemars::JsonSchema;
+use serde::Deserialize;
+use towtank_objects::Taint;
+use towtank_runtime::Labels;
+
+pub use self::{aks::AKS, eks::EKS, gke::GKE, plain::PLAIN};
+use crate::{CapacityType, InstanceType, RefusalKind};
 
 /// Every cloud that is imitated.
-pub static PROFILES: [&Profile; 1] = [&AKS];
+pub static PROFILES: [&Profile; 3] = [&AKS, &EKS, &GKE];
 
 /// A label's key and value.
 pub type Label = (&'static str, &'static str);
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Provider {
+    Aks,
+    Eks,
+    Gke,
+    /// No provider's agents, taints or extra labels.
+    Plain,
+}
+
 #[derive(Debug)]
 pub struct Profile {
+    pub provider: Provider,
     /// As in "Azure's sizes".
     pub vendor: &'static str,
     /// The catalogue: a header, then a row for each size, which starts with its name.
     pub(crate) sizes: &'static str,
-    /// Gives a row's size with its labels, allocatable and on-demand price.
+    /// Gives a row's size as Karpenter reckons it, with its labels, allocatable and prices.
     pub(crate) read_size: fn(&str, NodeSettings) -> Option<InstanceType>,
+    /// Gives a row's size as the node of a node pool has it.
+    pub(crate) read_pool_size: fn(&str, PoolSettings) -> Option<InstanceType>,
     /// For a node pool that names no size.
     pub(crate) default_size: &'static str,
     pub node_defaults: NodeSettings,
-    pub default_zones: &'static [&'static str],
+    pub default_region: &'static str,
+    /// After a region's name, they make those of its zones.
+    pub zone_suffixes: &'static [&'static str],
+    /// Over how many of those a pool that names no zone is dealt.
+    pub(crate) default_zone_count: usize,
+    pub region_of: fn(&str) -> Option<&str>,
+    /// A label of these domains shows that the input is meant for this cloud.
+    pub label_domains: &'static [&'static str],
     /// The label by which the cloud itself names a node's pool.
     pub pool_label: &'static str,
     /// On the spot nodes of a node pool.
     pub spot_label: Label,
-    /// On the nodes of a node pool that have GPUs.
-    pub gpu_label: Label,
+    /// What else the cloud puts on a pool's node.
+    pub(crate) dress: fn(&PoolNode<'_>, &mut Labels, &mut Vec<Taint>),
+    /// They run on every node.
+    pub(crate) agents: &'static [Agent],
+    /// From the notice of a spot eviction to the machine's end.
+    pub spot_notice: Duration,
     pub autoscaler: AutoscalerProfile,
-    pub karpenter: KarpenterProfile,
+    pub karpenter: &'static KarpenterProfile,
 }
 
-/// What decides a built-in size's resources, besides the size.
+/// What decides a built-in size's resources under Karpenter, besides the size.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct NodeSettings {
     pub disk_gb: u32,
     pub max_pods: u32,
 }
+
+/// The same for a node pool. The cloud has a default for each.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct PoolSettings {
+    pub disk_gib: Option<u32>,
+    pub max_pods: Option<u32>,
+}
+
+pub(crate) struct PoolNode<'a> {
+    pub pool: &'a str,
+    pub size: &'a InstanceType,
+    pub capacity_type: CapacityType,
+    /// Empty for none.
+    pub zone: &'a str,
+}
+
+impl PoolNode<'_> {
+    fn is_spot(&self) -> bool {
+        self.capacity_type == CapacityType::Spot
+    }
+
+    fn has(&self, resource: &str) -> bool {
+        self.size.allocatable.get(resource).is_some_and(|amount| !amount.is_zero())
+    }
+}
+
+/// A DaemonSet's name, and the millicores and MiB that it requests.
+#[derive(Debug)]
+pub(crate) struct Agent(pub &'static str, pub i64, pub i64);
 
 #[derive(Debug)]
 pub struct AutoscalerProfile {
@@ -100,10 +162,30 @@ pub struct LaunchFailure {
     pub unavailable_for: Duration,
 }
 
+impl Provider {
+    pub fn profile(self) -> &'static Profile {
+        match self {
+            Self::Aks => &AKS,
+            Self::Eks => &EKS,
+            Self::Gke => &GKE,
+            Self::Plain => &PLAIN,
+        }
+    }
+}
+
 impl Profile {
-    /// The cloud of a cluster that names none.
+    /// The cloud of a pool that names no size, in a cluster that names no cloud.
     pub fn fallback() -> &'static Self {
         &AKS
+    }
+
+    pub fn of_label(key: &str) -> Option<&'static Self> {
+        let (domain, _) = key.split_once('/')?;
+        PROFILES.into_iter().find(|it| it.label_domains.iter().any(|known| domain.ends_with(known)))
+    }
+
+    pub fn zones_in(&self, region: &str) -> Vec<String> {
+        self.zone_suffixes.iter().map(|suffix| [region, suffix].concat()).collect()
     }
 
     pub fn of_node_class(group: &str, kind: &str) -> Option<&'static Self> {
@@ -132,11 +214,4 @@ impl ProviderLabels {
     /// For a catalogue of the user's own, which is no provider's.
     pub const PLAIN: Self =
         Self { domains: &[], restricted_domains: &[], capacity_type: &[], without_data: &[], region_of: |_| None };
-}
-
-/// What a kubelet keeps of an amount. Each bracket has its upper end, and the percentage that is kept of it.
-fn reserved(amount: i64, brackets: &[(i64, i64)]) -> i64 {
-    let starts = std::iter::once(0).chain(brackets.iter().map(|(end, _)| *end));
-    let shares = brackets.iter().zip(starts).map(|((end, percent), start)| (amount.min(*end) - start).max(0) * percent);
-    shares.sum::<i64>() / 100
 }

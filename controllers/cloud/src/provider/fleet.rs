@@ -21,6 +21,8 @@ pub(crate) struct Instance {
     pub given_up_at: Option<Timestamp>,
     /// Whether it is one of a pool's first machines, which are there from the start.
     pub original: bool,
+    /// When the cloud takes it back, once it has given notice.
+    pub evicted_at: Option<Timestamp>,
     /// The indexes of the faults that keep it silent.
     lost_to: Vec<usize>,
     /// Its index in the bill.
@@ -231,6 +233,7 @@ impl Fleet {
             ready_at,
             given_up_at: None,
             original: false,
+            evicted_at: None,
             lost_to: Vec::new(),
             charge: self.bill.len() - 1,
         })
@@ -244,6 +247,10 @@ impl Fleet {
 
     pub fn terminate(&mut self, node: &str) {
         self.stop(node, self.clock.now(), What::Terminated);
+    }
+
+    pub fn evict(&mut self, node: &str) {
+        self.stop(node, self.clock.after(SILENCE_TOLERATED), What::Evicted);
     }
 
     pub fn node_deleted(&mut self, node: &str) {
@@ -326,14 +333,19 @@ impl Fleet {
             FaultKind::NodeLoss | FaultKind::ZoneLoss => false,
             _ => return,
         };
-        let mut struck: Vec<&Instance> = self.instances.values().filter(|it| scheduled.concerns(&it.launch)).collect();
+        let mut struck: Vec<&Instance> =
+            self.instances.values().filter(|it| scheduled.concerns(&it.launch) && it.evicted_at.is_none()).collect();
         struck.sort_by_key(|instance| (!instance.lost_to.is_empty(), instance.charge));
         let struck: Vec<String> = struck.iter().take(*strikes_left).map(|it| it.launch.node.clone()).collect();
         let noticed = self.clock.after(SILENCE_TOLERATED);
         for node in &struck {
-            if evicts {
-                self.stop(node, noticed, What::Evicted);
-            } else if let Some(instance) = self.instances.get_mut(node) {
+            let Some(instance) = self.instances.get_mut(node) else { continue };
+            if evicts && instance.launch.spot_notice.is_zero() {
+                self.evict(node);
+            } else if evicts {
+                instance.evicted_at = Some(self.clock.after(instance.launch.spot_notice));
+                self.announce(node, What::Warned);
+            } else {
                 instance.lost_to.push(index);
                 instance.given_up_at.get_or_insert(noticed);
                 self.announce(node, What::Lost);

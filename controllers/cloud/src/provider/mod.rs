@@ -4,17 +4,17 @@ mod adoption;
 mod fleet;
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use parking_lot::{Mutex, MutexGuard};
-use towtank_objects::{Node, Taint, ZONE_LABEL};
+use towtank_objects::{Node, Taint};
 use towtank_runtime::{Clock, Context, Inbox, Labels, Topic, json::Text, later};
 
 pub use self::adoption::Adoption;
 pub(crate) use self::fleet::{Fleet, Instance};
 use crate::{
-    CapacityType, Charge, Config, Fault, InstanceType, NodePool, NodeSettings, Profile, Span, VolumeDrivers,
-    catalogue::Catalogue, node,
+    CapacityType, Charge, Config, Fault, InstanceType, NodePool, NodeSettings, Profile, Provider, Span, VolumeDrivers,
+    agents::Hosts, catalogue::Catalogue, node, outfit, profile::PLAIN, racks,
 };
 
 const PROVIDER_PREFIX: &str = "towtank://";
@@ -37,6 +37,10 @@ pub struct Launch {
     pub annotations: Labels,
     pub taints: Vec<Taint>,
     pub boot_time: Span,
+    /// How long it runs on after the notice of a spot eviction.
+    pub spot_notice: Duration,
+    /// Its place among the pool's machines of its zone, which decides its rack.
+    pub seat: u32,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -61,6 +65,8 @@ pub struct Notice {
 pub enum What {
     Launched,
     Terminated,
+    /// The spot machine will soon be taken back.
+    Warned,
     /// The machine is gone. Its Node stays until Kubernetes has noticed.
     Evicted,
     /// The machine is there, and billed, but does not answer.
@@ -89,26 +95,54 @@ pub struct Cloud(Arc<Shared>);
 
 struct Shared {
     clock: Clock,
+    config: Config,
     catalogue: Catalogue,
-    /// Each with what its launches have in common.
-    pools: Vec<(NodePool, Launch)>,
+    /// Nothing until the input names a cloud.
+    profile: Mutex<Option<&'static Profile>>,
+    pools: Vec<Pool>,
+    hosts: Mutex<Hosts>,
     fleet: Mutex<Fleet>,
     notices: Topic<Notice>,
     injections: Topic<()>,
     volume_drivers: VolumeDrivers,
 }
 
+struct Pool {
+    written: NodePool,
+    profile: &'static Profile,
+    /// What its launches have in common, in each zone.
+    prototypes: Vec<Launch>,
+}
+
 impl Cloud {
     pub(crate) fn new(clock: Clock, rng: fastrand::Rng, config: &Config, pools: &[NodePool]) -> Self {
         let (catalogue, notices) = (Catalogue::new(config), Topic::default());
-        let pools = pools.iter().map(|pool| (pool.clone(), pool.prototype(&catalogue))).collect();
-        let fleet = Mutex::new(Fleet::new(clock.clone(), rng, notices.clone()));
-        let (injections, volume_drivers) = (Topic::default(), VolumeDrivers::new(&config.volume_drivers));
-        let cloud = Self(Arc::new(Shared { clock, catalogue, pools, fleet, notices, injections, volume_drivers }));
-        for (pool, prototype) in &cloud.0.pools {
+        let profile = config.profile(pools, &catalogue);
+        let outfitted = |pool: &NodePool| {
+            let profile = pool.profile(config, profile, &catalogue);
+            let prototypes =
+                outfit::prototypes(pool, profile, &pool.size(profile, &catalogue).unwrap_or_default(), config);
+            Pool { written: pool.clone(), profile, prototypes }
+        };
+        let pools: Vec<Pool> = pools.iter().map(outfitted).collect();
+        let cloud = Self(Arc::new(Shared {
+            hosts: Mutex::new(Hosts::of_pools(
+                pools.iter().map(|pool| (pool.profile.provider, pool.written.name.clone())),
+            )),
+            fleet: Mutex::new(Fleet::new(clock.clone(), rng, notices.clone())),
+            config: config.clone(),
+            profile: Mutex::new(profile),
+            injections: Topic::default(),
+            volume_drivers: VolumeDrivers::new(&config.volume_drivers),
+            clock,
+            catalogue,
+            pools,
+            notices,
+        }));
+        for pool in &cloud.0.pools {
             let mut fleet = cloud.fleet();
-            let prototype = Launch { boot_time: Span::default(), ..prototype.clone() };
-            let launches = deal(&fleet, pool, &prototype, pool.initial_count());
+            let mut launches = deal(&fleet, pool, pool.written.initial_count());
+            launches.iter_mut().for_each(|launch| launch.boot_time = Span::default());
             fleet.start_in_pool(launches, true);
         }
         config.faults.iter().for_each(|fault| cloud.inject(fault.clone()));
@@ -119,13 +153,37 @@ impl Cloud {
         &self.0.volume_drivers
     }
 
-    pub fn profile(&self) -> &'static Profile {
-        self.0.catalogue.profile
+    pub fn config(&self) -> &Config {
+        &self.0.config
     }
 
-    /// Every instance type, with the disk and pod limit that built-in sizes are to have.
-    pub fn catalogue(&self, settings: NodeSettings) -> Vec<InstanceType> {
-        self.0.catalogue.all(settings)
+    /// The cluster's cloud, as far as the input has named one yet.
+    pub fn profile(&self) -> &'static Profile {
+        self.0.profile.lock().unwrap_or(&PLAIN)
+    }
+
+    /// A pool that gives only `allocatable`, or a size of the user's, is plain in any cluster that names no provider.
+    pub fn profile_of(&self, pool: &str) -> &'static Profile {
+        self.pool(pool).map_or(&PLAIN, |pool| pool.profile)
+    }
+
+    /// Karpenter is to buy this cloud's sizes. Unless the cluster is plain, they get its agents, and the cluster is on it.
+    pub fn serve_karpenter(&self, profile: &'static Profile) {
+        self.0.profile.lock().get_or_insert(profile);
+        if self.0.config.provider != Some(Provider::Plain)
+            && self.0.hosts.lock().karpenter.replace(profile.provider).is_none()
+        {
+            self.0.injections.publish(());
+        }
+    }
+
+    pub(crate) fn hosts(&self) -> Hosts {
+        self.0.hosts.lock().clone()
+    }
+
+    /// The sizes of a cloud that have a price, and the user's own. The built-in ones get this disk and pod limit.
+    pub fn catalogue(&self, seller: &Profile, settings: NodeSettings) -> Vec<InstanceType> {
+        self.0.catalogue.all(seller, settings)
     }
 
     /// Gives the machine's provider ID. A repeat gives the same machine.
@@ -152,7 +210,7 @@ impl Cloud {
     }
 
     pub fn pools(&self) -> impl Iterator<Item = &NodePool> {
-        self.0.pools.iter().map(|(pool, _)| pool)
+        self.0.pools.iter().map(|pool| &pool.written)
     }
 
     pub fn members(&self, pool: &str) -> Members {
@@ -161,9 +219,9 @@ impl Cloud {
 
     /// Adds all of the machines to a node pool, or none.
     pub fn grow(&self, pool: &str, by: u32) -> Result<(), Refusal> {
-        let Some((pool, prototype)) = self.pool(pool) else { return Ok(()) };
+        let Some(pool) = self.pool(pool) else { return Ok(()) };
         let mut fleet = self.fleet();
-        let launches = deal(&fleet, pool, prototype, by);
+        let launches = deal(&fleet, pool, by);
         fleet.admit(&launches)?;
         fleet.start_in_pool(launches, false);
         Ok(())
@@ -171,22 +229,32 @@ impl Cloud {
 
     /// The Node that a pool's next machine would become, once Ready.
     pub fn describe_node(&self, pool: &str) -> Option<Node> {
-        let (pool, prototype) = self.pool(pool)?;
-        deal(&self.fleet(), pool, prototype, 1).first().map(node::imagined)
+        deal(&self.fleet(), self.pool(pool)?, 1).first().map(node::imagined)
+    }
+
+    /// The size of a pool's machines.
+    pub fn size_of(&self, pool: &str) -> Option<&InstanceType> {
+        Some(&self.pool(pool)?.prototypes[0].instance_type)
+    }
+
+    /// Those that it names, or else its provider's.
+    pub fn zones_of(&self, pool: &str) -> impl Iterator<Item = &String> {
+        let prototypes = self.pool(pool).into_iter().flat_map(|pool| &pool.prototypes);
+        prototypes.map(|launch| &launch.zone).filter(|zone| !zone.is_empty())
     }
 
     /// The ResourceSlices that a new node of the pool would publish.
     pub fn describe_devices(&self, pool: &str) -> Vec<towtank_objects::ResourceSlice> {
-        self.pool(pool).map(|(_, it)| crate::devices::imagined(&it.instance_type.devices, pool)).unwrap_or_default()
+        self.size_of(pool).map(|size| crate::devices::imagined(&size.devices, pool)).unwrap_or_default()
     }
 
     /// The node pool that a machine is in, or was in.
     pub fn pool_of(&self, provider_id: &str) -> Option<&str> {
         if let Some(pool) = self.fleet().adopted_by(node_of(provider_id)) {
-            return self.pool(pool).map(|(pool, _)| pool.name.as_str());
+            return self.pool(pool).map(|pool| pool.written.name.as_str());
         }
         let (name, number) = node_of(provider_id).rsplit_once('-')?;
-        self.pool(name).filter(|_| number.parse::<u64>().is_ok()).map(|(pool, _)| pool.name.as_str())
+        self.pool(name).filter(|_| number.parse::<u64>().is_ok()).map(|pool| pool.written.name.as_str())
     }
 
     /// Its `at` counts from now.
@@ -215,44 +283,50 @@ impl Cloud {
         self.0.fleet.lock()
     }
 
-    fn pool(&self, name: &str) -> Option<&(NodePool, Launch)> {
-        self.0.pools.iter().find(|(pool, _)| pool.name == name)
+    fn pool(&self, name: &str) -> Option<&Pool> {
+        self.0.pools.iter().find(|pool| pool.written.name == name)
     }
 }
 
 impl Launch {
-    fn hourly_price(&self) -> f64 {
-        self.instance_type.prices.get(&self.capacity_type).copied().unwrap_or_default()
+    fn hourly_price(&self) -> Option<f64> {
+        self.instance_type.prices.get(&self.capacity_type).copied()
     }
 }
 
-/// The pool's next machines. Each goes to the zone that has fewest, among those with stock if any has.
-fn deal(fleet: &Fleet, pool: &NodePool, prototype: &Launch, count: u32) -> Vec<Launch> {
-    let members = fleet.members(&pool.name);
-    let in_zone = |zone: &String| {
-        let mut launch = Launch { zone: zone.clone(), ..prototype.clone() };
-        launch.labels.insert(ZONE_LABEL, zone);
-        let is_in_zone = |id: &&Text| fleet.instance(node_of(id)).is_some_and(|member| member.launch.zone == *zone);
-        let present = members.iter().filter(is_in_zone).count();
-        (fleet.stock_out(&launch).is_some(), present, launch)
+/// The pool's next machines. Each goes to the zone that has fewest, among those with stock if any has, and there to the
+/// first free seat.
+fn deal(fleet: &Fleet, pool: &Pool, count: u32) -> Vec<Launch> {
+    let Pool { written, prototypes, .. } = pool;
+    let needs_seats = prototypes.len() > 1 || !written.topology.is_empty();
+    let members = if needs_seats { fleet.members(&written.name) } else { Members::default() };
+    let in_zone = |prototype: &Launch| {
+        let machines = members.iter().filter_map(|id| fleet.instance(node_of(id))).map(|member| &member.launch);
+        let seats: Vec<u32> =
+            machines.filter(|launch| launch.zone == prototype.zone).map(|launch| launch.seat).collect();
+        let (present, taken) = (seats.len(), BTreeSet::from_iter(seats));
+        (
+            prototypes.len() > 1 && fleet.stock_out(prototype).is_some(),
+            present,
+            (0..).filter(move |seat| !taken.contains(seat)),
+        )
     };
-    let mut zones: Vec<(bool, usize, Launch)> = pool.zones.iter().map(in_zone).collect();
-    let first = fleet.next_number(&pool.name);
+    let mut zones: Vec<_> = prototypes.iter().map(in_zone).collect();
+    let first = fleet.next_number(&written.name);
     let next = |number: u64| {
-        let emptiest = zones.iter_mut().min_by_key(|(out_of_stock, present, _)| (*out_of_stock, *present));
-        let launch = emptiest.map_or(prototype, |(_, present, launch)| {
-            *present += 1;
-            &*launch
-        });
-        Launch { node: format!("{}-{number}", pool.name), ..launch.clone() }
+        let (index, (_, present, free)) =
+            zones.iter_mut().enumerate().min_by_key(|(_, (out_of_stock, present, _))| (*out_of_stock, *present))?;
+        *present += 1;
+        let mut launch =
+            Launch { node: format!("{}-{number}", written.name), seat: free.next()?, ..prototypes[index].clone() };
+        launch.labels.extend(&racks::labels(written, index, prototypes.len(), launch.seat));
+        Some(launch)
     };
-    (first..first + u64::from(count)).map(next).collect()
+    (first..first + u64::from(count)).filter_map(next).collect()
 }
 
 #[cfg(test)]
 mod tests {
-    use std::time::Duration;
-
     use serde::Deserialize;
     use towtank_runtime::json::{Value, json};
     use towtank_runtime::{Timestamp, later};
@@ -275,6 +349,21 @@ mod tests {
         let cloud = cloud(pool, json!([{"kind": "stockOut", "zone": "b"}]));
         cloud.grow("p", 3).unwrap();
         assert_eq!(zones(&cloud), "abcacac");
+    }
+
+    #[test]
+    fn a_new_machine_fills_the_gap_in_a_rack_of_its_zone() {
+        let topology = json!([{"label": "block", "nodes": 4}, {"label": "rack", "nodes": 2}]);
+        let cloud = cloud(json!({"name": "p", "count": 10, "zones": ["a", "b"], "topology": topology}), json!([]));
+        cloud.terminate("towtank://p-2");
+        cloud.grow("p", 1).unwrap();
+        let place = |node: &str| {
+            ["block", "rack"]
+                .map(|key| cloud.fleet().instance(node).unwrap().launch.labels.get(key).unwrap().to_owned())
+                .join(" ")
+        };
+        let places = ["p-0", "p-10", "p-4", "p-8", "p-1", "p-9"].map(place);
+        assert_eq!(places, ["p-0 p-0", "p-0 p-0", "p-0 p-2", "p-2 p-4", "p-1 p-1", "p-3 p-5"]);
     }
 
     #[test]
@@ -307,7 +396,7 @@ mod tests {
     #[test]
     fn spot_costs_a_fifth() {
         let charge = cloud(json!({"name": "p", "capacityType": "spot"}), json!([])).bill().remove(0);
-        let cost = charge.cost_by(later(charge.from, Duration::from_secs(10 * 3_600)));
+        let cost = charge.cost_by(later(charge.from, Duration::from_secs(10 * 3_600))).unwrap();
         assert_eq!(format!("{cost:.3}"), "0.408");
     }
 }

@@ -63,7 +63,7 @@ pub fn attempt(
         Err(refusal) => {
             let unavailable_for = provider.mark_unavailable(&catalog, offering, &refusal, cx.clock());
             cx.note(claim, KarpenterHappening::LaunchRefused { refusal: refusal.clone(), unavailable_for });
-            let reason = provider.cloud.profile().karpenter.failure(refusal.kind).reason;
+            let reason = towtank_cloud::Profile::fallback().karpenter.failure(refusal.kind).reason;
             Attempt::Refused { reason, message: refusal.message }
         }
     }
@@ -97,5 +97,6 @@ fn describe_machine(
         annotations: claim.metadata.annotations.clone(),
         taints: taints.chain([Taint::new(UNREGISTERED_TAINT, "", NO_EXECUTE)]).collect(),
         boot_time: provider.config.boot_time,
+        ..Launch::default()
     }
 }

@@ -98,7 +98,7 @@ impl Lifecycle {
                 (status.capacity, status.allocatable) =
                     (launch.instance_type.capacity, launch.instance_type.allocatable);
                 let class_hash = class.filter(|class| self.provider.heeds(&**class)).map(|class| class.hash());
-                let key = self.provider.cloud.profile().karpenter.node_class_hash_annotation;
+                let key = towtank_cloud::Profile::fallback().karpenter.node_class_hash_annotation;
                 let patch = json!({"metadata": {"labels": launch.labels, "annotations": {key: class_hash}}});
                 *claim = self.cx.patch(claim, patch).await?.parse()?;
                 Ok(Next::Continue)

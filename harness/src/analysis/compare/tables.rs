@@ -99,11 +99,11 @@ fn totals(both: [&Figures; 2]) -> Section {
     for (label, unit) in [("node-hours", Hours), ("cost", Money)] {
         let figure = |machines: &MachineFigures| match unit {
             Money => machines.cost,
-            _ => machines.node_hours,
+            _ => Some(machines.node_hours),
         };
-        rows.push(row(label, unit, both.map(|run| Some(figure(&run.machines)))));
+        rows.push(row(label, unit, both.map(|run| figure(&run.machines))));
         for (name, pools) in &pools {
-            let values = pools.map(|pool| Some(pool.map_or(0.0, figure)));
+            let values = pools.map(|pool| pool.map_or(Some(0.0), figure));
             rows.push(Row { names: vec![(*name).clone()], ..row("  pool", unit, values) });
         }
     }
@@ -130,7 +130,9 @@ fn row(label: &'static str, unit: Unit, values: [Option<f64>; 2]) -> Row {
         Unit::Money => (1.0, 2, ""),
         Unit::Share => (100.0, 1, "%"),
     };
-    let [a, b] = values.map(|value| value.map_or("-".to_owned(), |value| format!("{:.digits$}{sign}", value * scale)));
+    let absent = if matches!(unit, Unit::Money) { "unpriced" } else { "-" };
+    let [a, b] =
+        values.map(|value| value.map_or(absent.to_owned(), |value| format!("{:.digits$}{sign}", value * scale)));
     let change = match (values, unit) {
         _ if a == b => String::new(),
         ([Some(a), Some(b)], Unit::Share) => format!("{:+.1} points", (b - a) * scale),

@@ -46,7 +46,7 @@ impl Supplier {
             let members = nodes.iter().filter(|node| view.pool_of(&node.spec.provider_id) == Some(pool.name.as_str()));
             let mut labels: Vec<Labels> = members.map(|node| node.metadata.labels.clone()).collect();
             let count = pool.max_count.map_or(labels.len().max(pool.count.unwrap_or(1) as usize) as i64, i64::from);
-            labels.extend(pool.zones.iter().map(in_zone).chain([next.metadata.labels.clone()]));
+            labels.extend(view.zones_of(&pool.name).map(in_zone).chain([next.metadata.labels.clone()]));
             suppliers.push(Self::Nodes { labels, each: next.status.allocatable.clone(), count });
         }
         let is_alone =

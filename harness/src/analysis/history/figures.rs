@@ -63,7 +63,8 @@ pub(crate) struct MachineFigures {
     pub gpu_utilisation: Option<f64>,
     pub idle_gpu_hours: f64,
     pub node_hours: f64,
-    pub cost: f64,
+    /// Nothing if a machine is unpriced, as a sum without it would favour the side that has it.
+    pub cost: Option<f64>,
 }
 
 impl Figures {
@@ -144,7 +145,7 @@ impl MachineFigures {
             gpu_utilisation: share(used_gpus, gpus),
             idle_gpu_hours: (gpus - used_gpus).max(0.0),
             node_hours: hours(|pool| &pool.nodes),
-            cost: hours(|pool| &pool.hourly_cost),
+            cost: pools.iter().all(|pool| !pool.is_unpriced).then(|| hours(|pool| &pool.hourly_cost)),
         }
     }
 }

@@ -101,8 +101,12 @@ impl Machines {
     pub fn finish(mut self, bill: &[Charge], started: Timestamp) -> Vec<PoolHistory> {
         let mut turns = Vec::new();
         for charge in bill {
+            let Some(price) = charge.hourly_price else {
+                self.pools.entry(charge.pool.clone()).or_default().1.is_unpriced = true;
+                continue;
+            };
             // In billionths, so that what is added and taken off again leaves nothing.
-            let price = (charge.hourly_price * 1e9).round() as i128;
+            let price = (price * 1e9).round() as i128;
             turns.push((&charge.pool, charge.from, price));
             turns.extend(charge.until.map(|until| (&charge.pool, until, -price)));
         }

@@ -116,6 +116,8 @@ pub(crate) struct PoolHistory {
     pub gpus: Series,
     pub used_gpus: Series,
     pub hourly_cost: Series,
+    /// Whether any of its machines has no price.
+    pub is_unpriced: bool,
 }
 
 impl Phase {

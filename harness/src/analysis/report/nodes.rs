@@ -43,7 +43,11 @@ pub(super) async fn table(view: ClusterView<'_>) -> Result<Table> {
             used.pods.to_string(),
             share(used.cpu, room.cpu),
             share(used.memory, room.memory),
-            or_dash(charge.map(|charge| format!("{:.4}", charge.hourly_price)).as_deref()),
+            or_dash(
+                charge
+                    .map(|charge| charge.hourly_price.map_or("unpriced".into(), |price| format!("{price:.4}")))
+                    .as_deref(),
+            ),
         ]);
     }
     Ok(Table { resource: "nodes".to_owned(), columns: COLUMNS.map(String::from).to_vec(), rows })

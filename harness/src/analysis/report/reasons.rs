@@ -14,7 +14,7 @@ use crate::{
     api::state,
     error::Result,
     input::Objects,
-    output::{Waiting, pod_owner, pods_of},
+    output::{Waiting, is_of_an_agent, pod_owner, pods_of},
 };
 
 #[derive(Default)]
@@ -98,7 +98,9 @@ impl Reasons {
     /// A verdict on a node says what keeps it, which is no wait.
     pub fn waiting(&self) -> Vec<Waiting> {
         let mut by_root: BTreeMap<&ObjectRef, Vec<&Reason>> = BTreeMap::new();
-        for reason in self.0.iter().filter(|reason| !matches!(&*reason.chain[0].resource.kind, "Node" | "NodeClaim")) {
+        let waits =
+            |subject: &ObjectRef| !matches!(&*subject.resource.kind, "Node" | "NodeClaim") && !is_of_an_agent(subject);
+        for reason in self.0.iter().filter(|reason| waits(&reason.chain[0])) {
             by_root.entry(reason.chain.last().unwrap_or(&reason.chain[0])).or_default().push(reason);
         }
         let waiting = by_root.into_iter().map(|(root, reasons)| Waiting {

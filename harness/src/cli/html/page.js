@@ -29,7 +29,7 @@ function addHeader() {
     hasGpus
       ? ["GPU utilisation", percent(machines.gpuUtilisation), `${number(machines.idleGpuHours)} idle GPU-hours`]
       : ["CPU utilisation", percent(machines.cpuUtilisation), "requested, of allocatable"],
-    ["Cost", number(machines.cost), `${number(machines.nodeHours)} node-hours`],
+    ["Cost", machines.cost === null ? "unpriced" : number(machines.cost), `${number(machines.nodeHours)} node-hours`],
   ];
   for (const [name, ...values] of tiles) {
     byId("tiles").append(element("div", "", element("dt", "", name), ...values.map((value) => element("dd", "", value))));
@@ -106,7 +106,7 @@ function addPools() {
     return { at: (time) => hourly.areaBy(time) / HOUR, mean: (_, to) => hourly.areaBy(to) / HOUR };
   };
   if (data.figures.machines.cost > 0) new Stack(byId("cost"), "Spent so far", byPool(soFar), 120);
-  else byId("cost").append(element("p", "quiet", "Nothing was spent. A pool without an instance type needs a price."));
+  else byId("cost").append(element("p", "quiet", data.figures.machines.cost === null ? "Some machines are unpriced. Give their pools a price." : "Nothing was spent."));
 }
 
 function fillTable(id, titles, rows) {

@@ -102,7 +102,18 @@ impl Scenario {
 
     /// Its cluster, with its seed, to hand to [`run`](crate::run) along with a body that calls [`Tank::play`](crate::Tank::play).
     pub fn cluster(&self) -> Cluster {
-        self.cluster.clone()
+        self.prepare(self.cluster.clone())
+    }
+
+    /// Tells a cluster what it must know of the steps.
+    pub(crate) fn prepare(&self, mut cluster: Cluster) -> Cluster {
+        // Only a pool without a size must know its cloud before anything is applied.
+        if cluster.file.node_pools.iter().any(towtank_cloud::NodePool::has_default_size) {
+            let applied =
+                self.steps.iter().flat_map(|step| if let Action::Apply(all) = &step.action { &all[..] } else { &[] });
+            cluster.file.cloud.named_in_manifests = super::provider::named_in(applied);
+        }
+        cluster
     }
 
     /// Whether a step writes a status, as it must to play an operator itself.
