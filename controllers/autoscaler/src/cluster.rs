@@ -16,6 +16,10 @@ const UNREADY_TAINTS: [&str; 3] =
 const STARTUP_TAINT_PREFIXES: [&str; 2] =
     ["ignore-taint.cluster-autoscaler.kubernetes.io/", "startup-taint.cluster-autoscaler.kubernetes.io/"];
 
+/// Upstream's `GPUVendorResourceNames`, and the TPUs that GKE treats alike.
+pub(crate) const GPU_RESOURCES: [&str; 5] =
+    [GPU, "habana.ai/gaudi", "amd.com/gpu", "microsoft.com/directx", towtank_cloud::gke::TPU];
+
 #[derive(Default)]
 pub(crate) struct Cluster {
     /// Without finished and expendable pods.
@@ -126,7 +130,7 @@ impl Facts {
     fn of(node: &Node, pool: Option<usize>, config: &Config) -> Self {
         let is_telling = |kind: &str| matches!(kind, "Ready" | "DiskPressure" | "NetworkUnavailable");
         let telling = || node.status.conditions.iter().filter(|condition| is_telling(&condition.kind));
-        let has_gpus = node.status.allocatable.get(GPU).is_some_and(|gpus| !gpus.is_zero());
+        let has_gpus = gpu_resource(node).is_some();
         let has_gpu_label = gpu_type(node, config.cloud.autoscaler.gpu_labels).is_some();
         let holds_back = |key: &str| UNREADY_TAINTS.contains(&key) || is_startup_taint(key, config);
         let ready = node.is_ready()
@@ -151,6 +155,10 @@ impl Facts {
                 == Some("true"),
         }
     }
+}
+
+pub(crate) fn gpu_resource(node: &Node) -> Option<&'static str> {
+    GPU_RESOURCES.into_iter().find(|name| node.status.allocatable.get(*name).is_some_and(|gpus| !gpus.is_zero()))
 }
 
 pub(crate) fn gpu_type<'a>(node: &'a Node, labels: &[&str]) -> Option<&'a str> {

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 use schemars::JsonSchema;
 use serde::Deserialize;
-use towtank_cloud::{AKS, AutoscalerDefaults, Invalid, Profile};
+use towtank_cloud::{AutoscalerDefaults, Invalid, PLAIN, Profile, Provider};
 use towtank_runtime::{
     GoDuration,
     json::{self, Value},
@@ -21,13 +21,16 @@ const WITHOUT_EFFECT: &str = "address alsologtostderr aws-use-static-instance-li
     kubernetes leader-elect logtostderr max-binpacking-time max-bulk-soft-taint-time max-failing-time max-inactivity \
     max-nodegroup-binpacking-duration parallel-scale-up profiling provisioning-request-max-backoff-cache-size \
     record-duplicated-events regional scale-down-candidates-pool-min-count scale-down-candidates-pool-ratio \
-    scale-down-non-empty-candidates-count scale-down-simulation-timeout stderrthreshold user-agent v";
+    scale-down-non-empty-candidates-count scale-down-simulation-timeout stderrthreshold user-agent v \
+    add-dir-header leader-elect-lease-duration leader-elect-renew-deadline leader-elect-resource-lock \
+    leader-elect-resource-name leader-elect-resource-namespace leader-elect-retry-period log-backtrace-at log-dir \
+    log-file log-file-max-size log-flush-frequency logging-format one-output skip-headers skip-log-headers vmodule";
 
 const NOT_MODELLED: &str = "async-node-groups bypassed-scheduler-names capacity-buffer-controller-enabled \
     capacity-buffer-pod-injection-enabled check-capacity-batch-processing check-capacity-processor-instance \
     check-capacity-provisioning-request-batch-timebox check-capacity-provisioning-request-max-batch-size \
     drain-priority-config dynamic-node-delete-delay-after-taint-enabled \
-    enable-proactive-scaleup force-delete-failed-nodes frequent-loops-enabled grpc-expander-cert grpc-expander-url \
+    enable-proactive-scaleup feature-gates force-delete-failed-nodes frequent-loops-enabled grpc-expander-cert grpc-expander-url \
     node-deletion-batcher-interval node-deletion-candidate-ttl node-group-auto-discovery node-info-cache-expire-time \
     nodes pod-injection-limit scheduler-config-file";
 
@@ -35,8 +38,8 @@ const NOT_MODELLED: &str = "async-node-groups bypassed-scheduler-names capacity-
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "kebab-case")]
 pub struct Config {
-    /// `aks` takes the defaults of the AKS autoscaler profile.
-    preset: Preset,
+    /// Whose defaults the flags have. Without it, those of the cluster's provider.
+    preset: Option<Preset>,
     /// Ours: a request is Provisioned only once its new nodes are Ready, as the AKS guide describes it.
     pub(crate) provisioned_when_nodes_ready: bool,
 
@@ -55,7 +58,7 @@ pub struct Config {
     memory_total: Option<String>,
     gpu_total: Repeated,
 
-    /// `least-waste`, `least-nodes`, `most-pods`, `priority` or `random`; several are joined by commas.
+    /// `least-waste`, `least-nodes`, `most-pods`, `price`, `priority` or `random`; several are joined by commas.
     expander: Option<String>,
     pub(crate) new_pod_scale_up_delay: GoDuration,
     pub(crate) max_nodes_per_scaleup: u32,
@@ -122,15 +125,8 @@ pub struct Config {
 enum Preset {
     Upstream,
     Aks,
-}
-
-impl Preset {
-    fn defaults(self) -> &'static AutoscalerDefaults {
-        match self {
-            Self::Upstream => &towtank_cloud::PLAIN.autoscaler.defaults,
-            Self::Aks => &AKS.autoscaler.defaults,
-        }
-    }
+    Eks,
+    Gke,
 }
 
 /// A flag that can be given several times.
@@ -159,7 +155,7 @@ impl Default for Config {
         let (seconds, minutes) = (GoDuration::from_secs, |minutes: u64| GoDuration::from_secs(minutes * 60));
         let never = || Repeated::Often(Vec::new());
         Self {
-            preset: Preset::Upstream,
+            preset: None,
             provisioned_when_nodes_ready: false,
             scan_interval: seconds(10),
             namespace: "kube-system".to_owned(),
@@ -223,7 +219,7 @@ impl Default for Config {
             max_pod_eviction_time: minutes(2),
             daemonset_eviction_for_empty_nodes: false,
             daemonset_eviction_for_occupied_nodes: true,
-            cloud: Profile::fallback(),
+            cloud: &PLAIN,
             other: BTreeMap::new(),
         }
     }
@@ -250,6 +246,17 @@ impl Config {
         Self { cloud, ..self.clone() }
     }
 
+    fn defaults(&self) -> &'static AutoscalerDefaults {
+        let provider = match self.preset {
+            None => self.cloud.provider,
+            Some(Preset::Upstream) => Provider::Plain,
+            Some(Preset::Aks) => Provider::Aks,
+            Some(Preset::Eks) => Provider::Eks,
+            Some(Preset::Gke) => Provider::Gke,
+        };
+        &provider.profile().autoscaler.defaults
+    }
+
     /// The flags that are turned on and would make a difference upstream.
     pub(crate) fn unmodelled(&self) -> impl Iterator<Item = &String> {
         let is_off =
@@ -259,7 +266,7 @@ impl Config {
     }
 
     pub(crate) fn expanders(&self) -> Result<Vec<Expander>, Invalid> {
-        let default = self.preset.defaults().expander;
+        let default = self.defaults().expander;
         Expander::chain(self.expander.as_deref().unwrap_or(default)).map_err(|cause| ("expander".into(), cause))
     }
 
@@ -276,15 +283,15 @@ impl Config {
     }
 
     pub(crate) fn enforces_min_size(&self) -> bool {
-        self.enforce_node_group_min_size.unwrap_or(self.preset.defaults().enforce_node_group_min_size)
+        self.enforce_node_group_min_size.unwrap_or(self.defaults().enforce_node_group_min_size)
     }
 
     pub(crate) fn local_storage_blocks(&self) -> bool {
-        self.skip_nodes_with_local_storage.unwrap_or(self.preset.defaults().skip_nodes_with_local_storage)
+        self.skip_nodes_with_local_storage.unwrap_or(self.defaults().skip_nodes_with_local_storage)
     }
 
     pub(crate) fn delay_after_delete(&self) -> GoDuration {
-        let default = GoDuration(self.scan_interval.0 * self.preset.defaults().scans_after_delete);
+        let default = GoDuration(self.scan_interval.0 * self.defaults().scans_after_delete);
         self.scale_down_delay_after_delete.unwrap_or(default)
     }
 

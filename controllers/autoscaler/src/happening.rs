@@ -23,6 +23,7 @@ pub(crate) enum AutoscalerHappening {
     ScaleUpTimedOut { waited: GoDuration, backoff: GoDuration },
     UnregisteredRemoved { from: u32, to: u32, nodes: Vec<String> },
     ScaledDown { from: usize, node: String },
+    PoolCreated { class: String, priority: usize },
 
     // To a node. An empty one has no utilization.
     BlockedByPod(Arc<BlockingPod>),
@@ -38,6 +39,9 @@ pub(crate) enum AutoscalerHappening {
     NotProvisioned(CapacityNotFound),
     RequestFailed(CapacityNotFound),
     RequestWithoutPods { message: String },
+    BoughtTooFew { pool: String, bought: u32, needed: u32 },
+    Queued { pool: String, nodes: u32 },
+    CapacityRevoked { nodes: usize },
     RequestExpired,
     BookingExpired,
     RequestDeleted,
@@ -63,7 +67,13 @@ pub(crate) enum ScaleDownFailure {
 
 impl Happening for AutoscalerHappening {
     fn turn(&self) -> Option<Turn<'_>> {
-        matches!(self, Self::PodEvicted { .. }).then_some(Turn::Evicted)
+        match self {
+            Self::PodEvicted { .. } => Some(Turn::Evicted),
+            Self::BoughtTooFew { pool, bought, needed } => {
+                Some(Turn::BoughtTooFew { pool, bought: *bought, needed: *needed })
+            }
+            _ => None,
+        }
     }
 }
 
@@ -104,6 +114,17 @@ impl fmt::Display for AutoscalerHappening {
             Self::NotProvisioned(cause) => write!(f, "not provisioned: {}", cause.lines().join("; ")),
             Self::RequestFailed(cause) => write!(f, "failed: {}", cause.lines().join("; ")),
             Self::RequestWithoutPods { message } => write!(f, "failed: {message}"),
+            Self::PoolCreated { class, priority } => {
+                write!(f, "created for priority {priority} of ComputeClass {class}")
+            }
+            Self::BoughtTooFew { pool, bought, needed } => {
+                write!(f, "gets {bought} of the {needed} nodes of {pool} that it needs")
+            }
+            Self::Queued { pool, nodes } => write!(f, "queued for {nodes} of pool {pool}'s machines"),
+            Self::CapacityRevoked { nodes } => write!(
+                f,
+                "capacity revoked: its run duration is over, and the cloud takes {nodes} of its machines back"
+            ),
             Self::RequestExpired => write!(f, "failed: seven days without capacity"),
             Self::BookingExpired => write!(f, "booking expired"),
             Self::RequestDeleted => write!(f, "deleted: its answer is seven days old"),

@@ -1,9 +1,10 @@
 //! Internal to towtank, with no stable API: the cluster autoscaler.
 //!
 //! `controller` runs upstream's loop and acts. The other modules decide, from a snapshot and a [`now::Now`].
-//! Upstream's paths are under `cluster-autoscaler/` in kubernetes/autoscaler, at 1.34. It calls a pool a node group.
+//! Upstream's paths are under `cluster-autoscaler/` in kubernetes/autoscaler, at 1.34.5. It calls a pool a node group.
 
 mod cluster;
+mod compute_class;
 mod config;
 mod controller;
 mod happening;
@@ -38,5 +39,5 @@ pub fn install(manager: &Manager, config: &Config, cloud: &Cloud, matcher: towta
 }
 
 pub fn crds() -> Vec<Value> {
-    vec![provisioning::crd()]
+    vec![provisioning::crd(), compute_class::crd()]
 }

@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 
-use towtank_cloud::Members;
+use towtank_cloud::{Cloud, Members, NodePool};
 use towtank_fit::NodeState;
 use towtank_runtime::{GoDuration, Timestamp, View, json::Text, later};
 
@@ -33,6 +33,20 @@ pub(crate) struct NodeGroup {
     pub increase: Option<ScaleUpRequest>,
     pub backoff: Option<Backoff>,
     pub history: History,
+    pub hourly_price: Option<f64>,
+    /// A TPU slice, which has all of its nodes or none.
+    pub is_atomic: bool,
+    /// It grows only for requests of GKE's queued class.
+    pub is_queued: bool,
+    pub policy: Policy,
+}
+
+/// What a ComputeClass sets for its pools, in place of the flags.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Policy {
+    pub unneeded_time: Option<GoDuration>,
+    pub threshold: Option<f64>,
+    pub gpu_threshold: Option<f64>,
 }
 
 /// Nodes that were asked for and have not all come.
@@ -133,7 +147,23 @@ impl NodeGroup {
             increase: None,
             backoff: None,
             history,
+            hourly_price: None,
+            is_atomic: false,
+            is_queued: false,
+            policy: Policy::default(),
         }
+    }
+
+    /// Nothing for a pool of fixed size.
+    pub fn of(pool: &NodePool, cloud: &Cloud, config: &Config) -> Option<Self> {
+        let (name, limits) = (&pool.name, pool.limits()?);
+        let template = TemplateNodeInfo::described_as(cloud.template_of(name)?, name, &[], config);
+        Some(Self {
+            hourly_price: cloud.hourly_price_of(name),
+            is_atomic: pool.slice_size(cloud.size_of(name)?).is_some(),
+            is_queued: pool.queued_provisioning,
+            ..Self::new(name, *limits.start(), *limits.end(), template)
+        })
     }
 
     /// The size asked of the cloud.

@@ -8,9 +8,12 @@ use std::{
     sync::Arc,
 };
 
+use towtank_cloud::gke;
 use towtank_objects::{
-    Conditions, Pod, PodSpec,
-    provisioning::{BOOKING_EXPIRED, CONSUME_ANNOTATION, FAILED, PROVISIONED, ProvisioningRequest, StoredTemplate},
+    Conditions, NO_SCHEDULE, Pod, PodSpec, Toleration,
+    provisioning::{
+        BOOKING_EXPIRED, CAPACITY_REVOKED, CONSUME_ANNOTATION, FAILED, PROVISIONED, ProvisioningRequest, StoredTemplate,
+    },
 };
 use towtank_runtime::{Addressed, Cache, GoDuration, Key, Meta, Timestamp, View, json::Text};
 
@@ -28,6 +31,8 @@ pub(crate) const MOST_PODS: usize = 150_000;
 pub(crate) enum Class {
     Atomic,
     CheckCapacity,
+    /// GKE's.
+    Queued,
 }
 
 /// Where a provisioned request's room has come from.
@@ -49,10 +54,11 @@ impl Capacity {
 
 impl Class {
     /// Or why this autoscaler leaves the request alone.
-    pub fn of(request: &ProvisioningRequest, config: &Config) -> Result<Self, Unsupported> {
+    pub fn of(request: &ProvisioningRequest, config: &Config, is_gke: bool) -> Result<Self, Unsupported> {
         let instance = request.spec.parameters.get("processorInstance").filter(|instance| !instance.is_empty());
         match (request.spec.provisioning_class_name.as_str(), instance) {
             _ if !config.enable_provisioning_requests => Err(Unsupported::Disabled),
+            (gke::QUEUED_CLASS, _) if is_gke => Ok(Self::Queued),
             (ATOMIC, _) => Ok(Self::Atomic),
             (CHECK_CAPACITY, None) => Ok(Self::CheckCapacity),
             (CHECK_CAPACITY, Some(instance)) => Err(Unsupported::ProcessorInstance(instance.to_string())),
@@ -65,6 +71,8 @@ impl Class {
 pub(crate) struct Requests {
     /// Those that wait or hold a booking, oldest first.
     pub live: BTreeMap<(Timestamp, Key), Live>,
+    /// The queued ones that have machines, until those are revoked.
+    pub leased: BTreeMap<Key, Arc<ProvisioningRequest>>,
     /// When each request was last answered.
     answered: BTreeSet<(Timestamp, Key)>,
 }
@@ -84,6 +92,11 @@ pub(crate) fn id_of(request: &ProvisioningRequest) -> (Timestamp, Key) {
 }
 
 fn answered_at(request: &ProvisioningRequest) -> Option<(Timestamp, Key)> {
+    // GKE's may wait, and then run, for longer.
+    if request.spec.provisioning_class_name == gke::QUEUED_CLASS {
+        let ended = [CAPACITY_REVOKED, FAILED].into_iter().filter_map(|kind| request.status.conditions.of_type(kind));
+        return ended.filter(|it| it.is_true()).find_map(|it| Some((it.last_transition_time?, request.key())));
+    }
     let times = [PROVISIONED, FAILED].map(|kind| request.status.conditions.of_type(kind)?.last_transition_time);
     times.into_iter().flatten().min().map(|time| (time, request.key()))
 }
@@ -98,7 +111,12 @@ impl Requests {
     ) {
         let earlier = old.and_then(|old| self.live.remove(&id_of(old)));
         old.and_then(answered_at).map(|entry| self.answered.remove(&entry));
+        old.map(|old| self.leased.remove(&old.key()));
         let Some(request) = new.cloned() else { return };
+        let conditions = &request.status.conditions;
+        if class == Some(Class::Queued) && conditions.is_true(PROVISIONED) && !conditions.is_true(CAPACITY_REVOKED) {
+            self.leased.insert(request.key(), request.clone());
+        }
         self.answered.extend(answered_at(&request));
         let is_over = [FAILED, BOOKING_EXPIRED].iter().any(|kind| request.status.conditions.is_true(kind));
         if let Some(class) = class.filter(|_| !is_over) {
@@ -130,12 +148,15 @@ impl Live {
     pub fn has_expired(&self, now: &Now) -> bool {
         match self.request.status.conditions.of_type(PROVISIONED).filter(|condition| condition.is_true()) {
             Some(provisioned) => now.is_after(provisioned.last_transition_time.unwrap_or_default(), BOOKING_TIME),
-            None => now.is_after(self.request.created(), LIFETIME),
+            None => self.class != Class::Queued && now.is_after(self.request.created(), LIFETIME),
         }
     }
 
     /// Whether it is to be tried now. As upstream, a yes to a retry doubles the next wait.
     pub fn take_turn(&mut self, config: &Config, now: &Now) -> bool {
+        if self.class == Class::Queued {
+            return false;
+        }
         let Some(refused) = self.request.status.conditions.of_type(PROVISIONED) else { return self.awaits.is_none() };
         let wait = self.retry_after.unwrap_or(config.provisioning_request_initial_backoff_time);
         let is_due = refused.is_false()
@@ -157,7 +178,7 @@ impl Live {
             match templates.find(request.namespace(), &set.pod_template_ref.name) {
                 Some(stored) => {
                     let count = usize::try_from(set.count).unwrap_or_default().min(MOST_PODS + 1 - pods.len());
-                    pods.extend(std::iter::repeat_n(imagine(request, index, &stored), count));
+                    pods.extend(std::iter::repeat_n(imagine(request, index, &stored, self.class), count));
                 }
                 None => missing.push(set.pod_template_ref.name.as_str()),
             }
@@ -173,7 +194,7 @@ impl Live {
 }
 
 /// It bears the name of the set's last pod.
-fn imagine(request: &ProvisioningRequest, set: usize, stored: &StoredTemplate) -> Arc<Pod> {
+fn imagine(request: &ProvisioningRequest, set: usize, stored: &StoredTemplate, class: Class) -> Arc<Pod> {
     let name = format!("{}-{set}-{}", request.name(), request.spec.pod_sets[set].count - 1);
     let mut annotations = stored.template.annotations().clone();
     annotations.insert(CONSUME_ANNOTATION, request.name());
@@ -187,7 +208,22 @@ fn imagine(request: &ProvisioningRequest, set: usize, stored: &StoredTemplate) -
         owner_references: vec![request.as_controller()].into(),
         ..Meta::default()
     };
-    Arc::new(Pod::imagined(metadata, PodSpec::clone(stored.template.spec())))
+    let mut spec = PodSpec::clone(stored.template.spec());
+    if class == Class::Queued {
+        // As GKE's admission will make the real pods.
+        let requests = spec.requests();
+        let of_class = spec.node_selector.contains_key(gke::COMPUTE_CLASS).then_some(gke::COMPUTE_CLASS);
+        let keys = requests.other().map(|(name, _)| name).chain([gke::QUEUED]).chain(of_class);
+        let tolerate = |key: &str| Toleration {
+            key: key.into(),
+            operator: "Exists".into(),
+            effect: NO_SCHEDULE.into(),
+            ..Toleration::default()
+        };
+        spec.tolerations.extend(keys.map(tolerate));
+        spec.node_selector.retain(|key, _| key != gke::REQUEST_LABEL);
+    }
+    Arc::new(Pod::imagined(metadata, spec))
 }
 
 /// The request whose capacity a pod is to use.

@@ -59,12 +59,17 @@ impl TemplateNodeInfo {
 
     /// As upstream, it expects a kube-proxy of 100m whether or not the cluster has one.
     pub fn described_as(node: Node, pool: &str, daemon_sets: &[Arc<DaemonSet>], config: &Config) -> Self {
-        let mut state = blank(node, pool, config);
+        let mut template = Self::as_it_will_be(node, pool, daemon_sets, config);
         let kube_proxy = Pod::deserialize(&json!({
             "metadata": {"name": "kube-proxy", "namespace": "kube-system"},
             "spec": {"containers": [{"resources": {"requests": {"cpu": "100m"}}}]},
         }));
-        state.add(Arc::new(kube_proxy.unwrap_or_default()));
+        template.state.add(Arc::new(kube_proxy.unwrap_or_default()));
+        template
+    }
+
+    pub fn as_it_will_be(node: Node, pool: &str, daemon_sets: &[Arc<DaemonSet>], config: &Config) -> Self {
+        let mut state = blank(node, pool, config);
         daemon_sets.iter().for_each(|daemon_set| add_daemon(&mut state, daemon_set));
         Self { state, model: None, devices: NodeDevices::default() }
     }
@@ -90,6 +95,7 @@ fn add_daemon(state: &mut NodeState, daemon_set: &DaemonSet) {
 fn blank(mut node: Node, pool: &str, config: &Config) -> NodeState {
     node.spec.taints.retain(|taint| !is_passing(&taint.key, config));
     node.status.conditions.clear();
+    node.metadata.labels.insert("cluster-autoscaler.kubernetes.io/template-node", "true");
     node.metadata.annotations = Labels::new();
     NodeState::new(Arc::new(renamed(node, format!("template-node-for-{pool}"))))
 }

@@ -4,7 +4,7 @@ use std::{fmt, sync::Arc};
 
 use towtank_cloud::Refusal;
 use towtank_runtime::{
-    Key,
+    Key, Timestamp,
     journal::{Obstacle, Pin, Reason},
 };
 
@@ -23,6 +23,13 @@ pub(crate) enum PodVerdict {
     ClusterUnhealthy,
     MaxNodesTotalReached(u32),
     NoScaleUp(Arc<[GroupReason]>),
+    /// With why each priority creates no pool, and why each pool does not grow.
+    NoPriority {
+        class: String,
+        uncreated: Arc<[String]>,
+        groups: Arc<[GroupReason]>,
+    },
+    NoComputeClass(String),
 }
 
 /// Why one pool does not grow.
@@ -39,6 +46,16 @@ pub(crate) struct GroupReason {
 pub(crate) enum RequestVerdict {
     Unanswered(Unsupported),
     AwaitsNodes,
+    /// Azure has yet to answer the increase.
+    AwaitsMachines,
+    InQueue {
+        pool: String,
+        until: Timestamp,
+    },
+    AwaitsStock {
+        pool: String,
+        refusal: Refusal,
+    },
     NotProvisioned(CapacityNotFound),
 }
 
@@ -75,8 +92,16 @@ pub(crate) struct IncreaseRefused {
 
 impl Reason for PodVerdict {
     fn lines(&self) -> Vec<String> {
-        let groups = if let Self::NoScaleUp(groups) = self { &groups[..] } else { &[] };
-        std::iter::once(self.to_string()).chain(groups.iter().map(ToString::to_string)).collect()
+        let (uncreated, groups): (&[String], &[GroupReason]) = match self {
+            Self::NoScaleUp(groups) => (&[], groups),
+            Self::NoPriority { uncreated, groups, .. } => (uncreated, groups),
+            _ => (&[], &[]),
+        };
+        [self.to_string()]
+            .into_iter()
+            .chain(uncreated.iter().cloned())
+            .chain(groups.iter().map(ToString::to_string))
+            .collect()
     }
 }
 
@@ -85,6 +110,13 @@ impl Reason for RequestVerdict {
         match self {
             Self::Unanswered(unsupported) => vec![format!("nothing answers it: {unsupported}")],
             Self::AwaitsNodes => vec!["it waits for its new nodes to be Ready".to_owned()],
+            Self::AwaitsMachines => {
+                vec!["it waits for Azure to create its machines, and so does the autoscaler".to_owned()]
+            }
+            Self::InQueue { pool, until } => vec![format!("it is in the cloud's queue for pool {pool}, until {until}")],
+            Self::AwaitsStock { pool, refusal } => {
+                vec![format!("it is in the cloud's queue for pool {pool}: {}", refusal.message)]
+            }
             Self::NotProvisioned(cause) => cause.lines(),
         }
     }
@@ -150,6 +182,8 @@ impl fmt::Display for PodVerdict {
                 write!(f, "no pool can grow for it: max total nodes in cluster reached ({most})")
             }
             Self::NoScaleUp(_) => write!(f, "no pool can grow for it"),
+            Self::NoPriority { class, .. } => write!(f, "no priority of ComputeClass {class} can give it a node"),
+            Self::NoComputeClass(class) => write!(f, "no pool can grow for it: there is no ComputeClass {class}"),
         }
     }
 }
@@ -170,7 +204,12 @@ impl fmt::Display for Unsupported {
             Self::Disabled => write!(f, "the autoscaler has enable-provisioning-requests off"),
             Self::ProcessorInstance(instance) => write!(f, "it is meant for the autoscaler instance {instance}"),
             Self::Class(other) => {
-                write!(f, "the autoscaler knows the classes {ATOMIC} and {CHECK_CAPACITY}, not {other}")
+                write!(f, "the autoscaler knows the classes {ATOMIC} and {CHECK_CAPACITY}, not {other}")?;
+                if other == towtank_cloud::gke::QUEUED_CLASS {
+                    write!(f, ", which needs a pool with queuedProvisioning")
+                } else {
+                    Ok(())
+                }
             }
         }
     }
@@ -230,6 +269,9 @@ impl NoScaleUpReason {
     /// In upstream's words. It has none for a pool that would take such pods.
     pub fn reasons(&self) -> Option<Vec<String>> {
         let reason = match self {
+            Self::OnlyQueued => "grows only for queued provisioning requests".to_owned(),
+            Self::NotQueued => "queued provisioning is off".to_owned(),
+            Self::NotInPriorities => "not among the priorities of its ComputeClass".to_owned(),
             Self::Unhealthy => "not ready for scale-up".to_owned(),
             Self::Backoff(_) => "in backoff after failed scale-up".to_owned(),
             Self::MaxLimitReached => "max node group size reached".to_owned(),

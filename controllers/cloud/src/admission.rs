@@ -1,46 +1,72 @@
-//! The admission plugin that the three providers turn on, and kube-apiserver does not.
+//! The tolerations and selectors that a provider's own admission gives to pods.
 //!
-//! Upstream: `plugin/pkg/admission/extendedresourcetoleration/admission.go`.
+//! All three turn on `ExtendedResourceToleration` (`plugin/pkg/admission/extendedresourcetoleration/admission.go`). GKE also
+//! steers the pods of a compute class, and those that consume a queued ProvisioningRequest.
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use towtank_objects::NO_SCHEDULE;
+use towtank_objects::{
+    NO_SCHEDULE,
+    provisioning::{CLASS_ANNOTATION, CONSUME_ANNOTATION},
+};
 use towtank_runtime::{
     hooks::{AdmissionHandler, AdmissionHook, Operation},
-    json::{Value, items, json},
+    json::{Value, items, json, text},
 };
 
-use crate::{Cloud, Provider};
+use crate::{Cloud, Provider, gke};
 
-pub fn extended_resource_toleration(cloud: &Cloud) -> AdmissionHook {
+pub fn provider_admission(cloud: &Cloud) -> AdmissionHook {
     let cloud = cloud.clone();
     AdmissionHook {
-        name: "extended-resource-toleration.towtank.invalid".into(),
+        name: "provider.towtank.invalid".into(),
         group: String::new(),
         version: "v1".into(),
         resources: vec!["pods".into()],
         operations: vec![Operation::Create],
-        handler: AdmissionHandler::Mutate(Arc::new(move |_, pod| {
-            if cloud.config().extended_resource_toleration.unwrap_or(cloud.profile().provider != Provider::Plain) {
-                tolerate(pod);
+        handler: AdmissionHandler::Mutate(Arc::new(move |request, pod| {
+            let provider = cloud.profile().provider;
+            if cloud.config().extended_resource_toleration.unwrap_or(provider != Provider::Plain) {
+                let wanted = for_extended_resources(&pod["spec"]);
+                tolerate(pod, wanted);
+            }
+            if provider == Provider::Gke {
+                steer(pod, request.namespace);
             }
             Ok(())
         })),
     }
 }
 
-fn tolerate(pod: &mut Value) {
-    let spec = &pod["spec"];
+fn for_extended_resources(spec: &Value) -> Vec<Value> {
     let containers = items(&spec["containers"]).iter().chain(items(&spec["initContainers"]));
     let names = containers
         .filter_map(|container| container["resources"]["requests"].as_object())
         .flat_map(|requests| requests.keys());
     let extended: BTreeSet<&str> =
         names.map(|name| name.as_str()).filter(|name| name.contains('/') && !name.contains("kubernetes.io/")).collect();
-    let present = items(&spec["tolerations"]);
-    let wanted = extended.into_iter().map(|name| json!({"key": name, "operator": "Exists", "effect": NO_SCHEDULE}));
-    let added: Vec<Value> = wanted.filter(|toleration| !present.contains(toleration)).collect();
-    if !added.is_empty() {
-        pod["spec"]["tolerations"] = present.iter().cloned().chain(added).collect();
+    extended.into_iter().map(|name| json!({"key": name, "operator": "Exists", "effect": NO_SCHEDULE})).collect()
+}
+
+fn steer(pod: &mut Value, namespace: &str) {
+    let toleration =
+        |key: &str, value: &str| vec![json!({"key": key, "operator": "Equal", "value": value, "effect": NO_SCHEDULE})];
+    if let Some(class) = pod["spec"]["nodeSelector"][gke::COMPUTE_CLASS].as_str() {
+        let wanted = toleration(gke::COMPUTE_CLASS, class);
+        tolerate(pod, wanted);
+    }
+    let annotations = &pod["metadata"]["annotations"];
+    if annotations[CLASS_ANNOTATION] == gke::QUEUED_CLASS {
+        let name = gke::resize_request_name(namespace, text(&annotations[CONSUME_ANNOTATION]));
+        pod["spec"]["nodeSelector"][gke::REQUEST_LABEL] = name.into();
+        tolerate(pod, toleration(gke::QUEUED, "true"));
+    }
+}
+
+fn tolerate(pod: &mut Value, mut wanted: Vec<Value>) {
+    let present = items(&pod["spec"]["tolerations"]);
+    wanted.retain(|toleration| !present.contains(toleration));
+    if !wanted.is_empty() {
+        pod["spec"]["tolerations"] = present.iter().cloned().chain(wanted).collect();
     }
 }

@@ -25,6 +25,8 @@ pub fn is_hidden_agent(namespace: &str, name: &str) -> bool {
 pub(crate) struct Hosts {
     pub pools: BTreeMap<Provider, Vec<String>>,
     pub karpenter: Option<Provider>,
+    /// Whether GKE may create pools, whose names are not known beforehand.
+    pub compute_classes: bool,
     pub is_dump: bool,
 }
 
@@ -41,9 +43,17 @@ impl Hosts {
             (*provider, json!({"key": POOL_LABEL, "operator": "In", "values": pools}))
         };
         let of_karpenter = |provider| (provider, json!({"key": "karpenter.sh/nodepool", "operator": "Exists"}));
+        let of_classes = self
+            .compute_classes
+            .then(|| (Provider::Gke, json!({"key": crate::gke::COMPUTE_CLASS, "operator": "Exists"})));
         let mut agents = BTreeMap::new();
-        for (provider, term) in
-            self.pools.iter().map(in_pools).chain(self.karpenter.map(of_karpenter)).filter(|_| !self.is_dump)
+        for (provider, term) in self
+            .pools
+            .iter()
+            .map(in_pools)
+            .chain(self.karpenter.map(of_karpenter))
+            .chain(of_classes)
+            .filter(|_| !self.is_dump)
         {
             for agent in provider.profile().agents {
                 agents
@@ -107,7 +117,7 @@ fn daemon_set(name: &str, labels: Value, container: &str, resources: Value, affi
     });
     json!({
         "metadata": {"name": name, "namespace": AGENTS_NAMESPACE, "labels": labels.clone()},
-        "spec": {"selector": {"matchLabels": labels.clone()}, "template": {"metadata": {"labels": labels}, "spec": pod}},
+        "spec": {"updateStrategy": {"type": "OnDelete"}, "selector": {"matchLabels": labels.clone()}, "template": {"metadata": {"labels": labels}, "spec": pod}},
     })
 }
 

@@ -60,6 +60,14 @@ impl Catalogue {
         own.chain(built_in.filter(|size| !size.prices.is_empty())).collect()
     }
 
+    /// Every size of a cloud, as a pool's node has it.
+    pub fn of_pools(&self, seller: &Profile) -> Vec<InstanceType> {
+        rows(seller)
+            .filter_map(|row| (seller.read_pool_size)(row, PoolSettings::default()))
+            .map(|size| self.priced(size))
+            .collect()
+    }
+
     pub fn names(&self) -> Vec<&str> {
         let built_in = PROFILES.into_iter().flat_map(rows).map(name_of);
         self.own.iter().map(|own| own.name.as_str()).chain(built_in.map(|name| name as &str)).collect()
@@ -120,7 +128,7 @@ mod tests {
 
     #[test]
     fn every_size_can_be_read_in_both_ways() {
-        for (seller, count) in PROFILES.into_iter().zip([806, 1_363, 523]) {
+        for (seller, count) in PROFILES.into_iter().zip([806, 1_363, 536]) {
             let read = |row| {
                 [(seller.read_size)(row, seller.node_defaults), (seller.read_pool_size)(row, PoolSettings::default())]
             };

@@ -51,12 +51,14 @@ impl Config {
                 .filter_map(|pool| catalogue.seller_of(pool.instance_type.as_ref()?))
                 .find(|it| it.provider != Provider::Plain)
         };
+        let by_keys = || pools.iter().any(NodePool::is_for_gke).then_some(&crate::GKE);
         let by_labels = || pools.iter().flat_map(|pool| pool.labels.keys()).find_map(Profile::of_label);
         let for_default_size =
             || by_labels().or(self.named_in_manifests.map(Provider::profile)).unwrap_or(Profile::fallback());
         self.provider
             .map(Provider::profile)
             .or_else(by_size)
+            .or_else(by_keys)
             .or_else(|| pools.iter().any(NodePool::has_default_size).then(for_default_size))
     }
 

@@ -11,6 +11,7 @@ mod config;
 mod devices;
 mod disks;
 mod fault;
+pub mod gke;
 mod grammar;
 mod happening;
 mod instance_type;
@@ -28,7 +29,7 @@ mod span;
 mod spot_drain;
 mod taints;
 
-pub use admission::extended_resource_toleration;
+pub use admission::provider_admission;
 pub use agents::{AGENTS_NAMESPACE, is_hidden_agent};
 pub use config::{Config, Invalid, check_pools};
 pub use devices::DeviceGroup;

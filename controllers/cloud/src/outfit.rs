@@ -41,6 +41,7 @@ pub(crate) fn prototypes(
             labels.insert("kubernetes.io/arch", &size.arch);
         }
         labels.extend(&pool.labels);
+        labels.extend(&pool.late_labels);
         if !zone.is_empty() {
             labels.insert(ZONE_LABEL, &zone);
         }
@@ -87,6 +88,7 @@ fn providers_own(
         &mut labels,
         &mut taints,
     );
+    pool.dress_for_gke(size, &mut labels, &mut taints);
     (labels, taints)
 }
 

@@ -53,6 +53,9 @@ pub struct NodePool {
     pub zones: Vec<String>,
     #[serde(default)]
     pub labels: Labels,
+    /// On its nodes, but unknown to the autoscaler until it has seen one.
+    #[serde(default)]
+    pub late_labels: Labels,
     #[serde(default)]
     pub annotations: Labels,
     /// Each as on a Node, or as `key=value:NoSchedule`.
@@ -69,6 +72,16 @@ pub struct NodePool {
     /// Blocks and racks that its nodes fill in turn, the largest first.
     #[serde(default)]
     pub topology: Vec<Level>,
+    /// GKE's: it grows only for requests of the class `queued-provisioning.gke.io`.
+    #[serde(default)]
+    pub queued_provisioning: bool,
+    /// How long such a request waits in the cloud's queue: a duration, or `{min, max}`.
+    pub queue_time: Option<Span>,
+    /// GKE's: the shape of a TPU slice, such as `2x2x4`. One of several machines comes and goes whole.
+    pub tpu_topology: Option<String>,
+    /// For a size whose catalogue price leaves out what is attached to it.
+    #[serde(skip)]
+    pub is_unpriced: bool,
     /// From launch to Ready: a duration, or `{min, max}`.
     #[serde(default = "two_minutes")]
     pub boot_time: Span,
@@ -89,8 +102,9 @@ impl NodePool {
         Some(self.min_count.unwrap_or(0)..=self.max_count?)
     }
 
-    pub(crate) fn initial_count(&self) -> u32 {
-        self.count.or(self.min_count).unwrap_or(1).min(self.max_count.unwrap_or(u32::MAX))
+    pub(crate) fn initial_count(&self, size: &InstanceType) -> u32 {
+        let usual = if self.queued_provisioning { 0 } else { self.slice_size(size).unwrap_or(1) };
+        self.count.or(self.min_count).unwrap_or(usual).min(self.max_count.unwrap_or(u32::MAX))
     }
 
     pub fn has_default_size(&self) -> bool {
@@ -128,6 +142,7 @@ impl NodePool {
             size.capacity.entry(name.clone()).and_modify(|capacity| *capacity = (*capacity).max(*amount));
         }
         size.devices = self.devices.clone().unwrap_or(size.devices);
+        size.prices.retain(|_, _| !self.is_unpriced);
         size.prices.extend(self.price.map(|price| (self.capacity_type, price)));
         Some(size.completed())
     }
@@ -164,6 +179,8 @@ impl NodePool {
         if self.disk_size_gb.is_some() && size.nominal.is_none() {
             return invalid("diskSizeGb", "only a built-in size has a disk; give ephemeral-storage under allocatable");
         }
+        self.check_for_gke(profile, &size)?;
+        grammar::check_labels(&self.late_labels, "lateLabels")?;
         racks::check(self)?;
         crate::outfit::check_without(self, profile, &size)?;
         if let Some(index) = self.zones.iter().position(|zone| !size.is_offered_in(zone)) {
@@ -182,13 +199,15 @@ impl NodePool {
             return Err(("minCount".into(), "it needs a maxCount; a pool of fixed size has a count".into()));
         }
         for (key, count) in [("maxCount", self.max_count), ("minCount", self.min_count), ("count", self.count)] {
-            let cause = match (count, self.max_count) {
-                (Some(count), _) if count > MOST_NODES => format!("a pool can have at most {MOST_NODES} nodes"),
-                (Some(count), Some(most)) if count > most => format!("{count} is above maxCount, {most}"),
-                _ => continue,
-            };
-            return Err((key.into(), cause));
+            count.into_iter().try_for_each(|count| check_size(key, count))?;
+            if let Some((count, most)) = count.zip(self.max_count).filter(|(count, most)| count > most) {
+                return Err((key.into(), format!("{count} is above maxCount, {most}")));
+            }
         }
         Ok(())
     }
+}
+
+pub(crate) fn check_size(key: &str, nodes: u32) -> Result<(), Invalid> {
+    if nodes > MOST_NODES { Err((key.into(), format!("a pool can have at most {MOST_NODES} nodes"))) } else { Ok(()) }
 }

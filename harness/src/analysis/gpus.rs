@@ -3,8 +3,9 @@
 use towtank_objects::{Device, ResourceSlice};
 use towtank_runtime::Resources;
 
+/// A TPU chip counts as one.
 pub(super) fn is_gpu_resource(name: &str) -> bool {
-    name.ends_with("/gpu")
+    name.ends_with("/gpu") || name == towtank_cloud::gke::TPU
 }
 
 pub(super) fn gpus_in(resources: &Resources) -> i64 {

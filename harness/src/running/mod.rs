@@ -93,7 +93,7 @@ impl Running {
         Releases {
             kubernetes: self.runner.is_fake().then_some("1.34"),
             kueue: self.kueue.is_ours.then(|| self.systems.kueue_config().release.version()),
-            autoscaler: ours("1.34"),
+            autoscaler: ours("1.34.5"),
             karpenter: ours("1.13"),
             keda: ours("2.19"),
             stand_ins: self.systems.stand_ins.started().collect(),

@@ -83,7 +83,7 @@ impl Systems {
         let runs = towtank_cloud::PodRuns::new(file.pod_runs.clone());
         let assumed = towtank_cloud::Assumed::default();
         let cloud = towtank_cloud::install(&manager, &file.cloud, &file.node_pools, &runs, &assumed);
-        extensions.admission.push(towtank_cloud::extended_resource_toleration(&cloud));
+        extensions.admission.push(towtank_cloud::provider_admission(&cloud));
         towtank_autoscaler::install(&manager, &file.autoscaler, &cloud, towtank_fakeapi::device_matches);
         let kueue_metrics = is_served.then(Metrics::default);
         let kueue = install_kueue(&manager, &file.kueue, &cluster.controllers, kueue_metrics.as_ref());

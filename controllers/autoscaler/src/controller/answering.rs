@@ -3,12 +3,12 @@
 //! Follows `GetPodsFromNextRequest` in `processors/provreq/injector.go`, `bookCapacity` and `DeleteOldProvReqs` in
 //! `processor.go` beside it, and `Provision` in `provisioningrequest/checkcapacity/provisioningclass.go` and
 //! `provisioningrequest/besteffortatomic/provisioning_class.go`. A request is Provisioned once the cloud accepts the
-//! increase, before any node has come.
+//! increase, before any node has come, and on Azure once the machines exist.
 
 use std::sync::Arc;
 
-use towtank_cloud::node_of;
-use towtank_fit::Snapshot;
+use towtank_cloud::{Provider, gke, node_of};
+use towtank_fit::{NodeState, Snapshot};
 use towtank_objects::{
     Condition, Pod,
     provisioning::{ACCEPTED, BOOKING_EXPIRED, FAILED, PROVISIONED, ProvisioningRequest},
@@ -23,7 +23,8 @@ use crate::{
     now::Now,
     pools::is_starting,
     requests::{Capacity, Class, MOST_PODS, id_of},
-    scale_up::Decision,
+    scale_up::{Decision, ScaleUpPlan, Scope, estimator},
+    template::TemplateNodeInfo,
     verdict::{CapacityNotFound, RequestVerdict, Room},
 };
 
@@ -43,10 +44,12 @@ pub(super) enum Answer {
         is_promise: bool,
     },
     No(CapacityNotFound),
+    /// The cloud answers at this time.
+    Later(Timestamp),
 }
 
 /// A condition's type, status, reason and message.
-type Statement<'a> = (&'a str, bool, &'a str, &'a str);
+pub(super) type Statement<'a> = (&'a str, bool, &'a str, &'a str);
 
 impl Autoscaler {
     pub(super) async fn expire_requests(&mut self, now: &Now) {
@@ -54,7 +57,9 @@ impl Autoscaler {
         for (request, was_booked) in
             expired.map(|live| (live.request.clone(), live.is_provisioned())).collect::<Vec<_>>()
         {
-            let (statement, note) = if was_booked {
+            let (statement, note) = if request.spec.provisioning_class_name == gke::QUEUED_CLASS {
+                (super::queueing::BOOKING_OVER, AutoscalerHappening::BookingExpired)
+            } else if was_booked {
                 (
                     (BOOKING_EXPIRED, true, "CapacityReservationTimeExpired", "Capacity reservation time is expired"),
                     AutoscalerHappening::BookingExpired,
@@ -90,7 +95,7 @@ impl Autoscaler {
     }
 
     /// Nothing for a machine that has been given up.
-    fn is_ready(&self, machine: &str, now: &Now) -> Option<bool> {
+    pub(super) fn is_ready(&self, machine: &str, now: &Now) -> Option<bool> {
         let pool = self.pools.iter().find(|pool| pool.machines.contains(machine))?;
         match self.cluster.snapshot.node(node_of(machine)).and_then(|node| Some((node, self.cluster.facts(node)?))) {
             Some((_, facts)) if facts.readiness == Readiness::Ready => Some(true),
@@ -126,8 +131,12 @@ impl Autoscaler {
         self.booking_simulator.start_loop();
         let mut broken = Vec::new();
         for live in self.requests.live.values_mut().filter(|live| live.is_provisioned() || live.awaits.is_some()) {
+            let own = (live.class == Class::Queued)
+                .then(|| gke::resize_request_name(live.request.namespace(), live.request.name()));
+            let may_book =
+                |node: &NodeState| own.as_deref().is_none_or(|own| node.labels().get(gke::REQUEST_LABEL) == Some(own));
             match live.pods(&self.api.templates) {
-                Ok(pods) => drop(self.booking_simulator.try_schedule_pods(snapshot, &pods, &anywhere)),
+                Ok(pods) => drop(self.booking_simulator.try_schedule_pods(snapshot, &pods, &may_book)),
                 Err(cause) => broken.push((live.request.clone(), format!("Couldn't create pods, err: {cause}"))),
             }
         }
@@ -169,15 +178,50 @@ impl Autoscaler {
         if taken.class == Class::CheckCapacity {
             return Answer::No(CapacityNotFound::NoRoom(room));
         }
-        match self.decide(&left, true, trial, now) {
+        match self.decide(&left, true, Scope::Usual, trial, now) {
             Decision::Grow(plan) => match self.carry_out(&plan, &Purpose::Request(taken.request.key()), now) {
-                Ok(()) => Answer::Yes { capacity: Capacity::IsProvisioned, is_promise: true },
+                Ok(()) => {
+                    self.note_shortfall(&taken.request, &plan, trial, now);
+                    self.answered_at(&plan, now)
+                        .map_or(Answer::Yes { capacity: Capacity::IsProvisioned, is_promise: true }, Answer::Later)
+                }
                 Err(refused) => Answer::No(CapacityNotFound::IncreaseRefused(room, refused)),
             },
             Decision::Refuse(refusals) => {
                 let groups = refusals.iter().flat_map(|refused| refused.details(&self.pools));
                 Answer::No(CapacityNotFound::NoScaleUp(room, groups.collect()))
             }
+        }
+    }
+
+    /// `AtomicIncreaseSize` in `cloudprovider/azure/azure_scale_set.go` returns once the machines exist.
+    fn answered_at(&self, plan: &ScaleUpPlan, now: &Now) -> Option<Timestamp> {
+        let pools = plan.steps.iter().map(|step| &self.pools[step.pool]);
+        let on_azure = pools.filter(|pool| self.cloud.profile_of(&pool.name).provider == Provider::Aks);
+        let created = self.cloud.created_by(on_azure.flat_map(|pool| pool.machines.iter()))?;
+        (created > now.at && !self.config.provisioned_when_nodes_ready).then_some(created)
+    }
+
+    pub(super) async fn finish_call(&mut self, taken: Taken, now: &Now) {
+        self.publish_answer(taken, Some(Answer::Yes { capacity: Capacity::IsProvisioned, is_promise: true }), now)
+            .await;
+    }
+
+    /// Upstream never learns of it: the pods that are left over consume the request, and so cause no scale-up.
+    fn note_shortfall(&self, request: &ProvisioningRequest, plan: &ScaleUpPlan, snapshot: &Snapshot, now: &Now) {
+        let Some(pool) =
+            plan.steps.first().map(|step| &self.pools[step.pool]).filter(|pool| pool.template.model.is_none())
+        else {
+            return;
+        };
+        let Some(node) = self.cloud.describe_node(&pool.name) else { return };
+        let real = TemplateNodeInfo::as_it_will_be(node, &pool.name, &self.api.daemon_sets.list(), &self.config);
+        let real = TemplateNodeInfo { devices: pool.template.devices.clone(), ..real };
+        let groups = self.orchestrator(Scope::Usual, snapshot, now).groups_of(&plan.helped);
+        let (needed, _) = estimator::estimate(snapshot, &real, &groups, u32::MAX);
+        let bought = plan.steps.iter().map(|step| step.to - step.from).sum();
+        if needed > bought {
+            self.cx.note(request, AutoscalerHappening::BoughtTooFew { pool: pool.name.clone(), bought, needed });
         }
     }
 
@@ -192,6 +236,10 @@ impl Autoscaler {
         let (mut note, mut awaits) = (None, None);
         match answer {
             None => {}
+            Some(Answer::Later(until)) => {
+                self.cx.set_verdict(&request, RequestVerdict::AwaitsMachines);
+                self.in_call = Some((until, Taken { request: request.clone(), class, pods: Arc::default() }));
+            }
             Some(Answer::Yes { capacity, is_promise: true }) if self.config.provisioned_when_nodes_ready => {
                 let machines = self.pools.iter().flat_map(|pool| pool.machines.iter());
                 awaits =
@@ -228,13 +276,13 @@ impl Autoscaler {
         self.state(&request, &statements, note, now).await;
     }
 
-    async fn fail(&mut self, request: &ProvisioningRequest, reason: &str, cause: &str, now: &Now) -> bool {
+    pub(super) async fn fail(&mut self, request: &ProvisioningRequest, reason: &str, cause: &str, now: &Now) -> bool {
         let note = AutoscalerHappening::RequestWithoutPods { message: cause.to_owned() };
         self.state(request, &[(FAILED, true, reason, cause)], Some(note), now).await
     }
 
     /// Each condition gets the present time, changed or not: retries count from it. Says whether the write went through.
-    async fn state(
+    pub(super) async fn state(
         &mut self,
         request: &ProvisioningRequest,
         statements: &[Statement<'_>],

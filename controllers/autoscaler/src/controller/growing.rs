@@ -8,11 +8,11 @@ use std::{cmp::Reverse, sync::Arc};
 use towtank_cloud::pool_reference;
 use towtank_fit::{NodeState, Snapshot};
 use towtank_objects::Pod;
-use towtank_runtime::{EventType, GPU, GoDuration, Key, View, duration};
+use towtank_runtime::{EventType, GoDuration, Key, View, duration};
 
 use super::Autoscaler;
 use crate::{
-    cluster::{is_daemon, is_expendable, is_mirror},
+    cluster::{GPU_RESOURCES, is_daemon, is_expendable, is_mirror},
     happening::{AutoscalerHappening, Purpose},
     limits::ResourcesLeft,
     now::Now,
@@ -20,7 +20,7 @@ use crate::{
     requests::consumed_by,
     scale_up::{
         Decision, Expander, NoScaleUpInfo, PRIORITIES_CONFIG_MAP, Priorities, ScaleUpInfo, ScaleUpOrchestrator,
-        ScaleUpPlan,
+        ScaleUpPlan, Scope,
     },
     verdict::{IncreaseRefused, PodVerdict},
 };
@@ -44,7 +44,10 @@ impl Autoscaler {
 
         let all = || pods.iter().chain(request.iter().flat_map(|request| request.pods.iter()));
         let is_new = |oldest: Option<_>, wait| oldest.is_some_and(|created| !now.is_after(created, wait));
-        let oldest_with_gpu = all().filter(|pod| pod.requests().get(GPU) > 0).map(View::created).min();
+        let oldest_with_gpu = all()
+            .filter(|pod| pod.requests().other().any(|(name, _)| GPU_RESOURCES.contains(&name)))
+            .map(View::created)
+            .min();
         let most = self.config.max_nodes_total as usize;
         let is_full = most > 0 && all().next().is_some() && self.cluster.usable().count() >= most;
         let are_new = !is_full
@@ -118,10 +121,15 @@ impl Autoscaler {
         now.is_after(pod.created(), GoDuration(own.unwrap_or_default()).max(self.config.new_pod_scale_up_delay))
     }
 
-    /// Gives the pods to which this is news. Without an autoscaled pool it has nothing to tell.
-    fn tell(&mut self, pods: &[Arc<Pod>], verdict: &PodVerdict) -> Vec<Arc<Pod>> {
+    /// Gives the pods to which this is news. Without an autoscaled pool or a ComputeClass it has nothing to tell.
+    pub(super) fn tell(&mut self, pods: &[Arc<Pod>], verdict: &PodVerdict) -> Vec<Arc<Pod>> {
         let is_news = |pod: &&Arc<Pod>| !pod.is_bound() && self.told.get(pod.uid()) != Some(verdict);
-        let news: Vec<Arc<Pod>> = pods.iter().filter(|_| !self.pools.is_empty()).filter(is_news).cloned().collect();
+        let news: Vec<Arc<Pod>> = pods
+            .iter()
+            .filter(|_| !(self.pools.is_empty() && self.api.classes.is_empty()))
+            .filter(is_news)
+            .cloned()
+            .collect();
         for pod in &news {
             self.cx.set_verdict(pod, verdict.clone());
             self.told.insert(pod.uid().to_owned(), verdict.clone());
@@ -129,15 +137,25 @@ impl Autoscaler {
         news
     }
 
+    /// One pool grows in a loop. The pods of each ComputeClass are judged apart from the others.
     fn grow_for(&mut self, pods: &[Arc<Pod>], snapshot: &Snapshot, now: &Now) {
-        match self.decide(pods, false, snapshot, now) {
-            Decision::Grow(plan) => {
-                let purpose = Purpose::PendingPods(plan.helped.len());
-                if self.carry_out(&plan, &purpose, now).is_ok() {
+        for (class, pods) in self.by_class(pods) {
+            let plan = match class {
+                Some(class) => self.decide_for_class(&class, &pods, snapshot, now),
+                None => match self.decide(&pods, false, Scope::Usual, snapshot, now) {
+                    Decision::Grow(plan) => Some(plan),
+                    Decision::Refuse(refusals) => {
+                        refusals.iter().for_each(|refused| self.refuse(refused));
+                        None
+                    }
+                },
+            };
+            if let Some(plan) = plan {
+                if self.carry_out(&plan, &Purpose::PendingPods(plan.helped.len()), now).is_ok() {
                     self.tell(&plan.helped, &PodVerdict::Fits);
                 }
+                return;
             }
-            Decision::Refuse(refusals) => refusals.iter().for_each(|refused| self.refuse(refused)),
         }
     }
 
@@ -167,16 +185,22 @@ impl Autoscaler {
         &mut self,
         pods: &[Arc<Pod>],
         all_or_nothing: bool,
+        scope: Scope,
         snapshot: &Snapshot,
         now: &Now,
     ) -> Decision {
         let mut rng = self.rng.clone();
-        let decision = self.orchestrator(snapshot, now).decide(pods, all_or_nothing, &mut rng);
+        let decision = self.orchestrator(scope, snapshot, now).decide(pods, all_or_nothing, &mut rng);
         self.rng = rng;
         decision
     }
 
-    fn orchestrator<'a>(&'a self, snapshot: &'a Snapshot, now: &'a Now) -> ScaleUpOrchestrator<'a> {
+    pub(super) fn orchestrator<'a>(
+        &'a self,
+        scope: Scope<'a>,
+        snapshot: &'a Snapshot,
+        now: &'a Now,
+    ) -> ScaleUpOrchestrator<'a> {
         let pooled = self.pools.iter().map(|pool| (&**pool.template.state.node(), pool.target()));
         let others =
             self.cluster.usable().filter(|(_, facts)| facts.pool.is_none()).map(|(node, _)| (&**node.node(), 1));
@@ -184,6 +208,7 @@ impl Autoscaler {
             config: &self.config,
             now,
             snapshot,
+            scope,
             pools: &self.pools,
             node_count: self.cluster.usable().count() as u32 + self.pools.iter().map(|pool| pool.upcoming).sum::<u32>(),
             resources_left: ResourcesLeft::below_maximum(&self.limits, &pooled.chain(others).collect::<Vec<_>>()),
@@ -205,7 +230,7 @@ impl Autoscaler {
 
     pub(super) fn grow_to_minimum(&mut self, now: &Now) {
         if self.pools.iter().any(|pool| pool.target() < pool.min) {
-            let steps = self.orchestrator(&self.cluster.snapshot, now).steps_to_minimum();
+            let steps = self.orchestrator(Scope::Usual, &self.cluster.snapshot, now).steps_to_minimum();
             // A refusal has put the pool in backoff, which is all there is to do about it.
             let _ = self.carry_out(&ScaleUpPlan { steps, helped: Vec::new(), picked_by: None }, &Purpose::MinSize, now);
         }

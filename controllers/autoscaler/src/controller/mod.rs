@@ -3,14 +3,16 @@
 //! Follows `RunOnce` in `core/static_autoscaler.go`.
 
 mod answering;
+mod classes;
 mod growing;
+mod queueing;
 mod removal;
 mod shrinking;
 mod surveying;
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use towtank_cloud::{Cloud, Notice};
+use towtank_cloud::{Cloud, Notice, Provider};
 use towtank_fit::{
     Snapshot,
     devices::{DeviceSources, Devices, Matcher},
@@ -28,6 +30,7 @@ use self::removal::Removal;
 use crate::{
     Config,
     cluster::Cluster,
+    compute_class::ComputeClass,
     hinting_simulator::HintingSimulator,
     limits::ResourceLimit,
     now::Now,
@@ -35,7 +38,6 @@ use crate::{
     requests::{Class, Requests},
     scale_down::{Planner, UnremovableReason},
     status::{Status, Writer},
-    template::TemplateNodeInfo,
     verdict::{PodVerdict, RequestVerdict},
 };
 
@@ -63,6 +65,8 @@ pub(crate) struct Autoscaler {
     machines_changed: bool,
     total: NodeCounts,
     requests: Requests,
+    /// The request whose atomic increase Azure has yet to answer, and when it will. No loop runs until then.
+    in_call: Option<(Timestamp, answering::Taken)>,
 
     /// These two are kept only so that the next are cheap to make.
     last_simulation: Snapshot,
@@ -95,6 +99,7 @@ struct Sources {
     budgets: Feed<PodDisruptionBudget>,
     requests: Feed<ProvisioningRequest>,
     templates: Feed<StoredTemplate>,
+    classes: Feed<ComputeClass>,
     storage: StorageFeed,
     devices: Option<DeviceSources>,
     notices: Inbox<Notice>,
@@ -126,6 +131,7 @@ impl Autoscaler {
             budgets: cx.feed(),
             requests: cx.feed(),
             templates: cx.feed(),
+            classes: cx.feed(),
             storage: StorageFeed::new(&cx),
             devices: config.enable_dynamic_resource_allocation.then(|| DeviceSources::new(&cx)),
             notices: cloud.subscribe(&cx),
@@ -134,11 +140,7 @@ impl Autoscaler {
             stateful_sets: cx.cache(),
             jobs: cx.cache(),
         };
-        let autoscaled = cloud.pools().filter_map(|pool| {
-            let template = TemplateNodeInfo::described_as(cloud.describe_node(&pool.name)?, &pool.name, &[], &config);
-            pool.limits().map(|limits| NodeGroup::new(&pool.name, *limits.start(), *limits.end(), template))
-        });
-        let pools: Vec<NodeGroup> = autoscaled.collect();
+        let pools: Vec<NodeGroup> = cloud.pools().filter_map(|pool| NodeGroup::of(pool, &cloud, &config)).collect();
         Self {
             limits: config.limits().unwrap_or_default(),
             rng: cx.rng(),
@@ -150,6 +152,7 @@ impl Autoscaler {
             machines_changed: true,
             total: NodeCounts::default(),
             requests: Requests::default(),
+            in_call: None,
             last_simulation: Snapshot::default(),
             last_trial: Snapshot::default(),
             pending_simulator: HintingSimulator::default(),
@@ -173,7 +176,7 @@ impl Autoscaler {
     /// Takes in every change, and says whether any could matter to a loop.
     fn follow(&mut self) -> bool {
         let (mut pods, mut nodes) = (self.api.pods.drain(), self.api.nodes.drain());
-        let mut changed = self.follow_requests();
+        let mut changed = self.follow_classes() | self.follow_requests();
         let namespaces_changed = self.api.namespaces.drain().iter().any(|it| it.alters(|it| &it.metadata.labels));
         changed |= self.api.daemon_sets.drain().iter().any(|it| it.alters(|it| it.metadata.generation));
         let allowance = |budget: &PodDisruptionBudget| (budget.metadata.generation, budget.status.disruptions_allowed);
@@ -183,7 +186,7 @@ impl Autoscaler {
         let machines_changed = !self.api.notices.drain().is_empty();
         self.machines_changed |= machines_changed;
 
-        let has_work = !(self.pools.is_empty() && self.api.requests.is_empty());
+        let has_work = !(self.pools.is_empty() && self.api.requests.is_empty() && self.api.classes.is_empty());
         let wakes = has_work && !self.is_awake;
         if wakes {
             self.is_awake = true;
@@ -242,7 +245,7 @@ impl Autoscaler {
     fn follow_requests(&mut self) -> bool {
         let changes = self.api.requests.drain();
         for change in &changes {
-            let class = Class::of(change.latest(), &self.config);
+            let class = Class::of(change.latest(), &self.config, self.is_on_gke());
             if let (Err(reason), Some(request)) = (&class, &change.new) {
                 self.cx.set_verdict(request, RequestVerdict::Unanswered(reason.clone()));
             }
@@ -255,6 +258,10 @@ impl Autoscaler {
         edited.filter(|change| self.requests.forget_template(change.latest())).count() > 0 || !changes.is_empty()
     }
 
+    fn is_on_gke(&self) -> bool {
+        self.cloud.profile().provider == Provider::Gke || self.pools.iter().any(|pool| pool.is_queued)
+    }
+
     /// The first loop after now, and not before this time. A change in the instant of a loop is too late for it.
     fn next_loop(&self, not_before: Timestamp) -> Timestamp {
         let soonest = later(self.cx.now(), Duration::from_nanos(1)).max(not_before);
@@ -263,6 +270,11 @@ impl Autoscaler {
 
     async fn run_loop(&mut self) -> Wake {
         let now = Now::new(self.cx.clock(), self.cx.now());
+        if let Some((_, taken)) = self.in_call.take_if(|(until, _)| *until <= now.at) {
+            self.finish_call(taken, &now).await;
+        } else if let Some((until, _)) = &self.in_call {
+            return Wake::At(self.next_loop(*until));
+        }
         if std::mem::take(&mut self.pace.changed) || self.pace.horizon.is_some_and(|horizon| horizon <= now.at) {
             self.pace.horizon = None;
             self.planner.invalidate();
@@ -290,6 +302,7 @@ impl Autoscaler {
             self.log(EventType::Warning, "ClusterUnhealthy", "Cluster is unhealthy".to_owned());
             return self.running_status(now);
         }
+        self.serve_queue(now).await;
         let mut snapshot = self.with_upcoming_nodes(now);
         let pods_are_new = self.grow(&mut snapshot, now).await;
         if self.config.scale_down_enabled {

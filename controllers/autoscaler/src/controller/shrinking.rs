@@ -100,16 +100,22 @@ impl Autoscaler {
             .nodes()
             .filter(|(node, _)| !self.limits.is_empty() && !self.removals.contains_key(node.name()));
         let staying: Vec<(&Node, u32)> = staying.map(|(node, _)| (&**node.node(), 1)).collect();
-        self.planner.removable(spare, ResourcesLeft::above_minimum(&self.limits, &staying), &self.config, now)
+        self.planner.removable(spare, ResourcesLeft::above_minimum(&self.limits, &staying), now)
     }
 
+    /// A slice goes only whole, and then whatever the limits.
     fn within_parallelism(&self, mut removable: Vec<Unneeded>) -> Vec<Unneeded> {
+        let of_slices: Vec<Unneeded> = removable.extract_if(.., |it| self.pools[it.pool].is_atomic).collect();
+        let is_whole = |pool: usize| {
+            of_slices.iter().filter(|it| it.pool == pool).count() as u32 >= self.pools[pool].counts.registered()
+        };
         let mut drains = self.removals.values().filter(|removal| removal.drains).count();
         removable.retain(|unneeded| {
             drains += usize::from(!unneeded.moving.is_empty());
             unneeded.moving.is_empty() || drains <= self.config.max_drain_parallelism
         });
         removable.truncate(self.config.max_scale_down_parallelism.saturating_sub(self.removals.len()));
+        removable.extend(of_slices.iter().filter(|it| is_whole(it.pool)).cloned());
         removable
     }
 

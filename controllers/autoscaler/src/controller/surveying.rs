@@ -84,7 +84,7 @@ impl Autoscaler {
                     pool.template.devices = devices.copy_from(model.name(), pool.template.state.pods());
                 }
             } else if let Some(node) =
-                pool.template.model.is_none().then(|| self.cloud.describe_node(&pool.name)).flatten()
+                pool.template.model.is_none().then(|| self.cloud.template_of(&pool.name)).flatten()
             {
                 pool.template = TemplateNodeInfo::described_as(node, &pool.name, &daemon_sets, &self.config);
                 if self.config.enable_dynamic_resource_allocation {

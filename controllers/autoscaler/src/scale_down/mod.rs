@@ -11,7 +11,7 @@ mod utilization;
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use towtank_fit::{NodeState, NodeUsage, Snapshot};
-use towtank_objects::{Affinity, Node, Pod};
+use towtank_objects::{Affinity, NO_SCHEDULE, Node, Pod, Taint};
 use towtank_runtime::{GoDuration, Timestamp, View, elapsed, json::Text};
 
 pub(crate) use self::{
@@ -20,12 +20,12 @@ pub(crate) use self::{
 };
 use crate::{
     Config,
-    cluster::{Cluster, Facts, Readiness},
+    cluster::{Cluster, Facts, Readiness, TO_BE_DELETED_TAINT},
     happening::AutoscalerHappening,
     hinting_simulator::HintingSimulator,
     limits::ResourcesLeft,
     now::Now,
-    pools::NodeGroup,
+    pools::{NodeGroup, Policy},
 };
 
 #[derive(Default)]
@@ -45,6 +45,8 @@ pub(crate) struct Unneeded {
     pub utilization: Utilization,
     pub moving: Vec<Arc<Pod>>,
     is_ready: bool,
+    /// How long it must be unneeded.
+    grace: GoDuration,
     /// Its pods cannot all go at once within their budgets.
     is_risky: bool,
 }
@@ -109,7 +111,10 @@ impl Planner {
             let Some((node, facts)) = node.as_ref().zip(facts) else { continue };
             let Some(pool) = facts.pool.filter(|_| !facts.deleted) else { continue };
             let keep = held[pool].clone().or_else(|| blocked[slot].take().map(UnremovableReason::BlockedByPod));
-            match keep.map_or_else(|| Self::screen(snapshot, node, gauge, facts, config, now), Err) {
+            match keep.map_or_else(
+                || Self::screen(snapshot, node, gauge, facts, &survey.pools[pool].policy, config, now),
+                Err,
+            ) {
                 Ok(utilization) => candidates.push((node.clone(), *facts, pool, utilization)),
                 Err(keep) => kept.push((slot, keep)),
             }
@@ -119,8 +124,8 @@ impl Planner {
 
         let (limit, mut unneeded) = (self.most_unneeded(config), BTreeMap::new());
         for (state, facts, pool, utilization) in candidates {
-            if unneeded.len() >= limit {
-                break;
+            if unneeded.len() >= limit && !survey.pools[pool].is_atomic {
+                continue;
             }
             let (node, name) = (state.node().clone(), state.node().metadata.name.clone());
             is_destination[state.slot()] = false;
@@ -128,8 +133,11 @@ impl Planner {
                 Ok(moving) => {
                     let since = self.unneeded.get(&name).map_or(now.at, |earlier| earlier.since);
                     let (is_ready, is_risky) = (facts.readiness == Readiness::Ready, rules.disrupt(&moving));
-                    let found = Unneeded { node, pool, since, utilization, moving, is_ready, is_risky };
-                    kept.push((state.slot(), UnremovableReason::NotUnneededLongEnough(found.grace(config))));
+                    let unneeded_time =
+                        survey.pools[pool].policy.unneeded_time.unwrap_or(config.scale_down_unneeded_time);
+                    let grace = if is_ready { unneeded_time } else { config.scale_down_unready_time };
+                    let found = Unneeded { node, pool, since, utilization, moving, is_ready, grace, is_risky };
+                    kept.push((state.slot(), UnremovableReason::NotUnneededLongEnough(grace)));
                     unneeded.insert(name, found);
                 }
                 Err(blocking) => {
@@ -178,6 +186,7 @@ impl Planner {
         node: &NodeState,
         gauge: &NodeUsage,
         facts: &Facts,
+        policy: &Policy,
         config: &Config,
         now: &Now,
     ) -> Result<Utilization, UnremovableReason> {
@@ -191,7 +200,11 @@ impl Planner {
             snapshot.devices.as_ref().filter(|_| !facts.has_gpu).and_then(|it| it.utilization(node.name()));
         let utilization =
             of_devices.map_or_else(|| Utilization::of(node, gauge, facts.has_gpu, config, now), Utilization::Devices);
-        if utilization.is_low(config) { Ok(utilization) } else { Err(UnremovableReason::NotUnderutilized(utilization)) }
+        if utilization.is_low(policy, config) {
+            Ok(utilization)
+        } else {
+            Err(UnremovableReason::NotUnderutilized(utilization))
+        }
     }
 
     /// Upstream looks for little more than it could remove before their time is up.
@@ -229,7 +242,14 @@ impl Planner {
                 && pod_anti_affinity.required.is_empty())
         };
         if moving.iter().any(minds_neighbours) {
-            drained.keys().map(Text::as_str).chain([name]).for_each(|gone| drop(trial.remove_node(gone)));
+            // While it is drained the node is still a domain, empty and tainted: `replaceWithTaintedGhostNode`.
+            if let Some(state) = trial.node(name).cloned() {
+                state.pods().iter().for_each(|pod| drop(trial.remove_pod(name, pod)));
+                let mut ghost = Node::clone(state.node());
+                ghost.spec.taints.push(Taint::new(TO_BE_DELETED_TAINT, "", NO_SCHEDULE));
+                trial.set_node(Arc::new(ghost));
+            }
+            drained.keys().for_each(|gone| drop(trial.remove_node(gone)));
         }
         match self.simulator.try_schedule_pods(trial, &moving, &|node| is_destination[node.slot()]).first() {
             Some(homeless) if homeless.spec.node_name == name => {
@@ -246,14 +266,8 @@ impl Planner {
     /// The unneeded nodes that may go now: empty ones first, and those that strain a budget last.
     ///
     /// `spare` is how far each pool is above its minimum.
-    pub fn removable(
-        &self,
-        mut spare: Vec<u32>,
-        mut resources_left: ResourcesLeft,
-        config: &Config,
-        now: &Now,
-    ) -> Vec<Unneeded> {
-        let is_due = |it: &&Unneeded| now.is_after(it.since, it.grace(config)) && it.since < now.at;
+    pub fn removable(&self, mut spare: Vec<u32>, mut resources_left: ResourcesLeft, now: &Now) -> Vec<Unneeded> {
+        let is_due = |it: &&Unneeded| now.is_after(it.since, it.grace) && it.since < now.at;
         let mut due: Vec<&Unneeded> = self.unneeded.values().filter(is_due).collect();
         due.sort_by_key(|it| (!it.moving.is_empty(), it.is_risky, it.since));
         due.retain(|it| {
@@ -276,10 +290,6 @@ fn recheck_period(config: &Config) -> Duration {
 }
 
 impl Unneeded {
-    fn grace(&self, config: &Config) -> GoDuration {
-        if self.is_ready { config.scale_down_unneeded_time } else { config.scale_down_unready_time }
-    }
-
     pub fn to_be_deleted(&self, now: Timestamp) -> AutoscalerHappening {
         AutoscalerHappening::ToBeDeleted {
             is_ready: self.is_ready,

@@ -10,14 +10,15 @@ use towtank_runtime::{CPU, GPU, MEMORY, Resources};
 use super::drainability::is_long_terminating;
 use crate::{
     Config,
-    cluster::{is_daemon, is_mirror},
+    cluster::{gpu_resource, is_daemon, is_mirror},
     now::Now,
+    pools::Policy,
 };
 
 /// Fractions of allocatable.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Utilization {
-    Gpu(f64),
+    Gpu(&'static str, f64),
     Devices(f64),
     Plain { cpu: f64, memory: f64 },
 }
@@ -30,7 +31,8 @@ impl Utilization {
             return Self::of_pods(node, has_gpu, config, now);
         }
         if has_gpu {
-            return Self::Gpu(fraction(node.requested().get(GPU), node.allocatable().get(GPU)));
+            let gpu = gpu_resource(node.node()).unwrap_or(GPU);
+            return Self::Gpu(gpu, fraction(node.requested().get(gpu), node.allocatable().get(gpu)));
         }
         let share = |at: usize| fraction(gauge.requested[at], gauge.allocatable[at]);
         Self::Plain { cpu: share(0), memory: share(1) }
@@ -47,32 +49,36 @@ impl Utilization {
                 given_up += pod.requests();
             }
         }
-        let share = |of: fn(&Resources) -> i64| {
+        let share = |of: &dyn Fn(&Resources) -> i64| {
             let requested = of(node.requested()) - of(&set_aside) - of(&given_up);
             fraction(requested, of(node.allocatable()) - of(&set_aside))
         };
         if has_gpu {
-            Self::Gpu(share(|it| it.get(GPU)))
+            let gpu = gpu_resource(node.node()).unwrap_or(GPU);
+            Self::Gpu(gpu, share(&|it| it.get(gpu)))
         } else {
-            Self::Plain { cpu: share(|it| it.cpu), memory: share(|it| it.memory) }
+            Self::Plain { cpu: share(&|it| it.cpu), memory: share(&|it| it.memory) }
         }
     }
 
     /// The resource that decides, and its fraction.
     pub fn highest(self) -> (&'static str, f64) {
         match self {
-            Self::Gpu(gpu) => (GPU, gpu),
+            Self::Gpu(name, gpu) => (name, gpu),
             Self::Devices(share) => ("devices", share),
             Self::Plain { cpu, memory } if cpu > memory => (CPU, cpu),
             Self::Plain { memory, .. } => (MEMORY, memory),
         }
     }
 
-    pub fn is_low(self, config: &Config) -> bool {
+    /// Since 1.34.3 a node at exactly the threshold may go.
+    pub fn is_low(self, policy: &Policy, config: &Config) -> bool {
         self.highest().1
-            < match self {
-                Self::Gpu(_) => config.scale_down_gpu_utilization_threshold,
-                Self::Plain { .. } | Self::Devices(_) => config.scale_down_utilization_threshold,
+            <= match self {
+                Self::Gpu(..) => policy.gpu_threshold.unwrap_or(config.scale_down_gpu_utilization_threshold),
+                Self::Plain { .. } | Self::Devices(_) => {
+                    policy.threshold.unwrap_or(config.scale_down_utilization_threshold)
+                }
             }
     }
 
@@ -80,7 +86,7 @@ impl Utilization {
     pub fn as_upstream_prints_it(self) -> String {
         let (name, highest) = self.highest();
         match self {
-            Self::Gpu(gpu) => format!("{{0 0 {gpu} 0 {name} {highest}}}"),
+            Self::Gpu(_, gpu) => format!("{{0 0 {gpu} 0 {name} {highest}}}"),
             Self::Devices(share) => format!("{{0 0 0 {share} {name} {highest}}}"),
             Self::Plain { cpu, memory } => format!("{{{cpu} {memory} 0 0 {name} {highest}}}"),
         }

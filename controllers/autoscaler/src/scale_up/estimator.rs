@@ -13,7 +13,7 @@ use crate::{
 };
 
 /// First fit, largest pods first. `groups` hold like pods, and only pods that an empty node accepts.
-pub(super) fn estimate(
+pub(crate) fn estimate(
     snapshot: &Snapshot,
     template: &TemplateNodeInfo,
     groups: &[&[Arc<Pod>]],

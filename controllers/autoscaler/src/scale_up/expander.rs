@@ -1,13 +1,13 @@
 //! Choosing among the pools that could help.
 //!
 //! Follows `BestOption` in `expander/factory/chain.go`. `least-waste` is `BestOptions` in `expander/waste/waste.go`,
-//! which measures against capacity and not allocatable.
+//! which measures against capacity and not allocatable. `price` is that in `expander/price/price.go`, with GCE's prices for pods.
 
 use regex::Regex;
-use towtank_runtime::{Resources, suggest, yaml};
+use towtank_runtime::{GPU, Resources, suggest, yaml};
 
 use super::ExpansionOption;
-use crate::pools::NodeGroup;
+use crate::{cluster::gpu_resource, pools::NodeGroup};
 
 pub(crate) const PRIORITIES_CONFIG_MAP: &str = "cluster-autoscaler-priority-expander";
 
@@ -16,14 +16,16 @@ pub(crate) enum Expander {
     LeastWaste,
     LeastNodes,
     MostPods,
+    Price,
     Priority,
     Random,
 }
 
-const NAMES: [(&str, Expander); 5] = [
+const NAMES: [(&str, Expander); 6] = [
     ("least-waste", Expander::LeastWaste),
     ("least-nodes", Expander::LeastNodes),
     ("most-pods", Expander::MostPods),
+    ("price", Expander::Price),
     ("priority", Expander::Priority),
     ("random", Expander::Random),
 ];
@@ -35,7 +37,7 @@ impl Expander {
             let Some((_, expander)) = NAMES.iter().find(|(known, _)| *known == name) else {
                 let names = NAMES.map(|(name, _)| name);
                 return Err(match (name, suggest::closest(name, names)) {
-                    ("price" | "grpc", _) => {
+                    ("grpc", _) => {
                         format!("the expander {name} is not modelled; there are {}", names.join(", "))
                     }
                     (_, Some(meant)) => format!("there is no expander {name:?}; did you mean {meant:?}?"),
@@ -55,11 +57,12 @@ impl Expander {
     }
 
     /// Lower is better; equal scores stay in the running together.
-    fn score(self, option: &ExpansionOption, pool: &NodeGroup, priorities: &Priorities) -> f64 {
+    fn score(self, option: &ExpansionOption, pool: &NodeGroup, priorities: &Priorities, cluster_size: u32) -> f64 {
         match self {
             Self::LeastWaste => waste(option, pool),
             Self::LeastNodes => option.nodes.into(),
             Self::MostPods => -(option.pods.len() as f64),
+            Self::Price => price(option, pool, cluster_size),
             Self::Priority => priorities.of(&pool.name).map_or(f64::INFINITY, |priority| -f64::from(priority)),
             Self::Random => 0.0,
         }
@@ -72,12 +75,14 @@ pub(super) fn choose(
     chain: &[Expander],
     pools: &[NodeGroup],
     priorities: &Priorities,
+    cluster_size: u32,
     rng: &mut fastrand::Rng,
 ) -> Option<(ExpansionOption, Option<&'static str>)> {
     let mut decider = None;
     for expander in chain {
         if options.len() > 1 {
-            let score = |option: &ExpansionOption| expander.score(option, &pools[option.pool], priorities);
+            let score =
+                |option: &ExpansionOption| expander.score(option, &pools[option.pool], priorities, cluster_size);
             let best = options.iter().map(score).min_by(f64::total_cmp)?;
             options.retain(|option| score(option).total_cmp(&best).is_eq());
             decider = Some(expander.name());
@@ -95,6 +100,21 @@ fn waste(option: &ExpansionOption, pool: &NodeGroup) -> f64 {
     let mut idle = offered.clone();
     option.pods.iter().for_each(|pod| idle -= pod.requests());
     idle.cpu as f64 / offered.cpu as f64 + idle.memory as f64 / offered.memory as f64
+}
+
+/// What the nodes cost over what the pods are worth, and more for a size that is out of step with the cluster's.
+fn price(option: &ExpansionOption, pool: &NodeGroup, cluster_size: u32) -> f64 {
+    let worth = |millicores: i64, bytes: i64, gpus: i64| {
+        millicores as f64 / 1e3 * 0.033174 + bytes as f64 / f64::from(1 << 30) * 0.004446 + gpus as f64 * 0.7
+    };
+    let of_pods: f64 =
+        option.pods.iter().map(|pod| pod.requests()).map(|it| worth(it.cpu, it.memory, it.get(GPU))).sum();
+    let (stabiliser, nodes, node) = (worth(500, 500 << 20, 0), f64::from(option.nodes), pool.template.state.node());
+    let ratio = (pool.hourly_price.unwrap_or(f64::INFINITY) * nodes + stabiliser) / (of_pods + stabiliser);
+    let preferred = f64::from(1_000 << [2, 6, 20, 60, 200].partition_point(|most| *most < cluster_size));
+    let cores = Resources::from(&node.status.capacity).cpu as f64;
+    let unfitness = ((preferred / cores).max(cores / preferred) - 1.0) * (1.0 - ((nodes - 1.0) / 15.0).tanh()) + 1.0;
+    ratio * if gpu_resource(node).is_some() { 1_000.0 } else { unfitness }
 }
 
 /// Patterns of pool names, each with its priority.

@@ -4,7 +4,7 @@
 //! `core/scaleup/orchestrator/orchestrator.go`.
 
 mod balance;
-mod estimator;
+pub(crate) mod estimator;
 mod expander;
 
 use std::sync::Arc;
@@ -25,6 +25,16 @@ pub(crate) struct ScaleUpOrchestrator<'a> {
     pub node_count: u32,
     pub resources_left: ResourcesLeft,
     pub priorities: Priorities,
+    pub scope: Scope<'a>,
+}
+
+/// Which pools may grow.
+#[derive(Clone, Copy)]
+pub(crate) enum Scope<'a> {
+    Usual,
+    Queued,
+    /// Those of one of a ComputeClass's priorities, by index.
+    Only(&'a [usize]),
 }
 
 pub(crate) enum Decision {
@@ -55,6 +65,9 @@ pub(crate) struct NoScaleUpInfo {
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum NoScaleUpReason {
+    OnlyQueued,
+    NotQueued,
+    NotInPriorities,
     Unhealthy,
     Backoff(String),
     MaxLimitReached,
@@ -86,7 +99,7 @@ impl ScaleUpOrchestrator<'_> {
         let groups = self.groups_of(pods);
         // For each pool, what stands between it and each group.
         let mut reasons: Vec<Vec<Option<NoScaleUpReason>>> =
-            self.pools.iter().map(|pool| self.screen(pool, &groups)).collect();
+            (0..self.pools.len()).map(|pool| self.screen(pool, &groups)).collect();
         let options: Vec<ExpansionOption> =
             (0..self.pools.len()).map(|pool| self.compute_expansion_option(pool, &groups, &reasons)).collect();
         let needed = if all_or_nothing { pods.len() } else { 1 };
@@ -95,7 +108,7 @@ impl ScaleUpOrchestrator<'_> {
         let options = options.into_iter().filter(|option| option.pods.len() >= needed).collect();
 
         let chain = self.config.expanders().unwrap_or_default();
-        let best = expander::choose(options, &chain, self.pools, &self.priorities, rng);
+        let best = expander::choose(options, &chain, self.pools, &self.priorities, self.node_count, rng);
         let had_option = best.is_some();
         if let Some((option, picked_by)) = best {
             let nodes = option.nodes.min(self.resources_left.most_of(self.pools[option.pool].template.state.node()));
@@ -133,7 +146,7 @@ impl ScaleUpOrchestrator<'_> {
     }
 
     /// Runs of like pods with one owner.
-    fn groups_of<'p>(&self, mut pods: &'p [Arc<Pod>]) -> Vec<&'p [Arc<Pod>]> {
+    pub fn groups_of<'p>(&self, mut pods: &'p [Arc<Pod>]) -> Vec<&'p [Arc<Pod>]> {
         let mut groups = Vec::new();
         while let Some(first) = pods.first() {
             let probe = PreFilterState::new(&Snapshot::default(), first);
@@ -162,8 +175,14 @@ impl ScaleUpOrchestrator<'_> {
         (!broken.is_empty()).then_some(NoScaleUpReason::ClusterLimits(broken))
     }
 
-    fn screen(&self, pool: &NodeGroup, groups: &[&[Arc<Pod>]]) -> Vec<Option<NoScaleUpReason>> {
-        if let Some(reason) = self.skipped_reason(pool) {
+    fn screen(&self, index: usize, groups: &[&[Arc<Pod>]]) -> Vec<Option<NoScaleUpReason>> {
+        let pool = &self.pools[index];
+        let out_of_scope = match self.scope {
+            Scope::Queued => (!pool.is_queued).then_some(NoScaleUpReason::NotQueued),
+            Scope::Only(listed) if !listed.contains(&index) => Some(NoScaleUpReason::NotInPriorities),
+            _ => pool.is_queued.then_some(NoScaleUpReason::OnlyQueued),
+        };
+        if let Some(reason) = out_of_scope.or_else(|| self.skipped_reason(pool)) {
             return vec![Some(reason); groups.len()];
         }
         let mut trial = self.snapshot.clone();
@@ -201,6 +220,7 @@ impl ScaleUpOrchestrator<'_> {
         let is_peer = |other: &usize| {
             *other != pool
                 && self.config.balance_similar_node_groups
+                && !(self.pools[pool].is_atomic || self.pools[pool].is_queued)
                 && accepted.iter().all(|group| reasons[*other][*group].is_none())
                 && balance::are_similar(&template.state, &self.pools[*other].template.state, self.config)
         };
@@ -210,6 +230,7 @@ impl ScaleUpOrchestrator<'_> {
         let most_nodes = headroom.min(per_scale_up).min(self.nodes_left(self.node_count));
         let accepted: Vec<&[Arc<Pod>]> = accepted.into_iter().map(|group| groups[group]).collect();
         let (nodes, pods) = estimator::estimate(self.snapshot, template, &accepted, most_nodes);
+        let nodes = if self.pools[pool].is_atomic && nodes > 0 { headroom } else { nodes };
         ExpansionOption { pool, nodes, pods, peers }
     }
 }

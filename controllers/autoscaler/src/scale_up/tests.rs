@@ -14,6 +14,7 @@ fn decide(flags: Value, pools: &[NodeGroup], pods: &[Arc<Pod>], all_or_nothing: 
         pools,
         node_count: pools.iter().map(NodeGroup::target).sum(),
         resources_left: ResourcesLeft::below_maximum(&config.limits().unwrap(), &nodes),
+        scope: Scope::Usual,
         priorities: Priorities::parse("10: ['.*']\n20: [^sm]").unwrap(),
     };
     let lines: Vec<String> = match orchestrator.decide(pods, all_or_nothing, &mut fastrand::Rng::with_seed(0)) {

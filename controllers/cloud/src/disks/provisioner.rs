@@ -146,7 +146,7 @@ impl Provisioner {
             zones.extend(self.nodes.list().iter().filter_map(|node| node.label(ZONE_LABEL)).map(str::to_owned));
         }
         if zones.is_empty() {
-            zones.extend(self.cloud.pools().flat_map(|pool| pool.zones.iter().cloned()));
+            zones.extend(self.cloud.pools().flat_map(|pool| self.cloud.zones_of(&pool.name).cloned()));
         }
         zones.into_iter().collect()
     }

@@ -43,6 +43,7 @@ pub static EKS: Profile = Profile {
             "eks.amazonaws.com/nodegroup",
             "k8s.amazonaws.com/eniConfig",
             "lifecycle",
+            "topology.k8s.aws/zone-id",
             "topology.ebs.csi.aws.com/zone",
             // towtank's own.
             "agentpool",

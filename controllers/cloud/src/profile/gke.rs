@@ -9,12 +9,14 @@ use towtank_objects::{NO_SCHEDULE, Taint};
 use towtank_runtime::{GPU, Labels, PODS};
 
 use super::{
-    Agent, AutoscalerProfile, NodeSettings, PoolNode, PoolSettings, Profile, Provider, aks, plain,
+    Agent, AutoscalerDefaults, AutoscalerProfile, NodeSettings, PoolNode, PoolSettings, Profile, Provider, aks, plain,
     sizing::{self, Amounts, EVICTION_THRESHOLD, GIB, MIB, RESERVED_MILLICORES, reserved},
 };
-use crate::InstanceType;
+use crate::{
+    InstanceType,
+    gke::{ACCELERATOR_LABEL, MACHINE_FAMILY_LABEL, TPU, TPU_LABEL},
+};
 
-const ACCELERATOR_LABEL: &str = "cloud.google.com/gke-accelerator";
 const RESERVED_MIB: [(i64, i64); 5] =
     [(4_000, 2_500), (8_000, 2_000), (16_000, 1_000), (128_000, 600), (i64::MAX, 200)];
 
@@ -40,7 +42,11 @@ pub static GKE: Profile = Profile {
         gpu_labels: &[ACCELERATOR_LABEL],
         // `CreateGceNodeInfoComparator`, in the autoscaler's `processors/nodegroupset/gce_nodegroups.go`, and the pools' names.
         balancing_ignored_labels: &["topology.gke.io/zone", "cloud.google.com/gke-nodepool", "agentpool"],
-        defaults: plain::UPSTREAM_DEFAULTS,
+        defaults: AutoscalerDefaults {
+            expander: "price",
+            skip_nodes_with_local_storage: false,
+            ..plain::UPSTREAM_DEFAULTS
+        },
     },
     karpenter: &aks::KARPENTER,
 };
@@ -52,7 +58,7 @@ fn dress(node: &PoolNode<'_>, labels: &mut Labels, taints: &mut Vec<Taint>) {
     add("os-distribution", "cos");
     add("container-runtime", "containerd");
     add("max-pods-per-node", &node.size.allocatable.get(PODS).map_or(0, |pods| pods.value()).to_string());
-    for accelerator in [GPU, "google.com/tpu"].into_iter().filter(|name| node.has(name)) {
+    for accelerator in [GPU, TPU].into_iter().filter(|name| node.has(name)) {
         taints.push(Taint::new(accelerator, "present", NO_SCHEDULE));
     }
     if node.size.arch == "arm64" {
@@ -62,14 +68,15 @@ fn dress(node: &PoolNode<'_>, labels: &mut Labels, taints: &mut Vec<Taint>) {
 
 fn read_pool_size(row: &str, settings: PoolSettings) -> Option<InstanceType> {
     let [name, family, arch, cores, memory_mib, gpus, gpu_name, on_demand, spot] = sizing::columns(row)?;
+    let (resource, label) = if gpu_name.starts_with("tpu") { (TPU, TPU_LABEL) } else { (GPU, ACCELERATOR_LABEL) };
     let accelerator = match gpu_name {
-        "" => String::new(),
+        _ if gpu_name.is_empty() || resource == TPU => gpu_name.into(),
         "a100" => "nvidia-tesla-a100".into(),
         "h100-80gb-mega" => "nvidia-h100-mega-80gb".into(),
         "rtx6000" => "nvidia-rtx-pro-6000".into(),
         other => format!("nvidia-{other}"),
     };
-    let labels = sizing::labels("", &[("cloud.google.com/machine-family", family), (ACCELERATOR_LABEL, &accelerator)]);
+    let labels = sizing::labels("", &[(MACHINE_FAMILY_LABEL, family), (label, &accelerator)]);
     // A shared core shows as two vCPUs, and a share of a GPU as one GPU.
     let shares_a_core = matches!(name, "e2-micro" | "e2-small" | "e2-medium");
     let [cores, gpus] = [cores, gpus].map(|amount| amount.parse::<f64>().map(|amount| amount.ceil() as i64));
@@ -91,5 +98,5 @@ fn read_pool_size(row: &str, settings: PoolSettings) -> Option<InstanceType> {
         pods,
         disk: sizing::disk(disk * GIB, kept_disk),
     };
-    Some(amounts.size(name, arch, &[(GPU, gpus.ok()?)], labels, [on_demand, spot]))
+    Some(amounts.size(name, arch, &[(resource, gpus.ok()?)], labels, [on_demand, spot]))
 }

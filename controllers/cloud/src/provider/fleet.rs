@@ -15,6 +15,7 @@ pub(crate) struct Instance {
     pub launch: Arc<Launch>,
     /// Whether it has a Node yet to make. Like a kubelet, it makes one only once.
     pub must_register: bool,
+    pub booted_at: Timestamp,
     /// Nothing if it never will be.
     pub ready_at: Option<Timestamp>,
     /// While it is lost: when Kubernetes notices.
@@ -230,6 +231,7 @@ impl Fleet {
         self.instances.entry(node).or_insert(Instance {
             launch: Arc::new(launch),
             must_register: joins,
+            booted_at: booted,
             ready_at,
             given_up_at: None,
             original: false,

@@ -2,9 +2,13 @@
 
 mod adoption;
 mod fleet;
+mod groups;
 
 use std::collections::BTreeSet;
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
 
 use parking_lot::{Mutex, MutexGuard};
 use towtank_objects::{Node, Taint};
@@ -100,6 +104,8 @@ struct Shared {
     /// Nothing until the input names a cloud.
     profile: Mutex<Option<&'static Profile>>,
     pools: Vec<Pool>,
+    /// Those that GKE creates, in the first places.
+    created: Vec<OnceLock<Box<Pool>>>,
     hosts: Mutex<Hosts>,
     fleet: Mutex<Fleet>,
     notices: Topic<Notice>,
@@ -114,17 +120,19 @@ struct Pool {
     prototypes: Vec<Launch>,
 }
 
+impl Pool {
+    fn new(written: &NodePool, config: &Config, cloud: Option<&'static Profile>, catalogue: &Catalogue) -> Self {
+        let profile = written.profile(config, cloud, catalogue);
+        let size = written.size(profile, catalogue).unwrap_or_default();
+        Self { written: written.clone(), profile, prototypes: outfit::prototypes(written, profile, &size, config) }
+    }
+}
+
 impl Cloud {
     pub(crate) fn new(clock: Clock, rng: fastrand::Rng, config: &Config, pools: &[NodePool]) -> Self {
         let (catalogue, notices) = (Catalogue::new(config), Topic::default());
         let profile = config.profile(pools, &catalogue);
-        let outfitted = |pool: &NodePool| {
-            let profile = pool.profile(config, profile, &catalogue);
-            let prototypes =
-                outfit::prototypes(pool, profile, &pool.size(profile, &catalogue).unwrap_or_default(), config);
-            Pool { written: pool.clone(), profile, prototypes }
-        };
-        let pools: Vec<Pool> = pools.iter().map(outfitted).collect();
+        let pools: Vec<Pool> = pools.iter().map(|pool| Pool::new(pool, config, profile, &catalogue)).collect();
         let cloud = Self(Arc::new(Shared {
             hosts: Mutex::new(Hosts::of_pools(
                 pools.iter().map(|pool| (pool.profile.provider, pool.written.name.clone())),
@@ -133,6 +141,7 @@ impl Cloud {
             config: config.clone(),
             profile: Mutex::new(profile),
             injections: Topic::default(),
+            created: (0..groups::MOST_CREATED_POOLS).map(|_| OnceLock::new()).collect(),
             volume_drivers: VolumeDrivers::new(&config.volume_drivers),
             clock,
             catalogue,
@@ -141,7 +150,7 @@ impl Cloud {
         }));
         for pool in &cloud.0.pools {
             let mut fleet = cloud.fleet();
-            let mut launches = deal(&fleet, pool, pool.written.initial_count());
+            let mut launches = deal(&fleet, pool, pool.written.initial_count(&pool.prototypes[0].instance_type));
             launches.iter_mut().for_each(|launch| launch.boot_time = Span::default());
             fleet.start_in_pool(launches, true);
         }
@@ -210,7 +219,7 @@ impl Cloud {
     }
 
     pub fn pools(&self) -> impl Iterator<Item = &NodePool> {
-        self.0.pools.iter().map(|pool| &pool.written)
+        self.all_pools().map(|pool| &pool.written)
     }
 
     pub fn members(&self, pool: &str) -> Members {
@@ -284,7 +293,11 @@ impl Cloud {
     }
 
     fn pool(&self, name: &str) -> Option<&Pool> {
-        self.0.pools.iter().find(|pool| pool.written.name == name)
+        self.all_pools().find(|pool| pool.written.name == name)
+    }
+
+    fn all_pools(&self) -> impl Iterator<Item = &Pool> {
+        self.0.pools.iter().chain(self.0.created.iter().map_while(|place| place.get().map(|pool| &**pool)))
     }
 }
 
@@ -297,6 +310,10 @@ impl Launch {
 /// The pool's next machines. Each goes to the zone that has fewest, among those with stock if any has, and there to the
 /// first free seat.
 fn deal(fleet: &Fleet, pool: &Pool, count: u32) -> Vec<Launch> {
+    deal_over(fleet, pool, 0..pool.prototypes.len(), count)
+}
+
+fn deal_over(fleet: &Fleet, pool: &Pool, allowed: std::ops::Range<usize>, count: u32) -> Vec<Launch> {
     let Pool { written, prototypes, .. } = pool;
     let needs_seats = prototypes.len() > 1 || !written.topology.is_empty();
     let members = if needs_seats { fleet.members(&written.name) } else { Members::default() };
@@ -314,8 +331,11 @@ fn deal(fleet: &Fleet, pool: &Pool, count: u32) -> Vec<Launch> {
     let mut zones: Vec<_> = prototypes.iter().map(in_zone).collect();
     let first = fleet.next_number(&written.name);
     let next = |number: u64| {
-        let (index, (_, present, free)) =
-            zones.iter_mut().enumerate().min_by_key(|(_, (out_of_stock, present, _))| (*out_of_stock, *present))?;
+        let (index, (_, present, free)) = zones
+            .iter_mut()
+            .enumerate()
+            .filter(|(index, _)| allowed.contains(index))
+            .min_by_key(|(_, (out_of_stock, present, _))| (*out_of_stock, *present))?;
         *present += 1;
         let mut launch =
             Launch { node: format!("{}-{number}", written.name), seat: free.next()?, ..prototypes[index].clone() };

@@ -23,4 +23,6 @@ pub enum Turn<'a> {
     Stopped,
     /// The job is complete, or the pod has succeeded.
     Succeeded,
+    /// With no node to copy, the autoscaler has taken a pool's nodes for larger than they are.
+    BoughtTooFew { pool: &'a str, bought: u32, needed: u32 },
 }

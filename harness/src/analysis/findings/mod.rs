@@ -7,6 +7,7 @@ mod idle_node;
 mod namespace_selector;
 mod preemption_loop;
 mod supply;
+mod too_few_nodes;
 mod unanswered_gate;
 mod uncovered_resource;
 mod unreachable_quota;
@@ -24,7 +25,7 @@ use crate::{error::Result, output::Finding, text::Place};
 
 type Check = fn(&Evidence) -> Vec<Observation>;
 
-const CHECKS: [(&str, Check); 8] = [
+const CHECKS: [(&str, Check); 9] = [
     ("missing-namespace-selector", namespace_selector::check),
     ("uncovered-resource", uncovered_resource::check),
     ("unsupplied-flavor", unsupplied_flavor::check),
@@ -33,6 +34,7 @@ const CHECKS: [(&str, Check); 8] = [
     ("preemption-loop", preemption_loop::check),
     ("idle-node", idle_node::check),
     ("fragmentation", fragmentation::check),
+    ("too-few-nodes", too_few_nodes::check),
 ];
 
 struct Observation {
