@@ -20,3 +20,13 @@ pub fn later(time: Timestamp, by: Duration) -> Timestamp {
 pub fn elapsed(from: Timestamp, to: Timestamp) -> Duration {
     to.duration_since(from).try_into().unwrap_or_default()
 }
+
+/// The first try that is later than `waited`, where the waits between tries double from `first` to `last`.
+pub fn next_retry(waited: Duration, first: Duration, last: Duration) -> Duration {
+    let (mut at, mut wait) = (Duration::ZERO, first);
+    while wait < last && at <= waited {
+        (at, wait) = (at + wait, wait * 2);
+    }
+    let rounds = waited.checked_sub(at).map_or(0, |rest| rest.as_millis() / last.as_millis().max(1) + 1);
+    at.saturating_add(last.saturating_mul(rounds.try_into().unwrap_or(u32::MAX)))
+}

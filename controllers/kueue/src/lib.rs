@@ -7,6 +7,7 @@ pub mod api;
 pub mod config;
 mod controller;
 mod demand;
+mod dra;
 mod flavorassigner;
 mod jobs;
 mod journal;
@@ -27,6 +28,7 @@ use std::sync::Arc;
 
 pub use config::Config;
 use controller::{Core, SharedScheduler, housekeeping::Housekeeping, node_failures::NodeFailures};
+pub use dra::Matcher;
 pub use jobs::{
     Ending, Misplaced, Numbering, Progress,
     generic::{
@@ -74,20 +76,21 @@ pub fn crds(release: Release) -> Vec<Value> {
 /// Adds Kueue's controllers, and gives what the API server must mount for them, besides the [`crds`].
 ///
 /// `integrations` are the kinds of job that it can manage besides the built-in ones. Without `metrics`, nothing
-/// is measured.
+/// is measured. `matcher` runs the CEL of devices' selectors.
 pub fn install(
     manager: &Manager,
     config: &Config,
     integrations: &[&Integration],
     parts: Parts,
     metrics: Option<&Metrics>,
+    matcher: Matcher,
 ) -> Extensions {
     let config = Arc::new(config.in_effect());
     for setting in config.not_modelled() {
         manager.journal().warn(None, format!("kueue.{setting} is not modelled"));
     }
     manager.put_on_events_api(if config.follows(RECORDS_THROUGH_EVENTS_API) { &CONTROLLERS } else { &[] });
-    let mut extensions = install_core(manager, &config, parts, metrics);
+    let mut extensions = install_core(manager, &config, parts, metrics, matcher);
     extensions.extend(jobs::install(manager, &config, integrations));
     provisioning::install(manager, &config);
     extensions.admission.retain(|_| parts.webhooks);
@@ -95,12 +98,18 @@ pub fn install(
     extensions
 }
 
-fn install_core(manager: &Manager, config: &Arc<Config>, parts: Parts, metrics: Option<&Metrics>) -> Extensions {
+fn install_core(
+    manager: &Manager,
+    config: &Arc<Config>,
+    parts: Parts,
+    metrics: Option<&Metrics>,
+    matcher: Matcher,
+) -> Extensions {
     let scheduler = SharedScheduler::default();
     let (settings, shared) = (config.clone(), scheduler.clone());
     let is_measured = metrics.inspect(|metrics| metrics.install(manager, config, &scheduler)).is_some();
     manager.add("kueue", move |cx| {
-        let core = Core::new(cx, &settings, &shared, parts.scheduler);
+        let core = Core::new(cx, &settings, &shared, parts.scheduler, matcher);
         shared.lock().cycles = is_measured.then(Default::default);
         core
     });

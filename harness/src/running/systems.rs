@@ -211,7 +211,14 @@ fn install_kueue(
     controllers: &Controllers,
     metrics: Option<&Metrics>,
 ) -> Extensions {
-    towtank_kueue::install(manager, config, &towtank_jobs::integrations(), kueue_parts(controllers), metrics)
+    towtank_kueue::install(
+        manager,
+        config,
+        &towtank_jobs::integrations(),
+        kueue_parts(controllers),
+        metrics,
+        towtank_fakeapi::device_matches,
+    )
 }
 
 fn choose(controllers: &Controllers, installed: &[&'static str]) -> Result<Vec<&'static str>> {

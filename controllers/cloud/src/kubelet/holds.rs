@@ -6,7 +6,7 @@
 use std::time::Duration;
 
 use towtank_objects::{Conditions, ContainerStatus, Pod, PodPhase};
-use towtank_runtime::{Timestamp, elapsed, journal::Reason};
+use towtank_runtime::{Timestamp, elapsed, journal::Reason, time::next_retry};
 
 use super::{
     life::{Life, Stage},
@@ -106,18 +106,8 @@ impl Hold {
             Stage::Mount => (FIRST_MOUNT_RETRY, LAST_MOUNT_RETRY),
             Stage::Container(_) => (SYNC_RETRY, SYNC_RETRY),
         };
-        retry_after(waited, first, last)
+        next_retry(waited, first, last)
     }
-}
-
-/// The first try that is later than `waited`, where the waits double from `first` to `last`.
-fn retry_after(waited: Duration, first: Duration, last: Duration) -> Duration {
-    let (mut at, mut wait) = (Duration::ZERO, first);
-    while wait < last && at <= waited {
-        (at, wait) = (at + wait, wait * 2);
-    }
-    let rounds = waited.checked_sub(at).map_or(0, |rest| rest.as_secs() / last.as_secs() + 1);
-    at + Duration::from_secs(rounds * last.as_secs())
 }
 
 /// At which age of its pod a container first ran, as far as its status tells.
@@ -160,7 +150,7 @@ mod tests {
 
     #[test]
     fn mounts_are_tried_ever_more_rarely_and_containers_every_ten_seconds() {
-        let next = |waited, first, last| retry_after(Duration::from_secs(waited), first, last).as_secs_f64();
+        let next = |waited, first, last| next_retry(Duration::from_secs(waited), first, last).as_secs_f64();
         let mounts = [0, 1, 60, 127, 128, 3_600].map(|waited| next(waited, FIRST_MOUNT_RETRY, LAST_MOUNT_RETRY));
         assert_eq!(mounts, [0.5, 1.5, 63.5, 127.5, 249.5, 3_665.5]);
         assert_eq!([0, 9, 10].map(|waited| next(waited, SYNC_RETRY, SYNC_RETRY)), [10.0, 10.0, 20.0]);

@@ -11,7 +11,7 @@ use super::{Config, Version, validation::Refusal};
 use crate::release::{Release, Rule, rules::config as rules};
 
 /// The keys of the sections that have no type here.
-const UNTYPED: [(&str, &[&str]); 13] = [
+const UNTYPED: [(&str, &[&str]); 12] = [
     ("clientConnection", &["qps", "burst"]),
     ("controller", &["groupKindConcurrency", "cacheSyncTimeout"]),
     ("health", &["healthProbeBindAddress", "readinessEndpointName", "livenessEndpointName"]),
@@ -43,14 +43,13 @@ const UNTYPED: [(&str, &[&str]); 13] = [
     ),
     ("multiKueue.clusterProfile", &["accessProviders", "credentialsProviders"]),
     ("queueVisibility", &["clusterQueues", "updateIntervalSeconds"]),
-    ("resources.deviceClassMappings", &["name", "deviceClassNames", "sources"]),
     ("tls", &["minVersion", "cipherSuites", "curvePreferences"]),
     ("visibilityServer", &["bindAddress", "bindPort"]),
     ("webhook", &["port", "host", "certDir"]),
 ];
 
 /// The keys that only one version of the API has, or only some releases.
-const LIMITED: [(&str, Option<Version>, Option<Rule>); 13] = [
+const LIMITED: [(&str, Option<Version>, Option<Rule>); 14] = [
     ("fairSharing.enable", Some(Version::V1beta1), None),
     ("integrations.podOptions", Some(Version::V1beta1), None),
     ("queueVisibility", Some(Version::V1beta1), None),
@@ -62,6 +61,7 @@ const LIMITED: [(&str, Option<Version>, Option<Rule>); 13] = [
     ("multiKueue.clusterProfile.accessProviders", Some(Version::V1beta2), Some(rules::HAS_ACCESS_PROVIDERS)),
     ("multiKueue.incrementalDispatcherConfig", Some(Version::V1beta2), Some(rules::HAS_INCREMENTAL_DISPATCHER_CONFIG)),
     ("resources.deviceClassMappings.sources", Some(Version::V1beta2), Some(rules::HAS_DEVICE_CLASS_SOURCES)),
+    ("resources.deviceClassMappings.sources.capacity", Some(Version::V1beta2), Some(rules::HAS_CAPACITY_SOURCES)),
     ("resources.quotaCheckStrategy", Some(Version::V1beta2), Some(rules::HAS_QUOTA_CHECK_STRATEGY)),
     ("tls.curvePreferences", None, Some(rules::HAS_CURVE_PREFERENCES)),
 ];

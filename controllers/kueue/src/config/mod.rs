@@ -1,5 +1,6 @@
 //! Kueue's `Configuration`, whole or in part. What is left out is as in the configuration that Kueue ships.
 
+mod devices;
 mod feature_gates;
 mod integrations;
 mod keys;
@@ -8,6 +9,7 @@ mod validation;
 
 use std::collections::BTreeMap;
 
+pub use devices::{DeviceClassMapping, DeviceSource};
 use feature_gates::FeatureGates;
 pub use integrations::Integrations;
 use schemars::JsonSchema;
@@ -162,7 +164,6 @@ impl Config {
         let keys = [
             ("multiKueue", self.multi_kueue.is_some()),
             ("integrations.podOptions", self.integrations.pod_options.is_some()),
-            ("resources.deviceClassMappings", !self.resources.device_class_mappings.is_empty()),
         ];
         let keys = keys.into_iter().filter(|(_, set)| *set).map(|(key, _)| key.to_owned());
         keys.chain(self.feature_gates.not_modelled(self.release).map(|gate| format!("featureGates.{gate}"))).collect()

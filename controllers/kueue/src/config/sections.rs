@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 use schemars::JsonSchema;
 use serde::Deserialize;
-use towtank_runtime::{GoDuration, ResourceList, json::Value};
+use towtank_runtime::{GoDuration, ResourceList};
 
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
@@ -84,7 +84,7 @@ impl AdmissionFairSharing {
 pub struct ResourceRules {
     pub exclude_resource_prefixes: Vec<String>,
     pub transformations: Vec<Transformation>,
-    pub(super) device_class_mappings: Vec<Value>,
+    pub device_class_mappings: Vec<super::DeviceClassMapping>,
     pub(super) quota_check_strategy: QuotaCheckStrategy,
 }
 

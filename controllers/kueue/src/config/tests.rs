@@ -91,9 +91,9 @@ fn kueues_own_file_must_say_what_a_cluster_file_may_leave_out() {
 
 #[test]
 fn only_settings_that_matter_and_are_not_modelled_are_reported() {
-    let gates = json!({"DynamicResourceAllocation": true, "FailureRecoveryPolicy": false, "PartialAdmission": false});
+    let gates = json!({"DynamicResourceAllocation": true, "FailureRecoveryPolicy": true, "PartialAdmission": false});
     let config = read(V0_17_1, json!({"webhook": {"port": 9443}, "multiKueue": {}, "featureGates": gates})).unwrap();
-    assert_eq!(config.not_modelled(), ["multiKueue", "featureGates.DynamicResourceAllocation: true"]);
+    assert_eq!(config.not_modelled(), ["multiKueue", "featureGates.FailureRecoveryPolicy: true"]);
     assert!(!config.enabled(FeatureGate::PartialAdmission) && config.enabled(FeatureGate::FlavorFungibility));
 }
 
@@ -101,5 +101,31 @@ impl Config {
     /// The defaults of a release, for the tests of other modules.
     pub(crate) fn of(release: Release) -> Self {
         Self { release, ..Self::default() }
+    }
+}
+
+#[test]
+fn device_class_mappings_are_checked_as_each_release_does() {
+    let counter = |name: &str| json!({"counter": {"name": name, "driver": "gpu.example.com", "deviceSelector": {"cel": {"expression": "true"}}}});
+    let mapping = |name: &str, sources: Value| json!({"name": name, "deviceClassNames": ["gpu"], "sources": sources});
+    let two = |first, second| json!([mapping("a", json!([counter(first)])), mapping("b", json!([counter(second)]))]);
+    let check = |release, mappings| {
+        let config = read(release, json!({"resources": {"deviceClassMappings": mappings}}))?;
+        config.check_gated_frameworks().map_err(|(_, cause)| cause)
+    };
+    assert_eq!(check(V0_19_2, two("memory", "cores")), Ok(()));
+    let mistakes = [
+        (V0_17_1, json!([{"name": "a b", "deviceClassNames": ["gpu"]}]), "[0].name: name part must consist"),
+        (V0_17_1, json!([{"name": "a", "deviceClassNames": ["gpu", "gpu"]}]), "[1]: `gpu` is listed twice"),
+        (V0_17_1, json!([mapping("a", json!([counter("memory")]))]), "Kueue 0.17.1 has no such key"),
+        (V0_18_6, json!([mapping("a", json!([counter("memory")]))]), "need the gate KueueDRAIntegrationPartitionable"),
+        (V0_18_6, two("memory", "cores"), "already mapped to resource a"),
+        (V0_19_2, two("memory", "memory"), "already has a counter source"),
+        (V0_19_2, json!([mapping("a", json!([{}]))]), "exactly one source type"),
+        (V0_19_2, json!([mapping("a", json!([counter("Memory")]))]), "counter.name: a lowercase RFC 1123 label"),
+    ];
+    for (release, mappings, expected) in mistakes {
+        let refusal = check(release, mappings).unwrap_err();
+        assert!(refusal.contains(expected), "{refusal}");
     }
 }

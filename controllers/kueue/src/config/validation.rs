@@ -18,7 +18,7 @@ const INCREMENTAL: &str = "kueue.x-k8s.io/multikueue-dispatcher-incremental";
 type Test = fn(&Value) -> bool;
 
 /// Values that towtank does not read, each with a test that they must pass.
-const UNREAD: [(&str, Test, &str); 16] = [
+const UNREAD: [(&str, Test, &str); 15] = [
     ("clientConnection.burst", |burst| burst.as_i64().is_some(), "must be a whole number"),
     ("clientConnection.qps", Value::is_number, "must be a number"),
     (
@@ -43,11 +43,6 @@ const UNREAD: [(&str, Test, &str); 16] = [
     ("multiKueue.workerLostTimeout", |time| !text(time).starts_with('-'), "must not be negative"),
     ("multiKueue.origin", |origin| names::label_value(text(origin)).is_empty(), "must be a label value"),
     ("multiKueue.externalFrameworks.name", |name| names_a_kind(text(name)), "must have the form Kind.version.group"),
-    (
-        "resources.deviceClassMappings",
-        |mapping| !items(&mapping["deviceClassNames"]).is_empty(),
-        "needs deviceClassNames",
-    ),
     (
         "tls.minVersion",
         |version| ["", "VersionTLS12", "VersionTLS13"].contains(&text(version)),
@@ -83,6 +78,7 @@ impl Config {
             let repeated = find(written, key).into_iter().find(|(_, value)| !seen.insert(text(value)));
             repeated.map_or(Ok(()), |(path, value)| refuse(path, format!("`{}` is listed twice", text(value))))?;
         }
+        self.check_device_class_mappings()?;
         if self.tls["minVersion"] == "VersionTLS13" && !items(&self.tls["cipherSuites"]).is_empty() {
             return refuse("tls.cipherSuites", "may not be set when minVersion is VersionTLS13");
         }
@@ -106,7 +102,7 @@ impl Config {
         if self.integrations.lists(spark) && !self.enabled(FeatureGate::SparkApplicationIntegration) {
             return refuse("integrations.frameworks", format!("{spark} needs the gate SparkApplicationIntegration"));
         }
-        Ok(())
+        self.check_gated_sources()
     }
 
     fn check_integrations(&self, written: &Value) -> Result<(), Refusal> {
@@ -176,7 +172,7 @@ fn at_gate((gate, cause): (FeatureGate, String)) -> Refusal {
     (format!("featureGates.{}", gate.name()), cause)
 }
 
-fn refuse(path: impl Into<String>, cause: impl Into<String>) -> Result<(), Refusal> {
+pub(super) fn refuse(path: impl Into<String>, cause: impl Into<String>) -> Result<(), Refusal> {
     Err((path.into(), cause.into()))
 }
 

@@ -11,11 +11,14 @@ use towtank_runtime::{Clock, EventType, Timestamp, View, elapsed, later};
 use crate::{
     api::{AdmissionCheckState, CheckState, LocalQueue, StopPolicy, Workload},
     config::{Config, WaitForPodsReady},
+    dra,
     journal::{Happened, QueueFault, QueueProblem, Requeue},
     release::{FeatureGate, rules::admission as rules},
     snapshot::ClusterQueueSnapshot,
     workload::*,
 };
+
+const INADMISSIBLE: &str = "Inadmissible";
 
 pub enum Step<'a> {
     Write(Box<Edit<'a>>),
@@ -32,6 +35,7 @@ pub struct Lifecycle<'a, 'b> {
     pub local_queue: Option<&'b LocalQueue>,
     /// None while the LocalQueue is stopped.
     pub cluster_queue: Option<&'b ClusterQueueSnapshot>,
+    pub device_refusal: Option<dra::Refusal>,
     pub config: &'b Config,
     pub clock: &'b Clock,
 }
@@ -51,7 +55,7 @@ impl<'a> Lifecycle<'a, '_> {
         {
             return Step::Rest(None);
         }
-        let step = self.postpone_retry();
+        let step = self.follow_devices().or_else(|| self.postpone_retry());
         let step = step.or_else(|| if workload.spec.active { self.requeue() } else { self.withdraw() });
         let step = step
             .or_else(|| self.follow_restart())
@@ -90,6 +94,25 @@ impl<'a> Lifecycle<'a, '_> {
         match retention.zip(self.since(FINISHED)).map(|(retention, since)| later(since, retention.0)) {
             Some(expiry) if expiry <= self.clock.now() && !self.workload.is_deleting() => Step::Delete,
             expiry => Step::Rest(expiry.filter(|_| !self.workload.is_deleting())),
+        }
+    }
+
+    /// Upstream drops the conditions of a refusal in memory, and so with its next write.
+    fn follow_devices(&self) -> Option<Step<'a>> {
+        match &self.device_refusal {
+            Some(refusal) => Some(
+                self.change(|edit| {
+                    edit.release(INADMISSIBLE, refusal.to_string());
+                    edit.set(REQUEUED, false, INADMISSIBLE, refusal.brief());
+                    edit.note(Happened::DevicesRefused(refusal.to_string()));
+                })
+                .unwrap_or(Step::Rest(None)),
+            ),
+            None if self.held_back_for() == Some(INADMISSIBLE) && !self.workload.has_quota() => self.change(|edit| {
+                edit.status.conditions.unset(QUOTA_RESERVED);
+                edit.status.conditions.unset(REQUEUED);
+            }),
+            None => None,
         }
     }
 
@@ -272,7 +295,7 @@ impl<'a> Lifecycle<'a, '_> {
 
     fn inadmissible(&self, fault: QueueFault) -> Option<Step<'a>> {
         self.change(|edit| {
-            edit.release("Inadmissible", fault.to_string());
+            edit.release(INADMISSIBLE, fault.to_string());
             edit.note(Happened::Inadmissible(fault));
         })
     }

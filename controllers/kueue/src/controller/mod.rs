@@ -22,6 +22,7 @@ use towtank_runtime::{ApiError, Context, Controller, Delete, EventType, Key, Que
 use crate::{
     api::IN_USE_FINALIZER,
     config::Config,
+    dra::{Devices, Matcher, Retries},
     journal::Happened,
     release::rules::admission as rules,
     scheduler::{Decision, Lookups, Scheduler},
@@ -58,6 +59,8 @@ pub struct Core {
     schedules: bool,
     feeds: Feeds,
     lookups: Lookups,
+    /// Only while devices are charged.
+    device_retries: Option<Retries>,
     /// What a cycle decided and `blockAdmission` still holds back.
     agenda: VecDeque<Decision>,
     second_passes: SecondPassQueue,
@@ -66,16 +69,24 @@ pub struct Core {
 }
 
 impl Core {
-    pub fn new(cx: Context, config: &Arc<Config>, scheduler: &SharedScheduler, schedules: bool) -> Self {
+    pub fn new(
+        cx: Context,
+        config: &Arc<Config>,
+        scheduler: &SharedScheduler,
+        schedules: bool,
+        matcher: Matcher,
+    ) -> Self {
         *scheduler.lock() = Scheduler::new(config.clone());
         let (local_queues, namespaces, limit_ranges, runtime_classes) =
             (cx.cache(), cx.cache(), cx.cache(), cx.cache());
+        let devices = Devices::new(&cx, config, matcher);
         Self {
             config: config.clone(),
             scheduler: scheduler.clone(),
             schedules,
             feeds: Feeds::new(&cx),
-            lookups: Lookups { local_queues, namespaces, limit_ranges, runtime_classes },
+            device_retries: devices.is_some().then(|| Retries::new(&cx)),
+            lookups: Lookups { local_queues, namespaces, limit_ranges, runtime_classes, devices },
             agenda: VecDeque::new(),
             second_passes: SecondPassQueue::default(),
             needs_survey: false,
@@ -84,15 +95,27 @@ impl Core {
         }
     }
 
-    async fn reconcile_workload(&self, key: &Key) -> Result<Wake, ApiError> {
+    async fn reconcile_workload(&mut self, key: &Key) -> Result<Wake, ApiError> {
         let (cx, config) = (&self.cx, &self.config);
-        let Some(workload) = &self.feeds.workloads.get(key) else { return Ok(Wake::OnChange) };
+        let workload = self.feeds.workloads.get(key);
+        let device_refusal = workload.as_ref().and_then(|workload| self.lookups.device_refusal(workload, config));
+        if let Some(retries) = &mut self.device_retries {
+            retries.set(key, device_refusal.as_ref().is_some_and(|refusal| refusal.is_retried(config)), cx.now());
+        }
+        let Some(workload) = &workload else { return Ok(Wake::OnChange) };
         let step = {
             let scheduler = self.scheduler.lock();
             let local_queue = self.lookups.local_queues.get(&workload.local_queue());
             let cluster_queue = scheduler.queue_of(workload, &self.lookups);
-            Lifecycle { workload, local_queue: local_queue.as_deref(), cluster_queue, config, clock: cx.clock() }
-                .next_step()
+            Lifecycle {
+                workload,
+                local_queue: local_queue.as_deref(),
+                cluster_queue,
+                device_refusal,
+                config,
+                clock: cx.clock(),
+            }
+            .next_step()
         };
         match step {
             Step::Rest(until) => return Ok(until.into()),

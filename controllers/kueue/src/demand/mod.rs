@@ -16,6 +16,7 @@ use towtank_runtime::{
 use crate::{
     api::{PodSet, ResourceFlavor, TopologyRequest, Workload},
     config::{Config, TransformationStrategy},
+    dra::Charge,
     quota::{Amount, amount_of, quantity_of},
     release::{FeatureGate, rules::admission as rules},
 };
@@ -58,6 +59,8 @@ pub struct PodSetResources {
 pub struct Surroundings<'a> {
     pub limit_ranges: &'a [Arc<LimitRange>],
     pub overhead_of: &'a dyn Fn(&str) -> Option<ResourceList>,
+    /// For each pod set, if any has devices.
+    pub devices: &'a [Charge],
 }
 
 impl Demand {
@@ -92,8 +95,9 @@ impl Demand {
             }
             out_of_range.extend(outside(&ranges, "Pod", &[&requests], || path.clone()));
             let reclaimable = workload.reclaimable(&pod_set.name, config);
-            let resources = PodSetResources::new(pod_set, reclaimable, &requests, config);
-            shape = shape.map(|earlier| fingerprint((earlier, shape_of(pod_set, &spec, &resources))));
+            let mut resources = PodSetResources::new(pod_set, reclaimable, &requests, config);
+            let devices = surroundings.devices.get(index).inspect(|charge| charge.apply(&mut resources.per_pod));
+            shape = shape.map(|earlier| fingerprint((earlier, shape_of(pod_set, &spec, &resources), devices)));
             pod_sets.push(resources);
         }
         let faults = [

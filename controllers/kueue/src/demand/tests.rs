@@ -14,7 +14,7 @@ fn demand_in(release: Release, pod: Value, config: Value, range: Value) -> Deman
     let pod_set = json!({"count": 2, "template": {"spec": pod}});
     let workload = Workload::read(&json!({"spec": {"podSets": [pod_set]}})).unwrap();
     let limit_ranges = [Arc::new(json::from_value(&json!({"spec": {"limits": [range]}})).unwrap())];
-    let surroundings = Surroundings { limit_ranges: &limit_ranges, overhead_of: &|_| None };
+    let surroundings = Surroundings { limit_ranges: &limit_ranges, overhead_of: &|_| None, devices: &[] };
     Demand::of(&workload, &config, &surroundings)
 }
 

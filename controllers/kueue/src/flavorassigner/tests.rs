@@ -115,8 +115,11 @@ fn no_admission_exceeds_a_limit_and_no_victim_could_have_been_spared() {
             let metadata = json!({"name": step.to_string(), "uid": step.to_string()});
             let workload: Arc<Workload> =
                 read(json!({"metadata": metadata, "spec": {"priority": rng.u8(..4), "podSets": [pod_set]}}));
-            let demand =
-                Demand::of(&workload, &snapshot.config, &Surroundings { limit_ranges: &[], overhead_of: &|_| None });
+            let demand = Demand::of(
+                &workload,
+                &snapshot.config,
+                &Surroundings { limit_ranges: &[], overhead_of: &|_| None, devices: &[] },
+            );
             let (queue, rank) = (snapshot.queues()[rng.usize(..QUEUES)].id, Rank::of(&workload, &snapshot.config));
 
             let nomination = nominate(

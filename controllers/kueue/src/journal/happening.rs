@@ -16,6 +16,8 @@ pub enum Happened {
     // To a Workload, on its way in.
     Pending(Arc<PendingStatus>),
     Inadmissible(QueueFault),
+    /// With the message of its condition.
+    DevicesRefused(String),
     Gated {
         gates: String,
     },
@@ -178,6 +180,7 @@ impl fmt::Display for Happened {
         match self {
             Self::Pending(status) => write!(f, "waits: {}", status.message),
             Self::Inadmissible(fault) => write!(f, "waits: {fault}"),
+            Self::DevicesRefused(message) => write!(f, "waits: {message}"),
             Self::Gated { gates } => write!(f, "waits: its admission is gated by {gates}"),
             Self::GatesCleared => f.write_str("queued: its admission gates are gone"),
             Self::BlockedByUnreadyPods => f.write_str("waits for the pods of all admitted Workloads to be ready"),

@@ -19,12 +19,12 @@ use super::{
 };
 use crate::{
     api::{EvictionCount, LocalQueue, WORKLOAD_ANNOTATION, Workload},
+    jobs::keys::GROUP_LABEL,
     release::{FeatureGate, rules::metrics as rules},
     workload::{self, EVICTED, PODS_READY, PREEMPTED, QUOTA_RESERVED, REQUEUED},
 };
 
 const GATE_PREFIX: &str = "kueue.x-k8s.io/";
-const GROUP_KEY: &str = "kueue.x-k8s.io/pod-group-name";
 
 pub(super) struct Recorder {
     cx: Context,
@@ -159,7 +159,7 @@ impl Recorder {
                 && let Some(workload) = named().or_else(|| self.workloads.owned_by(new.uid()).pop())
                 && workload.is_admitted()
             {
-                let is_group = new.label(GROUP_KEY).or(new.annotation(GROUP_KEY)).is_some();
+                let is_group = new.label(GROUP_LABEL).or(new.annotation(GROUP_LABEL)).is_some();
                 let labels = queue_label(&workload).and("name", gate).and("is_group", &is_group.to_string());
                 self.add(GATE_REMOVAL, &labels, self.seconds_since(since(&workload, workload::ADMITTED)));
             }

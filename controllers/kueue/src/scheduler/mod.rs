@@ -32,6 +32,7 @@ use crate::{
     api::{LocalQueue, StopPolicy, Workload},
     config::Config,
     demand::{Demand, Surroundings},
+    dra::{self, Devices},
     flavorassigner::FlavorMemory,
     pending::Digest,
     quota::NodeId,
@@ -50,6 +51,7 @@ pub struct Lookups {
     pub namespaces: Cache<Namespace>,
     pub limit_ranges: Cache<LimitRange>,
     pub runtime_classes: Cache<RuntimeClass>,
+    pub devices: Option<Devices>,
 }
 
 impl Lookups {
@@ -59,11 +61,18 @@ impl Lookups {
         queue.filter(|queue| queue.spec.stop_policy == StopPolicy::None)
     }
 
+    /// Why a Workload without quota is kept out of its queue for its devices, if it is.
+    pub fn device_refusal(&self, workload: &Workload, config: &Config) -> Option<dra::Refusal> {
+        let is_pending = !workload.has_quota() && !workload.is_finished();
+        is_pending.then(|| dra::charges(workload, config, self.devices.as_ref()).err()).flatten()
+    }
+
     fn demand(&self, workload: &Workload, config: &Config) -> Demand {
         let overhead_of =
             |name: &str| self.runtime_classes.find("", name).map(|class| class.overhead.pod_fixed.clone());
         let limit_ranges = &self.limit_ranges.in_namespace(workload.namespace());
-        Demand::of(workload, config, &Surroundings { limit_ranges, overhead_of: &overhead_of })
+        let devices = &dra::charges(workload, config, self.devices.as_ref()).unwrap_or_default();
+        Demand::of(workload, config, &Surroundings { limit_ranges, overhead_of: &overhead_of, devices })
     }
 
     fn selects(&self, cq: &ClusterQueueSnapshot, workload: &Workload) -> bool {
@@ -137,7 +146,9 @@ impl Scheduler {
     /// Puts a Workload where it now belongs. `recount` is for when its surroundings have changed, and not it.
     pub fn track(&mut self, workload: &Arc<Workload>, lookups: &Lookups, recount: bool) {
         let key = workload.key();
-        let stays_out = workload.is_in_backoff() || workload.withheld(&self.snapshot.config).is_some();
+        let stays_out = workload.is_in_backoff()
+            || workload.withheld(&self.snapshot.config).is_some()
+            || lookups.device_refusal(workload, &self.snapshot.config).is_some();
         if workload.is_live() && workload.has_quota() {
             self.forget(&key);
             let granted =
@@ -150,7 +161,7 @@ impl Scheduler {
                 self.usage_moved(queue);
             }
         } else if let Some(cq) = self.queue_of(workload, lookups).filter(|_| workload.is_live() && !stays_out) {
-            self.enqueue(cq.id, key, workload, lookups, recount);
+            self.enqueue(cq.id, key, workload, lookups, recount || dra::has_claims(workload));
         } else {
             self.forget(&key);
         }

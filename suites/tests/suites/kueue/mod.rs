@@ -1,5 +1,6 @@
 //! The parts of Kueue that no guide and no recorded case shows.
 
+mod devices;
 mod jobs;
 mod properties;
 mod release_choice;
@@ -71,15 +72,14 @@ fn workload(name: &str, pod: Value) -> Value {
 }
 
 #[test]
-fn multikueue_and_resource_claims_give_warnings() -> Result {
+fn multikueue_and_unmodelled_gates_give_warnings() -> Result {
     let cluster = Cluster::from_yaml("kueue: {featureGates: {FailureRecoveryPolicy: true}}")?;
     towtank::run(cluster, async |tank| {
         tank.apply_object(&kueue("AdmissionCheck", "remote", json!({"controllerName": "kueue.x-k8s.io/multikueue"})))
             .await?;
         tank.apply_object(&kueue("MultiKueueConfig", "fleet", json!({"clusters": ["east"]}))).await?;
-        tank.apply_object(&workload("claims", json!({"resourceClaims": [{"name": "gpu"}]}))).await?;
         let warnings = tank.warnings().join("\n");
-        for expected in ["FailureRecoveryPolicy: true is not modelled", "remote", "fleet", "resourceClaims"] {
+        for expected in ["FailureRecoveryPolicy: true is not modelled", "remote", "fleet"] {
             assert!(warnings.contains(expected), "{expected:?} is not in:\n{warnings}");
         }
         Ok(())

@@ -16,7 +16,10 @@ use crate::{
     api::*,
     journal::Happened,
     quota::NodeId,
-    release::{FeatureGate, rules::admission as rules},
+    release::{
+        FeatureGate,
+        rules::{admission as rules, devices::CLASS_EDIT_RECOUNTS_WORKLOADS},
+    },
     scheduler::{LOOP_LENGTH, Scheduler},
     snapshot::{ClusterQueueSnapshot, Sampler, Setup, Snapshot},
     workload::{EVICTED, FINISHED, NODE_FAILURES, PREEMPTED, SLICE_REPLACED},
@@ -93,6 +96,7 @@ impl Core {
         }
         observer.routes(&changed_queues);
         observer.surroundings();
+        observer.devices();
         if scheduler.take_stirred() {
             // By then the jobs that were told to start or stop have done so, unless that takes time.
             queue.add_when_calm(Task::Schedule);
@@ -296,9 +300,6 @@ impl Observer<'_> {
         let (cx, workload) = (&self.core.cx, change.latest());
         if change.old.is_none() && workload.is_live() {
             for PodSet { template, .. } in &workload.spec.pod_sets {
-                if !template.spec().resource_claims.is_empty() {
-                    cx.not_modelled(workload, "quota for resourceClaims (dynamic resource allocation)");
-                }
                 if let Some(defect) = template.defect() {
                     cx.warn(
                         workload,
@@ -344,6 +345,19 @@ impl Observer<'_> {
                 || granted.is_some_and(|name| cluster_queues.contains(name))
             {
                 self.scheduler.track(workload, &self.core.lookups, false);
+                self.queue.add(Task::Workload(workload.key()));
+            }
+        }
+    }
+
+    fn devices(&mut self) {
+        let Some(changes) = self.core.device_retries.as_ref().map(|retries| retries.drain(&self.core.cx)) else {
+            return;
+        };
+        changes.retries.into_iter().for_each(|(key, time)| self.queue.add_at(Task::Workload(key), time));
+        if changes.moves_extended_resources && self.core.config.follows(CLASS_EDIT_RECOUNTS_WORKLOADS) {
+            for workload in self.core.feeds.workloads.list().iter().filter(|it| it.is_live() && !it.has_quota()) {
+                self.scheduler.track(workload, &self.core.lookups, true);
                 self.queue.add(Task::Workload(workload.key()));
             }
         }

@@ -10,6 +10,7 @@ pub const SHIPS_WITH_TRAINING_OPERATOR_KINDS: Rule = Rule::Before(V0_19_2);
 pub const GATES_NEED_THEIR_DEPENDENCIES: Rule = Rule::Since(V0_18_6);
 pub const HAS_QUOTA_CHECK_STRATEGY: Rule = Rule::Since(V0_18_6);
 pub const HAS_DEVICE_CLASS_SOURCES: Rule = Rule::Since(V0_18_6);
+pub const HAS_CAPACITY_SOURCES: Rule = Rule::Since(V0_19_2);
 pub const HAS_CURVE_PREFERENCES: Rule = Rule::Since(V0_19_2);
 pub const HAS_METRIC_LABEL_SOURCES: Rule = Rule::Since(V0_19_2);
 pub const HAS_INCREMENTAL_DISPATCHER_CONFIG: Rule = Rule::Since(V0_19_2);

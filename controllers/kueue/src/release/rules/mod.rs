@@ -3,6 +3,7 @@
 pub mod admission;
 pub mod api;
 pub mod config;
+pub mod devices;
 pub mod jobs;
 pub mod metrics;
 pub mod topology;
