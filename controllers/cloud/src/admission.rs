@@ -30,7 +30,7 @@ pub fn provider_admission(cloud: &Cloud) -> AdmissionHook {
                 let wanted = for_extended_resources(&pod["spec"]);
                 tolerate(pod, wanted);
             }
-            if provider == Provider::Gke {
+            if cloud.is_on_gke() {
                 steer(pod, request.namespace);
             }
             Ok(())

@@ -168,6 +168,7 @@ pub struct Container {
     pub env: Shared<Vec<super::EnvVar>>,
     pub env_from: Shared<Vec<super::EnvFromSource>>,
     pub volume_mounts: Shared<Vec<Named>>,
+    pub volume_devices: Vec<Named>,
     pub startup_probe: Option<super::Probe>,
     pub readiness_probe: Option<super::Probe>,
     pub restart_policy: String,

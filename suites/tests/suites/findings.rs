@@ -20,6 +20,7 @@ use crate::support::fixture;
     "all four on one node",
     "4 nvidia.com/gpu on one node: 6 are free in all, and no node has more than 3"
 )]
+#[case("too-few-nodes", "four pods at once", "Job default/gang got 2 nodes of pool gpu and needs 4")]
 fn a_finding_points_at_its_line(#[case] check: &str, #[case] on_the_line: &str, #[case] message: &str) -> Result {
     let file = fixture(&format!("findings/{check}.yaml"));
     let scenario = Scenario::from_file(&file)?;

@@ -24,6 +24,7 @@ mod large;
 mod nodes;
 mod operator_needs;
 mod pending_workloads;
+mod providers;
 mod recorded;
 mod recorder;
 mod runner;

@@ -46,7 +46,7 @@ impl Autoscaler {
 
     /// Those of no class come first.
     pub(super) fn by_class(&self, pods: &[Arc<Pod>]) -> BTreeMap<Option<String>, Vec<Arc<Pod>>> {
-        let (mut groups, is_on_gke) = (BTreeMap::<_, Vec<_>>::new(), self.is_on_gke());
+        let (mut groups, is_on_gke) = (BTreeMap::<_, Vec<_>>::new(), self.cloud.is_on_gke());
         for pod in pods {
             let class = pod.spec.node_selector.get(gke::COMPUTE_CLASS).filter(|_| is_on_gke);
             groups.entry(class.map(str::to_owned)).or_default().push(pod.clone());

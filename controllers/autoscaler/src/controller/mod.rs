@@ -12,7 +12,7 @@ mod surveying;
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use towtank_cloud::{Cloud, Notice, Provider};
+use towtank_cloud::{Cloud, Notice};
 use towtank_fit::{
     Snapshot,
     devices::{DeviceSources, Devices, Matcher},
@@ -245,7 +245,7 @@ impl Autoscaler {
     fn follow_requests(&mut self) -> bool {
         let changes = self.api.requests.drain();
         for change in &changes {
-            let class = Class::of(change.latest(), &self.config, self.is_on_gke());
+            let class = Class::of(change.latest(), &self.config, self.cloud.is_on_gke());
             if let (Err(reason), Some(request)) = (&class, &change.new) {
                 self.cx.set_verdict(request, RequestVerdict::Unanswered(reason.clone()));
             }
@@ -256,10 +256,6 @@ impl Autoscaler {
         let edited =
             self.api.templates.drain().into_iter().filter(|it| it.old.is_some() && it.alters(|it| &it.template));
         edited.filter(|change| self.requests.forget_template(change.latest())).count() > 0 || !changes.is_empty()
-    }
-
-    fn is_on_gke(&self) -> bool {
-        self.cloud.profile().provider == Provider::Gke || self.pools.iter().any(|pool| pool.is_queued)
     }
 
     /// The first loop after now, and not before this time. A change in the instant of a loop is too late for it.

@@ -9,8 +9,7 @@ use super::{
     happening::{KubeletHappening, UnknownRunTime},
     holds::{Held, Holds},
     life::{KILLED, Life, Moment},
-    needs::NeededKind,
-    rules::ENDS_WITH_JOB,
+    needs::rules::ENDS_WITH_JOB,
     supplies::Supplies,
 };
 
@@ -49,14 +48,9 @@ impl Hosted {
         let lacks = self.holds.try_all(pod, elapsed(self.started, cx.now()), &mut self.life, supplies);
         for lack in &lacks {
             match &lack.need.volume {
-                Some(volume) => {
+                Some(_) => {
                     let Some(reason) = lack.event_reason() else { continue };
                     cx.event(pod, EventType::Warning, reason, lack.to_string());
-                    let containers = pod.spec.init_containers.iter().chain(&pod.spec.containers);
-                    let is_mounted = containers.flat_map(|it| &it.volume_mounts).any(|mount| mount.name == *volume);
-                    if !is_mounted && lack.need.kind != NeededKind::PersistentVolumeClaim {
-                        cx.warn(pod, format!("it waits for the volume {volume}, which a real kubelet would skip, as no container mounts it"));
-                    }
                 }
                 None => cx.event(pod, EventType::Warning, "Failed", format!("Error: {lack}")),
             }

@@ -58,16 +58,27 @@ pub struct Need {
     pub(super) volume: Option<String>,
 }
 
+/// The kubelet skips a volume that no container uses: `getExpectedVolumes` in `pkg/kubelet/volumemanager`.
+fn volumes_in_use(spec: &PodSpec) -> impl Iterator<Item = &Volume> {
+    spec.volumes.iter().filter(|volume| {
+        let containers = spec.init_containers.iter().chain(&spec.containers);
+        containers.flat_map(|it| it.volume_mounts.iter().chain(&it.volume_devices)).any(|used| used.name == volume.name)
+    })
+}
+
 impl Need {
     /// All but the claims of ephemeral volumes, which are made for each pod.
     pub fn all_of(spec: &PodSpec) -> Vec<Self> {
         let containers = spec.init_containers.iter().chain(&spec.containers);
-        spec.volumes.iter().flat_map(Self::of_volume).chain(containers.flat_map(Self::of_container)).collect()
+        // The scheduler minds a claim whether or not it is mounted.
+        let claims = spec.volumes.iter().filter(|volume| volume.persistent_volume_claim.is_some());
+        let volumes = volumes_in_use(spec).filter(|volume| volume.persistent_volume_claim.is_none()).chain(claims);
+        volumes.flat_map(Self::of_volume).chain(containers.flat_map(Self::of_container)).collect()
     }
 
     pub(super) fn of_volumes(pod: &Pod) -> Vec<Self> {
         let mut needs = Vec::new();
-        for volume in pod.spec.volumes.iter().filter(|volume| !volume.name.starts_with(TOKEN_VOLUME)) {
+        for volume in volumes_in_use(&pod.spec).filter(|volume| !volume.name.starts_with(TOKEN_VOLUME)) {
             needs.extend(Self::of_volume(volume));
             needs.extend(
                 volume.ephemeral.iter().map(|_| Self::claim(format!("{}-{}", pod.name(), volume.name), volume)),

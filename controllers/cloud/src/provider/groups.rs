@@ -80,6 +80,11 @@ impl Cloud {
         is_gke
     }
 
+    /// A plain pool can be queued too.
+    pub fn is_on_gke(&self) -> bool {
+        self.profile().provider == Provider::Gke || self.0.pools.iter().any(|pool| pool.written.queued_provisioning)
+    }
+
     pub fn sizes_on_gke(&self) -> Vec<InstanceType> {
         self.0.catalogue.of_pools(&GKE)
     }

@@ -73,6 +73,7 @@ pub struct Scheduler {
     services: Cache<Service>,
     replica_sets: Cache<ReplicaSet>,
     stateful_sets: Cache<StatefulSet>,
+    controllers: Cache<ReplicationController>,
     storage: StorageFeed,
     binder: VolumeBinder,
     claims: ClaimBinder,
@@ -97,6 +98,7 @@ impl Scheduler {
             services: cx.cache(),
             replica_sets: cx.cache(),
             stateful_sets: cx.cache(),
+            controllers: cx.cache(),
             storage,
             binder: VolumeBinder::default(),
             claims: ClaimBinder::new(matcher),
@@ -190,9 +192,10 @@ impl Scheduler {
 
     /// The pods that a pod without spread constraints is spread among: those of its Services and its owner.
     fn default_selector(&self, pod: &Pod) -> LabelSelector {
-        let owner = pod.controller().filter(|owner| owner.api_version == "apps/v1");
+        let owner = pod.controller().filter(|owner| matches!(&*owner.api_version, "apps/v1" | "v1"));
         let of_owner = owner.and_then(|owner| match owner.kind.as_str() {
             "ReplicaSet" => Some(self.replica_sets.find(pod.namespace(), &owner.name)?.spec.selector.clone()),
+            "ReplicationController" => Some(self.controllers.find(pod.namespace(), &owner.name)?.spec.selector.clone()),
             "StatefulSet" => Some(self.stateful_sets.find(pod.namespace(), &owner.name)?.spec.selector.clone()),
             _ => None,
         });

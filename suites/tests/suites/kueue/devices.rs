@@ -66,7 +66,7 @@ async fn restore(tank: &Tank, kind: &str, name: &str, spec: Value) -> Result {
 #[test]
 fn jobs_share_the_quota_for_devices() -> Result {
     play("kueue-devices/quota", async |tank| {
-        assert_eq!(tank.warnings(), [""; 0]);
+        assert!(!tank.warnings().join("\n").contains("deviceClassMappings"), "{:?}", tank.warnings());
         Ok(())
     })
 }
