@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use towtank_objects::Pod;
-use towtank_runtime::{ApiError, Context, Controller, Feed, Key, Queue, Wake};
+use towtank_runtime::{ApiError, Context, Controller, Feed, Key, Queue, View, Wake};
 
 use crate::{
     MetricStore,
@@ -13,8 +13,8 @@ use crate::{
 pub struct Consumers {
     store: MetricStore,
     pods: Feed<Pod>,
-    /// Each workload's pods that have become ready since it was last counted.
-    started: BTreeMap<Key, usize>,
+    /// The UIDs of each workload's pods that have become ready since it was last counted.
+    started: BTreeMap<Key, Vec<String>>,
 }
 
 impl Consumers {
@@ -39,13 +39,15 @@ impl Controller for Consumers {
         for change in self.pods.drain() {
             let workload = workload_of(change.latest());
             self.store.mark_applied(&workload, change.latest());
-            *self.started.entry(workload.clone()).or_default() += usize::from(serves(&change.new));
+            if serves(&change.new) {
+                self.started.entry(workload.clone()).or_default().push(change.latest().uid().to_owned());
+            }
             queue.add(workload);
         }
     }
 
     async fn reconcile(&mut self, workload: &Key) -> Result<Wake, ApiError> {
-        self.store.recount(workload, self.started.remove(workload).unwrap_or_default());
+        self.store.recount(workload, &self.started.remove(workload).unwrap_or_default());
         Ok(Wake::OnChange)
     }
 }

@@ -1,5 +1,7 @@
 //! Values over time, worked out when they are read, so that they need no timer.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use towtank_runtime::{Key, Timestamp, elapsed};
 
 /// A straight line from one value to another, which then stays.
@@ -38,9 +40,49 @@ pub struct MessageQueue {
     pub taken_at_start: f64,
     pub consumer: Option<Key>,
     pub ready_consumers: usize,
+    pub partitions: Option<u32>,
+    /// The messages in flight that no pod holds.
+    pub in_flight: f64,
+    /// What each ready pod took at its start, by its UID.
+    pub held: BTreeMap<String, f64>,
+}
+
+/// A queue at one moment.
+#[derive(Clone, Copy, Debug)]
+pub struct QueueState {
+    pub waiting: f64,
+    pub in_flight: f64,
+    /// Messages a second.
+    pub arriving: f64,
+    pub leaving: f64,
 }
 
 impl MessageQueue {
+    pub fn state(&self, now: Timestamp) -> QueueState {
+        let (waiting, capacity) = (self.length(now), self.drain_rate * self.ready_consumers as f64);
+        QueueState {
+            waiting,
+            in_flight: self.in_flight + self.held.values().sum::<f64>(),
+            arriving: self.fill_rate,
+            leaving: if waiting > 0.0 { capacity } else { capacity.min(self.fill_rate) },
+        }
+    }
+
+    /// The messages of any other pod count as acknowledged.
+    pub fn set_serving(&mut self, pods: &BTreeSet<String>) {
+        self.ready_consumers = pods.len();
+        self.held.retain(|pod, _| pods.contains(pod));
+    }
+
+    /// Gives a pod that has become ready its messages.
+    pub fn hand_to(&mut self, pod: &str) {
+        let taken = self.taken_at_start.min(self.length(self.since));
+        self.level = (self.level - self.taken_at_start).max(0.0);
+        if taken > 0.0 {
+            self.held.insert(pod.to_owned(), taken);
+        }
+    }
+
     pub fn catch_up(&mut self, now: Timestamp) {
         (self.level, self.since) = (self.level_at(now), now);
     }

@@ -11,8 +11,9 @@ mod settings;
 mod store;
 mod targets;
 
+pub use curves::QueueState;
 pub use rhythm::Rhythm;
-pub use settings::{MetricSetting, QueueSetting, UsageSetting};
+pub use settings::{MOST_PARTITIONS, MetricSetting, QueueSetting, UsageSetting};
 pub use store::{ExternalMetrics, MetricStore};
 pub use targets::{Scale, Targets};
 use towtank_runtime::{Extensions, Manager};

@@ -6,6 +6,8 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use towtank_runtime::{HumanDuration, Labels, Quantity};
 
+pub const MOST_PARTITIONS: u32 = 100_000;
+
 /// What the pods of a workload use. What is left out stays as it was.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
@@ -52,6 +54,10 @@ pub struct QueueSetting {
     pub length: Option<u64>,
     /// Messages that arrive now.
     pub add: Option<u64>,
+    /// Messages that are taken but not acknowledged, besides those that the consumer's pods hold.
+    pub in_flight: Option<u64>,
+    /// A topic's partitions, which cap the replicas that Kafka and Event Hubs triggers ask for.
+    pub partitions: Option<u32>,
     /// Messages that arrive each second.
     pub fill_rate: Option<f64>,
     /// The workload whose ready pods take messages.
@@ -60,7 +66,7 @@ pub struct QueueSetting {
     pub namespace: Option<String>,
     /// Messages that each ready pod takes each second.
     pub drain_rate: Option<f64>,
-    /// Messages that each pod takes when it becomes ready.
+    /// Messages that each pod takes when it becomes ready. They are in flight for as long as it stays so.
     pub taken_at_start: Option<u64>,
     /// Reading fails with this message until the queue is set again.
     pub error: Option<String>,
@@ -99,6 +105,8 @@ impl QueueSetting {
             let sane = rate.is_none_or(|rate| (0.0..=1e12).contains(&rate));
             require(sane, field, "a rate is from 0 to 1e12 messages a second")?;
         }
+        let sane = self.partitions.is_none_or(|count| (1..=MOST_PARTITIONS).contains(&count));
+        require(sane, "partitions", &format!("a queue has from 1 to {MOST_PARTITIONS} partitions"))?;
         let consumer = self.consumer.as_deref();
         require(!consumer.is_some_and(|name| name.contains('/')), "consumer", "write the name alone")?;
         let drains = self.drain_rate.is_some() || self.taken_at_start.is_some();
@@ -137,6 +145,8 @@ impl fmt::Display for QueueSetting {
         let parts = [
             self.length.map(|length| format!("holds {length}")),
             self.add.map(|count| format!("gains {count}")),
+            self.in_flight.map(|count| format!("has {count} in flight")),
+            self.partitions.map(|count| format!("has {count} partition{}", if count == 1 { "" } else { "s" })),
             self.fill_rate.map(|rate| format!("fills at {rate}/s")),
             self.drain_rate.map(|rate| format!("drains at {rate}/s for each pod of {consumer}")),
             self.taken_at_start.map(|count| format!("loses {count} to each new pod of {consumer}")),

@@ -11,7 +11,7 @@ use towtank_runtime::{CPU, Cache, Clock, Key, LabelSelector, Labels, MEMORY, Man
 
 use crate::{
     MetricSetting, QueueSetting, UsageSetting,
-    curves::{MessageQueue, Ramp},
+    curves::{MessageQueue, QueueState, Ramp},
 };
 
 /// Clones share the values.
@@ -37,6 +37,8 @@ struct State {
     loaded: BTreeMap<(Key, String), bool>,
     /// The metrics and queues that something has asked for.
     read: BTreeSet<String>,
+    /// Those whose partitions would have capped a trigger, had the scenario given them.
+    uncapped: BTreeSet<String>,
 }
 
 #[derive(Default)]
@@ -121,12 +123,15 @@ impl MetricStore {
             let queue = state.queues.entry(setting.name.clone()).or_default();
             queue.catch_up(self.now());
             queue.level = setting.length.map_or(queue.level, |length| length as f64) + setting.add.unwrap_or(0) as f64;
+            queue.in_flight = setting.in_flight.map_or(queue.in_flight, |count| count as f64);
+            queue.partitions = setting.partitions.or(queue.partitions);
             queue.fill_rate = setting.fill_rate.unwrap_or(queue.fill_rate);
             queue.drain_rate = setting.drain_rate.unwrap_or(queue.drain_rate);
             queue.taken_at_start = setting.taken_at_start.map_or(queue.taken_at_start, |count| count as f64);
             if let Some(consumer) = &setting.consumer {
                 let consumer = key(setting.namespace.as_deref(), consumer);
-                (queue.ready_consumers, queue.consumer) = (self.count_serving(&consumer), Some(consumer));
+                queue.set_serving(&self.serving(&consumer));
+                queue.consumer = Some(consumer);
             }
         });
     }
@@ -146,7 +151,12 @@ impl MetricStore {
             state.metrics.keys().chain(state.queues.keys()).chain(state.errors.keys()).collect();
         let unread = names.into_iter().filter(|name| !state.read.contains(*name));
         let noun = |name| if state.queues.contains_key(name) { "queue" } else { "metric" };
-        loads.chain(unread.map(|name| format!("nothing has read the {} {name}", noun(name)))).collect()
+        let uncapped = state.uncapped.iter().map(|name| {
+            format!(
+                "KEDA caps replicas at the partitions of {name}, which are not known: give `partitions` in a queue step"
+            )
+        });
+        loads.chain(unread.map(|name| format!("nothing has read the {} {name}", noun(name)))).chain(uncapped).collect()
     }
 
     fn is_running(&self, workload: &Key, container: &str) -> bool {
@@ -193,6 +203,20 @@ impl MetricStore {
     ) -> Option<Result<f64, String>> {
         let adapted = self.0.adapter.get().and_then(|adapter| adapter.read(self, namespace, name, selector));
         adapted.or_else(|| self.read(name, selector))
+    }
+
+    pub fn queue(&self, name: &str) -> Option<QueueState> {
+        self.0.state.lock().queues.get(name).map(|queue| queue.state(self.now()))
+    }
+
+    /// If they are unknown and that `matters`, the end of the run says so.
+    pub fn partitions(&self, name: &str, matters: bool) -> Option<u32> {
+        let mut state = self.0.state.lock();
+        let partitions = state.queues.get(name).and_then(|queue| queue.partitions);
+        if matters && partitions.is_none() {
+            state.uncapped.insert(name.to_owned());
+        }
+        partitions
     }
 
     pub fn queue_names(&self) -> Vec<String> {
@@ -242,20 +266,23 @@ impl MetricStore {
         pods.into_iter().filter(|pod| pod.status.phase == PodPhase::Running).filter_map(sample).collect()
     }
 
-    /// Tells the queues that a workload's ready pods have changed, `started` of them being new.
-    pub(crate) fn recount(&self, workload: &Key, started: usize) {
+    /// Tells the queues that a workload's ready pods have changed, `started` being the UIDs of the new ones.
+    pub(crate) fn recount(&self, workload: &Key, started: &[String]) {
         let mut state = self.0.state.lock();
         for queue in state.queues.values_mut().filter(|queue| queue.consumer.as_ref() == Some(workload)) {
             queue.catch_up(self.now());
-            queue.level = (queue.level - queue.taken_at_start * started as f64).max(0.0);
-            queue.ready_consumers = self.count_serving(workload);
+            started.iter().for_each(|pod| queue.hand_to(pod));
+            queue.set_serving(&self.serving(workload));
             self.0.changes.publish(());
         }
     }
 
-    fn count_serving(&self, workload: &Key) -> usize {
+    fn serving(&self, workload: &Key) -> BTreeSet<String> {
         let pods = self.0.pods.in_namespace(&workload.namespace);
-        pods.iter().filter(|pod| is_serving(pod) && workload_of(pod) == *workload).count()
+        pods.iter()
+            .filter(|pod| is_serving(pod) && workload_of(pod) == *workload)
+            .map(|pod| pod.uid().to_owned())
+            .collect()
     }
 }
 

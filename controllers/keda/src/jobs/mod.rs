@@ -89,6 +89,7 @@ impl Controller for Jobs {
         if !self.store_changes.drain().is_empty() {
             affected.extend(self.loops.keys().cloned());
         }
+        affected.extend(self.loops.iter().filter(|(_, one)| one.scalers.take_changes()).map(|(key, _)| key.clone()));
         for key in affected {
             if let Some(running) = self.loops.get_mut(&key) {
                 queue.add_at(key, running.polls.request());

@@ -77,10 +77,12 @@ impl Jobs {
         let mut polled = ScaledJobMetrics { unfed: scalers.unfed(&self.store), ..ScaledJobMetrics::default() };
         for scaler in &scalers.external {
             match scaler.read(&self.store) {
-                Ok(value) if value > scaler.activation => {
-                    polled.backlogs.push(Backlog { length: in_thousandths(value), per_job: scaler.target.amount });
+                Ok(measured) if measured.is_active => {
+                    polled
+                        .backlogs
+                        .push(Backlog { length: in_thousandths(measured.value), per_job: scaler.target.amount });
                     polled.metrics.push(scaler.metric.clone());
-                    polled.activity.0.push(scaler.describe(value, &self.store));
+                    polled.activity.0.push(scaler.describe(measured.found, &self.store));
                 }
                 Ok(_) => {}
                 Err(error) => polled.errors.push(error),

@@ -102,6 +102,11 @@ impl Controller for Objects {
         }
         self.health_changes.drain().into_iter().for_each(|key| queue.add(key));
 
+        let probed = self.metrics_server.caches.lock().values().filter(|cache| cache.scalers.take_changes()).count();
+        if probed > 0 {
+            // The HPA must hear of it too.
+            self.store.changes().publish(());
+        }
         let (changed, pods) = (self.targets.drain(), self.pods.drain());
         let store_changed = !self.store_changes.drain().is_empty();
         for key in self.broken.iter().filter(|key| changed.iter().any(|source| may_mend(source, key))) {

@@ -109,7 +109,9 @@ impl ScalersCache {
     pub fn poll(&mut self, store: &MetricStore) -> ScaledObjectState {
         let (mut state, mut readings) = (ScaledObjectState::default(), Vec::new());
         for index in 0..self.scalers.external.len() {
-            let reading = self.judge(index, self.scalers.external[index].read(store));
+            let measured = self.scalers.external[index].read(store);
+            let active = measured.as_ref().ok().filter(|one| one.is_active).map(|one| one.found);
+            let reading = self.judge(index, measured.map(|one| one.value));
             let scaler = &self.scalers.external[index];
             if scaler.use_cached_metrics {
                 let record = Some(reading.clone().map(Reading::value));
@@ -121,10 +123,9 @@ impl ScalersCache {
                     state.falls_back = true;
                     state.active.push((scaler.metric.clone(), Active::Fallback { metric: scaler.metric.clone() }));
                 }
-                Ok(Reading::Measured(value)) if *value > scaler.activation => {
-                    state.active.push((scaler.metric.clone(), scaler.describe(*value, store)));
+                Ok(Reading::Measured(_)) => {
+                    state.active.extend(active.map(|found| (scaler.metric.clone(), scaler.describe(found, store))));
                 }
-                Ok(Reading::Measured(_)) => {}
                 Err(error) => state.errors.push(error.clone()),
             }
             readings.push(reading);
@@ -145,7 +146,7 @@ impl ScalersCache {
         for index in 0..self.scalers.external.len() {
             let scaler = &self.scalers.external[index];
             if self.composite.is_some() || scaler.metric.eq_ignore_ascii_case(name) {
-                let raw = self.cached[index].clone().unwrap_or_else(|| scaler.read(store));
+                let raw = self.cached[index].clone().unwrap_or_else(|| scaler.read(store).map(|one| one.value));
                 readings.push(self.judge(index, raw));
             }
         }

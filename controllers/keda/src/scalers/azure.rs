@@ -2,7 +2,11 @@
 
 use regex::Regex;
 
-use super::{Blueprint, Source, parameters::Parameters};
+use super::{
+    Blueprint, Source,
+    gauge::{InFlight, Operation},
+    parameters::Parameters,
+};
 
 /// A subscription's queue is named `topic/subscription`.
 pub fn service_bus(parameters: &Parameters<'_>) -> Result<Blueprint, String> {
@@ -17,7 +21,7 @@ pub fn service_bus(parameters: &Parameters<'_>) -> Result<Blueprint, String> {
             [None, Some(_), None] => return Err("no subscription name provided with topic name".into()),
             [None, None, _] => return Err("no service bus entity type set".into()),
         };
-    let operation = parameters.one_of("operation", &["sum", "max", "avg"])?.into();
+    let operation = Operation::of(parameters, "sum")?;
     let source = if parameters.flag("useRegex", false)? {
         metric = format!("{entity}-regex");
         let pattern = Regex::new(&format!("^{}(?:{name})$", regex::escape(&prefix))).map_err(|_| {
@@ -26,7 +30,7 @@ pub fn service_bus(parameters: &Parameters<'_>) -> Result<Blueprint, String> {
                 if prefix.is_empty() { "queue" } else { "subscription" }
             )
         })?;
-        Source::Matching { pattern, operation }
+        Source::Matching { names: Vec::new(), pattern, operation }
     } else {
         Source::Named(vec![prefix + name])
     };
@@ -36,7 +40,10 @@ pub fn service_bus(parameters: &Parameters<'_>) -> Result<Blueprint, String> {
             Err("namespace are required when using pod identity".into())
         }
         "" | "azure-workload" => {
-            Ok(Blueprint { metric: format!("azure-servicebus-{metric}"), target, activation, source })
+            let mut blueprint = Blueprint::new(format!("azure-servicebus-{metric}"), target, activation, source);
+            // A locked message is still an active one.
+            blueprint.gauge.in_flight = InFlight::Counted;
+            Ok(blueprint)
         }
         other => Err(format!("azure service bus doesn't support pod identity {other}")),
     }
@@ -46,17 +53,16 @@ pub fn storage_queue(parameters: &Parameters<'_>) -> Result<Blueprint, String> {
     let queue = parameters.required("queueName")?;
     let (target, activation) =
         (parameters.integer("queueLength", Some(5.0))?, parameters.integer("activationQueueLength", Some(0.0))?);
-    // A simulated queue has no invisible messages, so both strategies count the same.
-    parameters.one_of("queueLengthStrategy", &["all", "visibleonly"])?;
+    let mut blueprint =
+        Blueprint::new(format!("azure-queue-{queue}"), target, activation, Source::Named(vec![queue.into()]));
+    blueprint.gauge.in_flight = match parameters.one_of("queueLengthStrategy", &["all", "visibleonly"])? {
+        "all" => InFlight::Counted,
+        _ => InFlight::BeyondPeek,
+    };
     match parameters.identity.as_str() {
         "" if parameters.anywhere("connection").is_none() => Err("no connection setting given".into()),
         "azure-workload" if parameters.text("accountName").is_none() => Err("no accountName given".into()),
-        "" | "azure-workload" => Ok(Blueprint {
-            metric: format!("azure-queue-{queue}"),
-            target,
-            activation,
-            source: Source::Named(vec![queue.into()]),
-        }),
+        "" | "azure-workload" => Ok(blueprint),
         other => Err(format!("pod identity {other} not supported for azure storage queues")),
     }
 }

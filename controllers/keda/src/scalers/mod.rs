@@ -1,29 +1,34 @@
 //! Scalers: what a trigger measures, and against which thresholds.
 
 mod azure;
+mod cluster;
+mod gauge;
 mod generic;
 pub mod live;
 mod parameters;
 mod replies;
 mod resolve;
+mod source;
+mod table;
 mod web;
 
 use std::collections::BTreeMap;
 
-use regex::Regex;
 use towtank_metrics::MetricStore;
 use towtank_runtime::{
-    Context, EventType, LabelSelector, ObjectRef, Quantity, Timestamp,
+    Context, EventType, ObjectRef, Quantity, Timestamp,
     cron::Schedule,
     json::{Value, json},
 };
 
 pub use self::resolve::{Resolver, SOURCES_OF_PARAMETERS, may_mend};
 use self::{
+    gauge::Gauge,
     live::{Network, Query},
     parameters::Parameters,
+    source::Source,
 };
-use crate::{api::Trigger, happened::Active, holdup::Holdup};
+use crate::{api::Trigger, holdup::Holdup};
 
 /// The scalers of one ScaledObject or ScaledJob.
 #[derive(Default)]
@@ -37,9 +42,8 @@ pub struct Scaler {
     /// `s0-azure-queue-orders`
     pub metric: String,
     pub target: Target,
-    /// It is active strictly above this.
-    pub activation: f64,
     pub use_cached_metrics: bool,
+    gauge: Gauge,
     source: Source,
 }
 
@@ -49,32 +53,20 @@ pub struct Target {
     pub per_replica: bool,
 }
 
-enum Source {
-    /// The first of these metrics or queues that the scenario has set.
-    Named(Vec<String>),
-    /// The queues whose names match, combined by `sum`, `max` or `avg`.
-    Matching {
-        pattern: Regex,
-        operation: String,
-    },
-    Window {
-        start: Schedule,
-        end: Schedule,
-        replicas: f64,
-    },
-    /// A real server, and its latest answer.
-    Live {
-        query: Query,
-        answer: Result<f64, String>,
-    },
-}
-
 /// What the code for one type of trigger works out.
 struct Blueprint {
     metric: String,
     target: f64,
-    activation: f64,
+    /// Of a scaler that ignores the trigger's.
+    metric_type: Option<&'static str>,
+    gauge: Gauge,
     source: Source,
+}
+
+impl Blueprint {
+    fn new(metric: String, target: f64, activation: f64, source: Source) -> Self {
+        Self { metric, target, metric_type: None, gauge: Gauge::above(activation), source }
+    }
 }
 
 impl Target {
@@ -108,7 +100,7 @@ impl Scalers {
         let (cx, owner, mut scalers) = (resolver.cx, &resolver.owner, Self::default());
         for (index, trigger) in triggers.iter().enumerate() {
             let added = resolver.parameters(trigger, feed_formula).await.and_then(|parameters| {
-                let added = scalers.add(index, &parameters, network);
+                let added = scalers.add(index, &parameters, resolver, network);
                 parameters.unmodelled.take().iter().for_each(|what| cx.not_modelled(owner, what));
                 added
             });
@@ -123,10 +115,21 @@ impl Scalers {
             }
             added?;
         }
+        for scaler in &scalers.external {
+            if let Source::Cluster { probe, .. } = &scaler.source {
+                probe.synced().await;
+            }
+        }
         Ok(scalers)
     }
 
-    fn add(&mut self, index: usize, parameters: &Parameters<'_>, network: &Network) -> Result<(), String> {
+    fn add(
+        &mut self,
+        index: usize,
+        parameters: &Parameters<'_>,
+        resolver: &Resolver<'_>,
+        network: &Network,
+    ) -> Result<(), String> {
         let trigger = parameters.trigger;
         let parsing = |what: &str, error| format!("error parsing {what} metadata: {error}");
         if trigger.is_resource() {
@@ -140,23 +143,23 @@ impl Scalers {
                     .into(),
             );
         }
-        let Blueprint { metric, target, activation, mut source } = match trigger.kind.as_str() {
+        let Blueprint { metric, target, metric_type, gauge, mut source } = match trigger.kind.as_str() {
             "azure-servicebus" => azure::service_bus(parameters).map_err(|error| parsing("azure service bus", error)),
             "azure-queue" => azure::storage_queue(parameters).map_err(|error| parsing("azure queue", error)),
             "prometheus" => web::prometheus(parameters, network).map_err(|error| parsing("prometheus", error)),
             "metrics-api" => web::metrics_api(parameters, network).map_err(|error| parsing("metric API", error)),
             "cron" => cron(parameters).map_err(|error| parsing("cron", error)),
-            _ => generic::other(parameters),
+            _ => generic::other(parameters, resolver),
         }?;
         let metric = format!("s{index}-{}", metric.replace(['/', '.', ':', '%', '(', ')'], "-"));
-        if let Source::Named(names) = &mut source {
+        if let Some(names) = source.names_mut() {
             names.splice(0..0, Some(trigger.name.clone()).filter(|name| !name.is_empty()));
             names.push(metric.clone());
         }
         self.external.push(Scaler {
             metric,
-            target: Target::new(target, &trigger.metric_type),
-            activation,
+            target: Target::new(target, metric_type.unwrap_or(&trigger.metric_type)),
+            gauge,
             use_cached_metrics: trigger.use_cached_metrics,
             source,
         });
@@ -188,66 +191,18 @@ impl Scalers {
         self.external.iter().filter_map(|scaler| scaler.next_change(store)).min()
     }
 
+    /// Whether an object of the cluster that a trigger reads has changed since the last call.
+    pub fn take_changes(&self) -> bool {
+        let changed =
+            |scaler: &&Scaler| matches!(&scaler.source, Source::Cluster { probe, .. } if probe.take_changes());
+        self.external.iter().filter(changed).count() > 0
+    }
+
     /// Each trigger that reads 0 only because the scenario has given it nothing.
     pub fn unfed(&self, store: &MetricStore) -> Vec<Holdup> {
-        let names = self.external.iter().filter_map(|scaler| match &scaler.source {
-            Source::Named(names) if first_set(names, store).is_none() => names.first(),
-            _ => None,
-        });
+        let names = self.external.iter().filter_map(|scaler| scaler.source.unfed(store));
         names.map(|name| Holdup::Unfed { name: name.clone() }).collect()
     }
-}
-
-impl Scaler {
-    pub fn read(&self, store: &MetricStore) -> Result<f64, String> {
-        match &self.source {
-            Source::Named(names) => first_set(names, store).map_or(Ok(0.0), |(_, value)| value),
-            Source::Matching { pattern, operation } => {
-                let lengths = matching(pattern, store).filter_map(|name| store.read(&name, &LabelSelector::default()));
-                let lengths = lengths.collect::<Result<Vec<_>, _>>()?;
-                let sum = lengths.iter().fold(0.0, |sum, length| sum + length);
-                Ok(match operation.as_str() {
-                    "max" => lengths.into_iter().fold(0.0, f64::max),
-                    "avg" => (sum / lengths.len().max(1) as f64).floor(),
-                    _ => sum,
-                })
-            }
-            Source::Window { start, end, replicas } => {
-                let (start, end) = (start.next_after(store.now()), end.next_after(store.now()));
-                Ok(if end.is_some() && start.is_none_or(|start| Some(start) >= end) { *replicas } else { 0.0 })
-            }
-            Source::Live { answer, .. } => answer.clone(),
-        }
-    }
-
-    fn next_change(&self, store: &MetricStore) -> Option<Timestamp> {
-        match &self.source {
-            Source::Named(names) => store.next_change(first_set(names, store)?.0),
-            Source::Matching { pattern, .. } => matching(pattern, store).find_map(|name| store.next_change(&name)),
-            Source::Window { start, end, .. } => {
-                [start, end].iter().filter_map(|edge| edge.next_after(store.now())).min()
-            }
-            Source::Live { .. } => Some(store.now()),
-        }
-    }
-
-    /// For a value that makes it active.
-    pub fn describe(&self, value: f64, store: &MetricStore) -> Active {
-        let name = match &self.source {
-            Source::Window { .. } => return Active::CronWindow,
-            Source::Named(names) => first_set(names, store).map(|(name, _)| name),
-            _ => None,
-        };
-        Active::Value { name: name.unwrap_or(&self.metric).to_owned(), value: in_thousandths(value) }
-    }
-}
-
-fn first_set<'a>(names: &'a [String], store: &MetricStore) -> Option<(&'a str, Result<f64, String>)> {
-    names.iter().find_map(|name| Some((name.as_str(), store.read(name, &LabelSelector::default())?)))
-}
-
-fn matching(pattern: &Regex, store: &MetricStore) -> impl Iterator<Item = String> {
-    store.queue_names().into_iter().filter(|name| pattern.is_match(name))
 }
 
 fn cron(parameters: &Parameters<'_>) -> Result<Blueprint, String> {
@@ -266,12 +221,7 @@ fn cron(parameters: &Parameters<'_>) -> Result<Blueprint, String> {
         return Err("no desiredReplicas specified".into());
     }
     let spelt = |text: &str| text.replace(' ', "").replace('*', "x").replace('/', "Sl").replace('?', "Qm");
-    Ok(Blueprint {
-        metric: format!("cron-{zone}-{}-{}", spelt(start), spelt(end)),
-        target: 1.0,
-        activation: 0.0,
-        source,
-    })
+    Ok(Blueprint::new(format!("cron-{zone}-{}-{}", spelt(start), spelt(end)), 1.0, 0.0, source))
 }
 
 fn resource_metric(parameters: &Parameters<'_>) -> Result<Value, String> {

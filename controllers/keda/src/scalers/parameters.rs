@@ -29,7 +29,15 @@ impl Parameters<'_> {
 
     /// From the authentication, or else the variable that `KEYFromEnv` names.
     pub fn secret(&self, key: &str) -> Option<&str> {
-        filled(&self.authentication, key).or_else(|| filled(&self.environment, self.text(&format!("{key}FromEnv"))?))
+        self.in_authentication(key).or_else(|| self.in_environment(key))
+    }
+
+    pub fn in_authentication(&self, key: &str) -> Option<&str> {
+        filled(&self.authentication, key)
+    }
+
+    pub fn in_environment(&self, key: &str) -> Option<&str> {
+        filled(&self.environment, self.text(&format!("{key}FromEnv"))?)
     }
 
     pub fn anywhere(&self, key: &str) -> Option<&str> {

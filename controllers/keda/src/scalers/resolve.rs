@@ -11,7 +11,7 @@ use towtank_runtime::{
 use super::parameters::Parameters;
 use crate::api::{AUTHENTICATIONS, Authentication, AuthenticationRef, CLUSTER_AUTHENTICATIONS, Trigger};
 
-const SECRETS: Resource = Resource::new("v1", "Secret", "secrets");
+pub(super) const SECRETS: Resource = Resource::new("v1", "Secret", "secrets");
 /// A change to one of these may mend a trigger that could not be built.
 pub const SOURCES_OF_PARAMETERS: [Resource; 4] =
     [SECRETS, ConfigMap::RESOURCE, AUTHENTICATIONS, CLUSTER_AUTHENTICATIONS];

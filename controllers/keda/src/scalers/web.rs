@@ -20,7 +20,8 @@ pub fn prometheus(parameters: &Parameters<'_>, network: &Network) -> Result<Blue
     arguments.extend(parameters.text("namespace").map(|namespace| ("namespace".into(), namespace.into())));
     arguments.extend(parameters.pairs("queryParameters")?);
     let query = Query {
-        url: with_arguments(&format!("{server}/api/v1/query"), &arguments),
+        // Upstream keeps a last slash, and follows the server's redirect.
+        url: with_arguments(&format!("{}/api/v1/query", server.trim_end_matches('/')), &arguments),
         headers: parameters.pairs("customHeaders")?,
         ca: Vec::new(),
         timeout: parameters.duration("timeout", TIMEOUT)?,
@@ -30,12 +31,7 @@ pub fn prometheus(parameters: &Parameters<'_>, network: &Network) -> Result<Blue
         },
     };
     let source = source(parameters, network, query, vec![expression.into()])?;
-    Ok(Blueprint {
-        metric: "prometheus".into(),
-        target,
-        activation: parameters.number("activationThreshold", Some(0.0))?,
-        source,
-    })
+    Ok(Blueprint::new("prometheus".into(), target, parameters.number("activationThreshold", Some(0.0))?, source))
 }
 
 pub fn metrics_api(parameters: &Parameters<'_>, network: &Network) -> Result<Blueprint, String> {
@@ -49,7 +45,7 @@ pub fn metrics_api(parameters: &Parameters<'_>, network: &Network) -> Result<Blu
     let query = Query { url: url.into(), headers: Vec::new(), ca: Vec::new(), timeout: TIMEOUT, reading };
     let source = source(parameters, network, query, vec![location.into(), url.into()])?;
     let activation = parameters.number("activationTargetValue", Some(0.0))?;
-    Ok(Blueprint { metric: format!("metric-api-{location}"), target, activation, source })
+    Ok(Blueprint::new(format!("metric-api-{location}"), target, activation, source))
 }
 
 fn source(

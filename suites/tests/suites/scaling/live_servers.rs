@@ -34,7 +34,7 @@ fn series(values: &[&str]) -> ResponseTemplate {
 
 fn prometheus(server: &MockServer, more: &str) -> String {
     let metadata =
-        format!("{{serverAddress: '{}', query: 'sum(rate(hits[1m]))', threshold: '10', {more}}}", server.uri());
+        format!("{{serverAddress: '{}/', query: 'sum(rate(hits[1m]))', threshold: '10', {more}}}", server.uri());
     scaled_object(&format!("triggers: [{{type: prometheus, metadata: {metadata}}}]"))
 }
 

@@ -5,6 +5,7 @@ mod hpa;
 mod live_servers;
 mod scaled_jobs;
 mod scaled_objects;
+mod scalers;
 
 use serde_json::Value;
 use towtank::{Cluster, Objects, Result, Tank, seconds};

@@ -8,7 +8,8 @@ use super::{condition, roomy};
 /// Its Jobs run for 70 s.
 async fn apply(tank: &Tank, metadata: &str, spec: &str) -> Result {
     let job = "{template: {spec: {containers: [{name: main, image: worker, command: [sleep, '70']}]}}}";
-    let trigger = "{type: azure-queue, metadata: {queueName: videos, queueLength: '1', connection: local}}";
+    let trigger = "{type: azure-queue, metadata: {queueName: videos, queueLength: '1', connection: local, \
+        queueLengthStrategy: visibleonly}}";
     let spec = format!("{{jobTargetRef: {job}, triggers: [{trigger}], {spec}}}");
     tank.apply(&format!(
         "{{apiVersion: keda.sh/v1alpha1, kind: ScaledJob, metadata: {{name: encode, {metadata}}}, spec: {spec}}}"

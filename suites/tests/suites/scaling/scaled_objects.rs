@@ -42,8 +42,7 @@ fn the_cooldown_runs_from_the_last_active_poll_however_long_that_state_lasted() 
 #[test]
 fn it_wakes_strictly_above_the_activation_threshold_from_idle_to_the_minimum() -> Result {
     towtank::run(roomy(""), async |tank| {
-        let trigger =
-            "{type: rabbitmq, metadata: {queueName: orders, mode: QueueLength, value: '50', activationValue: '7'}}";
+        let trigger = "{type: rabbitmq, metadata: {host: 'amqp://mq', queueName: orders, mode: QueueLength, value: '50', activationValue: '7'}}";
         start(
             tank,
             1,
@@ -211,7 +210,7 @@ fn a_formula_replaces_the_triggers_and_cached_metrics_wait_for_a_poll() -> Resul
 )]
 #[case("triggers: [{type: rabitmq, metadata: {}}]", "no scaler found for type: rabitmq")]
 #[case("triggers: [{type: redis, metadata: {listLength: many}}]", "unable to set param \"listLength\"")]
-#[case("triggers: [{type: redis, metadata: {listLength: '0'}}]", "must be positive")]
+#[case("triggers: [{type: redis, metadata: {address: 'r:1', listName: l, listLength: '0'}}]", "must be positive")]
 #[case(
     "minReplicaCount: 5, maxReplicaCount: 2, triggers: [{type: redis, metadata: {}}]",
     "MinReplicaCount=5 must be less"
