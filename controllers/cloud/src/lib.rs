@@ -21,6 +21,7 @@ mod meter;
 mod node;
 mod outfit;
 mod pool;
+mod preview;
 mod profile;
 mod provider;
 mod racks;
@@ -39,6 +40,7 @@ pub use instance_type::{CapacityType, InstanceType};
 pub use kubelet::{Assumed, Need, NeededKind, PodRun, PodRuns};
 pub use meter::Charge;
 pub use pool::{NodePool, POOL_LABEL, pool_reference};
+pub use preview::{catalogued, custom_gke_room, first_machine};
 pub use profile::{
     AKS, AutoscalerDefaults, EKS, GKE, NodeSettings, PLAIN, PROFILES, Profile, Provider, ProviderLabels,
 };

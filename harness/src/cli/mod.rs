@@ -4,6 +4,7 @@ mod advance;
 mod compare;
 mod explain;
 mod html;
+mod import;
 mod inputs;
 mod output;
 mod output_file;
@@ -61,6 +62,8 @@ enum Command {
         #[arg(long, value_name = "FILE")]
         kubeconfig: Option<PathBuf>,
     },
+    /// Write a cluster file from the node pools that az, eksctl, aws, gcloud, Terraform or kubectl describe
+    Import(import::ImportArgs),
     /// Print a shell script that dumps a live cluster with kubectl, for `run` and `explain` to start from
     DumpScript,
     /// Print the JSON Schema of scenario files or cluster files, for an editor
@@ -113,6 +116,7 @@ pub fn main() -> ExitCode {
     let outcome = match cli.command {
         Command::Run(arguments) => run::run(&arguments),
         Command::Explain(arguments) => explain::explain(&arguments).map(|()| 0),
+        Command::Import(arguments) => import::import(&arguments).map(|()| 0),
         Command::DumpScript => print(&dump_script()).map(|()| 0),
         Command::Schema { file } => schema::print_schema(file).map(|()| 0),
         Command::Compare(arguments) => compare::compare(&arguments).map(|()| 0),

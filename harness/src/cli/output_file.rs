@@ -6,9 +6,12 @@ use std::{
     path::Path,
 };
 
-use crate::error::{Error, Result};
+use crate::{
+    error::{Error, Result},
+    input::import,
+};
 
-/// A file of either sort shows within this many bytes what it is.
+/// A file of each sort shows within this many bytes what it is.
 const HEAD_BYTES: u64 = 1_024;
 /// Even an empty file with such a name may be read by a scenario.
 const INPUT_EXTENSIONS: [&str; 7] = ["yaml", "yml", "json", "jsonl", "csv", "tsv", "snap"];
@@ -17,14 +20,16 @@ const INPUT_EXTENSIONS: [&str; 7] = ["yaml", "yml", "json", "jsonl", "csv", "tsv
 pub(super) enum Sort {
     Junit,
     Report,
+    Import,
 }
 
 impl Sort {
     /// `others` are the inputs and the other outputs.
     pub fn check<'a>(self, path: &Path, mut others: impl Iterator<Item = &'a Path>) -> Result {
-        let (flag, what, example, mark) = match self {
-            Self::Junit => ("--junit", "a JUnit file", "results.xml", "<testsuite"),
-            Self::Report => ("--report", "a report of towtank's", "run.html", "<title>towtank</title>"),
+        let (flag, what, example, [start, mark]) = match self {
+            Self::Junit => ("--junit", "a JUnit file", "results.xml", ["<", "<testsuite"]),
+            Self::Report => ("--report", "a report of towtank's", "run.html", ["<", "<title>towtank</title>"]),
+            Self::Import => ("-o", "a file that `import` wrote", "imported.yaml", [import::HEADING, ""]),
         };
         let refuse = |why: &str| {
             let error = Error::input(format!("{flag} would replace {}, which {why}", path.display()));
@@ -44,7 +49,7 @@ impl Sort {
         let head = String::from_utf8_lossy(&head);
         let may_be_read =
             path.extension().is_some_and(|it| INPUT_EXTENSIONS.iter().any(|end| it.eq_ignore_ascii_case(end)));
-        match (head.is_empty() && !may_be_read) || (head.starts_with('<') && head.contains(mark)) {
+        match (head.is_empty() && !may_be_read) || (head.starts_with(start) && head.contains(mark)) {
             true => Ok(()),
             false => refuse(&format!("is not {what}")),
         }

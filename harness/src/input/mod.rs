@@ -6,6 +6,8 @@ mod document;
 mod durations;
 mod faults;
 mod files;
+#[cfg(feature = "cli")]
+pub(crate) mod import;
 mod job_load;
 pub(crate) mod limits;
 mod manifest;

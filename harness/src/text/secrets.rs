@@ -33,8 +33,12 @@ impl Secrets {
 
     /// Nothing tells where a Secret ends in text that cannot be parsed.
     pub fn of_malformed(text: &str) -> Self {
-        let whole = Stretch { first_line: 1, last_line: usize::MAX, until: None, values: Vec::new() };
-        Self(mentions_a_secret(text).then_some(whole).into_iter().collect())
+        if mentions_a_secret(text) { Self::anywhere() } else { Self::default() }
+    }
+
+    /// For a text of which no line may be shown.
+    pub fn anywhere() -> Self {
+        Self(vec![Stretch { first_line: 1, last_line: usize::MAX, until: None, values: Vec::new() }])
     }
 
     fn search(&mut self, node: &Node) {

@@ -1,6 +1,7 @@
 //! Tests of the `towtank` binary.
 
 mod compare;
+mod import;
 mod input;
 mod job_kinds;
 mod job_load;
