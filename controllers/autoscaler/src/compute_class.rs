@@ -149,6 +149,8 @@ struct Accelerator {
     r#type: Option<String>,
     count: Option<i64>,
     topology: Option<String>,
+    #[serde(rename = "gpuSharing")]
+    gpu_sharing: Section,
 }
 
 pub(crate) fn crd() -> Value {
@@ -188,6 +190,7 @@ impl ComputeClass {
             ("minimumCapacity", spec.minimum_capacity.is_some() || any(|it| it.minimum_capacity.is_some())),
             ("the wait and price of a priority's flexStart", any(|it| it.flex_start.as_ref().is_some_and(is_enabled))),
             ("the size of a priority's reservations", any(|it| it.reservations.is_some())),
+            ("a priority's gpuSharing", any(|it| it.gpu.as_ref().is_some_and(|gpu| gpu.gpu_sharing.is_some()))),
             ("a priority's podFamily", any(|it| it.pod_family.is_some())),
             ("a priority's priorityScore", any(|it| it.priority_score.is_some())),
             ("a priority's maxRunDurationSeconds", any(|it| it.max_run_duration_seconds.is_some())),
@@ -273,7 +276,7 @@ impl Priority {
             && has(INSTANCE_TYPE_LABEL, &self.machine_type)
             && cpu >= i64::from(self.min_cores) * 1_000
             && memory >= i64::from(self.min_memory_gb) << 30
-            && self.spot.is_none_or(|spot| spot == is_spot)
+            && self.spot.unwrap_or(false) == is_spot
             && carries(&self.gpu, gke::ACCELERATOR_LABEL, GPU)
             && carries(&self.tpu, gke::TPU_LABEL, gke::TPU)
             && self.tpu.as_ref().is_none_or(|tpu| has(gke::TPU_TOPOLOGY_LABEL, &tpu.topology))

@@ -41,6 +41,7 @@ pub(crate) enum AutoscalerHappening {
     RequestWithoutPods { message: String },
     BoughtTooFew { pool: String, bought: u32, needed: u32 },
     Queued { pool: String, nodes: u32 },
+    MachinesCreated,
     CapacityRevoked { nodes: usize },
     RequestExpired,
     BookingExpired,
@@ -125,6 +126,7 @@ impl fmt::Display for AutoscalerHappening {
                 f,
                 "capacity revoked: its run duration is over, and the cloud takes {nodes} of its machines back"
             ),
+            Self::MachinesCreated => write!(f, "provisioned: its machines exist"),
             Self::RequestExpired => write!(f, "failed: seven days without capacity"),
             Self::BookingExpired => write!(f, "booking expired"),
             Self::RequestDeleted => write!(f, "deleted: its answer is seven days old"),

@@ -11,7 +11,7 @@ use towtank_objects::{
 };
 use towtank_runtime::{
     hooks::{AdmissionHandler, AdmissionHook, Operation},
-    json::{Value, items, json, text},
+    json::{Value, items, json},
 };
 
 use crate::{Cloud, Provider, gke};
@@ -23,8 +23,12 @@ pub fn provider_admission(cloud: &Cloud) -> AdmissionHook {
         group: String::new(),
         version: "v1".into(),
         resources: vec!["pods".into()],
-        operations: vec![Operation::Create],
+        operations: vec![Operation::Create, Operation::Update],
         handler: AdmissionHandler::Mutate(Arc::new(move |request, pod| {
+            // Kueue annotates a plain pod as it lifts its gate, which is the last change that may add a selector.
+            if request.old.is_some_and(|old| items(&old["spec"]["schedulingGates"]).is_empty()) {
+                return Ok(());
+            }
             let provider = cloud.profile().provider;
             if cloud.config().extended_resource_toleration.unwrap_or(provider != Provider::Plain) {
                 let wanted = for_extended_resources(&pod["spec"]);
@@ -56,11 +60,16 @@ fn steer(pod: &mut Value, namespace: &str) {
         tolerate(pod, wanted);
     }
     let annotations = &pod["metadata"]["annotations"];
-    if annotations[CLASS_ANNOTATION] == gke::QUEUED_CLASS {
-        let name = gke::resize_request_name(namespace, text(&annotations[CONSUME_ANNOTATION]));
+    let either = |key: &str| annotations[key].as_str().or(annotations[deprecated(key).as_str()].as_str());
+    if either(CLASS_ANNOTATION) == Some(gke::QUEUED_CLASS) {
+        let name = gke::resize_request_name(namespace, either(CONSUME_ANNOTATION).unwrap_or_default());
         pod["spec"]["nodeSelector"][gke::REQUEST_LABEL] = name.into();
         tolerate(pod, toleration(gke::QUEUED, "true"));
     }
+}
+
+fn deprecated(annotation: &str) -> String {
+    annotation.replace("autoscaling.x-k8s.io/", "cluster-autoscaler.kubernetes.io/")
 }
 
 fn tolerate(pod: &mut Value, mut wanted: Vec<Value>) {

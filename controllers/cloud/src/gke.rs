@@ -30,15 +30,23 @@ fn chips_of(size: &InstanceType) -> u32 {
     size.allocatable.get(TPU).and_then(|chips| chips.value().try_into().ok()).unwrap_or(0)
 }
 
+fn is_flat(size: &InstanceType) -> bool {
+    size.name.starts_with("ct5l") || size.name.starts_with("ct6e")
+}
+
 /// How many machines of a size make a slice such as `2x2x4`.
 pub fn hosts_of_slice(topology: &str, size: &InstanceType) -> Result<u32, String> {
-    let sides: Option<Vec<u32>> =
-        topology.split('x').map(|side| side.parse().ok().filter(|side| (1..=256).contains(side))).collect();
-    let chips: u32 = sides
-        .filter(|sides| (2..=3).contains(&sides.len()))
-        .ok_or("write the slice's sides, as in 2x4 or 2x2x4")?
-        .iter()
-        .product();
+    let is_side = |side: &u32| {
+        *side <= 256 && (side.is_power_of_two() || (!is_flat(size) && *side > 0 && side.is_multiple_of(4)))
+    };
+    let sides: Option<Vec<u32>> = topology.split('x').map(|side| side.parse().ok().filter(is_side)).collect();
+    let (count, example) = if is_flat(size) {
+        (2, "two powers of two, as in 2x4")
+    } else {
+        (3, "three sides of 1, 2 or a multiple of 4, as in 2x2x4")
+    };
+    let chips: u32 =
+        sides.filter(|sides| sides.len() == count).ok_or_else(|| format!("write {example}"))?.iter().product();
     match chips_of(size) {
         0 => Err("it needs an instanceType with TPUs, such as ct6e-standard-4t".to_owned()),
         each if !chips.is_multiple_of(each) => Err(format!("its {chips} chips do not fill machines of {each}")),
@@ -62,8 +70,7 @@ impl NodePool {
             labels.insert("cloud.google.com/gke-flex-start", "true");
             taints.push(Taint::new(QUEUED, "true", NO_SCHEDULE));
         }
-        let is_flat = size.name.starts_with("ct5l") || size.name.starts_with("ct6e");
-        let of_one_machine = match (chips_of(size), is_flat) {
+        let of_one_machine = match (chips_of(size), is_flat(size)) {
             (0, _) => return,
             (1, true) => "1x1",
             (8, _) => "2x4",

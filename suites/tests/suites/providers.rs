@@ -13,6 +13,7 @@ fn a_provider_behaves_as_its_source_says(
         "eks-spot-notice",
         "gke-compute-class",
         "gke-gpu-taint",
+        "gke-plain-pods",
         "gke-request-fails",
         "gke-revoked",
         "gke-tpu-slice",

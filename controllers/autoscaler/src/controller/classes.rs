@@ -73,6 +73,9 @@ impl Autoscaler {
             }
             // A refused launch puts the whole priority in backoff, so that the next gets its turn at once.
             let backs_off = pools.iter().any(|pool| self.pools[*pool].active_backoff(now).is_some());
+            if pools.is_empty() && priority.names_pools() {
+                uncreated.push(format!("priority {} names no autoscaled pool with the class's label", index + 1));
+            }
             tried.append(&mut pools);
             if backs_off || priority.names_pools() {
                 continue;
@@ -130,7 +133,8 @@ impl Autoscaler {
         let (groups, daemon_sets) =
             (self.orchestrator(Scope::Usual, snapshot, now).groups_of(pods), self.api.daemon_sets.list());
         let gpus = pods.iter().map(|pod| pod.requests().get(GPU)).max().unwrap_or(0);
-        let (mut best, mut obstacle) = (None::<(Rank, NodePool)>, "no machine type suits it".to_owned());
+        let (mut best, mut obstacle) =
+            (None::<(Rank, NodePool)>, "no machine type in the catalogue suits it".to_owned());
         for size in self.cloud.sizes_on_gke() {
             let Some(mut pool) = class.pool_for(priority, &size, gpus, &pods[0].spec.node_selector) else { continue };
             // A slice that is in use needs a twin, where any other pool grows.

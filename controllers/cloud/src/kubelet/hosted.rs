@@ -9,7 +9,7 @@ use super::{
     happening::{KubeletHappening, UnknownRunTime},
     holds::{Held, Holds},
     life::{KILLED, Life, Moment},
-    needs::rules::ENDS_WITH_JOB,
+    rules::ENDS_WITH_JOB,
     supplies::Supplies,
 };
 
