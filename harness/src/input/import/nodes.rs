@@ -14,12 +14,10 @@ const OTHER_POOL_LABELS: [&str; 4] =
 const OTHER_SPOT_LABELS: [(&str, &str); 3] =
     [("karpenter.sh/capacity-type", "spot"), ("cloud.google.com/gke-preemptible", "true"), ("node-lifecycle", "spot")];
 /// The ends of labels that belong to one machine or its zone, or that would make Karpenter take the node for its own.
-const NOT_THE_POOLS: [&str; 8] = [
+const NOT_THE_POOLS: [&str; 6] = [
     "kubernetes.io/hostname",
     "/instance-id",
-    "/zone",
     "/zone-id",
-    "/region",
     KARPENTER_POOL_LABEL,
     "karpenter.sh/registered",
     "karpenter.sh/initialized",
@@ -56,7 +54,11 @@ pub(super) fn read(node: &Field<'_>) -> Pool {
     let absent = [profile.pool_label, profile.spot_label.0].into_iter().filter(|key| label(key).is_none());
     pool.without.extend(absent.filter(|_| provider != Provider::Plain).map(str::to_owned));
     for (key, value) in entries.iter().filter(|(key, _)| !NOT_THE_POOLS.iter().any(|end| key.ends_with(end))) {
-        pool.label(key, value);
+        // The disk drivers repeat the zone.
+        let is_zone = key.ends_with("/zone") && value.text().is_none_or(|zone| Some(zone) == text(ZONE_LABEL));
+        if !is_zone {
+            pool.label(key, value);
+        }
     }
     pool.read_taints(&node.get("spec.taints"));
     pool.taints.retain(|taint| !PASSING_TAINTS.iter().any(|start| taint.key.starts_with(start)));

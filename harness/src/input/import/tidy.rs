@@ -199,7 +199,9 @@ fn trim(pool: &mut Pool, settings: &Settings) -> Result<(), String> {
 
 fn machine(pool: &Pool, settings: &Settings) -> Result<Launch, String> {
     let text = format!("{}nodePools:\n{}", write::cloud(pool.provider, settings), write::pool(pool));
-    let cause = |error: Error| error.message().trim_start_matches("nodePools[0].").to_owned();
+    let cause = |error: Error| {
+        error.message().trim_start_matches("nodePools[0].").trim_start_matches("instanceType: ").to_owned()
+    };
     let file = Cluster::from_yaml(&text).map_err(cause)?.file;
     file.node_pools.first().and_then(|it| first_machine(it, &file.cloud)).ok_or_else(|| "it has no size".into())
 }

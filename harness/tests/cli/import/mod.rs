@@ -66,6 +66,18 @@ fn nodes_give_a_described_pool_its_count() {
 }
 
 #[test]
+fn a_node_of_an_unknown_size_brings_its_own_room() {
+    let node = "kind: Node
+metadata:
+  labels: {karpenter.sh/nodepool: fast, node.kubernetes.io/instance-type: q1.huge, example.com/zone: dmz, team: ml}
+status: {allocatable: {cpu: 8, memory: 16Gi, nvidia.com/gpu: 1}}";
+    let Finished { stdout, stderr, .. } = import_text(node, &[]);
+    assert!(stderr.contains("the catalogue lacks q1.huge"), "{stderr}");
+    assert!(stdout.contains("example.com/zone: dmz") && !stdout.contains("nodepool: fast"), "{stdout}");
+    assert!(completes_the_job(&stdout));
+}
+
+#[test]
 fn standard_input_is_read_as_powershell_saves_it() {
     let text = fs::read_to_string(here().join("aws-groups.json")).unwrap().replace('\n', "\r\n");
     let folder = folder_with(&[]);
