@@ -144,3 +144,23 @@ fn bad_input_is_named_with_its_line(#[case] text: &str, #[case] expected: &str) 
     assert_eq!((code, stdout.as_str()), (Some(2), ""));
     assert!(stderr.contains(expected) && !stderr.contains(SECRET), "{stderr}");
 }
+
+#[rstest]
+#[case::queued(
+    "{name: a, config: {machineType: g2-standard-4}, locations: [us-east4-a], queuedProvisioning: {enabled: true},
+      autoscaling: {enabled: true, totalMaxNodeCount: 4}}",
+    "\n    queuedProvisioning: true\n"
+)]
+#[case::slice(
+    "{name: a, config: {machineType: ct5p-hightpu-4t}, locations: [us-east5-a], initialNodeCount: 2,
+      placementPolicy: {tpuTopology: 2x2x2}}",
+    "\n    instanceType: ct5p-hightpu-4t\n    tpuTopology: \"2x2x2\"\n"
+)]
+#[case::untagged(
+    "{kind: ClusterConfig, nodeGroups: [{name: a, minSize: 0, maxSize: 2, labels: {team: ml}}]}",
+    "\n    lateLabels:\n      team: ml\n"
+)]
+fn queues_slices_and_late_labels_carry_over(#[case] text: &str, #[case] expected: &str) {
+    let Finished { stdout, stderr, .. } = import_text(text, &[]);
+    assert!(stdout.contains(expected), "{stdout}{stderr}");
+}
