@@ -12,12 +12,17 @@ use crate::{DeviceGroup, Invalid, devices, grammar};
 const DEFAULT_PODS: Quantity = Quantity::from_value(110, Format::Decimal);
 
 /// How a machine is paid for.
+// Karpenter prefers the later ones.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum CapacityType {
     #[default]
     OnDemand,
     Spot,
+    /// Only Karpenter launches these, into a capacity reservation.
+    #[serde(skip_deserializing)]
+    #[schemars(skip)]
+    Reserved,
 }
 
 impl CapacityType {
@@ -25,6 +30,7 @@ impl CapacityType {
         match self {
             Self::OnDemand => "on-demand",
             Self::Spot => "spot",
+            Self::Reserved => "reserved",
         }
     }
 }

@@ -42,7 +42,8 @@ pub use meter::Charge;
 pub use pool::{NodePool, POOL_LABEL, pool_reference};
 pub use preview::{catalogued, custom_gke_room, first_machine};
 pub use profile::{
-    AKS, AutoscalerDefaults, EKS, GKE, NodeSettings, PLAIN, PROFILES, Profile, Provider, ProviderLabels,
+    AKS, AutoscalerDefaults, EKS, GKE, KarpenterProfile, NodeSettings, PLAIN, PROFILES, Profile, Provider,
+    ProviderLabels,
 };
 pub use provider::{Adoption, Cloud, Launch, Members, Notice, Refusal, RefusalKind, What, node_of};
 pub use span::Span;

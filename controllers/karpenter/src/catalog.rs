@@ -1,13 +1,17 @@
 //! The instance types that a pool can choose from, indexed by label.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
-use towtank_cloud::{CapacityType, InstanceType, ProviderLabels};
+use towtank_cloud::{CapacityType, InstanceType};
 use towtank_objects::{INSTANCE_TYPE_LABEL, ZONE_LABEL};
 use towtank_runtime::{Labels, Resources};
 
 use crate::{
     api::{ARCH_LABEL, CAPACITY_TYPE_LABEL, NODE_POOL_LABEL, OS_LABEL, REGION_LABEL},
+    market::{Market, Offering},
     requirements::{Name, Requirement, Requirements},
     type_set::TypeSet,
 };
@@ -23,37 +27,34 @@ const CORE_LABELS: [&str; 8] = [
     "node.kubernetes.io/windows-build",
 ];
 
+/// A clone shares all but the markets.
+#[derive(Clone)]
 pub struct Catalog {
-    pub types: Vec<InstanceTypeOption>,
+    pub types: Arc<[InstanceTypeOption]>,
     pub markets: Vec<Market>,
-    provider_labels: &'static ProviderLabels,
-    by_label: BTreeMap<String, LabelIndex>,
+    pub vocabulary: Arc<Vocabulary>,
+    by_label: Arc<BTreeMap<String, LabelIndex>>,
     all: TypeSet,
 }
 
+/// What a provider says of labels, besides what the types and markets have.
+#[derive(Default)]
+pub struct Vocabulary {
+    /// They describe a type, so one that lacks them fails a requirement for a value, even if all do.
+    pub of_types: Vec<String>,
+    /// Well known, but they rule out no type.
+    pub open: Vec<String>,
+    /// Every type can be had with any of the values.
+    pub choices: &'static [(&'static str, &'static [&'static str])],
+    pub restricted_domains: &'static [&'static str],
+}
+
+#[derive(Clone)]
 pub struct InstanceTypeOption {
     pub spec: InstanceType,
     pub labels: Labels,
     pub capacity: Resources,
     pub allocatable: Resources,
-}
-
-/// One capacity type in one zone.
-pub struct Market {
-    pub zone: String,
-    pub capacity_type: CapacityType,
-    pub labels: Labels,
-    /// The types that are sold here and not known to be out of stock.
-    pub available: TypeSet,
-}
-
-/// One type in one market.
-#[derive(Clone, Copy)]
-pub struct Offering<'a> {
-    pub machine: &'a InstanceTypeOption,
-    pub market: &'a Market,
-    /// An hour's.
-    pub price: f64,
 }
 
 struct LabelIndex {
@@ -62,37 +63,36 @@ struct LabelIndex {
 }
 
 impl Catalog {
-    pub fn new(
-        types: Vec<InstanceType>,
-        zones: &[String],
-        provider_labels: &'static ProviderLabels,
-        in_stock: impl Fn(&str, &str, CapacityType) -> bool,
-    ) -> Self {
-        let types: Vec<InstanceTypeOption> = types.into_iter().map(InstanceTypeOption::new).collect();
+    pub fn new(types: Vec<InstanceType>, zones: &[String], vocabulary: Vocabulary) -> Self {
+        let types: Arc<[InstanceTypeOption]> = types.into_iter().map(InstanceTypeOption::new).collect();
         let none = TypeSet::none(types.len());
         let mut all = none.clone();
         let mut available: BTreeMap<(&str, CapacityType), TypeSet> = BTreeMap::new();
-        let mut by_value: BTreeMap<&str, BTreeMap<Name, TypeSet>> = BTreeMap::new();
+        let mut by_value: BTreeMap<&str, BTreeMap<&str, TypeSet>> =
+            vocabulary.of_types.iter().map(|key| (key.as_str(), BTreeMap::new())).collect();
         for (index, InstanceTypeOption { spec, labels, .. }) in types.iter().enumerate() {
             all.insert(index);
             for (key, value) in labels {
-                let values = by_value.entry(key).or_default();
-                values.entry(value.into()).or_insert_with(|| none.clone()).insert(index);
+                by_value.entry(key).or_default().entry(value).or_insert_with(|| none.clone()).insert(index);
             }
             for zone in if spec.zones.is_empty() { zones } else { &spec.zones } {
-                for &capacity_type in spec.prices.keys().filter(|kind| in_stock(&spec.name, zone, **kind)) {
+                for &capacity_type in spec.prices.keys() {
                     available.entry((zone, capacity_type)).or_insert_with(|| none.clone()).insert(index);
                 }
             }
         }
+        for (key, values) in vocabulary.choices {
+            by_value.insert(key, values.iter().map(|value| (*value, all.clone())).collect());
+        }
         let by_label = by_value.into_iter().map(|(key, with)| {
-            let without = all.filtered(|index| !types[index].labels.contains_key(key));
-            (key.to_owned(), LabelIndex { with, without })
+            let mut labelled = none.clone();
+            with.values().for_each(|types| labelled.unite(types));
+            let with = with.into_iter().map(|(value, types)| (Name::from(value), types)).collect();
+            (key.to_owned(), LabelIndex { with, without: all.filtered(|index| !labelled.contains(index)) })
         });
-        let by_label = by_label.collect();
-        let markets =
-            available.into_iter().map(|((zone, kind), types)| Market::new(zone, kind, types, provider_labels));
-        Self { markets: markets.collect(), types, provider_labels, by_label, all }
+        let by_label = Arc::new(by_label.collect());
+        let markets = available.into_iter().map(|((zone, kind), types)| Market::new(zone, kind, types)).collect();
+        Self { markets, types, vocabulary: Arc::new(vocabulary), by_label, all }
     }
 
     pub fn all(&self) -> &TypeSet {
@@ -107,8 +107,8 @@ impl Catalog {
     pub fn is_well_known(&self, key: &str) -> bool {
         CORE_LABELS.contains(&key)
             || self.by_label.contains_key(key)
-            || self.provider_labels.capacity_type.iter().any(|(known, ..)| *known == key)
-            || self.provider_labels.without_data.contains(&key)
+            || self.vocabulary.open.iter().any(|known| known == key)
+            || self.markets.iter().any(|market| market.labels.contains_key(key) || market.lacks.contains(&key))
     }
 
     pub fn well_known(&self) -> impl Iterator<Item = &str> {
@@ -116,17 +116,34 @@ impl Catalog {
     }
 
     pub fn restricted_domains(&self) -> impl Iterator<Item = &'static str> {
-        self.provider_labels.restricted_domains.iter().copied().chain(["karpenter.sh"])
+        self.vocabulary.restricted_domains.iter().copied().chain(["karpenter.sh"])
     }
 
     /// Drops the types whose labels contradict a requirement.
     pub fn keep_matching(&self, types: &mut TypeSet, requirements: &Requirements) {
-        for (key, requirement) in requirements.iter() {
-            let Some(index) = self.by_label.get(&**key) else { continue };
-            let mut matching = if requirement.accepts_absence() { index.without.clone() } else { types.emptied() };
-            index.with.iter().filter(|(value, _)| requirement.has(value)).for_each(|(_, with)| matching.unite(with));
-            types.intersect(&matching);
+        requirements.iter().for_each(|(key, requirement)| self.keep_meeting(types, key, requirement));
+    }
+
+    fn keep_meeting(&self, types: &mut TypeSet, key: &str, requirement: &Requirement) {
+        let Some(index) = self.by_label.get(key) else { return };
+        let mut matching = if requirement.accepts_absence() { index.without.clone() } else { types.emptied() };
+        index.with.iter().filter(|(value, _)| requirement.has(value)).for_each(|(_, with)| matching.unite(with));
+        types.intersect(&matching);
+    }
+
+    /// The requirement that rules out the last of the types on offer that could hold the requests.
+    pub fn last_straw(&self, requests: &Resources, requirements: &Requirements) -> Option<String> {
+        let mut types = self.on_offer(|_| None).filtered(|index| requests.fits_in(&self.types[index].allocatable));
+        if types.is_empty() {
+            return None;
         }
+        let (key, requirement) = requirements.iter().find(|(key, requirement)| {
+            self.keep_meeting(&mut types, key, requirement);
+            types.intersect(&self.on_offer(|other| requirements.get(other).filter(|_| other <= &***key)));
+            types.is_empty()
+        })?;
+        let is_unknown = self.by_label.get(&**key).is_some_and(|index| index.with.is_empty());
+        Some(format!("{key} {requirement}{}", if is_unknown { ", a label that no size has" } else { "" }))
     }
 
     /// The types that can be had in a market that the requirements allow.
@@ -136,48 +153,57 @@ impl Catalog {
         types
     }
 
-    pub fn offerings<'a>(&'a self, index: usize, requirements: &Requirements) -> impl Iterator<Item = Offering<'a>> {
-        let machine = &self.types[index];
-        let markets = self.markets.iter().filter(move |market| market.available.contains(index));
-        markets.filter(|market| market.suits(|key| requirements.get(key))).filter_map(move |market| {
-            Some(Offering { machine, market, price: *machine.spec.prices.get(&market.capacity_type)? })
-        })
+    /// Those that are in stock and that the requirements allow, type by type.
+    pub fn offerings(&self, types: &TypeSet, requirements: &Requirements) -> Vec<Offering<'_>> {
+        let markets: Vec<&Market> = self.markets.iter().filter(|it| it.suits(|key| requirements.get(key))).collect();
+        let of_type = |index: usize| {
+            let selling = markets.iter().copied().filter(move |market| market.available.contains(index));
+            selling.filter_map(move |market| market.offering(index, &self.types[index]))
+        };
+        types.iter().flat_map(of_type).collect()
     }
 
-    /// What a launch would choose: the lowest price, then spot, then the first name. Each of its zones is given.
-    pub fn cheapest<'a>(&'a self, types: &TypeSet, requirements: &Requirements) -> Vec<Offering<'a>> {
-        let rank = |it: &Offering<'a>| (it.price, it.market.capacity_type != CapacityType::Spot, &it.machine.spec.name);
-        let mut best: Vec<Offering> = Vec::new();
-        for offering in types.iter().flat_map(|index| self.offerings(index, requirements)) {
-            if best.first().is_some_and(|best| rank(&offering) < rank(best)) {
-                best.clear();
-            }
-            if best.first().is_none_or(|best| rank(&offering) == rank(best)) {
-                best.push(offering);
+    /// What a launch would choose, in each zone that has it.
+    pub fn cheapest(&self, types: &TypeSet, requirements: &Requirements) -> Vec<Offering<'_>> {
+        let mut offerings = self.offerings(types, requirements);
+        let best = offerings.iter().map(Offering::rank).reduce(|best, next| if next < best { next } else { best });
+        offerings.retain(|offering| Some(offering.rank()) == best);
+        offerings
+    }
+
+    /// What a node with these labels is taken to cost.
+    pub fn price_of(&self, index: usize, labels: &Labels) -> Option<f64> {
+        let markets =
+            || self.markets.iter().filter(|it| labels.get(CAPACITY_TYPE_LABEL) == Some(it.capacity_type.as_str()));
+        let market = markets().find(|it| labels.get(ZONE_LABEL) == Some(&it.zone)).or_else(|| markets().next())?;
+        Some(market.offering(index, &self.types[index])?.price)
+    }
+
+    /// The types that would launch for less: reserved if they can, or else spot, and in their dearest zone.
+    pub fn launching_below(&self, price: f64, types: &TypeSet, requirements: &Requirements) -> TypeSet {
+        let mut cheaper = types.emptied();
+        for of_type in self.offerings(types, requirements).chunk_by(|a, b| a.index == b.index) {
+            let preferred = of_type.iter().map(|it| it.market.capacity_type).max();
+            if of_type.iter().filter(|it| Some(it.market.capacity_type) == preferred).all(|it| it.price < price) {
+                cheaper.insert(of_type[0].index);
             }
         }
-        best
-    }
-
-    /// The price at which a type would launch: its spot price, if spot is allowed and to be had.
-    pub fn launch_price(&self, index: usize, requirements: &Requirements) -> f64 {
-        let preferred =
-            self.offerings(index, requirements).min_by_key(|it| it.market.capacity_type != CapacityType::Spot);
-        preferred.map_or(f64::MAX, |offering| offering.price)
+        cheaper
     }
 
     pub fn by_price(&self, types: &TypeSet, requirements: &Requirements) -> Vec<usize> {
-        let lowest = |index| self.offerings(index, requirements).map(|it| it.price).fold(f64::MAX, f64::min);
-        let mut priced: Vec<(f64, usize)> = types.iter().map(|index| (lowest(index), index)).collect();
-        priced.sort_by(|a, b| a.0.total_cmp(&b.0));
-        priced.into_iter().map(|(_, index)| index).collect()
+        let mut lowest = vec![f64::MAX; self.types.len()];
+        self.offerings(types, requirements).iter().for_each(|it| lowest[it.index] = lowest[it.index].min(it.price));
+        let mut ordered: Vec<usize> = types.iter().collect();
+        ordered.sort_by(|a, b| lowest[*a].total_cmp(&lowest[*b]));
+        ordered
     }
 
-    /// The values that a label has among some types.
+    /// The values that a label has among some types. A machine without a zone adds none.
     pub fn values_of(&self, key: &str, types: &TypeSet) -> BTreeSet<&str> {
         let labelled = self.by_label.get(key).into_iter().flat_map(|index| &index.with);
         let labelled = labelled.filter(|(_, with)| with.overlaps(types)).map(|(value, _)| &**value);
-        let markets = self.markets.iter().filter(|market| market.available.overlaps(types));
+        let markets = self.markets.iter().filter(|market| !market.is_regional && market.available.overlaps(types));
         labelled.chain(markets.filter_map(|market| market.labels.get(key))).collect()
     }
 
@@ -199,7 +225,7 @@ impl Catalog {
 }
 
 impl InstanceTypeOption {
-    fn new(spec: InstanceType) -> Self {
+    pub fn new(spec: InstanceType) -> Self {
         let implied =
             [(INSTANCE_TYPE_LABEL, spec.name.as_str()), (ARCH_LABEL, spec.arch.as_str()), (OS_LABEL, "linux")];
         let mut labels: Labels = implied.into_iter().collect();
@@ -210,21 +236,5 @@ impl InstanceTypeOption {
             labels,
             spec,
         }
-    }
-}
-
-impl Market {
-    fn new(zone: &str, capacity_type: CapacityType, available: TypeSet, provider: &ProviderLabels) -> Self {
-        let mut labels = vec![(ZONE_LABEL, zone), (CAPACITY_TYPE_LABEL, capacity_type.as_str())];
-        for (key, on_demand, spot) in provider.capacity_type {
-            labels.push((key, if capacity_type == CapacityType::Spot { spot } else { on_demand }));
-        }
-        labels.extend((provider.region_of)(zone).map(|region| (REGION_LABEL, region)));
-        let labels = labels.into_iter().map(|(key, value)| (key.to_owned(), value.to_owned())).collect();
-        Self { zone: zone.to_owned(), capacity_type, labels, available }
-    }
-
-    fn suits<'a>(&self, requirement: impl Fn(&str) -> Option<&'a Requirement>) -> bool {
-        self.labels.iter().all(|(key, value)| requirement(key).is_none_or(|requirement| requirement.has(value)))
     }
 }

@@ -4,8 +4,8 @@ use std::{collections::BTreeSet, time::Duration};
 
 use schemars::JsonSchema;
 use serde::Deserialize;
-use towtank_cloud::{InstanceType, Invalid, Profile, Span};
-use towtank_runtime::{GoDuration, names};
+use towtank_cloud::{InstanceType, Invalid, KarpenterProfile, Span};
+use towtank_runtime::{GoDuration, Labels, names};
 
 /// Karpenter's settings, and the cloud that it launches into.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
@@ -13,10 +13,12 @@ use towtank_runtime::{GoDuration, names};
 pub struct Config {
     /// From launch until the node is Ready.
     pub boot_time: Span,
-    /// `swedencentral-1` to `-3` if empty.
+    /// If empty, those of `cloud.region`, or else of the region whose zones the pools name.
     pub zones: Vec<String>,
-    /// A catalogue to use in place of the built-in Azure one.
+    /// A catalogue to use in place of the built-in ones.
     pub instance_types: Vec<InstanceType>,
+    /// What an EC2NodeClass can select with `capacityReservationSelectorTerms`.
+    pub capacity_reservations: Vec<CapacityReservation>,
     /// A batch of pending pods closes this long after the last one arrives.
     pub batch_idle_duration: GoDuration,
     /// A batch closes at most this long after the first pod arrives.
@@ -43,11 +45,43 @@ pub enum MinValuesPolicy {
     BestEffort,
 }
 
-#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "PascalCase")]
 pub struct FeatureGates {
     /// Lets a cheaper spot node replace a spot node.
     pub spot_to_spot_consolidation: bool,
+    /// Launches into capacity reservations.
+    pub reserved_capacity: bool,
+    /// Lets NodeOverlays change prices and add resources.
+    pub node_overlay: bool,
+    /// Keeps a NodePool with `replicas` at that many nodes.
+    pub static_capacity: bool,
+}
+
+impl Default for FeatureGates {
+    fn default() -> Self {
+        Self { spot_to_spot_consolidation: false, reserved_capacity: true, node_overlay: false, static_capacity: false }
+    }
+}
+
+/// Machines of one size that EC2 holds ready in one zone.
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct CapacityReservation {
+    /// As in `cr-0123`.
+    pub id: String,
+    pub instance_type: String,
+    pub zone: String,
+    /// How many machines it holds.
+    pub count: usize,
+    #[serde(default)]
+    pub tags: Labels,
+    /// The account that owns it. Without this, any `ownerID` selects it.
+    #[serde(rename = "ownerID")]
+    pub owner_id: Option<String>,
+    /// Its instance match criteria are `targeted`, and not `open`.
+    #[serde(default)]
+    pub targeted: bool,
 }
 
 impl Default for Config {
@@ -56,6 +90,7 @@ impl Default for Config {
             boot_time: Span::of(Duration::from_secs(60)),
             zones: Vec::new(),
             instance_types: Vec::new(),
+            capacity_reservations: Vec::new(),
             batch_idle_duration: GoDuration::from_secs(1),
             batch_max_duration: GoDuration::from_secs(10),
             preference_policy: PreferencePolicy::Respect,
@@ -80,23 +115,39 @@ impl Config {
                 return Err((key.into(), "a batch cannot last no time".into()));
             }
         }
-        let (zones, mut seen) = (self.zones(Profile::fallback()), BTreeSet::new());
+        let mut ids = BTreeSet::new();
+        for (index, CapacityReservation { id, zone, .. }) in self.capacity_reservations.iter().enumerate() {
+            let located = |key: &str, cause: String| (format!("capacityReservations[{index}].{key}"), cause);
+            if !id.starts_with("cr-") || !names::label_value(id).is_empty() {
+                return Err(located("id", format!("{id:?} is not an ID such as cr-0123")));
+            }
+            if !ids.insert(id) {
+                return Err(located("id", format!("the ID {id:?} is used twice")));
+            }
+            self.check_zone(zone).map_err(|cause| located("zone", cause))?;
+        }
+        let mut seen = BTreeSet::new();
         for (index, size) in self.instance_types.iter().enumerate() {
             let located = |(path, cause): Invalid| (format!("instanceTypes[{index}].{path}"), cause);
             size.check().map_err(located)?;
             if !seen.insert(&size.name) {
                 return Err(located(("name".into(), format!("the name {:?} is used twice", size.name))));
             }
-            if let Some(zone) = size.zones.iter().find(|zone| !zones.contains(zone)) {
-                let cause = format!("{zone:?} is not one of karpenter.zones: {}", zones.join(", "));
-                return Err(located(("zones".into(), cause)));
-            }
+            size.zones
+                .iter()
+                .try_for_each(|zone| self.check_zone(zone))
+                .map_err(|cause| located(("zones".into(), cause)))?;
         }
         Ok(())
     }
 
-    pub(crate) fn zones(&self, cloud: &Profile) -> Vec<String> {
-        if self.zones.is_empty() { cloud.zones_in(cloud.default_region) } else { self.zones.clone() }
+    fn check_zone(&self, zone: &String) -> Result<(), String> {
+        match &self.zones[..] {
+            [] if KarpenterProfile::all().any(|it| it.region_of(zone).is_some()) => Ok(()),
+            [] => Err(format!("{zone:?} is no zone of AWS or Azure; list it in karpenter.zones")),
+            zones if zones.contains(zone) => Ok(()),
+            zones => Err(format!("{zone:?} is not one of karpenter.zones: {}", zones.join(", "))),
+        }
     }
 }
 
@@ -109,7 +160,16 @@ mod tests {
     #[test]
     fn a_fault_is_named_with_its_path() {
         let size = |zone| json!({"name": "s", "capacity": {"cpu": 2, "memory": "4Gi"}, "prices": {"spot": 1}, "zones": [zone]});
+        let reserved = |id, zone| json!({"id": id, "instanceType": "m5.large", "zone": zone, "count": 1});
         let cases = [
+            (
+                json!({"capacityReservations": [reserved("1", "us-east-1a")]}),
+                r#"capacityReservations[0].id: "1" is not an ID such as cr-0123"#,
+            ),
+            (
+                json!({"capacityReservations": [reserved("cr-1", "north")]}),
+                r#"capacityReservations[0].zone: "north" is no zone of AWS or Azure; list it in karpenter.zones"#,
+            ),
             (json!({"zones": ["a b"]}), r#"zones[0]: "a b" cannot be the value of a label"#),
             (json!({"batchMaxDuration": "0s"}), "batchMaxDuration: a batch cannot last no time"),
             (

@@ -17,7 +17,7 @@ pub enum KarpenterHappening {
     // To a NodeClaim. `owners` are the Deployments, Jobs and the like, each with its number of pods.
     NodeClaimCreated { owners: Vec<(String, usize)>, needs: Resources },
     Launched { instance_type: String, capacity_type: CapacityType, zone: String, price: f64 },
-    LaunchRefused { refusal: Refusal, unavailable_for: Duration },
+    LaunchRefused { refusal: Refusal, unavailable_for: Duration, others: usize },
     NodeClaimDeleted(Deletion),
 
     // To a node.
@@ -42,6 +42,8 @@ pub enum Deletion {
     LaunchTimeout,
     RegistrationTimeout,
     InstanceGone,
+    Interrupted,
+    BeyondReplicas,
     Expired { after: String },
 }
 
@@ -69,6 +71,9 @@ impl Happening for KarpenterHappening {
 impl fmt::Display for KarpenterHappening {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
+            Self::NodeClaimCreated { owners, .. } if owners.is_empty() => {
+                write!(f, "created for its NodePool's replicas")
+            }
             Self::NodeClaimCreated { owners, needs } => {
                 let pods = owners.iter().map(|(_, pods)| pods).sum();
                 write!(f, "created for {} {}", counted(pods, "pod"), whose(owners))?;
@@ -77,9 +82,10 @@ impl fmt::Display for KarpenterHappening {
             Self::Launched { instance_type, capacity_type, zone, price } => {
                 write!(f, "launched {instance_type} {capacity_type} in {zone} at {} an hour", dollars(*price))
             }
-            Self::LaunchRefused { refusal, unavailable_for } => {
+            Self::LaunchRefused { refusal, unavailable_for, others } => {
                 let period = duration::age(*unavailable_for);
-                write!(f, "launch refused, and not tried again for {period}: {}", refusal.message)
+                write!(f, "launch refused, and not tried again for {period}: {}", refusal.message)?;
+                if *others > 0 { write!(f, " (and {})", counted(*others, "other offering")) } else { Ok(()) }
             }
             Self::NodeClaimDeleted(cause) => write!(f, "deleted: {cause}"),
             Self::DisruptedAsEmpty { price } => {
@@ -108,6 +114,8 @@ impl fmt::Display for Deletion {
             Self::LaunchTimeout => write!(f, "it has not launched within 5m"),
             Self::RegistrationTimeout => write!(f, "its node has not registered within 15m"),
             Self::InstanceGone => write!(f, "its machine is gone"),
+            Self::Interrupted => write!(f, "its spot machine is about to be taken back"),
+            Self::BeyondReplicas => write!(f, "its NodePool has more nodes than replicas"),
             Self::Expired { after } => write!(f, "it has expired after {after}"),
         }
     }

@@ -11,13 +11,16 @@ mod config;
 mod controllers;
 mod disruption;
 mod happening;
+mod market;
 mod node_class;
+mod overlay;
 mod pods;
 mod provider;
 mod requirements;
 mod scheduling;
 mod type_set;
 mod verdict;
+mod zones;
 
 pub use api::crds;
 pub use config::Config;

@@ -188,6 +188,8 @@ impl Requirements {
 
     pub fn add_labels(&mut self, labels: &Labels) {
         for (key, value) in labels {
+            // Azure's disk driver leaves its label empty on a machine that is in no zone.
+            let value = if value.is_empty() && towtank_objects::CloudDisk::is_zone_key(key) { "0" } else { value };
             self.add(current_key(key).into(), Requirement::one_of([value]));
         }
     }

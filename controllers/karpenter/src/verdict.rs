@@ -160,7 +160,7 @@ impl fmt::Display for Unusable {
             Self::Failed { pool, message } => write!(f, "NodePool {pool}: {message}"),
             Self::Static { pool } => write!(f, "NodePool {pool}: it has replicas, so it launches nothing for pods"),
             Self::NotReady { pool } => write!(f, "NodePool {pool}: it is not ready"),
-            Self::NoInstanceTypes { pool, cause } => write!(f, "NodePool {pool}: {cause}"),
+            Self::NoInstanceTypes { pool, cause } => write!(f, "NodePool {pool}: {cause:#}"),
             Self::UnavailableOfferings => {
                 write!(f, "the cloud has refused some offerings, and they are left out for now")
             }
@@ -297,7 +297,10 @@ mod tests {
         let (requirements, requests) = Default::default();
         let causes = [
             ("small", Cause::Limits { pool: "small".into() }),
-            ("main", Cause::InstanceTypeFilter { unmet: "has enough resources", requirements, requests }),
+            (
+                "main",
+                Cause::InstanceTypeFilter { unmet: "has enough resources", last_straw: None, requirements, requests },
+            ),
         ];
         let errors = causes.map(|(pool, cause)| SchedulingError { pool: Some(pool.into()), cause });
         let reason =

@@ -2,7 +2,7 @@
 
 use std::{fmt, path::Path, sync::Arc};
 
-use towtank_cloud::PROFILES;
+use towtank_cloud::KarpenterProfile;
 use towtank_runtime::{
     json::{Value, text},
     yaml::Content,
@@ -109,7 +109,7 @@ impl Manifest {
     pub fn in_dependency_order(manifests: &[Self]) -> Vec<&Self> {
         let mut ordered: Vec<&Self> = manifests.iter().collect();
         ordered.sort_by_key(|manifest| {
-            let is_node_class = PROFILES.iter().any(|it| it.karpenter.node_class_kind == manifest.kind());
+            let is_node_class = KarpenterProfile::all().any(|it| it.node_class_kind == manifest.kind());
             let own = if is_node_class { ANY_NODE_CLASS } else { manifest.kind() };
             let listed = DEPENDENCY_ORDER.iter().position(|kind| *kind == own);
             listed.unwrap_or(DEPENDENCY_ORDER.len() + usize::from(AFTER_WORKLOADS.contains(&manifest.kind())))

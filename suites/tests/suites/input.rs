@@ -101,7 +101,6 @@ fn what_is_not_modelled_gives_a_warning_and_the_run_goes_on(#[case] write: fn(&s
     let kinds = [
         "autoscaling.k8s.io/v1 VerticalPodAutoscaler",
         "kubeflow.org/v1 MPIJob",
-        "karpenter.sh/v1alpha1 NodeOverlay",
         "kubeflow.org/v1 Profile",
         "ray.io/v1 RayCronJob",
         "sparkoperator.k8s.io/v1beta2 ScheduledSparkApplication",

@@ -10,8 +10,9 @@ use towtank_objects::{NO_SCHEDULE, Taint, ZONE_LABEL};
 use towtank_runtime::{GPU, Labels, Quantity, quantity::Format};
 
 use super::{
-    Agent, AutoscalerDefaults, AutoscalerProfile, KarpenterProfile, LaunchFailure, NodeSettings, PoolNode,
-    PoolSettings, Profile, Provider, ProviderLabels,
+    Agent, AutoscalerDefaults, AutoscalerProfile, KarpenterProfile, NodeSettings, PoolNode, PoolSettings, Profile,
+    Provider, ProviderLabels,
+    karpenter::LaunchFailure,
     sizing::{self, Amounts, EVICTION_THRESHOLD, GIB, MIB, reserved},
 };
 use crate::InstanceType;
@@ -63,10 +64,14 @@ pub static AKS: Profile = Profile {
             scans_after_delete: 1,
         },
     },
-    karpenter: &KARPENTER,
+    karpenter: Some(&KARPENTER),
 };
 
-pub(super) static KARPENTER: KarpenterProfile = KarpenterProfile {
+/// The zone label of a machine that is in no zone.
+const REGIONAL: &str = "0";
+
+static KARPENTER: KarpenterProfile = KarpenterProfile {
+    provider: Provider::Aks,
     node_class_group: "karpenter.azure.com",
     node_class_kind: "AKSNodeClass",
     node_class_hash_annotation: "karpenter.azure.com/aksnodeclass-hash",
@@ -78,20 +83,36 @@ pub(super) static KARPENTER: KarpenterProfile = KarpenterProfile {
             ("kubernetes.azure.com/scalesetpriority", "regular", "spot"),
             ("kubernetes.azure.com/priority", "regular", "spot"),
         ],
-        without_data: &[
-            "karpenter.azure.com/sku-networking-accelerated",
-            "karpenter.azure.com/sku-storage-premium-capable",
-            "karpenter.azure.com/sku-storage-ephemeralos-maxsize",
-            "karpenter.azure.com/sku-storage-ultra-ssd",
-            "karpenter.azure.com/sku-hyperv-generation",
-            "karpenter.azure.com/placement-scope",
-            "kubernetes.azure.com/cluster",
-            "kubernetes.azure.com/mode",
-            "kubernetes.azure.com/os-sku",
-            "kubernetes.azure.com/fips_enabled",
+        size_prefix: "karpenter.azure.com/sku-",
+        of_sizes: &[
+            "name",
+            "family",
+            "series",
+            "version",
+            "cpu",
+            "memory",
+            "gpu-count",
+            "gpu-name",
+            "gpu-manufacturer",
+            "storage-premium-capable",
         ],
-        region_of: |zone| Some(zone.rsplit_once('-').map_or(zone, |(region, _)| region)),
+        without_data: &[
+            "networking-accelerated",
+            "storage-ephemeralos-maxsize",
+            "storage-ultra-ssd",
+            "hyperv-generation",
+        ],
+        choices: &[("kubernetes.azure.com/mode", &["user", "system"])],
+        of_zone: |zone| {
+            let (scope, of_disks) = if zone == REGIONAL { ("regional", "") } else { ("zonal", zone) };
+            [("karpenter.azure.com/placement-scope", scope), ("topology.disk.csi.azure.com/zone", of_disks)].into()
+        },
     },
+    rare_zone_suffixes: &[],
+    regional_zone: Some(REGIONAL),
+    fleet_size: None,
+    is_exotic: |_| false,
+    hears_interruptions: false,
     out_of_stock: LaunchFailure { reason: "AllocationFailure", unavailable_for: Duration::from_secs(3_600) },
     over_quota: LaunchFailure { reason: "SubscriptionQuotaReached", unavailable_for: Duration::from_secs(600) },
     series_label: Some("karpenter.azure.com/sku-series"),
@@ -115,7 +136,7 @@ fn dress(node: &PoolNode<'_>, labels: &mut Labels, taints: &mut Vec<Taint>) {
     }
     labels.insert("topology.disk.csi.azure.com/zone", node.zone);
     if node.zone.is_empty() {
-        labels.insert(ZONE_LABEL, "0");
+        labels.insert(ZONE_LABEL, REGIONAL);
     }
     if node.is_spot() {
         taints.push(Taint::new(AKS.spot_label.0, AKS.spot_label.1, NO_SCHEDULE));
@@ -169,6 +190,7 @@ fn read(row: &str, amounts: impl Fn(i64, i64) -> Amounts) -> Option<InstanceType
             ("gpu-count", gpus),
             ("gpu-name", gpu_name),
             ("gpu-manufacturer", gpu_maker),
+            ("storage-premium-capable", if takes_premium_disks(name) { "true" } else { "false" }),
         ],
     );
     labels.insert("kubernetes.azure.com/sku-cpu", cores);
@@ -181,4 +203,9 @@ fn read(row: &str, amounts: impl Fn(i64, i64) -> Amounts) -> Option<InstanceType
         labels,
         [price, ""],
     ))
+}
+
+/// Azure's names say so with an `s` among the features, as in `D4as_v5`, or in an old family's letters, as in `DS2_v2`.
+fn takes_premium_disks(name: &str) -> bool {
+    name.split('_').nth(1).is_some_and(|size| size.contains(['s', 'S']))
 }

@@ -9,7 +9,7 @@ use towtank_objects::{NO_SCHEDULE, Taint};
 use towtank_runtime::{GPU, Labels, PODS};
 
 use super::{
-    Agent, AutoscalerDefaults, AutoscalerProfile, NodeSettings, PoolNode, PoolSettings, Profile, Provider, aks, plain,
+    Agent, AutoscalerDefaults, AutoscalerProfile, NodeSettings, PoolNode, PoolSettings, Profile, Provider, plain,
     sizing::{self, Amounts, EVICTION_THRESHOLD, GIB, MIB, RESERVED_MILLICORES, reserved},
 };
 use crate::{
@@ -48,7 +48,7 @@ pub static GKE: Profile = Profile {
             ..plain::UPSTREAM_DEFAULTS
         },
     },
-    karpenter: &aks::KARPENTER,
+    karpenter: None,
 };
 
 fn dress(node: &PoolNode<'_>, labels: &mut Labels, taints: &mut Vec<Taint>) {

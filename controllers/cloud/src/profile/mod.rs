@@ -3,6 +3,7 @@
 mod aks;
 mod eks;
 mod gke;
+mod karpenter;
 mod plain;
 mod sizing;
 
@@ -13,8 +14,14 @@ use serde::Deserialize;
 use towtank_objects::Taint;
 use towtank_runtime::Labels;
 
-pub use self::{aks::AKS, eks::EKS, gke::GKE, plain::PLAIN};
-use crate::{CapacityType, InstanceType, RefusalKind};
+pub use self::{
+    aks::AKS,
+    eks::EKS,
+    gke::GKE,
+    karpenter::{KarpenterProfile, ProviderLabels},
+    plain::PLAIN,
+};
+use crate::{CapacityType, InstanceType};
 
 /// Every cloud that is imitated.
 pub static PROFILES: [&Profile; 3] = [&AKS, &EKS, &GKE];
@@ -65,7 +72,8 @@ pub struct Profile {
     /// From the notice of a spot eviction to the machine's end.
     pub spot_notice: Duration,
     pub autoscaler: AutoscalerProfile,
-    pub karpenter: &'static KarpenterProfile,
+    /// Nothing where no provider for Karpenter is imitated.
+    pub karpenter: Option<&'static KarpenterProfile>,
 }
 
 /// What decides a built-in size's resources under Karpenter, besides the size.
@@ -123,45 +131,6 @@ pub struct AutoscalerDefaults {
     pub scans_after_delete: u32,
 }
 
-/// The cloud's provider for Karpenter.
-#[derive(Debug)]
-pub struct KarpenterProfile {
-    pub node_class_group: &'static str,
-    pub node_class_kind: &'static str,
-    /// On a NodeClaim: the hash of its node class at launch.
-    pub node_class_hash_annotation: &'static str,
-    /// Before a NodeClaim's name, it makes the name of its Node.
-    pub node_name_prefix: &'static str,
-    pub labels: ProviderLabels,
-    pub out_of_stock: LaunchFailure,
-    pub over_quota: LaunchFailure,
-    /// A refusal also rules out the larger sizes that have the same value of this label.
-    pub series_label: Option<&'static str>,
-}
-
-/// The labels that a provider adds to Karpenter's own, besides those of its sizes.
-#[derive(Debug)]
-pub struct ProviderLabels {
-    /// The provider sets the labels of these domains by itself.
-    pub domains: &'static [&'static str],
-    /// In these a NodePool may use only well-known labels.
-    pub restricted_domains: &'static [&'static str],
-    /// Each key, with its values for on-demand and for spot.
-    pub capacity_type: &'static [(&'static str, &'static str, &'static str)],
-    /// Well known, but the catalogue has no values for them, so they rule out no size.
-    pub without_data: &'static [&'static str],
-    /// Gives a zone's region.
-    pub region_of: fn(&str) -> Option<&str>,
-}
-
-/// What a provider makes of one kind of refusal.
-#[derive(Debug)]
-pub struct LaunchFailure {
-    /// Of the NodeClaim's condition `Launched`.
-    pub reason: &'static str,
-    pub unavailable_for: Duration,
-}
-
 impl Provider {
     pub fn profile(self) -> &'static Profile {
         match self {
@@ -188,30 +157,7 @@ impl Profile {
         self.zone_suffixes.iter().map(|suffix| [region, suffix].concat()).collect()
     }
 
-    pub fn of_node_class(group: &str, kind: &str) -> Option<&'static Self> {
-        PROFILES.into_iter().find(|it| it.karpenter.has_node_class(group, kind))
-    }
-
     pub fn is_node_class_group(group: &str) -> bool {
-        PROFILES.iter().any(|it| it.karpenter.node_class_group == group)
+        KarpenterProfile::all().any(|it| it.node_class_group == group)
     }
-}
-
-impl KarpenterProfile {
-    pub fn has_node_class(&self, group: &str, kind: &str) -> bool {
-        self.node_class_group == group && self.node_class_kind == kind
-    }
-
-    pub fn failure(&self, kind: RefusalKind) -> &LaunchFailure {
-        match kind {
-            RefusalKind::OutOfStock => &self.out_of_stock,
-            RefusalKind::Quota => &self.over_quota,
-        }
-    }
-}
-
-impl ProviderLabels {
-    /// For a catalogue of the user's own, which is no provider's.
-    pub const PLAIN: Self =
-        Self { domains: &[], restricted_domains: &[], capacity_type: &[], without_data: &[], region_of: |_| None };
 }

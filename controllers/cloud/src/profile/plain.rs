@@ -28,5 +28,6 @@ pub static PLAIN: Profile = Profile {
     agents: &[],
     spot_notice: Duration::ZERO,
     autoscaler: AutoscalerProfile { defaults: UPSTREAM_DEFAULTS, ..AKS.autoscaler },
+    karpenter: None,
     ..AKS
 };

@@ -169,6 +169,10 @@ impl Fleet {
         self.departed.contains_key(node) || self.instance(node).is_some_and(|instance| !instance.lost_to.is_empty())
     }
 
+    pub fn count_labelled(&self, key: &str, value: &str) -> usize {
+        self.instances.values().filter(|instance| instance.launch.labels.get(key) == Some(value)).count()
+    }
+
     pub fn bill(&self) -> &[Charge] {
         &self.bill
     }

@@ -210,6 +210,11 @@ impl Cloud {
         self.fleet().terminate(node_of(provider_id));
     }
 
+    /// How many machines were launched with this label, and still run.
+    pub fn count_labelled(&self, key: &str, value: &str) -> usize {
+        self.fleet().count_labelled(key, value)
+    }
+
     pub fn has_instance(&self, provider_id: &str) -> bool {
         self.fleet().instance(node_of(provider_id)).is_some()
     }

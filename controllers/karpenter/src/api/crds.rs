@@ -1,8 +1,8 @@
 //! The CustomResourceDefinitions, with the rules that the API server enforces. Their messages are upstream's.
 
 use towtank_runtime::{
-    Object, Resource,
-    crd::{Crd, Version, any_object, schema_of},
+    Object,
+    crd::{Crd, Version, schema_of},
     json::{self, Value, json},
 };
 
@@ -13,14 +13,43 @@ pub const READY_PATH: &str = r#".status.conditions[?(@.type=="Ready")].status"#;
 pub const AGE_PATH: &str = ".metadata.creationTimestamp";
 const QUALIFIED_NAME: &str =
     r"^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*(\/))?([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9]$";
+/// How many values a requirement has.
+const VALUES: &str = "(has(term.values) ? size(term.values) : 0)";
 const LABEL_VALUE: &str = r"^(([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9])?$";
-const EC2_NODE_CLASS: Resource = Resource::new("karpenter.k8s.aws/v1", "EC2NodeClass", "ec2nodeclasses");
 
 pub fn crds() -> Vec<Value> {
-    // So that manifests written for AWS apply unchanged. Nothing reads it.
-    let ec2 = Crd::cluster_scoped(&EC2_NODE_CLASS).version(Version::with_spec("v1", any_object()));
-    let crds = [node_pool(), node_claim(), ec2].map(|crd| crd.categories(&["karpenter"]));
-    crds.into_iter().chain(node_class::crds()).map(Crd::build).collect()
+    let crds = [node_pool(), node_claim(), node_overlay()].map(|crd| crd.categories(&["karpenter"]));
+    let mut crds: Vec<Value> = crds.into_iter().chain(node_class::crds()).map(Crd::build).collect();
+    crds[0]["spec"]["versions"][0]["subresources"]["scale"] =
+        json!({"specReplicasPath": ".spec.replicas", "statusReplicasPath": ".status.nodes"});
+    crds
+}
+
+fn node_overlay() -> Crd {
+    let mut spec = schema_of::<NodeOverlaySpec>();
+    rule(&mut spec, "!(has(self.price) && has(self.priceAdjustment))", "cannot set both 'price' and 'priceAdjustment'");
+    let is_extended = "self.all(name, !(name in ['cpu', 'memory', 'ephemeral-storage', 'pods']))";
+    rule(field(&mut spec, "capacity"), is_extended, "invalid resource restricted");
+    let requirements = field(&mut spec, "requirements");
+    json::object_at(&mut requirements["items"], &["properties"]).remove("minValues");
+    for operator in ["In", "NotIn"] {
+        let test = format!("self.all(term, term.operator != '{operator}' || {VALUES} > 0)");
+        rule(requirements, &test, &format!("requirements with operator '{operator}' must have a value defined"));
+    }
+    let message = "requirements operator 'Gt', 'Lt', 'Gte' or 'Lte' must have a single positive integer value";
+    rule(requirements, &format!("self.all(term, {})", has_one_bound()), message);
+    let mut version = Version::with_spec("v1alpha1", spec)
+        .status::<NodeOverlayStatus>()
+        .column("Ready", "string", READY_PATH)
+        .column("Age", "date", AGE_PATH)
+        .wide_column("Weight", "integer", ".spec.weight");
+    version.schema()["required"] = json!(["spec"]);
+    Crd::cluster_scoped(&NodeOverlay::RESOURCE).short_names(&["overlays"]).version(version)
+}
+
+/// A pattern would exceed a real API server's budget for the cost of a rule.
+fn has_one_bound() -> String {
+    format!("!(term.operator in ['Gt', 'Lt', 'Gte', 'Lte']) || ({VALUES} == 1 && int(term.values[0]) >= 0)")
 }
 
 fn node_pool() -> Crd {
@@ -83,16 +112,14 @@ fn node_pool_spec() -> Value {
 }
 
 fn constrain_requirements(requirements: &mut Value) {
-    let values = "(has(term.values) ? size(term.values) : 0)";
     let rules = [
-        (format!("term.operator != 'In' || {values} > 0"), "requirements with operator 'In' must have a value defined"),
+        (format!("term.operator != 'In' || {VALUES} > 0"), "requirements with operator 'In' must have a value defined"),
         (
-            // A pattern would exceed a real API server's budget for the cost of a rule.
-            format!("!(term.operator in ['Gt', 'Lt', 'Gte', 'Lte']) || ({values} == 1 && int(term.values[0]) >= 0)"),
+            has_one_bound(),
             "requirements operator 'Gt', 'Lt', 'Gte', or 'Lte' must have a single positive integer value",
         ),
         (
-            format!("term.operator != 'In' || !has(term.minValues) || {values} >= term.minValues"),
+            format!("term.operator != 'In' || !has(term.minValues) || {VALUES} >= term.minValues"),
             "requirements with 'minValues' must have at least that many values specified in the 'values' field",
         ),
     ];
@@ -139,10 +166,10 @@ fn node_claim() -> Crd {
     Crd::cluster_scoped(&NodeClaim::RESOURCE).version(version)
 }
 
-fn field<'a>(schema: &'a mut Value, path: &str) -> &'a mut Value {
+pub fn field<'a>(schema: &'a mut Value, path: &str) -> &'a mut Value {
     path.split('.').fold(schema, |schema, name| &mut schema["properties"][name])
 }
 
-fn rule(schema: &mut Value, rule: &str, message: &str) {
+pub fn rule(schema: &mut Value, rule: &str, message: &str) {
     json::list_at(schema, &[], "x-kubernetes-validations").push(json!({"rule": rule, "message": message}));
 }

@@ -2,15 +2,17 @@
 
 mod crds;
 mod node_claim;
+mod node_overlay;
 mod node_pool;
 mod validation;
 
-pub use crds::{AGE_PATH, READY_PATH, crds};
+pub use crds::{AGE_PATH, READY_PATH, crds, field, rule};
 pub use node_claim::*;
+pub use node_overlay::*;
 pub use node_pool::*;
 use towtank_objects::{Condition, Conditions, NO_EXECUTE, NO_SCHEDULE, NOT_READY_TAINT, Taint, UNREACHABLE_TAINT};
 use towtank_runtime::Timestamp;
-pub use validation::{pod_objection, pool_objection};
+pub use validation::{overlay_objection, pod_objection, pool_objection};
 
 pub const NODE_POOL_LABEL: &str = "karpenter.sh/nodepool";
 pub const CAPACITY_TYPE_LABEL: &str = "karpenter.sh/capacity-type";
@@ -30,6 +32,7 @@ pub const FINALIZER: &str = "karpenter.sh/termination";
 pub const DISRUPTED_TAINT: &str = "karpenter.sh/disrupted";
 pub const UNREGISTERED_TAINT: &str = "karpenter.sh/unregistered";
 
+pub const RESERVED: &str = "reserved";
 pub const SPOT: &str = "spot";
 pub const ON_DEMAND: &str = "on-demand";
 /// The name under which a NodePool's limits and status count its nodes.

@@ -2,7 +2,7 @@
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use towtank_cloud::Profile;
+use towtank_cloud::KarpenterProfile;
 use towtank_objects::{Condition, Conditions, Taint};
 use towtank_runtime::{Meta, ResourceList, Timestamp, View, labels, object};
 
@@ -85,13 +85,15 @@ pub struct NodeClassRef {
 }
 
 impl NodeClassRef {
-    /// The cloud whose kind it names. A class of any other kind is taken to exist, and changes nothing.
-    pub fn profile(&self) -> Option<&'static Profile> {
-        Profile::of_node_class(&self.group, &self.kind)
+    /// The provider whose kind it names.
+    pub fn profile(&self) -> Option<&'static KarpenterProfile> {
+        KarpenterProfile::of_node_class(&self.group, &self.kind)
     }
 
-    pub fn is_for(&self, profile: &Profile) -> bool {
-        profile.karpenter.has_node_class(&self.group, &self.kind)
+    /// The provider whose kind it nearly names.
+    pub fn misspelt(&self) -> Option<&'static KarpenterProfile> {
+        KarpenterProfile::all()
+            .find(|it| it.node_class_group == self.group || it.node_class_kind.eq_ignore_ascii_case(&self.kind))
     }
 
     /// The label that gives a node the name of its class.

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use towtank_objects::{Condition, Conditions, Taint};
 use towtank_runtime::{Labels, Meta, ResourceList, View, duration, json::json, object};
 
-use super::{NodeClaimSpec, READY, digest};
+use super::{NODE_POOL_LABEL, NodeClaimSpec, READY, digest};
 
 pub const VALIDATION_SUCCEEDED: &str = "ValidationSucceeded";
 pub const NODE_CLASS_READY: &str = "NodeClassReady";
@@ -24,9 +24,24 @@ pub struct NodePool {
 object!(NodePool, "karpenter.sh/v1", "NodePool", "nodepools");
 
 impl NodePool {
-    /// Static pools need a feature gate that is off by default, so nothing is launched for them.
+    pub fn is_ready(&self) -> bool {
+        self.status.conditions.is_true(READY) && !self.is_deleting()
+    }
+
+    pub fn is_static(&self) -> bool {
+        self.spec.replicas.is_some()
+    }
+
+    /// For pods, that is.
     pub fn can_launch(&self) -> bool {
-        self.status.conditions.is_true(READY) && !self.is_deleting() && self.spec.replicas.is_none()
+        self.is_ready() && !self.is_static()
+    }
+
+    /// The labels that every node of the pool has.
+    pub fn node_labels(&self) -> Labels {
+        let (mut labels, class) = (self.spec.template.metadata.labels.clone(), &self.spec.template.spec.node_class_ref);
+        labels.extend([(NODE_POOL_LABEL.to_owned(), self.name().to_owned()), (class.label(), class.name.clone())]);
+        labels
     }
 
     /// Covers all that makes a node drift by changing: the template, less its requirements.

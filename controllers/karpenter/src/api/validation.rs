@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 
 use towtank_objects::{HOSTNAME_LABEL, PodSpec};
 
-use super::{CAPACITY_TYPE_LABEL, NODE_POOL_LABEL, NodePool, ON_DEMAND, Operator, SPOT, Term};
+use super::{CAPACITY_TYPE_LABEL, NODE_POOL_LABEL, NodeOverlay, NodePool, ON_DEMAND, Operator, RESERVED, SPOT, Term};
 use crate::catalog::Catalog;
 
 /// Why a NodePool is invalid, if it is.
@@ -24,6 +24,12 @@ pub fn pool_objection(pool: &NodePool, catalog: &Catalog) -> Option<String> {
         .filter_map(|term| term_objection(term, catalog))
         .map(|objection| format!("invalid value: {objection} in requirements, restricted"));
     joined(labels.chain(taints).chain(requirements))
+}
+
+/// Why a NodeOverlay is invalid, if it is.
+pub fn overlay_objection(overlay: &NodeOverlay, catalog: &Catalog) -> Option<String> {
+    let objections = overlay.spec.requirements.iter().filter_map(|term| term_objection(term, catalog));
+    joined(objections.map(|objection| format!("invalid value: {objection} in requirements, restricted")))
 }
 
 /// Why Karpenter will not plan for a pod, if it will not.
@@ -43,7 +49,7 @@ pub fn pod_objection(spec: &PodSpec, catalog: &Catalog) -> Option<String> {
 }
 
 fn term_objection(term: &Term, catalog: &Catalog) -> Option<String> {
-    let is_capacity_type = |value: &String| [ON_DEMAND, SPOT, "reserved"].contains(&value.as_str());
+    let is_capacity_type = |value: &String| [ON_DEMAND, SPOT, RESERVED].contains(&value.as_str());
     if term.key == CAPACITY_TYPE_LABEL && term.operator == Operator::In && !term.values.iter().any(is_capacity_type) {
         let values = term.values.join(" ");
         return Some(format!("no valid values found in [{values}] for {}, expected one of: on-demand, spot", term.key));

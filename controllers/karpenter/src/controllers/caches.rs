@@ -86,8 +86,11 @@ impl Caches {
         let on_their_way = self.claims.list().into_iter().filter(|it| it.is_launched() && !joined.contains(it.name()));
         nodes.extend(on_their_way.map(|claim| StateNode::new(None, Some(claim), Vec::new(), &daemons)));
         let pools = self.pools.list().into_iter().map(|object| {
-            let class = self.classes.find(&object.spec.template.spec.node_class_ref);
-            Pool { catalog: provider.catalog(class.as_deref(), now), object }
+            let reference = &object.spec.template.spec.node_class_ref;
+            Pool {
+                catalog: provider.catalog(reference, self.classes.find(reference).as_deref(), Some(&object), now),
+                object,
+            }
         });
         let pending = self.pods.list().into_iter().filter(|pod| pods::is_provisionable(pod)).collect();
         let (budgets, namespaces) = (self.budgets.list(), self.namespaces.list());

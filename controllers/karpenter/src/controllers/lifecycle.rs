@@ -9,8 +9,8 @@ use std::{
     time::Duration,
 };
 
-use towtank_cloud::{Notice, What};
-use towtank_objects::{Conditions, Node, Pod};
+use towtank_cloud::{CapacityType, Notice, What};
+use towtank_objects::{Conditions, INSTANCE_TYPE_LABEL, Node, Pod, ZONE_LABEL};
 use towtank_runtime::{
     Addressed, ApiError, Change, Context, Controller, Delete, EventType, Feed, Inbox, OwnerReference, Queue, Timestamp,
     Topic, View, Wake, if_unchanged, json::json, later,
@@ -25,6 +25,7 @@ use super::{
 use crate::{
     api::*,
     happening::{Deletion, KarpenterHappening},
+    market::RESERVATION_ID_LABEL,
     node_class::{NodeClass, NodeClasses},
     pods,
     provider::Provider,
@@ -51,6 +52,8 @@ pub struct Lifecycle {
     notices: Inbox<Notice>,
     /// The NodeClaims on whose nodes a pod has just come or gone.
     stirred: BTreeSet<String>,
+    /// The NodeClaims whose spot machines have been given notice.
+    warned: BTreeSet<String>,
     /// When a NodeClaim whose launch was refused tries again.
     retries: BTreeMap<String, Timestamp>,
 }
@@ -73,6 +76,7 @@ impl Lifecycle {
             pods: Dormant::new(&cx),
             notices: provider.cloud.subscribe(&cx),
             stirred: BTreeSet::new(),
+            warned: BTreeSet::new(),
             retries: BTreeMap::new(),
             registrations,
             provider,
@@ -91,14 +95,16 @@ impl Lifecycle {
             return Ok(Next::WaitUntil(retry));
         }
         let mut conditions = conditions_of(claim, status, clock.stamp());
-        match launch::attempt(&self.cx, &self.provider, claim, class.as_deref(), &mut self.rng) {
+        let pool = self.pools.find("", claim.pool());
+        match launch::attempt(&self.cx, &self.provider, claim, class.as_deref(), pool.as_deref(), &mut self.rng) {
             Attempt::Started { provider_id, launch } => {
                 conditions.holds(LAUNCHED);
                 status.provider_id = provider_id;
                 (status.capacity, status.allocatable) =
                     (launch.instance_type.capacity, launch.instance_type.allocatable);
-                let class_hash = class.filter(|class| self.provider.heeds(&**class)).map(|class| class.hash());
-                let key = towtank_cloud::Profile::fallback().karpenter.node_class_hash_annotation;
+                status.image_id = class.as_ref().and_then(|class| class.image()).unwrap_or_default();
+                let class_hash = class.map(|class| class.hash());
+                let key = self.provider.profile(&claim.spec.node_class_ref).node_class_hash_annotation;
                 let patch = json!({"metadata": {"labels": launch.labels, "annotations": {key: class_hash}}});
                 *claim = self.cx.patch(claim, patch).await?.parse()?;
                 Ok(Next::Continue)
@@ -175,6 +181,9 @@ impl Lifecycle {
             }
         } else if !self.provider.cloud.has_instance(&status.provider_id) {
             return Ok(Next::Delete(Deletion::InstanceGone));
+        } else if self.warned.contains(claim.name()) {
+            self.report_interruption(claim);
+            return Ok(Next::Delete(Deletion::Interrupted));
         }
         if !claim.is(REGISTERED) {
             match self.register(claim, status).await? {
@@ -186,6 +195,25 @@ impl Lifecycle {
             self.initialize(claim, status).await?;
         }
         Ok(Next::Continue)
+    }
+
+    /// Follows `handleNodeClaim` in `pkg/controllers/interruption/` of AWS's provider.
+    fn report_interruption(&self, claim: &NodeClaim) {
+        let profile = self.provider.profile(&claim.spec.node_class_ref);
+        if !profile.hears_interruptions {
+            return;
+        }
+        if let Some((size, zone)) = claim.label(INSTANCE_TYPE_LABEL).zip(claim.label(ZONE_LABEL)) {
+            let until = self.cx.clock().after(profile.out_of_stock.unavailable_for);
+            self.provider.mark_unavailable(size, zone, CapacityType::Spot, until);
+        }
+        let (warned, ended) = ("Spot interruption warning was triggered", "Interruption triggered termination for the");
+        self.cx.event(claim, EventType::Warning, "SpotInterrupted", warned);
+        self.cx.event(claim, EventType::Warning, "TerminatingOnInterruption", format!("{ended} NodeClaim"));
+        if let Some(node) = self.nodes.find("", &claim.status.node_name) {
+            self.cx.event(&node, EventType::Warning, "SpotInterrupted", warned);
+            self.cx.event(&node, EventType::Warning, "TerminatingOnInterruption", format!("{ended} Node"));
+        }
     }
 
     /// Sets `Drifted` and `Consolidatable`. Gives the time at which the second turns true.
@@ -203,7 +231,7 @@ impl Lifecycle {
             Some(due) if due <= now => conditions.holds(CONSOLIDATABLE),
             _ => conditions.conditions.unset(CONSOLIDATABLE),
         }
-        match drift(claim, &pool, self.classes.find(&claim.spec.node_class_ref).as_deref()) {
+        match drift(claim, &pool, self.classes.find(&claim.spec.node_class_ref).as_deref(), &self.provider) {
             Some(reason) => conditions.holds_because(DRIFTED, reason),
             None => conditions.conditions.unset(DRIFTED),
         }
@@ -252,14 +280,26 @@ fn awaited(claim: &NodeClaim, node: &Node) -> Option<NotInitialized> {
     }
 }
 
-fn drift(claim: &NodeClaim, pool: &NodePool, class: Option<&dyn NodeClass>) -> Option<&'static str> {
+fn drift(
+    claim: &NodeClaim,
+    pool: &NodePool,
+    class: Option<&dyn NodeClass>,
+    provider: &Provider,
+) -> Option<&'static str> {
     if claim.annotation(POOL_HASH).is_some_and(|hash| hash != pool.hash()) {
         Some("NodePoolDrifted")
     } else if !Requirements::from_terms(&pool.spec.template.spec.requirements).are_met_by(&claim.metadata.labels) {
         Some("RequirementsDrifted")
     } else {
-        let at_launch = claim.annotation(class?.profile().karpenter.node_class_hash_annotation)?;
-        (at_launch != class?.hash()).then_some("NodeClassDrift")
+        let (class, at_launch) =
+            (class?, claim.annotation(claim.spec.node_class_ref.profile()?.node_class_hash_annotation)?);
+        let is_selected = |id: &str| provider.reservations(class).iter().any(|it| it.id == id);
+        let has_other_image = |image: String| !claim.status.image_id.is_empty() && image != claim.status.image_id;
+        match () {
+            () if at_launch != class.hash() => Some("NodeClassDrift"),
+            () if class.image().is_some_and(has_other_image) => Some("AMIDrift"),
+            () => claim.label(RESERVATION_ID_LABEL).filter(|id| !is_selected(id)).map(|_| "CapacityReservationDrift"),
+        }
     }
 }
 
@@ -284,8 +324,10 @@ impl Controller for Lifecycle {
         for change in self.nodes.drain(&self.cx, awake) {
             self.claim_of(&change.latest().spec.provider_id).into_iter().for_each(|claim| queue.add(claim));
         }
-        for notice in self.notices.drain().iter().filter(|notice| notice.what == What::Evicted) {
-            self.claim_of(&notice.provider_id).into_iter().for_each(|claim| queue.add(claim));
+        for notice in self.notices.drain().iter().filter(|notice| matches!(notice.what, What::Warned | What::Evicted)) {
+            let Some(claim) = self.claim_of(&notice.provider_id) else { continue };
+            self.warned.insert(claim.clone());
+            queue.add(claim);
         }
         for change in self.pods.drain(&self.cx, awake).iter().filter(|change| is_pod_event(change)) {
             let node = self.nodes.find("", &change.latest().spec.node_name);
@@ -306,6 +348,7 @@ impl Controller for Lifecycle {
             leaving => {
                 self.stirred.remove(name);
                 self.retries.remove(name);
+                self.warned.remove(name);
                 if let Some(claim) = leaving.filter(|claim| claim.has_finalizer(FINALIZER)) {
                     self.finalize(&claim).await?;
                 }

@@ -6,10 +6,12 @@ mod commands;
 mod disrupting;
 mod launch;
 mod lifecycle;
+mod overlays;
 mod planning;
 mod pools;
 mod provisioning;
 mod recorder;
+mod replicas;
 mod requests;
 mod termination;
 

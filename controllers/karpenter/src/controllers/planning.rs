@@ -3,14 +3,14 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use towtank_objects::Pod;
-use towtank_runtime::{ApiError, Change, Context, Controller, Queue, Timestamp, View, Wake, elapsed, later};
+use towtank_runtime::{ApiError, Change, Context, Controller, Feed, Queue, Timestamp, View, Wake, elapsed, later};
 
 use super::{
     batcher::REPEAT, caches::Caches, commands::Underway, disrupting::Disrupting, provisioning::Provisioning,
     recorder::Recorder,
 };
 use crate::{
-    api::{DISRUPTED_TAINT, INITIALIZED},
+    api::{DISRUPTED_TAINT, INITIALIZED, NodeOverlay},
     pods,
     provider::Provider,
     scheduling::Nomination,
@@ -21,6 +21,7 @@ pub enum Loop {
     Provisioning,
     Disruption,
     Commands,
+    Replicas,
 }
 
 pub struct Planning {
@@ -33,6 +34,8 @@ pub struct Planning {
     pub(super) provisioning: Provisioning,
     pub(super) disrupting: Disrupting,
     pub(super) underway: Vec<Underway>,
+    /// Only with their feature gate.
+    overlays: Option<Feed<NodeOverlay>>,
 }
 
 /// The NodeClaims that pods have been promised, which keeps them from disruption for a while.
@@ -98,6 +101,7 @@ impl Planning {
             provisioning: Provisioning::new(cx.clock(), &provider.config),
             disrupting: Disrupting::new(cx.now()),
             underway: Vec::new(),
+            overlays: provider.config.feature_gates.node_overlay.then(|| cx.feed()),
             provider,
             cx,
         }
@@ -133,13 +137,16 @@ impl Controller for Planning {
     fn observe(&mut self, queue: &mut Queue<Loop>) {
         let (now, mut stir) = (self.cx.now(), Stir::default());
         let awake = !self.caches.pools.is_empty() || !self.caches.claims.is_empty();
+        let mut recount = false;
         for change in self.caches.pools.drain() {
+            recount |= change.alters(|pool| (pool.is_ready(), pool.metadata.generation));
             stir.by(change.alters(|pool| pool.can_launch()), change.alters(|pool| pool.metadata.generation));
         }
         for change in self.caches.claims.drain() {
             let progressed = change.alters(|claim| (claim.is_launched(), claim.is(INITIALIZED), claim.is_deleting()));
             stir.by(true, progressed);
             let was_chosen = change.alters(|claim| claim.is_leaving());
+            recount |= progressed || was_chosen;
             if (progressed || was_chosen)
                 && let Some(poll) = self.next_command_poll()
             {
@@ -160,7 +167,13 @@ impl Controller for Planning {
             + caches.budgets.drain(cx, awake).len()
             + caches.namespaces.drain(cx, awake).len();
         let volumes = caches.storage.drain(cx).is_some() && awake;
-        stir.by(templates || volumes || others > 0, false);
+        let overlaid = self.overlays.as_ref().is_some_and(|overlays| !overlays.drain().is_empty());
+        stir.by(templates || volumes || others > 0, overlaid);
+
+        let is_gated = !self.provider.config.feature_gates.static_capacity;
+        if !is_gated && (recount || others > 0) && self.caches.pools.list().iter().any(|pool| pool.is_static()) {
+            queue.add_at(Loop::Replicas, self.cx.clock().after(Duration::from_secs(1)));
+        }
 
         if stir.noticed {
             self.disrupting.notice_change(now);
@@ -182,6 +195,7 @@ impl Controller for Planning {
             Loop::Provisioning => self.provision().await,
             Loop::Disruption => self.disrupt().await,
             Loop::Commands => self.follow_commands().await,
+            Loop::Replicas => self.keep_replicas().await,
         }
     }
 }

@@ -9,12 +9,14 @@ use std::{
     time::Duration,
 };
 
+use towtank_cloud::KarpenterProfile;
 use towtank_objects::Conditions;
 use towtank_runtime::{
     ApiError, CPU, Context, Controller, EPHEMERAL_STORAGE, Feed, Inbox, MEMORY, PODS, Quantity, Queue, ResourceList,
     Topic, View, Wake, cron::Schedule, json::json, quantity::Format,
 };
 
+use super::overlays;
 use crate::{api::*, node_class::NodeClasses, provider::Provider, verdict::NodePoolNotReady};
 
 const COUNT_INTERVAL: Duration = Duration::from_secs(5);
@@ -26,6 +28,7 @@ pub enum Task {
     Check(String),
     Count(String),
     Class(NodeClassRef),
+    Overlays,
 }
 
 /// How a NodeClaim of a pool has fared.
@@ -52,6 +55,7 @@ pub struct Pools {
     pools: Feed<NodePool>,
     claims: Feed<NodeClaim>,
     classes: NodeClasses,
+    overlays: Feed<NodeOverlay>,
     registrations: Inbox<Registration>,
     /// By pool, since it or its class last changed.
     recent: BTreeMap<String, VecDeque<Registration>>,
@@ -61,10 +65,16 @@ impl Pools {
     pub fn new(cx: Context, provider: Provider, registrations: &Topic<Registration>) -> Self {
         let (pools, claims, classes, registrations) =
             (cx.feed(), cx.feed(), NodeClasses::new(&cx), registrations.subscribe(&cx));
-        Self { cx, provider, pools, claims, classes, registrations, recent: BTreeMap::new() }
+        Self { overlays: cx.feed(), cx, provider, pools, claims, classes, registrations, recent: BTreeMap::new() }
     }
 
     async fn check(&mut self, pool: &NodePool) -> Result<(), ApiError> {
+        if let Some(message) = self.why_foreign(&pool.spec.template.spec.node_class_ref) {
+            self.cx.warn(pool, &message);
+            self.cx.set_verdict(pool, NodePoolNotReady { message });
+            return Ok(());
+        }
+        self.provider.serve(pool);
         let hash = pool.hash();
         if pool.annotation(POOL_HASH) != Some(&hash) {
             let annotations = json!({POOL_HASH: hash, (POOL_HASH_VERSION.0): POOL_HASH_VERSION.1});
@@ -81,7 +91,7 @@ impl Pools {
 
         let mut conditions =
             ConditionWriter { conditions: &mut status.conditions, generation, now: self.cx.clock().stamp() };
-        match pool_objection(pool, &self.provider.catalog(class.as_deref(), self.cx.now())) {
+        match pool_objection(pool, &self.provider.listed(reference, class.as_deref())) {
             Some(objection) => conditions.fails(VALIDATION_SUCCEEDED, "NodePoolValidationFailed", &objection),
             None => conditions.holds(VALIDATION_SUCCEEDED),
         }
@@ -117,28 +127,40 @@ impl Pools {
         self.cx.update_status(pool, &pool.status, &status).await
     }
 
+    fn why_foreign(&self, class: &NodeClassRef) -> Option<String> {
+        let advice = match class.misspelt() {
+            _ if self.provider.manages(class) => return None,
+            Some(meant) => format!("did you mean {} of {}?", meant.node_class_kind, meant.node_class_group),
+            None => "to stand in for another provider, list its sizes in karpenter.instanceTypes".to_owned(),
+        };
+        Some(format!("Karpenter ignores it, as it knows no node class {} of {}; {advice}", class.kind, class.group))
+    }
+
     fn warn_about(&self, pool: &NodePool) {
         let spec = &pool.spec.template.spec;
-        if pool.spec.replicas.is_some() {
-            self.cx.not_modelled(pool, "spec.replicas (static capacity)");
+        if pool.is_static() && !self.provider.config.feature_gates.static_capacity {
+            self.cx.warn(pool, "its replicas launch nothing without karpenter.featureGates.StaticCapacity");
         }
         for error in
             pool.spec.disruption.budgets.iter().filter_map(|it| Schedule::parse(it.schedule.as_ref()?, None).err())
         {
             self.cx.warn(pool, format!("its budgets allow no disruption, as {error}"));
         }
-        let Some(profile) = self.provider.built_in() else { return };
-        if !spec.node_class_ref.is_for(profile) {
-            let (kind, vendor) = (&spec.node_class_ref.kind, profile.vendor);
-            self.cx.warn(
-                pool,
-                format!("it refers to an {kind} but gets {vendor}'s sizes; list others in karpenter.instanceTypes"),
-            );
-        }
-        for term in
-            spec.requirements.iter().filter(|term| profile.karpenter.labels.without_data.contains(&term.key.as_str()))
-        {
-            self.cx.warn(pool, format!("the catalogue has no data for {}, so that rules out no size", term.key));
+        let Some(profile) = spec.node_class_ref.profile().filter(|_| self.provider.is_built_in()) else { return };
+        for Term { key, .. } in &spec.requirements {
+            if profile.labels.lacks_data_for(key) {
+                let advice = "drop the requirement, or describe such sizes in cloud.instanceTypes";
+                self.cx
+                    .warn(pool, format!("the catalogue has no data for {key}, so no built-in size has it; {advice}"));
+            }
+            let mut others = KarpenterProfile::all().filter(|other| other.provider != profile.provider);
+            if let Some(other) = others.find(|other| key.starts_with(other.labels.size_prefix)) {
+                let (theirs, ours) = (other.cloud().vendor, profile.cloud().vendor);
+                self.cx.warn(
+                    pool,
+                    format!("{key} describes {theirs}'s sizes, so on {ours} it is a custom label that rules out none"),
+                );
+            }
         }
     }
 
@@ -156,9 +178,22 @@ impl Pools {
         self.cx.update_status(pool, &pool.status, &status).await
     }
 
-    async fn make_ready(&self, class: &NodeClassRef) -> Result<(), ApiError> {
-        let warns = self.provider.built_in().is_some_and(|profile| class.is_for(profile));
-        self.classes.make_ready(&self.cx, class, warns).await
+    async fn make_ready(&self, reference: &NodeClassRef) -> Result<(), ApiError> {
+        let mut warnings = Vec::new();
+        if let Some(class) = self.classes.find(reference).filter(|class| class.seeks_reservations()) {
+            let (selected, catalog) =
+                (self.provider.reservations(&*class), self.provider.listed(reference, Some(&*class)));
+            if selected.is_empty() && self.provider.config.feature_gates.reserved_capacity {
+                warnings.push(
+                    "it selects no capacity reservation; describe them in karpenter.capacityReservations".to_owned(),
+                );
+            }
+            for unusable in selected.iter().filter(|it| catalog.find(&it.instance_type).is_none()) {
+                warnings
+                    .push(format!("it cannot launch {}, the instance type of {}", unusable.instance_type, unusable.id));
+            }
+        }
+        self.classes.make_ready(&self.cx, reference, warnings).await
     }
 }
 
@@ -166,15 +201,21 @@ impl Controller for Pools {
     type Key = Task;
 
     fn observe(&mut self, queue: &mut Queue<Task>) {
+        let mut stirs_overlays = !self.overlays.drain().is_empty();
         for change in self.pools.drain() {
+            stirs_overlays |= change.alters(|pool| pool.metadata.generation) && !self.overlays.is_empty();
             queue.add(Task::Check(change.latest().name().to_owned()));
             if change.old.is_none() {
                 queue.add(Task::Count(change.latest().name().to_owned()));
             }
         }
         for change in self.classes.drain() {
+            stirs_overlays |= change.alters_spec && !self.overlays.is_empty();
             queue.add(Task::Class(change.class));
             self.pools.list().iter().for_each(|pool| queue.add(Task::Check(pool.name().to_owned())));
+        }
+        if stirs_overlays {
+            queue.add(Task::Overlays);
         }
         for change in
             self.claims.drain().iter().filter(|it| it.alters(|claim| claim.is_launched() && !claim.is_leaving()))
@@ -205,6 +246,10 @@ impl Controller for Pools {
                 }
             }
             Task::Class(class) => self.make_ready(class).await?,
+            Task::Overlays => {
+                overlays::evaluate(&self.cx, &self.provider, self.overlays.list(), &self.pools.list(), &self.classes)
+                    .await?
+            }
         }
         Ok(Wake::OnChange)
     }

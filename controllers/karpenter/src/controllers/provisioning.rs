@@ -20,7 +20,7 @@ use crate::{
     api::{NODE_CLASS_READY, NodeClaim, NodePool, VALIDATION_SUCCEEDED},
     cluster::Cluster,
     happening::KarpenterHappening,
-    scheduling::{InflightNodeClaim, Nomination, PodError, Scheduler},
+    scheduling::{Cause, InflightNodeClaim, Nomination, PodError, Scheduler},
     verdict::{PodVerdict, Unschedulable, Unusable},
 };
 
@@ -157,7 +157,9 @@ impl Planning {
 
     fn report_refusal(&mut self, refused: &PodError, unusable: &[Unusable]) {
         let message = format!("Failed to schedule pod, {}", refused.message());
-        self.recorder.publish(&refused.pod, EventKind::warning("FailedScheduling").once_in_minutes(5), &message);
+        if !refused.errors.iter().any(|error| error.cause == Cause::ReservedOfferings) {
+            self.recorder.publish(&refused.pod, EventKind::warning("FailedScheduling").once_in_minutes(5), &message);
+        }
         if !refused.pod.is_bound() {
             self.explain(&refused.pod, Unschedulable::Errors(refused.errors.clone()), unusable);
         }
@@ -178,14 +180,14 @@ fn unusable_pools(cluster: &Cluster, scheduler: &Scheduler) -> Vec<Unusable> {
         let pool = object.name().to_owned();
         match conditions.into_iter().flatten().find(|condition| condition.is_false()) {
             Some(failed) => Unusable::Failed { pool, message: failed.message.to_string() },
-            None if object.spec.replicas.is_some() => Unusable::Static { pool },
+            None if object.is_static() => Unusable::Static { pool },
             None => Unusable::NotReady { pool },
         }
     };
     let barren = scheduler
         .barren
         .iter()
-        .map(|(pool, cause)| Unusable::NoInstanceTypes { pool: pool.name().to_owned(), cause: *cause });
+        .map(|(pool, cause)| Unusable::NoInstanceTypes { pool: pool.name().to_owned(), cause: cause.clone() });
     let pools = cluster.pools.iter().map(|pool| &*pool.object);
     pools.filter(|pool| !pool.can_launch()).map(unready).chain(barren).collect()
 }

@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use towtank_objects::{INSTANCE_TYPE_LABEL, Node};
+use towtank_objects::{INSTANCE_TYPE_LABEL, Node, Pod};
 use towtank_runtime::{Timestamp, View, elapsed};
 
 use super::Undisruptable;
@@ -76,8 +76,7 @@ impl Candidate {
         })?;
         let instance_type = host.label(INSTANCE_TYPE_LABEL).and_then(|name| pool.catalog.find(name));
         let capacity_type = host.label(CAPACITY_TYPE_LABEL);
-        let mut prices = instance_type.into_iter().flat_map(|index| &pool.catalog.types[index].spec.prices);
-        let price = prices.find(|(kind, _)| Some(kind.as_str()) == capacity_type).map_or(0.0, |(_, price)| *price);
+        let price = instance_type.and_then(|index| pool.catalog.price_of(index, host.labels())).unwrap_or(0.0);
         Ok(Self {
             position,
             node: node.clone(),
@@ -87,7 +86,7 @@ impl Candidate {
             price,
             is_spot: capacity_type == Some(SPOT),
             pods: host.pods.iter().filter(|pod| pods::is_reschedulable(pod)).count(),
-            cost: host.pods.iter().map(|pod| pods::eviction_cost(pod)).sum::<f64>() * life_left(claim, cluster.now),
+            cost: disruption_cost(&host.pods, claim, cluster.now),
             block: objection_of_pods(host, cluster),
         })
     }
@@ -107,6 +106,10 @@ fn objection_of_pods(host: &StateNode, cluster: &Cluster) -> Option<DisruptionBl
             _ => Undisruptable::MultiplePdbs(keys),
         }))
     })
+}
+
+pub fn disruption_cost(hosted: &[Arc<Pod>], claim: &NodeClaim, now: Timestamp) -> f64 {
+    hosted.iter().map(|pod| pods::eviction_cost(pod)).sum::<f64>() * life_left(claim, now)
 }
 
 /// As a fraction of `expireAfter`.

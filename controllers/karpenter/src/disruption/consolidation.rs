@@ -134,8 +134,7 @@ fn insist_on_spot(inflight: &mut InflightNodeClaim) {
 }
 
 fn keep_below(inflight: &mut InflightNodeClaim, price: f64) -> Result<(), Undisruptable> {
-    inflight.types =
-        inflight.types.filtered(|index| inflight.catalog.launch_price(index, &inflight.requirements) < price);
+    inflight.types = inflight.catalog.launching_below(price, &inflight.types, &inflight.requirements);
     if inflight.types.is_empty() {
         return Err(Undisruptable::NoCheaperNode);
     }

@@ -11,15 +11,16 @@ mod undisruptable;
 use std::{collections::BTreeMap, sync::Arc};
 
 pub use budget::Allowance;
-pub use candidate::Candidate;
 use candidate::DisruptionBlock;
+pub use candidate::{Candidate, disruption_cost};
 use towtank_objects::INSTANCE_TYPE_LABEL;
 use towtank_runtime::{Timestamp, View};
 pub use undisruptable::Undisruptable;
 
 use crate::{
     Config,
-    api::{CONSOLIDATABLE, ConsolidationPolicy, DISRUPTION_REASON, DRIFTED, DisruptionReason, NodePool},
+    api::{CONSOLIDATABLE, ConsolidationPolicy, DISRUPTION_REASON, DRIFTED, DisruptionReason, NODES, NodePool},
+    cluster::headroom,
     scheduling::{InflightNodeClaim, Nomination, Scheduler},
 };
 
@@ -145,7 +146,9 @@ impl<'a> Judge<'a> {
 
     fn may_consolidate(&mut self, candidate: &Candidate, method: Method) -> bool {
         let (pool, policy) = (|| candidate.pool.name().to_owned(), &candidate.pool.spec.disruption);
-        let (event, reason) = if policy.consolidate_after.get().is_none() {
+        let (event, reason) = if candidate.pool.is_static() {
+            (None, Undisruptable::Static { pool: pool() })
+        } else if policy.consolidate_after.get().is_none() {
             (Some(UNCONSOLIDATABLE), Undisruptable::ConsolidationDisabled { pool: pool() })
         } else if method == Method::Emptiness {
             return candidate.pods == 0 && candidate.claim.is(CONSOLIDATABLE);
@@ -220,8 +223,36 @@ impl<'a> Judge<'a> {
     fn replace_drifted(&mut self, mut drifted: Vec<Candidate>) -> Option<Command> {
         drifted.sort_by_key(|candidate| (candidate.pods > 0, candidate.claim.since(DRIFTED)));
         drifted.chunks(1).find_map(|one| {
-            let command = self.simulate_scheduling(one).and_then(|results| self.command(Method::Drift, one, results));
+            let command = match one[0].pool.is_static() {
+                true => self.replace_replica(&one[0]),
+                false => self.simulate_scheduling(one).and_then(|results| self.command(Method::Drift, one, results)),
+            };
             command.map_err(|reason| self.keep(one[0].position, Some(BLOCKED), reason)).ok()
+        })
+    }
+
+    /// A static pool's node is replaced whatever its pods need. Follows `ComputeCommands` in `staticdrift.go`.
+    fn replace_replica(&self, candidate: &Candidate) -> Result<Command, Undisruptable> {
+        let (cluster, name) = (self.scheduler.cluster, candidate.pool.name());
+        let kept = || Undisruptable::Static { pool: name.to_owned() };
+        let pool =
+            cluster.pool(name).filter(|pool| self.config.feature_gates.static_capacity && pool.object.is_ready());
+        let template = InflightNodeClaim::template(pool.ok_or_else(kept)?, &[], true).map_err(|_| kept())?;
+        if headroom(&candidate.pool, cluster.nodes.iter()).get(NODES).is_some_and(|left| *left <= 0) {
+            return Err(Undisruptable::LimitExceeded { pool: name.to_owned(), resource: NODES.to_owned() });
+        }
+        let staying = cluster
+            .nodes
+            .iter()
+            .filter(|host| host.pool() == name && host.claim.as_ref().is_some_and(|it| !it.is_deleting()));
+        if Some(staying.count() as i64) > candidate.pool.spec.replicas {
+            return Err(kept());
+        }
+        Ok(Command {
+            method: Method::Drift,
+            candidates: vec![candidate.clone()],
+            replacements: vec![template],
+            nominations: Vec::new(),
         })
     }
 

@@ -24,6 +24,7 @@ pub enum Undisruptable {
     MultiplePdbs(Vec<Key>),
 
     // The method may not act on it.
+    Static { pool: String },
     ConsolidationDisabled { pool: String },
     InstanceTypeNotFound(String),
     OnlyWhenEmpty { pool: String },
@@ -56,6 +57,7 @@ impl fmt::Display for Undisruptable {
                 let budgets: Vec<String> = budgets.iter().map(Key::to_string).collect();
                 write!(f, "Eviction does not support multiple PDBs (PodDisruptionBudget(s)=[{}])", budgets.join(" "))
             }
+            Self::Static { pool } => write!(f, "NodePool {pool:?} keeps a fixed number of nodes"),
             Self::ConsolidationDisabled { pool } => write!(f, "NodePool {pool:?} has consolidation disabled"),
             Self::InstanceTypeNotFound(name) => write!(f, "Instance Type {name:?} not found"),
             Self::OnlyWhenEmpty { pool } => write!(f, "NodePool {pool:?} has non-empty consolidation disabled"),

@@ -4,12 +4,13 @@ use std::collections::BTreeMap;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use towtank_cloud::{AKS, NodeSettings, Profile};
+use towtank_cloud::{AKS, InstanceType, NodeSettings};
 use towtank_runtime::{
-    Labels, Meta, Object,
+    EPHEMERAL_STORAGE, Labels, Meta, Object, PODS, Quantity,
     crd::{Crd, Version},
     json::{Value, json},
     object,
+    quantity::Format,
 };
 
 use super::{NodeClass, NodeClassStatus};
@@ -26,10 +27,6 @@ pub struct AksNodeClass {
 object!(AksNodeClass, "karpenter.azure.com/v1beta1", "AKSNodeClass", "aksnodeclasses");
 
 impl NodeClass for AksNodeClass {
-    fn profile(&self) -> &'static Profile {
-        &AKS
-    }
-
     fn metadata(&self) -> &Meta {
         &self.metadata
     }
@@ -48,6 +45,35 @@ impl NodeClass for AksNodeClass {
             disk_gb: self.spec.os_disk_size_gb.map_or(AKS.node_defaults.disk_gb, i32::unsigned_abs),
             max_pods: self.spec.max_pods.map_or(AKS.node_defaults.max_pods, i32::unsigned_abs),
         }
+    }
+
+    fn sizing(&self) -> String {
+        format!("{:?}", (self.node_settings(), self.spec.max_pods, self.labels()))
+    }
+
+    /// A built-in size was read with the settings. One of the user's takes those that differ from the defaults.
+    fn shape(&self, mut size: InstanceType) -> Option<InstanceType> {
+        let disk = Some(self.node_settings().disk_gb).filter(|gb| *gb != AKS.node_defaults.disk_gb);
+        let amounts = [
+            (EPHEMERAL_STORAGE, disk.map(|gb| i64::from(gb) * 1_000_000_000)),
+            (PODS, self.spec.max_pods.map(i64::from)),
+        ];
+        for (name, amount) in amounts {
+            let Some(amount) = amount.filter(|_| size.nominal.is_none()) else { continue };
+            size.capacity.insert(name.to_owned(), Quantity::from_value(amount, Format::Decimal));
+            size.allocatable.insert(name.to_owned(), Quantity::from_value(amount, Format::Decimal));
+        }
+        Some(size)
+    }
+
+    fn labels(&self) -> Vec<(&'static str, Option<&'static str>)> {
+        let os = if self.spec.image_family == "AzureLinux" { "AzureLinux" } else { "Ubuntu" };
+        vec![
+            ("kubernetes.azure.com/cluster", Some("towtank")),
+            ("kubernetes.azure.com/role", Some("agent")),
+            ("kubernetes.azure.com/os-sku", Some(os)),
+            ("kubernetes.azure.com/fips_enabled", (self.spec.fips_mode.as_deref() == Some("FIPS")).then_some("true")),
+        ]
     }
 
     fn unmodelled(&self) -> Vec<&'static str> {

@@ -1,19 +1,26 @@
 //! Node classes: each cloud's own kind of settings for a pool's nodes, behind one face.
 
 mod aks;
+mod ec2;
 
 use std::{pin::Pin, sync::Arc};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use towtank_cloud::{NodeSettings, Profile};
+use towtank_cloud::{InstanceType, NodeSettings};
 use towtank_objects::Condition;
 use towtank_runtime::{ApiError, Context, Feed, Meta, Object, crd::Crd};
 
-use crate::api::{ConditionWriter, NodeClassRef, READY};
+use crate::{
+    api::{ConditionWriter, NodeClassRef},
+    config::CapacityReservation,
+};
 
 /// One row for each cloud.
-const KINDS: [NodeClassKind; 1] = [NodeClassKind { crd: aks::crd, watch: watch::<aks::AksNodeClass> }];
+const KINDS: [NodeClassKind; 2] = [
+    NodeClassKind { crd: aks::crd, watch: watch::<aks::AksNodeClass> },
+    NodeClassKind { crd: ec2::crd, watch: watch::<ec2::Ec2NodeClass> },
+];
 
 struct NodeClassKind {
     crd: fn() -> Crd,
@@ -21,8 +28,6 @@ struct NodeClassKind {
 }
 
 pub trait NodeClass: Send + Sync {
-    fn profile(&self) -> &'static Profile;
-
     fn metadata(&self) -> &Meta;
 
     fn status(&self) -> &NodeClassStatus;
@@ -30,7 +35,41 @@ pub trait NodeClass: Send + Sync {
     /// Covers all that makes a node drift by changing.
     fn hash(&self) -> String;
 
+    /// Covers all that makes its catalogue differ from that of another class of its kind.
+    fn sizing(&self) -> String;
+
+    /// With these the built-in sizes are read.
     fn node_settings(&self) -> NodeSettings;
+
+    /// A size of any catalogue as a node of this class has it, if it can have it.
+    fn shape(&self, size: InstanceType) -> Option<InstanceType>;
+
+    /// The provider's labels that follow from the class. One without a value is well known, but absent.
+    fn labels(&self) -> Vec<(&'static str, Option<&'static str>)>;
+
+    /// The ID of the image that a new node gets, if a node with another one drifts.
+    fn image(&self) -> Option<String> {
+        None
+    }
+
+    /// Whether its kind knows of capacity reservations.
+    fn can_reserve(&self) -> bool {
+        false
+    }
+
+    fn selects(&self, _: &CapacityReservation) -> bool {
+        false
+    }
+
+    /// Whether it asks for capacity reservations.
+    fn seeks_reservations(&self) -> bool {
+        false
+    }
+
+    /// Those that `Ready` sums up.
+    fn conditions(&self) -> &'static [&'static str] {
+        &[]
+    }
 
     /// The fields in use by which the provider would rule out sizes or change their resources.
     fn unmodelled(&self) -> Vec<&'static str>;
@@ -67,10 +106,10 @@ impl NodeClasses {
         self.0.iter().flat_map(|watch| watch.changes()).collect()
     }
 
-    /// A class is ready once it exists. It warns of what is not modelled only if the sizes on offer are its cloud's.
-    pub async fn make_ready(&self, cx: &Context, class: &NodeClassRef, warns: bool) -> Result<(), ApiError> {
+    /// A class is ready once it exists. Each of `warnings` is given about it.
+    pub async fn make_ready(&self, cx: &Context, class: &NodeClassRef, warnings: Vec<String>) -> Result<(), ApiError> {
         match self.of_kind(class) {
-            Some(watch) => watch.make_ready(cx, &class.name, warns).await,
+            Some(watch) => watch.make_ready(cx, &class.name, warnings).await,
             None => Ok(()),
         }
     }
@@ -90,7 +129,7 @@ trait Watch: Send + Sync {
 
     fn changes(&self) -> Vec<NodeClassChange>;
 
-    fn make_ready<'a>(&'a self, cx: &'a Context, name: &'a str, warns: bool) -> Write<'a>;
+    fn make_ready<'a>(&'a self, cx: &'a Context, name: &'a str, warnings: Vec<String>) -> Write<'a>;
 }
 
 struct Watched<T>(Feed<T>);
@@ -120,14 +159,16 @@ impl<T: NodeClass + Object> Watch for Watched<T> {
         changes.collect()
     }
 
-    fn make_ready<'a>(&'a self, cx: &'a Context, name: &'a str, warns: bool) -> Write<'a> {
+    fn make_ready<'a>(&'a self, cx: &'a Context, name: &'a str, warnings: Vec<String>) -> Write<'a> {
         Box::pin(async move {
             let Some(class) = self.0.find("", name) else { return Ok(()) };
-            if warns {
-                class.unmodelled().into_iter().for_each(|field| cx.not_modelled(&*class, field));
-            }
+            class.unmodelled().into_iter().for_each(|field| cx.not_modelled(&*class, field));
+            warnings.into_iter().for_each(|warning| cx.warn(&*class, warning));
             let (mut status, generation) = (class.status().clone(), class.metadata().generation);
-            ConditionWriter { conditions: &mut status.conditions, generation, now: cx.clock().stamp() }.holds(READY);
+            let mut writer =
+                ConditionWriter { conditions: &mut status.conditions, generation, now: cx.clock().stamp() };
+            class.conditions().iter().for_each(|kind| writer.holds(kind));
+            writer.derive_ready(class.conditions());
             cx.update_status(&*class, class.status(), &status).await
         })
     }
@@ -135,7 +176,7 @@ impl<T: NodeClass + Object> Watch for Watched<T> {
 
 #[cfg(test)]
 mod tests {
-    use towtank_cloud::PROFILES;
+    use towtank_cloud::KarpenterProfile;
     use towtank_runtime::json::text;
 
     use super::*;
@@ -143,8 +184,9 @@ mod tests {
     #[test]
     fn each_profiles_node_class_has_a_row() {
         let specs: Vec<_> = crds().map(|crd| crd.build()["spec"].clone()).collect();
-        for Profile { karpenter, .. } in PROFILES {
-            assert!(specs.iter().any(|it| karpenter.has_node_class(text(&it["group"]), text(&it["names"]["kind"]))));
+        for profile in KarpenterProfile::all() {
+            let wanted = (profile.node_class_group, profile.node_class_kind);
+            assert!(specs.iter().any(|it| (text(&it["group"]), text(&it["names"]["kind"])) == wanted));
         }
     }
 }

@@ -16,7 +16,8 @@ pub struct SchedulingError {
     pub cause: Cause,
 }
 
-/// Each `message` is upstream's. `{:#}` leaves out the long lists that upstream appends to some.
+/// Each `message` is upstream's. `{:#}` leaves out the long lists that upstream appends to some, and names the
+/// requirement that is to blame.
 #[derive(Debug, PartialEq)]
 pub enum Cause {
     InvalidPod {
@@ -36,6 +37,7 @@ pub enum Cause {
     },
     Taints(Vec<String>),
     HostPorts,
+    ReservedOfferings,
     IncompatibleRequirements {
         message: String,
     },
@@ -59,6 +61,8 @@ pub enum Cause {
     },
     InstanceTypeFilter {
         unmet: &'static str,
+        /// The requirement that ruled out the last type that is large enough.
+        last_straw: Option<String>,
         requirements: Requirements,
         requests: Resources,
     },
@@ -76,8 +80,10 @@ pub struct DomainCounts {
 pub struct MinValuesUnmet(Vec<Name>);
 
 /// A NodePool's requirements leave it nothing to launch.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub struct NoCompatibleInstanceTypes {
+    /// The requirement that ruled out the last type, which `{:#}` names.
+    pub last_straw: Option<String>,
     pub due_to_min_values: bool,
 }
 
@@ -122,6 +128,12 @@ impl fmt::Display for Cause {
                 f.write_str(&each.join("; "))
             }
             Self::HostPorts => write!(f, "checking host port usage, a port conflicts with one of a DaemonSet"),
+            Self::ReservedOfferings => {
+                write!(
+                    f,
+                    "one or more instance types with compatible reserved offerings are available, but could not be reserved"
+                )
+            }
             Self::IncompatibleRequirements { message } => write!(f, "incompatible requirements, {message}"),
             Self::IncompatibleVolumes { message } => write!(f, "incompatible volume requirements, {message}"),
             Self::Topology { kind, key, .. } => write!(f, "unsatisfiable topology constraint for {kind}, key={key}"),
@@ -129,6 +141,7 @@ impl fmt::Display for Cause {
             Self::InstanceTypeFilter { unmet, .. } => write!(f, "no instance type {unmet}"),
         }?;
         match self {
+            Self::InstanceTypeFilter { last_straw, .. } if f.alternate() => blame(f, last_straw.as_deref()),
             _ if f.alternate() => Ok(()),
             Self::Topology { key, counts, pod_domains, node_domains, .. } => {
                 write!(f, " (counts = {counts}, podDomains = {key} {pod_domains}, nodeDomains = {key} {node_domains}")
@@ -169,6 +182,11 @@ impl fmt::Display for MinValuesUnmet {
 impl fmt::Display for NoCompatibleInstanceTypes {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let cause = if self.due_to_min_values { " due to minValues incompatibility" } else { "" };
-        write!(f, "NodePool requirements filtered out all compatible available instance types{cause}")
+        write!(f, "NodePool requirements filtered out all compatible available instance types{cause}")?;
+        if f.alternate() { blame(f, self.last_straw.as_deref()) } else { Ok(()) }
     }
+}
+
+fn blame(f: &mut fmt::Formatter<'_>, last_straw: Option<&str>) -> fmt::Result {
+    last_straw.map_or(Ok(()), |requirement| write!(f, " (the last was ruled out by {requirement})"))
 }

@@ -5,6 +5,7 @@
 mod error;
 mod node_claim;
 mod pod_data;
+mod reservations;
 mod simulation;
 #[cfg(test)]
 mod tests;
@@ -137,7 +138,8 @@ impl<'a> Scheduler<'a> {
         }
         let (mut pending, mut rejected) = (Vec::new(), Vec::new());
         for pod in cluster.pending.iter().filter(|pod| !opts_out_of_karpenter(pod)) {
-            let objection = cluster.pools.first().and_then(|pool| pod_objection(&pod.spec, &pool.catalog));
+            let objection =
+                usable().next().or(cluster.pools.first()).and_then(|pool| pod_objection(&pod.spec, &pool.catalog));
             match objection.or_else(|| volumes::volume_objection(cluster.storage.as_ref()?, pod)) {
                 Some(objection) => rejected.push(PodError::because(pod, Cause::InvalidPod { message: objection })),
                 None => pending.push(pod.clone()),
@@ -179,7 +181,7 @@ impl<'a> Scheduler<'a> {
         let vacated = self.cluster.nodes.iter().zip(&stays).filter(|(_, stays)| !**stays);
         let pods = self.pending.iter().chain(vacated.flat_map(|(host, _)| self.cluster.movable_pods(host)));
         let pods: Vec<_> = pods.map(|pod| (pod.clone(), self.pod_data(pod))).collect();
-        simulation::run(self, &stays, &pods, Dice { rng, ties: 0 })
+        simulation::run(self, &stays, &pods, reservations::Reservations::new(removed.is_empty()), Dice { rng, ties: 0 })
     }
 
     fn pod_data(&self, pod: &Arc<Pod>) -> Rc<PodData> {

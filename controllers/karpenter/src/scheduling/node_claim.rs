@@ -9,15 +9,16 @@ use std::sync::Arc;
 use towtank_fit::HostPort;
 use towtank_objects::{HOSTNAME_LABEL, INSTANCE_TYPE_LABEL, Pod, Taint};
 use towtank_runtime::{
-    Addressed, Labels, Resources, View,
+    Addressed, Resources, View,
     json::{Value, json},
 };
 
 use super::{Cause, MinValuesUnmet, NoCompatibleInstanceTypes, pod_data::PodData, topology::Narrowed};
 use crate::{
     api::*,
-    catalog::{Catalog, Offering},
+    catalog::Catalog,
     cluster::{Daemon, Pool},
+    market::Offering,
     requirements::{Name, Requirement, Requirements},
     type_set::TypeSet,
 };
@@ -37,13 +38,15 @@ pub struct InflightNodeClaim {
     pub pods: Vec<Arc<Pod>>,
     /// No type has more than this left, which rules most pods out of a full node at a glance.
     pub room: Resources,
+    /// The IDs of the capacity reservations in each of which it holds a place.
+    pub reservations: Vec<Name>,
     min_values_relaxed: bool,
 }
 
 /// How it changes with one more pod.
 pub struct Addition {
-    changes: Requirements,
-    types: TypeSet,
+    pub changes: Requirements,
+    pub types: TypeSet,
     /// The `minValues` that had to be lowered.
     relaxed: Vec<(Name, usize)>,
 }
@@ -57,12 +60,13 @@ impl InflightNodeClaim {
     ) -> Result<Self, NoCompatibleInstanceTypes> {
         let (catalog, spec) = (&pool.catalog, &pool.object.spec.template.spec);
         let mut requirements = Requirements::from_terms(&spec.requirements);
-        requirements.add_labels(&labels_of(&pool.object));
+        requirements.add_labels(&pool.object.node_labels());
         let mut types = catalog.on_offer(|key| requirements.get(key));
         catalog.keep_matching(&mut types, &requirements);
         let inflexible = !relax_min_values && !catalog.short_of_min_values(&types, &requirements).is_empty();
         if types.is_empty() || inflexible {
-            return Err(NoCompatibleInstanceTypes { due_to_min_values: !types.is_empty() });
+            let last_straw = catalog.last_straw(&Resources::default(), &requirements);
+            return Err(NoCompatibleInstanceTypes { last_straw, due_to_min_values: !types.is_empty() });
         }
         let (mut requests, mut ports) = (Resources::default(), Vec::new());
         let allows = |wanted: &Requirements| {
@@ -73,7 +77,18 @@ impl InflightNodeClaim {
             ports.extend(daemon.ports.iter().cloned());
         }
         let (pool, catalog, pods, room) = (pool.object.clone(), catalog.clone(), Vec::new(), Resources::default());
-        Ok(Self { pool, catalog, requirements, types, requests, ports, pods, room, min_values_relaxed: false })
+        Ok(Self {
+            pool,
+            catalog,
+            requirements,
+            types,
+            requests,
+            ports,
+            pods,
+            room,
+            reservations: Vec::new(),
+            min_values_relaxed: false,
+        })
     }
 
     pub fn taints(&self) -> &[Taint] {
@@ -120,8 +135,13 @@ impl InflightNodeClaim {
         }
         self.types = addition.types;
         self.requests += pod.requests();
-        self.room = self.catalog.largest(&self.types, |machine| &machine.allocatable);
-        self.room -= &self.requests;
+        // Where a pod has only pushed out the types that are too small, the old bound serves.
+        if self.pods.is_empty() || addition.changes.iter().next().is_some() {
+            self.room = self.catalog.largest(&self.types, |machine| &machine.allocatable);
+            self.room -= &self.requests;
+        } else {
+            self.room -= pod.requests();
+        }
         self.ports.extend(pod_data.ports.iter().cloned());
         self.pods.push(pod.clone());
     }
@@ -136,7 +156,12 @@ impl InflightNodeClaim {
             short if !short.is_empty() && !left.is_empty() => {
                 Cause::MinValues { unmet: MinValuesUnmet::of(short), requirements, requests }
             }
-            _ => Cause::InstanceTypeFilter { unmet: self.unmet_needs(&requirements, pod), requirements, requests },
+            _ => Cause::InstanceTypeFilter {
+                unmet: self.unmet_needs(&requirements, pod),
+                last_straw: self.catalog.last_straw(&requests, &requirements),
+                requirements,
+                requests,
+            },
         }
     }
 
@@ -184,13 +209,13 @@ impl InflightNodeClaim {
         let mut inflight = self.clone();
         inflight.keep_cheapest(MOST_TYPES);
         let Self { pool, catalog, mut requirements, types, .. } = inflight;
-        let offerings = types.iter().flat_map(|index| catalog.offerings(index, &requirements));
+        let offerings = catalog.offerings(&types, &requirements).into_iter();
         let capacity_types = Requirement::one_of(offerings.map(|offering| offering.market.capacity_type.as_str()));
         requirements.add(CAPACITY_TYPE_LABEL.into(), capacity_types);
         let names = types.iter().map(|index| catalog.types[index].spec.name.as_str());
         requirements.add(INSTANCE_TYPE_LABEL.into(), Requirement::one_of(names));
 
-        let mut labels = labels_of(&pool);
+        let mut labels = pool.node_labels();
         for (key, requirement) in requirements.iter() {
             if &**key != HOSTNAME_LABEL && !catalog.is_well_known(key) {
                 labels.extend(requirement.any_value(rng).map(|value| (key.to_string(), value)));
@@ -216,11 +241,4 @@ impl InflightNodeClaim {
             "spec": spec,
         })
     }
-}
-
-/// The labels that every node of the pool has.
-fn labels_of(pool: &NodePool) -> Labels {
-    let (mut labels, class) = (pool.spec.template.metadata.labels.clone(), &pool.spec.template.spec.node_class_ref);
-    labels.extend([(NODE_POOL_LABEL.to_owned(), pool.name().to_owned()), (class.label(), class.name.clone())]);
-    labels
 }

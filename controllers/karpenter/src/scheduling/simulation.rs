@@ -17,6 +17,7 @@ use towtank_runtime::{Resources, View};
 use super::{
     Cause, Dice, InflightNodeClaim, PodError, Results, Scheduler, SchedulingError,
     pod_data::{PodData, Stage},
+    reservations::{self, Reservations},
     topology::{Bond, Topology},
     volumes::exceeds_limits,
 };
@@ -30,6 +31,7 @@ pub fn run<'a>(
     scheduler: &'a Scheduler<'a>,
     stays: &'a [bool],
     pods: &'a [(Arc<Pod>, Rc<PodData>)],
+    reservations: Reservations,
     dice: Dice,
 ) -> Results {
     let hosts = || scheduler.cluster.nodes.iter().enumerate().filter(|(position, _)| stays[*position]);
@@ -53,6 +55,7 @@ pub fn run<'a>(
             .collect(),
         hopeless: BTreeMap::new(),
         results: Results::default(),
+        reservations,
         dice,
     };
     let mut queue: Vec<_> = pods.iter().map(|(pod, pod_data)| (pod, pod_data, None)).collect();
@@ -72,6 +75,7 @@ pub fn run<'a>(
             }
         }
     }
+    simulation.results.new_node_claims.iter_mut().for_each(reservations::pin);
     let refused = queue.into_iter().filter_map(|(pod, _, why)| Some(PodError { pod: pod.clone(), errors: why? }));
     Results { refused: refused.collect(), ..simulation.results }
 }
@@ -85,6 +89,7 @@ struct Simulation<'a, 'd> {
     /// By the ID of their data, the pods that have been refused since a pod was last placed, and so would be again.
     hopeless: BTreeMap<usize, Arc<[SchedulingError]>>,
     results: Results,
+    reservations: Reservations,
     dice: Dice<'d>,
 }
 
@@ -132,6 +137,9 @@ impl Simulation<'_, '_> {
                 self.hopeless.clear();
                 self.results.unlucky = false;
                 return Ok(());
+            }
+            if errors.iter().any(|error| error.cause == Cause::ReservedOfferings) {
+                break;
             }
         }
         let errors: Arc<[SchedulingError]> = errors.into();
@@ -183,7 +191,7 @@ impl Simulation<'_, '_> {
                     self.topology.narrow(&inflight.requirements, &well_known, (stage, volumes), bonds, &mut self.dice);
                 inflight.can_add(&narrowed.ok()?, pod, false)
             });
-            if let Some(addition) = addition {
+            if let Some(addition) = addition.filter(|addition| self.reservations.admit(inflight, addition)) {
                 inflight.add(pod, pod_data, addition);
                 self.topology.record(pod_data, inflight.taints(), &inflight.requirements);
                 return true;
@@ -204,7 +212,13 @@ impl Simulation<'_, '_> {
                     self.results.new_node_claims.push(inflight);
                     return Ok(());
                 }
-                Err(cause) => errors.push(SchedulingError { pool: Some(template.pool.name().to_owned()), cause }),
+                Err(cause) => {
+                    let must_wait = cause == Cause::ReservedOfferings;
+                    errors.push(SchedulingError { pool: Some(template.pool.name().to_owned()), cause });
+                    if must_wait {
+                        break;
+                    }
+                }
             }
         }
         if errors.is_empty() {
@@ -253,6 +267,9 @@ impl Simulation<'_, '_> {
         let first = try_with(&pod_data.volume_alternatives[0]);
         let addition =
             pod_data.volume_alternatives[1..].iter().fold(first, |found, next| found.or_else(|_| try_with(next)))?;
+        if !self.reservations.admit(&mut inflight, &addition) {
+            return Err(Cause::ReservedOfferings);
+        }
         inflight.add(pod, pod_data, addition);
         Ok(inflight)
     }

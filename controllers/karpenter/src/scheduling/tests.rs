@@ -4,7 +4,6 @@ use std::collections::BTreeSet;
 
 use proptest::{prelude::*, test_runner::RngSeed};
 use serde::de::DeserializeOwned;
-use towtank_cloud::ProviderLabels;
 use towtank_objects::ZONE_LABEL;
 use towtank_runtime::{
     Resources, Timestamp,
@@ -12,7 +11,7 @@ use towtank_runtime::{
 };
 
 use super::*;
-use crate::catalog::Catalog;
+use crate::catalog::{Catalog, Vocabulary};
 
 fn read<T: DeserializeOwned>(mut base: Value, changes: Value) -> Arc<T> {
     merge(&mut base, changes);
@@ -30,12 +29,7 @@ fn pool(spec: Value) -> Pool {
             json!({"metadata": {"name": "pool"}, "spec": {"template": template}, "status": status}),
             json!({"spec": spec}),
         ),
-        catalog: Arc::new(Catalog::new(
-            sizes,
-            &["a", "b", "c"].map(String::from),
-            &ProviderLabels::PLAIN,
-            |_, _, _| true,
-        )),
+        catalog: Arc::new(Catalog::new(sizes, &["a", "b", "c"].map(String::from), Vocabulary::default())),
     }
 }
 
@@ -160,7 +154,7 @@ proptest! {
         for inflight in &results.new_node_claims {
             let mut requests = Resources::default();
             inflight.pods.iter().for_each(|pod| requests += pod.requests());
-            for offering in inflight.types.iter().flat_map(|index| inflight.catalog.offerings(index, &inflight.requirements)) {
+            for offering in inflight.catalog.offerings(&inflight.types, &inflight.requirements) {
                 prop_assert!(requests.fits_in(&offering.machine.allocatable));
                 prop_assert!(inflight.pods.iter().all(|pod| pod.spec.selects_node("", &offering.market.labels)));
             }

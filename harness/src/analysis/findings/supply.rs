@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use serde::Deserialize;
-use towtank_cloud::PROFILES;
+use towtank_cloud::KarpenterProfile;
 use towtank_objects::{HOSTNAME_LABEL, Node, ZONE_LABEL};
 use towtank_runtime::{
     Labels, Quantity, ResourceList, View,
@@ -77,7 +77,7 @@ impl Supplier {
             Self::Karpenter { labels, requirements, .. } => wanted.iter().all(|(key, value)| {
                 let mut terms = requirements.iter().filter(|term| term.key == *key).peekable();
                 let domain = key.split_once('/').map_or("", |(domain, _)| domain);
-                let mut domains = PROFILES.iter().flat_map(|it| it.karpenter.labels.domains).chain(&WELL_KNOWN_DOMAINS);
+                let mut domains = KarpenterProfile::all().flat_map(|it| it.labels.domains).chain(&WELL_KNOWN_DOMAINS);
                 let is_set =
                     terms.peek().is_some() || (key != HOSTNAME_LABEL && domains.any(|known| domain.ends_with(known)));
                 labels.get(key).map_or(is_set, |set| set == value) && terms.all(|term| term.admits(Some(value)))

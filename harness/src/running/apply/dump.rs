@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use http::Method;
 use serde::Deserialize;
-use towtank_cloud::PROFILES;
+use towtank_cloud::KarpenterProfile;
 use towtank_objects::Node;
 use towtank_runtime::{
     View,
@@ -26,7 +26,7 @@ const LEFT_OUT: [&str; 4] = ["CustomResourceDefinition", "Event", "Lease", "Comp
 
 /// Karpenter's own hashes differ from ours, which would count as drift.
 fn is_foreign_hash(key: &str) -> bool {
-    key == "karpenter.sh/nodepool-hash" || PROFILES.iter().any(|it| it.karpenter.node_class_hash_annotation == key)
+    key == "karpenter.sh/nodepool-hash" || KarpenterProfile::all().any(|it| it.node_class_hash_annotation == key)
 }
 
 struct Entry<'a> {

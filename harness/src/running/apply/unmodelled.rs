@@ -7,11 +7,10 @@ use towtank_runtime::{json::Value, suggest::closest};
 use crate::{api::Kind, input::Manifest};
 
 /// By group: kinds that hold quota or choose nodes, and that a dump therefore asks for.
-pub(super) const WORTH_DUMPING: [(&str, &[&str]); 4] = [
+pub(super) const WORTH_DUMPING: [(&str, &[&str]); 3] = [
     ("autoscaling.k8s.io", &["VerticalPodAutoscaler"]),
     ("autoscaling.x-k8s.io", &["CapacityBuffer"]),
     ("batch.volcano.sh", &["Job"]),
-    ("karpenter.sh", &["NodeOverlay"]),
 ];
 /// More that have a say, and that their group alone would not tell.
 const OTHERS: [(&str, &[&str]); 8] = [

@@ -9,7 +9,7 @@ use crate::support::{assert_in_order, fixture, play};
 #[rstest]
 #[case::out_of_stock("out-of-stock", &["out of stock", "launched Standard_D4als_v6 on-demand", "1h0m", "spot at $0.0344"])]
 #[case::over_quota("over-quota", &["quota of 2 CPUs exceeded", "insufficient capacity", "Standard_D2als_v6", "10m"])]
-#[case::spot_eviction("spot-eviction", &["took its spot machine back", "its machine is gone", "launched", "bound"])]
+#[case::spot_eviction("spot-eviction", &["about to be taken back", "launched", "bound"])]
 #[case::never_joins("never-joins", &["15m1s", "has not registered", "launched", "Ready"])]
 #[case::budget_schedule("budget-schedule", &["2h0m15s", "as it is empty"])]
 #[case::grace_period("grace-period", &["expired after 1h", "not evicted yet", "1h9m31s", "terminationGracePeriod"])]
@@ -19,10 +19,54 @@ use crate::support::{assert_in_order, fixture, play};
 #[case::invalid_pools("invalid-pools", &["no NodePool is ready"])]
 #[case::beside_kueue("beside-kueue", &["admitted", "for 1 pod of plain", "Complete 1/1", "as it is empty"])]
 #[case::beside_a_pool("beside-a-pool", &["for 3 pods of web", "0 → 2"])]
+#[case::aws_first_pool("aws-first-pool", &["launched c5.xlarge on-demand in ap-southeast-2b at $0.1700"])]
+#[case::aws_disk("aws-disk", &["no instance type has enough resources", "launched", "AMIDrift"])]
+#[case::aws_fleet("aws-fleet", &["not tried again for 3m", "launched m5.xlarge", "launched c5.xlarge"])]
+#[case::aws_gpu_last("aws-gpu-last", &["launched m5.4xlarge"])]
+#[case::aws_interruption("aws-interruption", &["about to be taken back", "launched", "bound"])]
+#[case::aws_reserved("aws-reserved", &["launched m5.large reserved in us-east-1b at $0.0960", "launched c5.large on-demand"])]
+#[case::azure_default_pool("azure-default-pool", &["launched Standard_D4as_v5 on-demand"])]
+#[case::azure_labels("azure-labels", &["in swedencentral-2"])]
+#[case::overlays("overlays", &["launched m5.xlarge", "launched c5.large"])]
+#[case::static_pool("static-pool", &["for its NodePool's replicas", "more nodes than replicas", "NodePoolDrifted"])]
+#[case::ruled_out("ruled-out", &["the last was ruled out by"])]
 fn a_scenario_tells_its_story(#[case] name: &str, #[case] story: &[&str]) -> Result {
     play(&format!("karpenter/{name}"), async |tank| {
         assert_in_order(&tank.timeline(), story);
         assert_eq!(tank.warnings(), [""; 0]);
+        Ok(())
+    })
+}
+
+#[test]
+fn a_misspelt_node_class_gives_a_warning() -> Result {
+    play("karpenter/class-misspelt", async |tank| {
+        assert_in_order(&tank.warnings().concat(), &["Karpenter ignores it", "did you mean AKSNodeClass"]);
+        Ok(())
+    })
+}
+
+#[test]
+fn an_invalid_ec2_node_class_is_refused_in_upstreams_words() -> Result {
+    let cases = [
+        ("instanceProfile: p", "must specify exactly one of ['role', 'instanceProfile']"),
+        ("subnetSelectorTerms: []", "subnetSelectorTerms cannot be empty"),
+        ("amiSelectorTerms: [{id: ami-1}]", "must specify amiFamily"),
+        ("amiSelectorTerms: [{alias: ubuntu@latest}]", "family is not supported"),
+        ("amiFamily: Bottlerocket", "amiFamily must be 'AL2023' or 'Custom'"),
+        ("tags: {karpenter.sh/nodepool: x}", "restricted tag"),
+        ("kubelet: {kubeReserved: {gpu: '1'}}", "valid keys for kubeReserved"),
+        ("kubelet: {evictionSoft: {memory.available: 5%}}", "does not have a matching evictionSoftGracePeriod"),
+        ("blockDeviceMappings: [{ebs: {volumeType: gp3}}]", "snapshotID or volumeSize must be defined"),
+        ("blockDeviceMappings: [{ebs: {volumeSize: 100GB}}]", "volumeSize"),
+    ];
+    towtank::run(Cluster::new(), async |tank| {
+        tank.apply_path(fixture("karpenter/manifests/ec2-pool.yaml")).await?;
+        for (spec, expected) in cases {
+            let head = "apiVersion: karpenter.k8s.aws/v1, kind: EC2NodeClass, metadata: {name: default}";
+            let error = tank.patch(&format!("{{{head}, spec: {{{spec}}}}}")).await.unwrap_err().to_string();
+            assert!(error.contains(expected), "{spec}: {error}");
+        }
         Ok(())
     })
 }
