@@ -57,10 +57,6 @@ impl TypeSet {
     pub fn overlaps(&self, other: &Self) -> bool {
         self.0.iter().zip(&other.0).any(|(word, other)| word & other != 0)
     }
-
-    pub fn is_subset_of(&self, other: &Self) -> bool {
-        self.0.iter().zip(&other.0).all(|(word, other)| word & !other == 0)
-    }
 }
 
 #[cfg(test)]
@@ -73,7 +69,6 @@ mod tests {
         [0, 63, 64, 129].into_iter().for_each(|index| set.insert(index));
         let odd = set.filtered(|index| index % 2 == 1);
         assert_eq!(odd.iter().collect::<Vec<_>>(), [63, 129]);
-        assert!(odd.is_subset_of(&set) && !set.is_subset_of(&odd));
         assert_eq!(set.len(), 4);
     }
 }

@@ -27,18 +27,10 @@ pub async fn evaluate(
     let mut catalogs = Vec::new();
     for pool in pools {
         let reference = &pool.spec.template.spec.node_class_ref;
-        catalogs.extend(
-            classes
-                .find(reference)
-                .map_or_else(
-                    || {
-                        (reference.profile().is_none() && provider.manages(reference))
-                            .then(|| provider.listed(reference, None))
-                    },
-                    |class| Some(provider.listed(reference, Some(&*class))),
-                )
-                .map(|catalog| (catalog, pool.node_labels())),
-        );
+        let class = classes.find(reference);
+        if provider.manages(reference) && class.is_some() == reference.profile().is_some() {
+            catalogs.push((provider.listed(reference, class.as_deref()), pool.node_labels()));
+        }
     }
     overlay::sort(&mut overlays);
     let (mut accepted, mut statuses): (Vec<Arc<NodeOverlay>>, Vec<_>) = Default::default();

@@ -4,6 +4,7 @@
 //! `computeSpotToSpotConsolidation` in `consolidation.go`, and `firstNConsolidationOption` and
 //! `filterOutSameInstanceType` in `multinodeconsolidation.go`.
 
+use towtank_objects::INSTANCE_TYPE_LABEL;
 use towtank_runtime::View;
 
 use super::{Candidate, Command, Judge, Method, Undisruptable};
@@ -112,8 +113,9 @@ impl Judge<'_> {
         }
         if candidates.len() > 1 {
             // Launching a type that is being removed gains nothing over keeping that node and deleting the others.
-            let recurring =
-                candidates.iter().filter(|it| it.instance_type.is_some_and(|it| inflight.types.contains(it)));
+            let recurring = candidates
+                .iter()
+                .filter(|it| it.node.label(INSTANCE_TYPE_LABEL).is_some_and(|name| inflight.may_be(name)));
             return keep_below(inflight, recurring.map(|candidate| candidate.price).fold(f64::MAX, f64::min));
         }
         if spot_to_spot {

@@ -214,7 +214,8 @@ impl<'a> Judge<'a> {
             self.simulate_scheduling(&candidates).as_ref().map(|results| &results.new_node_claims[..]),
         ) {
             ([], Ok([])) => {}
-            ([earlier], Ok([now])) if earlier.types.is_subset_of(&now.types) => {}
+            ([earlier], Ok([now]))
+                if earlier.types.iter().all(|index| now.may_be(&earlier.catalog.types[index].spec.name)) => {}
             _ => return Err("scheduling"),
         }
         Ok(Command { candidates, ..command.clone() })

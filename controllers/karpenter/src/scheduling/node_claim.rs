@@ -95,6 +95,11 @@ impl InflightNodeClaim {
         &self.pool.spec.template.spec.taints
     }
 
+    /// By name, since pools may have different catalogues.
+    pub fn may_be(&self, size: &str) -> bool {
+        self.catalog.find(size).is_some_and(|index| self.types.contains(index))
+    }
+
     pub fn can_add(&self, narrowed: &Narrowed, pod: &Pod, relax_min_values: bool) -> Option<Addition> {
         let types = self.types_left(narrowed, pod);
         let relaxed = self.catalog.short_of_min_values(&types, &self.requirements);

@@ -103,7 +103,8 @@ proptest! {
             tank.advance(seconds(1)).await;
             let claims = tank.get(&Objects::of("nodeclaims")).await?;
             let planned: i64 = claims.iter().map(|claim| millicores(&claim["spec"]["resources"]["requests"]["cpu"])).sum();
-            assert_eq!(planned, workloads.iter().map(|(replicas, each)| i64::from(replicas * each)).sum::<i64>());
+            let of_agents = 350 * claims.len() as i64;
+            assert_eq!(planned - of_agents, workloads.iter().map(|(replicas, each)| i64::from(replicas * each)).sum::<i64>());
             for claim in &claims {
                 let node = &tank.get(&Objects::of("nodes").named(claim["status"]["nodeName"].as_str().unwrap())).await?[0];
                 assert!(millicores(&claim["spec"]["resources"]["requests"]["cpu"]) <= millicores(&node["status"]["allocatable"]["cpu"]));

@@ -113,7 +113,7 @@ fn a_zone_without_the_size_is_named_as_the_reason() -> Result {
 fn right_sized_nodes_cost_less_than_a_pool_of_one_size() -> Result {
     play("cluster-scaling/right-sized-nodes", async |tank| {
         let hourly = ["onesize", "any-size"].map(|pool| format!("{:.3}", tank.bill().of_pool(pool).hourly()));
-        assert_eq!(hourly, ["0.816", "0.536"]);
+        assert_eq!(hourly, ["0.816", "0.453"]);
         Ok(())
     })
 }
