@@ -7,7 +7,7 @@ use towtank_objects::ZONE_LABEL;
 
 use crate::{
     Config,
-    api::{NodePool, REGION_LABEL},
+    api::REGION_LABEL,
     requirements::{Requirement, Requirements},
 };
 
@@ -17,7 +17,7 @@ pub struct Zones {
     pub names: Vec<String>,
 }
 
-/// The zones and regions that NodePools have named, in the order of their coming. Machines outlast a change of mind.
+/// The zones and regions that NodePools and StorageClasses have named, in the order of their coming. Machines outlast a change of mind.
 #[derive(Default)]
 pub struct Named {
     zones: Vec<String>,
@@ -25,9 +25,7 @@ pub struct Named {
 }
 
 impl Named {
-    pub fn note(&mut self, pool: &NodePool) {
-        let mut requirements = Requirements::from_terms(&pool.spec.template.spec.requirements);
-        requirements.add_labels(&pool.spec.template.metadata.labels);
+    pub fn note(&mut self, requirements: &Requirements) {
         for (key, known) in [(ZONE_LABEL, &mut self.zones), (REGION_LABEL, &mut self.regions)] {
             for value in requirements.get(key).map_or(&[][..], Requirement::values) {
                 if !known.iter().any(|it| **it == **value) {

@@ -6,11 +6,12 @@ use towtank_objects::{DaemonSet, Namespace, Node, Pod, PodDisruptionBudget, Stor
 use towtank_runtime::{Cache, Change, Context, Feed, Meta, Object, Timestamp, View};
 
 use crate::{
-    api::{NodeClaim, NodePool},
+    api::{NodeClaim, NodePool, Term},
     cluster::{Cluster, Daemon, Pool, StateNode},
     node_class::NodeClasses,
     pods,
     provider::Provider,
+    requirements::Requirements,
 };
 
 /// A feed that is subscribed only while Karpenter has something to do, so that a cluster without it pays nothing.
@@ -85,6 +86,9 @@ impl Caches {
         }
         let on_their_way = self.claims.list().into_iter().filter(|it| it.is_launched() && !joined.contains(it.name()));
         nodes.extend(on_their_way.map(|claim| StateNode::new(None, Some(claim), Vec::new(), &daemons)));
+        if self.claims.is_empty() {
+            self.note_zones_of_storage(provider);
+        }
         let pools = self.pools.list().into_iter().map(|object| {
             let reference = &object.spec.template.spec.node_class_ref;
             Pool {
@@ -96,6 +100,17 @@ impl Caches {
         let (budgets, namespaces) = (self.budgets.list(), self.namespaces.list());
         let storage = Some(self.storage.shared());
         Cluster { now, nodes, pools: pools.collect(), pending, daemons, budgets, namespaces, storage }.sorted()
+    }
+
+    /// Until a machine has settled the region, the StorageClasses in use can tell it.
+    fn note_zones_of_storage(&self, provider: &Provider) {
+        let storage = self.storage.shared();
+        for class in storage.claims.list().iter().filter_map(|claim| storage.class_of(claim)) {
+            for topology in &class.allowed_topologies {
+                let terms: Vec<Term> = topology.requirements().iter().map(Term::from).collect();
+                provider.note_zones(&Requirements::from_terms(&terms));
+            }
+        }
     }
 
     /// The newest of its pods, if it has any, as that shows what admission adds to the template.

@@ -16,6 +16,7 @@ use crate::{
     market::{Offering, RESERVATION_ID_LABEL},
     node_class::NodeClass,
     overlay,
+    requirements::Requirements,
     zones::{Named, Zones},
 };
 
@@ -73,10 +74,16 @@ impl Provider {
 
     /// Learns which cloud and region the cluster is in.
     pub fn serve(&self, pool: &NodePool) {
-        self.memory.lock().named.note(pool);
+        let mut requirements = Requirements::from_terms(&pool.spec.template.spec.requirements);
+        requirements.add_labels(&pool.spec.template.metadata.labels);
+        self.note_zones(&requirements);
         if let Some(profile) = pool.spec.template.spec.node_class_ref.profile().filter(|_| self.is_built_in()) {
             self.cloud.serve_karpenter(profile.cloud());
         }
+    }
+
+    pub fn note_zones(&self, requirements: &Requirements) {
+        self.memory.lock().named.note(requirements);
     }
 
     pub fn set_overlays(&self, overlays: Vec<Arc<NodeOverlay>>) {

@@ -20,6 +20,7 @@ use crate::support::{assert_in_order, fixture, play};
 #[case::beside_kueue("beside-kueue", &["admitted", "for 1 pod of plain", "Complete 1/1", "as it is empty"])]
 #[case::beside_a_pool("beside-a-pool", &["for 3 pods of web", "0 → 2"])]
 #[case::aws_first_pool("aws-first-pool", &["launched c5.xlarge on-demand in ap-southeast-2b at $0.1700"])]
+#[case::aws_region_of_storage("aws-region-of-storage", &["launched c5.large spot in eu-west-1b"])]
 #[case::aws_disk("aws-disk", &["no instance type has enough resources", "launched", "AMIDrift"])]
 #[case::aws_fleet("aws-fleet", &["not tried again for 3m", "launched m5.xlarge", "launched c5.xlarge"])]
 #[case::aws_gpu_last("aws-gpu-last", &["launched m5.4xlarge"])]
