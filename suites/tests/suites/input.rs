@@ -99,11 +99,11 @@ const DUMPED: &str = "uid: 7f1c2a90-0000-4000-8000-000000000001, creationTimesta
 #[case::dumped(|kind: &str| object_of(kind, DUMPED))]
 fn what_is_not_modelled_gives_a_warning_and_the_run_goes_on(#[case] write: fn(&str) -> String) -> Result {
     let kinds = [
-        "autoscaling.k8s.io/v1 VerticalPodAutoscaler",
         "kubeflow.org/v1 MPIJob",
         "kubeflow.org/v1 Profile",
         "ray.io/v1 RayCronJob",
         "sparkoperator.k8s.io/v1beta2 ScheduledSparkApplication",
+        "autoscaling.k8s.io/v1 VerticalPodAutoscaler",
         "example.com/v1 Widget",
     ];
     towtank::run(fake("{}"), async |tank| {
