@@ -191,6 +191,9 @@ impl fmt::Display for PodVerdict {
 impl fmt::Display for GroupReason {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "pool {}: {}", self.pool, self.reason)?;
+        if let NoScaleUpReason::Filtered { details, .. } = &self.reason {
+            details.iter().try_for_each(|detail| write!(f, "; {detail}"))?;
+        }
         if self.blames_kube_proxy {
             write!(f, " (with no node to copy, the autoscaler sets 100m aside for kube-proxy)")?;
         }

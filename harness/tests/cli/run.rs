@@ -42,9 +42,9 @@ fn run_gated(job: &str) -> String {
 }
 
 #[rstest]
-#[case::as_it_is("", "", "1 → 2", "Complete 3/3")]
-#[case::six_pods(": 3", ": 6", "1 → 3", "Complete 6/6")]
-#[case::three_cpus_a_pod("1800m", "3", "1 → 3", "Complete 3/3")]
+#[case::as_it_is("", "", "1 → 3", "Complete 3/3")]
+#[case::five_pods(": 3", ": 5", "1 → 5", "Complete 5/5")]
+#[case::smaller_pods("1800m", "1500m", "1 → 2", "Complete 3/3")]
 fn the_pool_grows_by_what_the_job_needs(#[case] from: &str, #[case] to: &str, #[case] growth: &str, #[case] end: &str) {
     let printed = run_gated(&guide("manifests/job.yaml").replace(from, to));
     assert_eq!(printed.matches("Pool scalepool 1 →").count(), 1, "{printed}");
@@ -215,7 +215,7 @@ fn every_kind_of_run_names_its_releases() {
     let newer = format!("{{cluster: {{versions: {{kueue: 0.19.2}}}}, steps: [{{apply: {pod}}}]}}");
     let files = [("new.yaml", newer.as_str()), ("old.yaml", "steps: []")];
     let line = |kueue| {
-        format!("Imitated: Kubernetes 1.34, Kueue {kueue}, cluster autoscaler 1.34, Karpenter 1.13, KEDA 2.19\n")
+        format!("Imitated: Kubernetes 1.34, Kueue {kueue}, cluster autoscaler 1.34.5, Karpenter 1.13, KEDA 2.19\n")
     };
     for arguments in [&["new.yaml"][..], &["new.yaml", "--seeds", "2"], &["new.yaml", "-o", "junit"]] {
         assert!(run(&files, arguments).stdout.contains(&line("0.19.2")), "{arguments:?}");

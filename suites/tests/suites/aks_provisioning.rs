@@ -8,7 +8,7 @@ use crate::support::{assert_in_order, play};
 fn a_gated_job_gets_its_nodes_and_then_its_pods() -> Result {
     play("aks-provisioning/gated-job", async |tank| {
         let story =
-            ["Workload", "ProvisioningRequest", "scalepool", "1 → 2", "admitted", "pods of Job", "Complete 3/3"];
+            ["Workload", "ProvisioningRequest", "scalepool", "1 → 3", "admitted", "pods of Job", "Complete 3/3"];
         assert_in_order(&tank.timeline(), &story);
         Ok(())
     })
@@ -33,7 +33,7 @@ fn the_queue_objects_print_as_in_the_guide() -> Result {
 #[test]
 fn with_the_switch_the_nodes_come_first_and_the_job_lasts_34_seconds() -> Result {
     play("aks-provisioning/gated-job-nodes-first", async |tank| {
-        let story = ["1 → 2", "scalepool-1 Ready", "provisioned", "admitted", "Complete   3/3           34s"];
+        let story = ["1 → 3", "scalepool-1 Ready", "provisioned", "admitted", "Complete   3/3           34s"];
         assert_in_order(&tank.timeline(), &story);
         Ok(())
     })
@@ -45,7 +45,7 @@ fn each_stuck_job_says_why() -> Result {
         assert!(!tank.timeline().contains("Pool scalepool"), "the pool has changed");
         assert_in_order(
             &tank.waiting().await?,
-            &["too-large", "room for 2/11 of its pods", "wrong-flavor", "wrong-queue"],
+            &["too-large", "room for 1/11 of its pods", "wrong-flavor", "wrong-queue"],
         );
         Ok(())
     })
@@ -62,7 +62,7 @@ fn an_autoscaler_with_requests_off_says_nothing() -> Result {
 #[test]
 fn cleaning_up_returns_the_pool_to_one_node() -> Result {
     play("aks-provisioning/clean-up", async |tank| {
-        assert_in_order(&tank.timeline(), &["1 → 2", "deleted", "unneeded for 10m0s", "2 → 1"]);
+        assert_in_order(&tank.timeline(), &["1 → 3", "deleted", "unneeded for 10m0s", "2 → 1"]);
         assert_eq!(tank.waiting().await?, "");
         Ok(())
     })

@@ -81,6 +81,9 @@ fn explain_names_the_claim_the_class_and_the_holder() -> Result {
             "the ResourceClaim default/first holds gpu.example.com/main-0/gpu-0, gpu.example.com/main-0/gpu-1, for the pod first",
         ];
         assert_in_order(&why(tank, "second").await?, &parts);
+        // The scheduler does not try it again, and the account is still of the present.
+        start(tank, "third", asking(1)).await?;
+        assert_in_order(&why(tank, "second").await?, &["0 of 3 are free", "for the pod third"]);
         Ok(())
     })
 }

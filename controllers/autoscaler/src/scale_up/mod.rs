@@ -76,6 +76,8 @@ pub(crate) enum NoScaleUpReason {
         /// The scheduler's.
         reasons: Vec<String>,
         lacks_cpu: bool,
+        /// The claims that a new node could not serve.
+        details: Vec<String>,
     },
     /// A new node would take such pods, but the pool cannot grow enough.
     TooFew {
@@ -191,10 +193,18 @@ impl ScaleUpOrchestrator<'_> {
             let node = trial.node(&name)?;
             let probe = PreFilterState::new(&trial, pod);
             if let Some(claim) = probe.unusable_claim() {
-                return Some(NoScaleUpReason::Filtered { reasons: vec![claim.to_string()], lacks_cpu: false });
+                return Some(NoScaleUpReason::Filtered {
+                    reasons: vec![claim.to_string()],
+                    lacks_cpu: false,
+                    details: Vec::new(),
+                });
             }
             if let Some(fault) = probe.claims().and_then(|claims| claims.fault()) {
-                return Some(NoScaleUpReason::Filtered { reasons: vec![fault.to_string()], lacks_cpu: false });
+                return Some(NoScaleUpReason::Filtered {
+                    reasons: vec![fault.to_string()],
+                    lacks_cpu: false,
+                    details: Vec::new(),
+                });
             }
             let rejection = probe.check(node).err()?;
             // The scheduler that the autoscaler is built with still names the taint.
@@ -204,7 +214,19 @@ impl ScaleUpOrchestrator<'_> {
                 taint.map(|taint| vec![format!("node(s) had untolerated taint {{{}: {}}}", taint.key, taint.value)]);
             let lacks_cpu =
                 matches!(rejection, Rejection::NodeResourcesFit { .. }) && pod.requests().cpu > node.free().cpu.max(0);
-            Some(NoScaleUpReason::Filtered { reasons: named.unwrap_or_else(|| rejection.reasons(pod)), lacks_cpu })
+            let details = match (rejection, probe.claims().zip(trial.devices.as_ref())) {
+                (Rejection::DynamicResources(_), Some((claims, devices))) => claims.account(pod, devices),
+                (Rejection::VolumeBinding(_), _) => {
+                    let holds = probe.volumes().map(|volumes| volumes.holds(&trial, &[(node.slot(), rejection)]));
+                    holds.into_iter().flatten().map(|hold| hold.to_string()).collect()
+                }
+                _ => Vec::new(),
+            };
+            Some(NoScaleUpReason::Filtered {
+                reasons: named.unwrap_or_else(|| rejection.reasons(pod)),
+                lacks_cpu,
+                details,
+            })
         };
         groups.iter().map(|pods| reason(&pods[0])).collect()
     }

@@ -29,14 +29,18 @@ impl ClaimFault {
 
 impl ClaimsState {
     /// The pod is the one that it was made for, or one that it suits.
-    pub fn account(&self, pod: &Pod) -> Vec<String> {
+    pub fn account(&self, pod: &Pod, devices: &Devices) -> Vec<String> {
         if let Some(fault) = self.fault() {
             return vec![fault.line()];
+        }
+        if let Some(error) = self.error() {
+            let hint = "a quantity or a version is compared with compareTo, isGreaterThan or isLessThan".to_owned();
+            return Vec::from_iter(error.contains("no such overload").then_some(hint));
         }
         let mut lines = Vec::new();
         for entry in &pod.spec.resource_claims {
             let named = pod.claim_name(entry);
-            let Some(claim) = named.name().and_then(|name| self.devices.claim(&Key::new(pod.namespace(), name))) else {
+            let Some(claim) = named.name().and_then(|name| devices.claim(&Key::new(pod.namespace(), name))) else {
                 continue;
             };
             // Replicas then have the same account, which is shown once.
@@ -52,7 +56,7 @@ impl ClaimsState {
                         allocation.devices.results.iter().map(|it| format!("{}/{}/{}", it.driver, it.pool, it.device));
                     lines.push(format!("{title} already has {}{}", few(held), users(claim)));
                 }
-                None => self.devices.account(&title, claim, &mut lines),
+                None => devices.account(&title, claim, &mut lines),
             }
         }
         lines

@@ -108,7 +108,8 @@ impl VolumeState {
         }
         let unprovided = nodes(|it| matches!(it, Rejection::VolumeBinding(_)));
         for delayed in &facts.claims.delayed {
-            if unprovided.iter().any(|node| !delayed.suits(node)) {
+            let is_confined = snapshot.is_empty() && !delayed.class.allowed_topologies.is_empty();
+            if is_confined || unprovided.iter().any(|node| !delayed.suits(node)) {
                 let (claim, class, volumes) = (delayed.claim.clone(), delayed.class.clone(), delayed.candidates.len());
                 holds.push(VolumeHold::Unprovided { claim, class, volumes, lacks_room: delayed.room.is_some() });
             }

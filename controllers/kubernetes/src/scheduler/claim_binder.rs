@@ -22,6 +22,7 @@ pub struct ClaimBinder {
     /// Nothing is watched until a pod has a claim.
     sources: Option<DeviceSources>,
     pub is_wanted: bool,
+    pub latest: LatestDevices,
     /// The pods that are not tried until this claim is there.
     gated: BTreeMap<Key, BTreeSet<Key>>,
     /// The claims that this batch has reserved, as they were before it.
@@ -29,6 +30,9 @@ pub struct ClaimBinder {
     /// Those of them that could not be written.
     failed: BTreeMap<Key, ApiError>,
 }
+
+/// Verdicts share it, as a pod is not tried again when others take devices.
+pub type LatestDevices = Arc<parking_lot::Mutex<Option<Devices>>>;
 
 #[derive(Debug)]
 struct Gated(ClaimFault);
@@ -42,7 +46,7 @@ impl Reason for Gated {
 impl ClaimBinder {
     pub fn new(matcher: Matcher) -> Self {
         let (gated, assumed, failed) = Default::default();
-        Self { matcher, sources: None, is_wanted: false, gated, assumed, failed }
+        Self { matcher, sources: None, is_wanted: false, latest: LatestDevices::default(), gated, assumed, failed }
     }
 
     /// Whether the pod's claims are reserved for it.
@@ -64,6 +68,7 @@ impl Scheduler {
     pub(super) fn observe_devices(&mut self, events: &mut Vec<ClusterEvent>) {
         let Some(changes) = self.claims.sources.as_ref().and_then(DeviceSources::drain) else { return };
         self.planner.devices_mut().iter_mut().for_each(|devices| changes.apply(devices));
+        *self.claims.latest.lock() = self.planner.devices().cloned();
         let (mut frees_devices, mut changed) = (changes.is_resupplied(), BTreeSet::new());
         for change in changes.claims.iter().filter(|change| change.alters(|claim| &claim.status)) {
             let Some(claim) = &change.new else { continue };

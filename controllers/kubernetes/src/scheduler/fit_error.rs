@@ -6,7 +6,7 @@ use towtank_fit::{Rejection, Rejections, SpreadRule, VolumeHold, devices::Claims
 use towtank_objects::{Pod, ResourceClaim};
 use towtank_runtime::journal::{Blamed, Reason};
 
-use super::{preempt::Candidate, volume_binder::blamed_claim};
+use super::{claim_binder::LatestDevices, preempt::Candidate, volume_binder::blamed_claim};
 
 pub const NO_NODES: &str = "no nodes available to schedule pods";
 
@@ -64,6 +64,7 @@ impl FitError {
 pub struct NoFit {
     pub fit_error: Arc<FitError>,
     pub pod: Arc<Pod>,
+    pub devices: LatestDevices,
 }
 
 impl Reason for NoFit {
@@ -74,7 +75,9 @@ impl Reason for NoFit {
             lines.push(format!("it requests {}", self.pod.spec.requests()));
         }
         lines.extend(self.fit_error.volumes.iter().map(VolumeHold::to_string));
-        lines.extend(self.fit_error.claims.iter().flat_map(|claims| claims.account(&self.pod)));
+        if let Some((claims, devices)) = self.fit_error.claims.as_ref().zip(self.devices.lock().as_ref()) {
+            lines.extend(claims.account(&self.pod, devices));
+        }
         match nomination {
             Nomination::Set(candidate) => {
                 lines.push(format!("it waits for preempted pods to leave {}", candidate.node))

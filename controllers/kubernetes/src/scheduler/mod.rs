@@ -266,7 +266,10 @@ impl Scheduler {
         let reason = if fit_error.is_error { "SchedulerError" } else { "Unschedulable" };
         let condition = Condition::new("PodScheduled", false, reason, fit_error.message(), self.cx.clock().stamp());
         let condition = Condition { observed_generation: Some(pod.metadata.generation), ..condition };
-        self.cx.set_verdict(pod, NoFit { fit_error: fit_error.clone(), pod: pod.clone() });
+        self.cx.set_verdict(
+            pod,
+            NoFit { fit_error: fit_error.clone(), pod: pod.clone(), devices: self.claims.latest.clone() },
+        );
         if !conditions.set(condition) && nominated == pod.status.nominated_node_name {
             return Ok(());
         }

@@ -307,7 +307,12 @@ impl Planner {
         let (total, mut rejections) = (self.snapshot.len(), Rejections::default());
         let volumes = state.volumes().map(|volumes| volumes.holds(&self.snapshot, rejected)).unwrap_or_default();
         if total == 0 {
-            return FitError { summary: NO_NODES.into(), volumes, ..FitError::default() };
+            return FitError {
+                summary: NO_NODES.into(),
+                volumes,
+                claims: state.claims().cloned(),
+                ..FitError::default()
+            };
         }
         let claims = state.claims().cloned();
         if let Some(error) = claims.as_ref().and_then(|claims| claims.error()) {

@@ -112,11 +112,13 @@ fn observe(
         ),
         _ => (
             format!("no node has more than {}", best.free),
-            match resource {
-                Some(ref name) => format!(
-                    "pack the nodes: in the cluster file's `scheduler`, score by MostAllocated with a high weight on {name}"
+            match &resource {
+                Some(name) => format!(
+                    "in the cluster file's `scheduler`, score by MostAllocated with a high weight on {name}, and turn off the default \
+                     spreading of replicas"
                 ),
-                None => "pack the nodes: in the cluster file's `scheduler`, score by MostAllocated".to_owned(),
+                None => "no score counts devices: let pods request CPU in proportion to their GPUs, and score by MostAllocated in the \
+                         cluster file's `scheduler`".to_owned(),
             },
         ),
     };

@@ -80,6 +80,12 @@ impl Intake {
 }
 
 fn not_modelled(manifest: &Manifest) -> String {
+    if manifest.kind() == towtank_kubernetes::SchedulerConfig::KIND {
+        return format!(
+            "a {} has no effect as a manifest; put it under `scheduler` in the cluster file",
+            manifest.kind()
+        );
+    }
     let advice = match manifest.is_queued_as_pods() {
         true => "; Kueue handles it through its pod integration, so apply the pods that it would make",
         false => "",
