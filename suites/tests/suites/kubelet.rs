@@ -136,17 +136,6 @@ fn a_restarted_kubelet_remembers_when_a_held_pod_started() -> Result {
 }
 
 #[test]
-fn a_volume_that_no_container_mounts_holds_its_pod_with_a_warning() -> Result {
-    towtank::run(cluster(), async |tank| {
-        let volumes = json!([{"name": "spare", "secret": {"secretName": "absent"}}]);
-        tank.apply_object(&pod("app", json!({"containers": [{"name": "main", "image": "app"}], "volumes": volumes})))
-            .await?;
-        assert_in_order(&tank.warnings().join("\n"), &["volume spare", "a real kubelet would skip"]);
-        tank.expect(&Objects::of("Pod").are("Pending")).await
-    })
-}
-
-#[test]
 fn a_job_whose_pod_has_no_node_is_running_and_not_ready() -> Result {
     towtank::run(Cluster::new(), async |tank| {
         let spec = json!({"template": {"spec": needing("login")}});

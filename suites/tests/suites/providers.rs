@@ -93,5 +93,5 @@ fn a_pool_without_a_size_is_on_the_cloud_that_the_input_names(
 #[case("cloud: {prices: {m5.larg: {spot: 1}}}", r#"did you mean "m5.large"?"#)]
 fn a_pool_that_cannot_be_is_refused(#[case] file: &str, #[case] cause: &str) {
     let error = Cluster::from_yaml(file).unwrap_err().to_string();
-    assert!(error.contains(cause) && error.contains("cluster:1:"), "{error}");
+    assert!(error.contains(cause) && error.contains("<cluster>:1:"), "{error}");
 }

@@ -26,6 +26,6 @@ fn a_slip_in_a_profile_is_refused_at_its_line() {
             "scheduler:\n  profiles:\n  - pluginConfig:\n    - name: NodeResourcesFit\n      args:\n        {args}"
         );
         let error = Cluster::from_yaml(&file).unwrap_err().to_string();
-        assert!(error.contains(cause) && error.contains("cluster:6:"), "{error}");
+        assert!(error.contains(cause) && error.contains("<cluster>:6:"), "{error}");
     }
 }

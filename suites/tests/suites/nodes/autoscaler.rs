@@ -61,7 +61,8 @@ fn max_nodes_total_stops_the_cluster_and_says_so() -> Result {
 #[test]
 fn a_pool_at_zero_is_expected_to_run_kube_proxy() -> Result {
     towtank::run(one_pool(0, 0, 9, &json!({})), async |tank| {
-        tank.apply(&deployment("web", 1, &pod_spec(3_800))).await?;
+        // Azure's template has all 4 cores, and the agents take 350m.
+        tank.apply(&deployment("web", 1, &pod_spec(3_600))).await?;
         tank.advance(minutes(5)).await;
         tank.expect(&Objects::of("Pod").are("Pending").because("100m aside for kube-proxy")).await
     })

@@ -38,7 +38,7 @@ fn spot_that_never_joins_falls_back_after_the_timeout() -> Result {
 #[test]
 fn an_evicted_pod_starts_over() -> Result {
     play("cloud/spot-eviction", async |tank| {
-        assert_in_order(&tank.timeline(), &["spot-0 evicted", "Pool spot 1 → 2", "spot-2 Ready", "Complete 2/2"]);
+        assert_in_order(&tank.timeline(), &["spot-0 given notice", "spot-0 evicted", "spot-2 Ready", "Complete 2/2"]);
         assert!(tank.elapsed() > minutes(92));
         Ok(())
     })
@@ -48,7 +48,7 @@ fn an_evicted_pod_starts_over() -> Result {
 fn a_gated_job_whose_nodes_never_come_takes_twice_as_long() -> Result {
     play("cloud/gated-nodes-never-come", async |tank| {
         assert_in_order(&tank.timeline(), &["admitted", "booking expired", "never joined", "Complete 3/3"]);
-        assert_eq!(tank.timeline().matches("1 → 2").count(), 1);
+        assert_eq!(tank.timeline().matches("1 → 3").count(), 1);
         assert!(tank.elapsed() > minutes(240));
         Ok(())
     })

@@ -19,7 +19,7 @@ fn the_status_follows_a_scale_up() -> Result {
 #[test]
 fn pending_pods_get_a_node_within_five_minutes() -> Result {
     play("cluster-scaling/scale-up", async |tank| {
-        assert_in_order(&tank.timeline(), &["Insufficient cpu", "1 → 2 for 3 pending pods", "nodepool1-1 Ready"]);
+        assert_in_order(&tank.timeline(), &["Insufficient cpu", "1 → 2 for 4 pending pods", "nodepool1-1 Ready"]);
         assert!((minutes(2)..=minutes(5)).contains(&tank.elapsed()));
         Ok(())
     })

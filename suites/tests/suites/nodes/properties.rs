@@ -127,7 +127,7 @@ fn an_atomic_request_adds_all_of_its_nodes_or_none() {
     let granted = AtomicUsize::new(0);
     for_all(16, (1..3u32, 3..7u32, 3..9u32, 3..11u32, 1_000..2_600u32), |(size, max, quota, pods, millicores)| {
         let pool = json!({"name": "main", "minCount": size, "maxCount": max});
-        let file = json!({"nodePools": [pool], "cloud": {"faults": [{"kind": "quota", "cpus": quota * 4}]}});
+        let file = json!({"nodePools": [pool], "cloud": {"provider": "plain", "faults": [{"kind": "quota", "cpus": quota * 4}]}});
         towtank::run(cluster(&file), async |tank| {
             tank.apply(&request("all", ATOMIC, pods, millicores)).await?;
             tank.advance(minutes(9)).await;
