@@ -58,7 +58,8 @@ fn pod(name: &str, claims: impl IntoIterator<Item = String>) -> Value {
     let volumes: Vec<Value> =
         claims.into_iter().map(|claim| json!({"name": claim, "persistentVolumeClaim": {"claimName": claim}})).collect();
     let mounts: Vec<Value> = volumes.iter().map(|it| json!({"name": it["name"], "mountPath": it["name"]})).collect();
-    let container = json!({"name": "main", "image": "app", "resources": {"requests": {"cpu": "1"}}, "volumeMounts": mounts});
+    let container =
+        json!({"name": "main", "image": "app", "resources": {"requests": {"cpu": "1"}}, "volumeMounts": mounts});
     json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name}, "spec": {"containers": [container], "volumes": volumes}})
 }
 

@@ -29,6 +29,7 @@ use crate::{
 };
 
 const NOT_FOUND: &str = "CapacityIsNotFound";
+const FOUND: &str = "Capacity is found in the cluster";
 
 /// The request that a loop works on.
 pub(super) struct Taken {
@@ -46,6 +47,8 @@ pub(super) enum Answer {
     No(CapacityNotFound),
     /// The cloud answers at this time.
     Later(Timestamp),
+    /// That call has returned.
+    Created,
 }
 
 /// A condition's type, status, reason and message.
@@ -203,8 +206,7 @@ impl Autoscaler {
     }
 
     pub(super) async fn finish_call(&mut self, taken: Taken, now: &Now) {
-        self.publish_answer(taken, Some(Answer::Yes { capacity: Capacity::IsProvisioned, is_promise: true }), now)
-            .await;
+        self.publish_answer(taken, Some(Answer::Created), now).await;
     }
 
     /// Upstream never learns of it: the pods that are left over consume the request, and so cause no scale-up.
@@ -247,8 +249,13 @@ impl Autoscaler {
                 self.cx.set_verdict(&request, RequestVerdict::AwaitsNodes);
             }
             Some(Answer::Yes { capacity, is_promise }) => {
-                statements.push((PROVISIONED, true, capacity.reason(), "Capacity is found in the cluster"));
+                statements.push((PROVISIONED, true, capacity.reason(), FOUND));
                 note = Some(AutoscalerHappening::Provisioned { capacity, is_promise });
+                self.cx.clear_verdict(&request);
+            }
+            Some(Answer::Created) => {
+                statements.push((PROVISIONED, true, Capacity::IsProvisioned.reason(), FOUND));
+                note = Some(AutoscalerHappening::MachinesCreated);
                 self.cx.clear_verdict(&request);
             }
             Some(Answer::No(cause)) => {
