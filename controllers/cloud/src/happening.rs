@@ -2,7 +2,10 @@
 
 use std::{fmt, time::Duration};
 
-use towtank_runtime::{duration, journal::Happening};
+use towtank_runtime::{
+    duration,
+    journal::{Happening, Turn},
+};
 
 use crate::Fault;
 
@@ -14,9 +17,14 @@ pub(crate) enum CloudHappening {
     NodeSilent,
     SpotNotice(Duration),
     SpotEvicted,
+    PodDrained { node: String },
 }
 
-impl Happening for CloudHappening {}
+impl Happening for CloudHappening {
+    fn turn(&self) -> Option<Turn<'_>> {
+        matches!(self, Self::PodDrained { .. }).then_some(Turn::Evicted)
+    }
+}
 
 impl fmt::Display for CloudHappening {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -29,6 +37,7 @@ impl fmt::Display for CloudHappening {
                 write!(f, "given notice: the cloud takes its spot machine back in {}", duration::format(*time))
             }
             Self::SpotEvicted => write!(f, "evicted: the cloud took its spot machine back"),
+            Self::PodDrained { node } => write!(f, "evicted from {node}, whose spot machine has been given notice"),
         }
     }
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use towtank_objects::{Condition, Node, Pod};
 use towtank_runtime::{ApiError, Cache, Context, Controller, Delete, Inbox, Patch, Queue, View, Wake, json::json};
 
-use crate::{Cloud, Provider, What};
+use crate::{Cloud, Provider, What, happening::CloudHappening};
 
 /// As `kubectl drain` waits after a budget's refusal.
 const RETRY: Duration = Duration::from_secs(5);
@@ -56,8 +56,9 @@ impl Controller for SpotDrain {
             self.pods.linked_to(node.name()).iter().filter(|pod| pod.is_active() && !pod.is_controlled_by("DaemonSet"))
         {
             let outcome = if evicts { self.cx.evict(&**pod).await } else { self.shut_down(pod).await };
-            if outcome.is_err() {
-                wake = Wake::At(self.cx.clock().after(RETRY));
+            match outcome {
+                Ok(()) => self.cx.note(&**pod, CloudHappening::PodDrained { node: node.name().to_owned() }),
+                Err(_) => wake = Wake::At(self.cx.clock().after(RETRY)),
             }
         }
         Ok(wake)

@@ -38,7 +38,8 @@ fn spot_that_never_joins_falls_back_after_the_timeout() -> Result {
 #[test]
 fn an_evicted_pod_starts_over() -> Result {
     play("cloud/spot-eviction", async |tank| {
-        assert_in_order(&tank.timeline(), &["spot-0 given notice", "spot-0 evicted", "spot-2 Ready", "Complete 2/2"]);
+        let story = ["spot-0 given notice", "evicted from spot-0", "spot-0 evicted", "spot-2 Ready", "Complete 2/2"];
+        assert_in_order(&tank.timeline(), &story);
         assert!(tank.elapsed() > minutes(92));
         Ok(())
     })
