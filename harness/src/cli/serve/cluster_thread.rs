@@ -56,7 +56,7 @@ impl Link {
         let (end, ended) = oneshot::channel();
         std::thread::Builder::new().name("cluster".into()).stack_size(STACK_BYTES).spawn(move || {
             let outcome = run_for(&purpose, &cluster, async |tank| {
-                let keeper = Timekeeper::new(tank.running.runner.clock.clone(), speed, reads_wall);
+                let keeper = Timekeeper::new(&tank.running.runner, speed, reads_wall);
                 // Apart, so that a webhook which calls back is answered while an advance waits for it.
                 tokio::join!(answer_calls(&tank.running, &keeper, &mut called), move_clock(tank, &keeper, &mut asked));
                 Ok(())
@@ -110,16 +110,15 @@ impl Link {
     }
 }
 
-async fn answer_calls(running: &Running, keeper: &Timekeeper, calls: &mut mpsc::UnboundedReceiver<Call>) {
+async fn answer_calls(running: &Running, keeper: &Timekeeper<'_>, calls: &mut mpsc::UnboundedReceiver<Call>) {
     let Server::Fake(api) = &running.runner.server else { return };
     while let Some(call) = calls.recv().await {
         keeper.catch_up().await;
-        running.runner.pace.quiet().await;
         call(running, api);
     }
 }
 
-async fn move_clock(tank: &Tank, keeper: &Timekeeper, moves: &mut mpsc::UnboundedReceiver<Move>) {
+async fn move_clock(tank: &Tank, keeper: &Timekeeper<'_>, moves: &mut mpsc::UnboundedReceiver<Move>) {
     let (runner, mut told) = (&tank.running.runner, BTreeSet::new());
     while let Some(asked) = moves.recv().await {
         match asked {

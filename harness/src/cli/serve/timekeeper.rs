@@ -7,62 +7,82 @@ use std::{
 };
 
 use jiff::Timestamp;
-use towtank_runtime::{Clock, elapsed, later};
+use towtank_runtime::{elapsed, later};
+
+use crate::running::Runner;
 
 /// A cluster that is always behind gets this much rest.
 const SHORTEST_PAUSE: Duration = Duration::from_millis(2);
 /// The clock knows only of our controllers' timers. Any other is late by this much at most.
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
+/// A request waits for the timers that fall due this long after it came, and no later ones, so that it cannot starve.
+const LONGEST_CHASE: Duration = Duration::from_secs(1);
+/// What a timer rounds up to.
+const TICK: Duration = Duration::from_millis(1);
 
-pub(super) struct Timekeeper {
-    clock: Clock,
+pub(super) struct Timekeeper<'a> {
+    runner: &'a Runner,
     speed: f64,
-    since: Instant,
-    /// What the clock was to read then, with all advances since.
-    origin: Cell<Timestamp>,
+    /// What the clock read at some instant. Without it the wall is read each time, as an `Instant` misses a suspend.
+    origin: Option<(Timestamp, Instant)>,
+    /// The sum of all advances.
+    ahead: Cell<Duration>,
 }
 
-impl Timekeeper {
+impl<'a> Timekeeper<'a> {
     /// The API stores whole seconds, so a cluster starts at one.
     pub fn wall_second() -> Timestamp {
         let now = Timestamp::now();
         Timestamp::from_second(now.as_second()).unwrap_or(now)
     }
 
-    /// With `reads_wall`, it makes up for the time that the cluster took to start.
-    pub fn new(clock: Clock, speed: f64, reads_wall: bool) -> Self {
-        let origin = if reads_wall { Timestamp::now() } else { clock.now() };
-        Self { clock, speed, since: Instant::now(), origin: origin.into() }
+    pub fn new(runner: &'a Runner, speed: f64, reads_wall: bool) -> Self {
+        let origin = (!reads_wall).then(|| (runner.clock.now(), Instant::now()));
+        Self { runner, speed, origin, ahead: Cell::default() }
     }
 
     pub fn note_advance(&self, by: Duration) {
-        self.origin.set(later(self.origin.get(), by));
+        self.ahead.update(|ahead| ahead + by);
     }
 
     fn wanted(&self) -> Timestamp {
-        later(self.origin.get(), self.since.elapsed().mul_f64(self.speed))
+        let scaled = |(read, since): (Timestamp, Instant)| later(read, since.elapsed().mul_f64(self.speed));
+        later(self.origin.map_or_else(Timestamp::now, scaled), self.ahead.get())
     }
 
     pub fn lag(&self) -> Duration {
         self.way_to(self.wanted())
     }
 
-    /// In whole milliseconds, as a timer would round anything else up.
+    /// In whole ticks.
     fn way_to(&self, time: Timestamp) -> Duration {
-        Duration::from_millis(elapsed(self.clock.now(), time).as_millis() as u64)
+        Duration::from_millis(elapsed(self.runner.clock.now(), time).as_millis() as u64)
     }
 
-    /// Sets the clock right, but not past a timer. Unlike an advance it waits for nothing, not even a webhook.
+    /// Lets the controllers come to rest, and sets the clock right. Unlike an advance it waits for no webhook.
     pub async fn catch_up(&self) {
-        let step = self.way_to(self.wanted().min(self.clock.next_due().unwrap_or(Timestamp::MAX)));
-        if !step.is_zero() {
-            tokio::time::advance(step).await;
+        let (clock, last) = (&self.runner.clock, later(self.wanted(), LONGEST_CHASE));
+        self.runner.pace.quiet().await;
+        // A faster clock may be behind for good, so there a request overtakes the timers.
+        while self.speed <= 1.0
+            && self.lag() >= TICK
+            && let Some(due) = clock.next_due().filter(|due| *due <= self.wanted().min(last))
+        {
+            self.step(self.way_to(due).max(TICK)).await;
+        }
+        self.step(self.way_to(self.wanted().min(clock.next_due().unwrap_or(Timestamp::MAX)))).await;
+    }
+
+    async fn step(&self, by: Duration) {
+        if !by.is_zero() {
+            tokio::time::advance(by).await;
+            self.runner.pace.quiet().await;
         }
     }
 
     /// How long, on the wall's clock, nothing is due.
     pub fn pause(&self) -> Duration {
-        let seconds = self.clock.next_due().map(|due| elapsed(self.wanted(), due).as_secs_f64() / self.speed);
+        let seconds = self.runner.clock.next_due().map(|due| elapsed(self.wanted(), due).as_secs_f64() / self.speed);
         let pause = seconds.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
         pause.unwrap_or(LONGEST_PAUSE).clamp(SHORTEST_PAUSE, LONGEST_PAUSE)
     }
