@@ -27,6 +27,7 @@
 //! ```
 
 #![warn(missing_docs)]
+#![cfg_attr(not(feature = "cli"), allow(dead_code, reason = "the build with every caller tells what is dead"))]
 
 // Each room uses only those above it; `rooms_point_one_way` in the tests holds them to that.
 mod text;

@@ -9,15 +9,14 @@ mod journal;
 mod kinds;
 mod outline;
 mod schema;
-mod size;
 mod stand_in;
 
 pub use job_kind::{JobKind, JobState};
 pub use kinds::{JOB_KINDS, Operator};
 pub use outline::Slip;
-pub use size::Size;
 pub use stand_in::{KEEP_FOR_ANNOTATION, RUN_FOR_ANNOTATION, StandIns, TRACE_NAME_ANNOTATION};
 use towtank_kueue::Integration;
+use towtank_objects::Size;
 use towtank_runtime::{Manager, json::Value};
 
 pub fn crds() -> Vec<Value> {

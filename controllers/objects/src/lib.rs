@@ -6,10 +6,12 @@ mod cluster;
 mod condition;
 mod device;
 mod job;
+pub mod keys;
 mod node;
 mod pod;
 mod pod_inputs;
 pub mod provisioning;
+mod size;
 mod storage;
 mod template;
 
@@ -22,6 +24,7 @@ pub use job::*;
 pub use node::*;
 pub use pod::*;
 pub use pod_inputs::*;
+pub use size::*;
 pub use storage::*;
 pub use template::*;
 

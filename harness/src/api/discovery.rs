@@ -6,7 +6,10 @@ use towtank_runtime::{
     json::{Value, items, text},
 };
 
-use crate::{error::Error, input::Objects};
+use crate::{
+    error::Error,
+    input::{Objects, left_out},
+};
 
 pub(super) const ACCEPT: &str = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList";
 
@@ -129,6 +132,9 @@ pub(super) fn unknown_kind(kinds: &[Kind], api_version: Option<&str>, name: &str
     let versions: Vec<&str> =
         kinds.iter().filter(|kind| kind.resource.kind == name).map(|kind| &*kind.resource.api_version).collect();
     if versions.is_empty() {
+        if let Err(left_out) = left_out::check_kind(name) {
+            return left_out;
+        }
         let error = error.help("for a custom kind, apply its CustomResourceDefinition too");
         return error.suggest(name, kinds.iter().map(|kind| &*kind.resource.kind));
     }

@@ -1,11 +1,12 @@
 //! The one word that sums up an object.
 
 use towtank_cloud::Profile;
-use towtank_jobs::JobKind;
 use towtank_runtime::{
     Resource,
     json::{Value, items, text},
 };
+
+use crate::input::kueue::JobKind;
 
 const JOB: &[&str] = &["Suspended", "Running", "Complete", "Failed", "Terminating"];
 const SERVICE: &[&str] = &["Suspended", "NotReady", "Ready", "Terminating"];

@@ -5,10 +5,9 @@ use std::{fmt, path::Path};
 use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::Deserialize;
-use towtank_kueue::release::Release;
 use towtank_runtime::json::Value;
 
-use super::{Document, Target, Upstream};
+use super::{Document, Target, Upstream, left_out};
 use crate::{
     error::{Error, Result},
     text::Source,
@@ -31,7 +30,6 @@ pub struct Cluster {
     pub(crate) target: Option<Target>,
     pub(crate) upstream: Option<Upstream>,
     /// Why no real target can run it.
-    #[cfg_attr(not(feature = "net"), expect(dead_code, reason = "there is no real target then"))]
     pub(crate) fake_only: Option<String>,
 }
 
@@ -46,11 +44,16 @@ pub(crate) struct ClusterFile {
     pub cloud: towtank_cloud::Config,
     pub pod_runs: Vec<towtank_cloud::PodRun>,
     pub scheduler: towtank_kubernetes::SchedulerConfig,
+    #[cfg(feature = "autoscaler")]
     pub autoscaler: towtank_autoscaler::Config,
+    #[cfg(feature = "kueue")]
     pub kueue: towtank_kueue::Config,
     /// The kinds whose pods a stand-in for their operator makes.
+    #[cfg(feature = "kueue")]
     pub operators: Vec<towtank_jobs::Operator>,
+    #[cfg(feature = "karpenter")]
     pub karpenter: towtank_karpenter::Config,
+    #[cfg(feature = "keda")]
     pub keda: towtank_keda::Config,
 }
 
@@ -64,18 +67,24 @@ pub(crate) struct Versions {
 
 impl ClusterFile {
     /// Fails with the path of a value that cannot work, and the cause.
+    #[cfg_attr(not(feature = "kueue"), expect(unused_variables))]
     fn check(&self, written: &Value) -> Result<(), (String, String)> {
         let under = |key: &'static str| move |(path, cause)| (format!("{key}.{path}"), cause);
         self.cloud.check().map_err(under("cloud"))?;
         towtank_cloud::check_pools(&self.node_pools, &self.cloud)
             .map_err(|(path, cause)| (format!("nodePools{path}"), cause))?;
         self.scheduler.settings().map_err(under("scheduler"))?;
-        self.autoscaler.check().map_err(under("autoscaler"))?;
-        self.kueue.check(&written["kueue"]).map_err(under("kueue"))?;
-        self.kueue.check_gated_frameworks().map_err(under("kueue"))?;
-        self.karpenter.check().map_err(under("karpenter"))?;
-        self.keda.check().map_err(under("keda"))?;
-        Ok(())
+        let systems: [(_, Result<(), (String, String)>); _] = [
+            #[cfg(feature = "autoscaler")]
+            ("autoscaler", self.autoscaler.check()),
+            #[cfg(feature = "kueue")]
+            ("kueue", self.kueue.check(&written["kueue"]).and_then(|()| self.kueue.check_gated_frameworks())),
+            #[cfg(feature = "karpenter")]
+            ("karpenter", self.karpenter.check()),
+            #[cfg(feature = "keda")]
+            ("keda", self.keda.check()),
+        ];
+        systems.into_iter().try_for_each(|(key, outcome)| outcome.map_err(under(key)))
     }
 }
 
@@ -128,14 +137,14 @@ impl Cluster {
 
     pub(crate) fn from_document(document: &Document) -> Result<Self> {
         let written = document.node.to_json();
+        left_out::check_cluster_file(document, &written)?;
         // YAML reads 0.20 as 0.2.
         if written["versions"]["kueue"].is_number() {
             return Err(document.error("versions.kueue", "write all three parts of the version, as in 0.19.2"));
         }
-        let mut file: ClusterFile = document.read()?;
-        if let Some(version) = &file.versions.kueue {
-            file.kueue.release = Release::nearest(version).map_err(|cause| document.error("versions.kueue", cause))?;
-        }
+        let file: ClusterFile = document.read()?;
+        #[cfg(feature = "kueue")]
+        let file = file.with_kueues_release().map_err(|cause| document.error("versions.kueue", cause))?;
         file.check(&written).map_err(|(path, cause)| document.error(&path, format!("{path}: {cause}")))?;
         Ok(Self { file, written, ..Self::default() })
     }

@@ -2,10 +2,11 @@
 
 use std::{sync::Arc, time::Duration};
 
-use towtank_jobs::JOB_KINDS;
 use towtank_machinery::hooks::{AdmissionHandler, AdmissionHook, Denial, Operation};
 use towtank_runtime::duration;
 use towtank_runtime::json::Value;
+
+use super::kueue::JOB_KINDS;
 
 /// Kubernetes supports 150,000 pods in a whole cluster.
 const MOST_PODS_OF_AN_OWNER: i64 = 200_000;

@@ -9,6 +9,9 @@ mod files;
 #[cfg(feature = "cli")]
 pub(crate) mod import;
 mod job_load;
+#[cfg_attr(not(feature = "kueue"), path = "kueue_absent.rs")]
+pub(crate) mod kueue;
+pub(crate) mod left_out;
 pub(crate) mod limits;
 mod manifest;
 mod metrics;

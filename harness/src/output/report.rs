@@ -22,7 +22,6 @@ pub struct Report {
     pub(crate) stopped: Option<String>,
     /// Whether the run was on the fake.
     #[serde(skip)]
-    #[cfg_attr(not(feature = "cli"), expect(dead_code, reason = "only stored snapshots ask"))]
     pub(crate) is_exact: bool,
     pub(crate) releases: Releases,
     pub(crate) timeline: Timeline,

@@ -4,6 +4,8 @@ mod apply;
 mod arrivals;
 mod crashes;
 pub(crate) mod invariants;
+#[cfg_attr(not(feature = "kueue"), path = "kueue/absent.rs")]
+mod kueue;
 #[cfg(feature = "net")]
 pub(crate) mod net;
 #[cfg(feature = "net")]
@@ -19,10 +21,10 @@ pub(crate) mod witness;
 
 #[cfg(feature = "cli")]
 pub(crate) use apply::dump_script;
-use apply::{Applier, Intake, KueueInput};
+use apply::{Applier, Intake};
 use arrivals::Arrivals;
+use kueue::KueueInput;
 use remarks::nothing;
-#[cfg(feature = "net")]
 use runner::Pace;
 #[cfg(feature = "cli")]
 pub(crate) use runner::Server;
@@ -35,7 +37,10 @@ use witness::Witness;
 
 use crate::{
     api::Admin,
-    input::{Cluster, MetricsChange},
+    input::{
+        Cluster, MetricsChange,
+        left_out::{AUTOSCALER, KARPENTER, KEDA, System},
+    },
     output::Releases,
     text::printable,
 };
@@ -89,13 +94,13 @@ impl Running {
     }
 
     pub fn releases(&self) -> Releases {
-        let ours = |version| (!self.systems.is_bare()).then_some(version);
+        let ours = |system: System, version| (system.is_built && !self.systems.is_bare()).then_some(version);
         Releases {
             kubernetes: self.runner.is_fake().then_some("1.34"),
-            kueue: self.kueue.is_ours.then(|| self.systems.kueue_config().release.version()),
-            autoscaler: ours("1.34.5"),
-            karpenter: ours("1.13"),
-            keda: ours("2.19"),
+            kueue: self.systems.kueue.release().filter(|_| self.kueue.is_ours),
+            autoscaler: ours(AUTOSCALER, "1.34.5"),
+            karpenter: ours(KARPENTER, "1.13"),
+            keda: ours(KEDA, "2.19"),
             stand_ins: self.systems.stand_ins.started().collect(),
         }
     }

@@ -23,8 +23,7 @@ pub(crate) fn run<T>(cluster: &Cluster, purpose: &Purpose, body: impl AsyncFnOnc
         return Err(error.help("use #[test] in place of #[tokio::test]"));
     }
     let backend = Backend::start(cluster)?;
-    let crds =
-        (cluster.controllers != Controllers::None).then(|| derive_crds(backend.supplied(), cluster.file.kueue.release));
+    let crds = (cluster.controllers != Controllers::None).then(|| derive_crds(backend.supplied(), cluster));
     let (token, authority, serves) = match purpose {
         #[cfg(feature = "cli")]
         Purpose::Serve { token, authority } => (token.clone(), authority.clone(), true),
@@ -61,12 +60,8 @@ pub(crate) fn run<T>(cluster: &Cluster, purpose: &Purpose, body: impl AsyncFnOnc
         if !cluster.is_lean && !cluster.is_shuffled && !purpose.is_scenario() {
             manager.share_fields();
         }
-        #[cfg(feature = "net")]
-        let http = Arc::new(crate::running::net::HttpClient::holding(pace.clone()));
-        #[cfg(not(feature = "net"))]
-        let http = Arc::new(towtank_keda::Offline);
         let (systems, mut extensions) =
-            Systems::install(manager, cluster, backend.supplied(), serves, credentials, http)?;
+            Systems::install(manager, cluster, backend.supplied(), serves, credentials, &pace)?;
         let (dispatcher, pace, journal) = (dispatcher.clone(), pace.clone(), journal.clone());
         let runner = Runner {
             server,

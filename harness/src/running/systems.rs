@@ -6,15 +6,16 @@ use std::{
     thread,
 };
 
-use towtank_fakeapi::ApiServer;
-use towtank_jobs::StandIns;
-use towtank_kueue::{Metrics, Parts, release::Release};
 use towtank_runtime::{Extensions, Manager, json::Value};
 
-use super::invariants::{self, Violations};
+use super::{
+    Pace,
+    invariants::{self, Violations},
+    kueue::{self, Kueue},
+};
 use crate::{
     error::{Error, Result},
-    input::{Cluster, Controllers},
+    input::{Cluster, Controllers, Manifest, kueue::StandIns, left_out},
 };
 
 /// The systems of one cluster, with the handles through which a scenario reaches those that have one.
@@ -25,16 +26,10 @@ pub(crate) struct Systems {
     pub assumed: towtank_cloud::Assumed,
     pub load: towtank_metrics::MetricStore,
     pub violations: Violations,
-    /// Why no manifest can configure Kueue.
-    pub kueue_is_fixed: Option<&'static str>,
-    /// What the server has mounted for Kueue's present configuration.
-    kueue: RefCell<Extensions>,
-    kueue_config: RefCell<towtank_kueue::Config>,
-    /// Only a served cluster has them.
-    pub kueue_metrics: Option<Metrics>,
+    pub kueue: Kueue,
     pub stand_ins: StandIns,
-    choice: RefCell<Controllers>,
-    chosen: RefCell<Vec<&'static str>>,
+    pub(super) choice: RefCell<Controllers>,
+    pub(super) chosen: RefCell<Vec<&'static str>>,
     has_users_controller: Cell<bool>,
 }
 
@@ -51,14 +46,19 @@ const HPA: &str = "hpa";
 /// Starts to derive the systems' CRDs, and gives what waits for them.
 ///
 /// They take as long as all else that comes before them, so they get a thread of their own.
-pub(crate) fn derive_crds(supplied: Supplied, release: Release) -> impl FnOnce() -> Vec<Value> {
+pub(crate) fn derive_crds(supplied: Supplied, cluster: &Cluster) -> impl FnOnce() -> Vec<Value> + use<> {
+    let kueues = kueue::crds(cluster, supplied);
     let derive = move || {
-        let kueue = if supplied.kueue {
-            towtank_jobs::crds()
-        } else {
-            [towtank_kueue::crds(release), towtank_jobs::crds()].concat()
-        };
-        [towtank_autoscaler::crds(), kueue, towtank_karpenter::crds(), towtank_keda::crds()].concat()
+        let systems = [
+            #[cfg(feature = "autoscaler")]
+            towtank_autoscaler::crds(),
+            kueues(),
+            #[cfg(feature = "karpenter")]
+            towtank_karpenter::crds(),
+            #[cfg(feature = "keda")]
+            towtank_keda::crds(),
+        ];
+        systems.concat()
     };
     let deriving = thread::spawn(derive);
     move || deriving.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
@@ -72,7 +72,7 @@ impl Systems {
         supplied: Supplied,
         is_served: bool,
         credentials: towtank_kubernetes::Credentials,
-        http: Arc<dyn towtank_keda::Http>,
+        #[cfg_attr(not(feature = "keda"), expect(unused_variables))] pace: &Arc<Pace>,
     ) -> Result<(Self, Extensions)> {
         let file = &cluster.file;
         let mut extensions = Extensions::default();
@@ -84,18 +84,16 @@ impl Systems {
         let assumed = towtank_cloud::Assumed::default();
         let cloud = towtank_cloud::install(&manager, &file.cloud, &file.node_pools, &runs, &assumed);
         extensions.admission.push(towtank_cloud::provider_admission(&cloud));
+        #[cfg(feature = "autoscaler")]
         towtank_autoscaler::install(&manager, &file.autoscaler, &cloud, towtank_fakeapi::device_matches);
-        let kueue_metrics = is_served.then(Metrics::default);
-        let kueue = install_kueue(&manager, &file.kueue, &cluster.controllers, kueue_metrics.as_ref());
-        if !supplied.kueue {
-            extensions.extend(kueue.clone());
-        }
-        let stand_ins = towtank_jobs::install(&manager, &file.operators);
+        let (kueue, stand_ins) = kueue::install(&manager, cluster, supplied, is_served, &mut extensions);
+        #[cfg(feature = "karpenter")]
         towtank_karpenter::install(&manager, &file.karpenter, &cloud);
         let load = towtank_metrics::MetricStore::new(&manager);
         extensions.extend(towtank_metrics::install(&manager, &load));
         towtank_kubernetes::hpa::install(&manager, &load);
-        extensions.extend(towtank_keda::install(&manager, &file.keda, &load, http));
+        #[cfg(feature = "keda")]
+        extensions.extend(towtank_keda::install(&manager, &file.keda, &load, kedas_network(pace)));
         let violations = Violations::default();
         if cluster.is_shuffled {
             invariants::install(&manager, violations.clone());
@@ -106,12 +104,6 @@ impl Systems {
             _ if kubernetes.contains(name) => !supplied.kubernetes,
             _ => !(supplied.kueue && name.starts_with("kueue")),
         });
-        let kueue_is_fixed = match cluster.controllers {
-            _ if !cluster.written["kueue"].is_null() => Some("the cluster file has its own"),
-            _ if supplied.kueue => Some("upstream's Kueue runs"),
-            Controllers::None => Some("no controller runs"),
-            _ => None,
-        };
         let systems = Self {
             manager,
             cloud,
@@ -119,10 +111,7 @@ impl Systems {
             assumed,
             load,
             violations,
-            kueue_is_fixed,
-            kueue: kueue.into(),
-            kueue_metrics,
-            kueue_config: file.kueue.clone().into(),
+            kueue,
             stand_ins,
             choice: cluster.controllers.clone().into(),
             chosen: chosen.into(),
@@ -131,43 +120,26 @@ impl Systems {
         Ok((systems, extensions))
     }
 
-    /// Which controllers and webhooks Kueue has depends on its configuration, so it is installed anew.
-    pub fn restart_kueue(&self, api: &ApiServer, config: &towtank_kueue::Config) -> Result {
-        let is_kueues = |name: &str| towtank_kueue::CONTROLLERS.contains(&name);
-        self.manager.remove(is_kueues);
-        let choice = self.choice.borrow();
-        let extensions = install_kueue(&self.manager, config, &choice, self.kueue_metrics.as_ref());
-        api.uninstall(&self.kueue.replace(extensions.clone()));
-        api.install(extensions).map_err(Error::cluster)?;
-        self.kueue_config.replace(config.clone());
-
-        let mut chosen = self.chosen.borrow_mut();
-        chosen.retain(|name| !is_kueues(name));
-        chosen.extend(self.manager.names().into_iter().filter(|name| is_kueues(name) && choice.include(name)));
-        self.manager.start(|name| is_kueues(name) && chosen.contains(&name));
-        Ok(())
-    }
-
-    /// What Kueue last started with.
-    pub fn kueue_config(&self) -> towtank_kueue::Config {
-        self.kueue_config.borrow().clone()
-    }
-
     pub fn is_bare(&self) -> bool {
         *self.choice.borrow() == Controllers::None
     }
 
     /// Stops and starts controllers until just these run.
     #[cfg(feature = "cli")]
-    pub fn choose_anew(&self, api: &ApiServer, controllers: Controllers) -> Result {
-        let parts = kueue_parts(&controllers);
+    pub fn choose_anew(&self, api: &towtank_fakeapi::ApiServer, controllers: Controllers) -> Result {
+        let parts = kueue::parts(&controllers);
         self.chosen.replace(choose(&controllers, &self.manager.names())?);
         self.manager.stop(|name| !controllers.include(name));
-        if kueue_parts(&self.choice.replace(controllers)) != parts {
+        if kueue::parts(&self.choice.replace(controllers)) != parts {
             self.restart_kueue(api, &self.kueue_config())?;
         }
         self.start();
         Ok(())
+    }
+
+    /// Refuses the object of a system that is to run, and that this build leaves out.
+    pub fn check_is_built(&self, manifest: &Manifest) -> Result {
+        left_out::check_manifest(manifest, &self.choice.borrow())
     }
 
     pub fn has_users_controller(&self) -> bool {
@@ -201,33 +173,27 @@ impl Drop for Systems {
     }
 }
 
-fn kueue_parts(controllers: &Controllers) -> Parts {
-    Parts::chosen(|part| controllers.include(part))
-}
-
-fn install_kueue(
-    manager: &Manager,
-    config: &towtank_kueue::Config,
-    controllers: &Controllers,
-    metrics: Option<&Metrics>,
-) -> Extensions {
-    towtank_kueue::install(
-        manager,
-        config,
-        &towtank_jobs::integrations(),
-        kueue_parts(controllers),
-        metrics,
-        towtank_fakeapi::device_matches,
-    )
+#[cfg(feature = "keda")]
+#[cfg_attr(not(feature = "net"), expect(unused_variables))]
+fn kedas_network(pace: &Arc<Pace>) -> Arc<dyn towtank_keda::Http> {
+    cfg_select! {
+        feature = "net" => Arc::new(super::net::HttpClient::holding(pace.clone())),
+        _ => Arc::new(towtank_keda::Offline),
+    }
 }
 
 fn choose(controllers: &Controllers, installed: &[&'static str]) -> Result<Vec<&'static str>> {
     if let Controllers::Listed(entries) = controllers {
         // Another Configuration can add controllers to Kueue.
-        let mut known = [installed, &towtank_kueue::CONTROLLERS, &Parts::NAMES].concat();
+        let mut known = [installed, &kueue::controllers()].concat();
         known.sort_unstable();
         known.dedup();
-        entries.iter().try_for_each(|entry| named(entry.strip_prefix('-').unwrap_or(entry), &known).map(drop))?;
+        for entry in entries {
+            match entry.strip_prefix('-') {
+                Some(unwanted) if left_out::check_controller(unwanted).is_err() => {}
+                unwanted => drop(named(unwanted.unwrap_or(entry), &known)?),
+            }
+        }
     }
     Ok(installed.iter().copied().filter(|name| controllers.include(name)).collect())
 }
@@ -236,6 +202,7 @@ fn choose(controllers: &Controllers, installed: &[&'static str]) -> Result<Vec<&
 pub(crate) fn named(name: &str, all: &[&'static str]) -> Result<Vec<&'static str>> {
     let found: Vec<&'static str> = all.iter().copied().filter(|known| Controllers::means(name, known)).collect();
     if found.is_empty() {
+        left_out::check_controller(name)?;
         let error = Error::input(format!("there is no controller `{name}`"));
         return Err(error.help(format!("the controllers are: {}", all.join(", "))).suggest(name, all.iter().copied()));
     }

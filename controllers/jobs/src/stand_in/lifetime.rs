@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+pub use towtank_objects::keys::{KEEP_FOR_ANNOTATION, RUN_FOR_ANNOTATION};
 use towtank_runtime::{
     Meta, Timestamp, duration,
     json::{Value, items, text},
@@ -9,10 +10,6 @@ use towtank_runtime::{
 };
 
 use crate::{JobKind, JobState, journal::Happened};
-
-pub const RUN_FOR_ANNOTATION: &str = "towtank/run-for";
-/// A time to live for any kind, which goes before the kind's own.
-pub const KEEP_FOR_ANNOTATION: &str = "towtank/keep-for";
 
 /// Fails with a warning.
 pub fn expiry(

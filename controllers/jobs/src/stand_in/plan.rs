@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use serde::Deserialize;
+pub use towtank_objects::keys::TRACE_NAME_ANNOTATION;
 use towtank_objects::{Condition, Conditions};
 use towtank_runtime::{
     Addressed, Labels, Meta, Object, ObjectRef, Resource, Timestamp, View,
@@ -14,8 +15,6 @@ use crate::journal::Happened;
 
 /// Of the annotations that say how a pod runs.
 const RUN_PREFIX: &str = "towtank/";
-/// What a trace calls a job.
-pub const TRACE_NAME_ANNOTATION: &str = "towtank/trace-name";
 /// What was last written to a child, so that the next patch can remove what has gone.
 const WRITTEN_ANNOTATION: &str = "towtank/last-written";
 

@@ -17,6 +17,7 @@ pub(crate) use crds::{MULTIKUEUE_KINDS, crds, most_flavors_of_local_queue};
 pub use flavor::*;
 pub use queue::*;
 pub use topology_assignment::*;
+pub use towtank_objects::keys::JOB_UID_LABEL;
 pub use workload::*;
 
 pub const GROUP: &str = "kueue.x-k8s.io";
@@ -24,7 +25,6 @@ pub const VERSION: &str = "v1beta2";
 pub const API_VERSION: &str = "kueue.x-k8s.io/v1beta2";
 
 pub const IN_USE_FINALIZER: &str = "kueue.x-k8s.io/resource-in-use";
-pub const JOB_UID_LABEL: &str = "kueue.x-k8s.io/job-uid";
 /// On a pod, the name of its Workload.
 pub const WORKLOAD_ANNOTATION: &str = "kueue.x-k8s.io/workload";
 pub const TOPOLOGY_GATE: &str = "kueue.x-k8s.io/topology";

@@ -1,6 +1,7 @@
 //! The labels and annotations by which users and Kueue speak of jobs.
 
 use towtank_objects::Pod;
+pub use towtank_objects::keys::{PRIORITY_LABEL, QUEUE_LABEL};
 use towtank_runtime::{Meta, View};
 
 use crate::api::WORKLOAD_ANNOTATION;
@@ -8,8 +9,6 @@ use crate::api::WORKLOAD_ANNOTATION;
 pub const PREFIX: &str = "kueue.x-k8s.io/";
 pub const PROVISIONING_PREFIX: &str = "provreq.kueue.x-k8s.io/";
 
-pub const QUEUE_LABEL: &str = "kueue.x-k8s.io/queue-name";
-pub const PRIORITY_LABEL: &str = "kueue.x-k8s.io/priority-class";
 /// This and [`GROUP_LABEL`] may be annotations too, so read them through the `Config`.
 pub const PREBUILT_LABEL: &str = "kueue.x-k8s.io/prebuilt-workload-name";
 pub const GROUP_LABEL: &str = "kueue.x-k8s.io/pod-group-name";

@@ -1,14 +1,16 @@
 //! The objects whose fate is bound up with one object's, across the layers.
 
-use crate::analysis::ClusterView;
 use std::{collections::BTreeSet, sync::Arc};
 
-use towtank_jobs::JOB_KINDS;
-use towtank_kueue::api::Workload;
 use towtank_objects::{Deployment, Job, Pod, PodPhase, ReplicaSet, StatefulSet, provisioning::ProvisioningRequest};
 use towtank_runtime::{
     Addressed, Cache, Object, ObjectRef, Raw, View,
     json::{Value, items, text},
+};
+
+use crate::{
+    analysis::ClusterView,
+    input::kueue::{JOB_KINDS, Workload},
 };
 
 /// The controllers' own caches, whose index of owners spares a search of the cluster at each instant.

@@ -9,12 +9,14 @@ use std::sync::LazyLock;
 
 pub(crate) use outcome::describe as describe_outcome;
 pub(crate) use reasons::{Reasons, evident_reason};
-use towtank_jobs::{JOB_KINDS, JobKind};
 
 use super::{ClusterView, findings};
 use crate::{
     error::Result,
-    input::Objects,
+    input::{
+        Objects,
+        kueue::{JOB_KINDS, JobKind},
+    },
     output::{Bill, Report},
 };
 

@@ -73,7 +73,7 @@ impl Control {
 }
 
 fn kueue_metrics(running: &Running) -> Response<Body> {
-    let Some(text) = running.systems.kueue_metrics.as_ref().and_then(Metrics::scrape) else {
+    let Some(text) = running.systems.kueue.metrics.as_ref().and_then(Metrics::scrape) else {
         return status_response(StatusCode::SERVICE_UNAVAILABLE, "the controller kueue-metrics does not run");
     };
     let mut response = Response::new(Bytes::from(text).into());

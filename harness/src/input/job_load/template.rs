@@ -2,9 +2,10 @@
 
 use std::{sync::Arc, time::Duration};
 
-use towtank_jobs::{JOB_KINDS, JobKind, KEEP_FOR_ANNOTATION, RUN_FOR_ANNOTATION, Size, TRACE_NAME_ANNOTATION};
-use towtank_kueue::{PRIORITY_LABEL, QUEUE_LABEL};
-use towtank_objects::Job;
+use towtank_objects::{
+    Job, Size,
+    keys::{KEEP_FOR_ANNOTATION, PRIORITY_LABEL, QUEUE_LABEL, RUN_FOR_ANNOTATION, TRACE_NAME_ANNOTATION},
+};
 use towtank_runtime::{
     HumanDuration, Object, Resource, duration,
     json::{self, Value, json, object_at},
@@ -13,7 +14,11 @@ use towtank_runtime::{
 use super::Arrival;
 use crate::{
     error::Result,
-    input::{Document, Manifest},
+    input::{
+        Controllers, Document, Manifest,
+        kueue::{JOB_KINDS, JobKind},
+        left_out,
+    },
 };
 
 /// Finished jobs are deleted after this, so that a long run holds only what is live.
@@ -82,6 +87,7 @@ fn read(written: &Document) -> Result<Template> {
         Some(path) => Manifest::read(&path).map_err(|error| error.at(written.place("")))?,
         None => Manifest::from_documents(vec![written.clone()])?,
     };
+    manifests.iter().try_for_each(|manifest| left_out::check_manifest(manifest, &Controllers::All))?;
     let as_template = |manifest: Manifest| {
         let kind = JobKind::of_object(&manifest.object).filter(|kind| kind.resize.is_some());
         (kind.is_some() || (manifest.api_version(), manifest.kind()) == ("batch/v1", "Job"))

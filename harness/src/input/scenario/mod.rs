@@ -27,7 +27,6 @@ pub struct Scenario {
 
 /// What follows the last step.
 #[derive(Clone, Copy)]
-#[cfg_attr(not(feature = "cli"), expect(dead_code, reason = "only flags and plain manifests run on"))]
 pub(crate) enum Ending {
     AtOnce,
     After(Duration),
@@ -76,7 +75,7 @@ impl Scenario {
         };
         let steps: Vec<Step> =
             document.get("steps").iter().flat_map(Document::one_or_many).map(Step::read).collect::<Result<_>>()?;
-        let needs_one = |load: &JobLoad| towtank_jobs::JobKind::of_object(&load.template.manifest.object).is_some();
+        let needs_one = |load: &JobLoad| super::kueue::JobKind::of_object(&load.template.manifest.object).is_some();
         let starts_stand_ins =
             steps.iter().any(|step| matches!(&step.action, Action::Jobs(loads) if loads.iter().any(needs_one)));
         Ok(Self {

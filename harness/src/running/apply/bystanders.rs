@@ -1,10 +1,15 @@
 //! Objects in real manifests that have no say in scheduling, and those that cannot work here.
 
 use towtank_cloud::Profile;
-use towtank_jobs::{JOB_KINDS, JobKind};
 use towtank_runtime::json::{Value, items, text};
 
-use crate::{api::Kind, input::Manifest};
+use crate::{
+    api::Kind,
+    input::{
+        Manifest,
+        kueue::{JOB_KINDS, JobKind},
+    },
+};
 
 /// Served kinds that are stored, since others may name them, but that are not worth a line each.
 const KINDS: [&str; 16] = [

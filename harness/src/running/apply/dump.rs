@@ -152,7 +152,7 @@ impl Applier<'_> {
                 && owners.is_empty()
                 && let Some(Value::Object(labels)) = object["metadata"].get_mut("labels")
             {
-                labels.remove(towtank_kueue::api::JOB_UID_LABEL);
+                labels.remove(towtank_objects::keys::JOB_UID_LABEL);
             }
         }
     }

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use http::Method;
+use towtank_objects::keys;
 use towtank_runtime::json::{Value, items, json, text};
 
 use super::Applier;
@@ -10,8 +11,8 @@ use crate::{api::Kind, error::Result, input::Manifest};
 
 /// The kind that refers, or any; the path, where `*` is each item; and the kind meant, unless the reference says.
 const REFERENCES: [(&str, &[&str], &str); 23] = [
-    ("", &["metadata", "labels", towtank_kueue::QUEUE_LABEL], "LocalQueue"),
-    ("", &["metadata", "labels", towtank_kueue::PRIORITY_LABEL], "WorkloadPriorityClass"),
+    ("", &["metadata", "labels", keys::QUEUE_LABEL], "LocalQueue"),
+    ("", &["metadata", "labels", keys::PRIORITY_LABEL], "WorkloadPriorityClass"),
     ("AdmissionCheck", &["spec", "parameters"], ""),
     ("ClusterQueue", &["spec", "admissionChecks", "*"], "AdmissionCheck"),
     ("ClusterQueue", &["spec", "admissionChecksStrategy", "admissionChecks", "*"], "AdmissionCheck"),
@@ -129,7 +130,7 @@ impl Manifest {
             follow(&self.object, path, kind, visit);
         }
         self.mounted_config_maps()
-            .filter(|name| super::kueue_config::is_its_name(name))
+            .filter(|name| super::kueue_manifests::is_its_name(name))
             .for_each(|it| visit("ConfigMap", it));
         // A pod that exists has passed admission.
         if self.kind() != "Pod" {

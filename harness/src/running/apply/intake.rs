@@ -6,7 +6,7 @@ use std::{
 };
 
 use http::Method;
-use towtank_jobs::RUN_FOR_ANNOTATION as RUN_FOR;
+use towtank_objects::keys::RUN_FOR_ANNOTATION as RUN_FOR;
 use towtank_runtime::json::{Value, json, text};
 
 use super::{Applier, assumptions::Assumptions, dump_gaps::Gaps, unmodelled};
@@ -120,6 +120,7 @@ impl Tally {
 
 impl Applier<'_> {
     pub(crate) async fn apply_manifests(&self, manifests: &[Manifest]) -> Result {
+        manifests.iter().try_for_each(|manifest| self.systems.check_is_built(manifest))?;
         self.take_kueue_config(manifests).await?;
         let objects = Manifest::in_dependency_order(manifests).into_iter().filter(|it| !it.is_kueues_config_file());
         let (dumped, written): (Vec<&Manifest>, Vec<&Manifest>) = objects.partition(|manifest| manifest.is_dumped());

@@ -9,20 +9,17 @@ mod dump_gaps;
 mod dump_script;
 mod dump_times;
 mod intake;
-mod job_checks;
 mod job_loads;
-mod kueue_config;
-mod kueue_release;
-mod refusal;
+pub(super) mod kueue_manifests;
+pub(super) mod refusal;
 mod unmodelled;
 mod writes;
 
 #[cfg(feature = "cli")]
 pub(crate) use dump_script::dump_script;
 pub(crate) use intake::Intake;
-pub(crate) use kueue_release::KueueInput;
 
-use super::{Arrivals, Runner, Systems};
+use super::{Arrivals, KueueInput, Runner, Systems};
 use crate::api::Admin;
 
 pub(crate) struct Applier<'a> {

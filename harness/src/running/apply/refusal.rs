@@ -18,7 +18,7 @@ pub(super) async fn explain(admin: &Admin, kind: &Kind, manifest: &Manifest, rep
 
 /// For a part of the manifest that was sent as a `kind` of its own. It was at `sent_at` there, and is at `written_at`
 /// in the manifest.
-pub(super) async fn explain_part(
+pub(crate) async fn explain_part(
     admin: &Admin,
     kind: &Kind,
     manifest: &Manifest,

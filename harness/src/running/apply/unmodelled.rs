@@ -1,10 +1,15 @@
 //! Tells another program's kind from a misspelling of ours, and whether a run without that program can be trusted.
 
-use towtank_jobs::{JOB_KINDS, JobKind, Operator};
-use towtank_kueue::QUEUE_LABEL;
+use towtank_objects::keys::QUEUE_LABEL;
 use towtank_runtime::{json::Value, suggest::closest};
 
-use crate::{api::Kind, input::Manifest};
+use crate::{
+    api::Kind,
+    input::{
+        Manifest,
+        kueue::{JOB_KINDS, JobKind, Operator},
+    },
+};
 
 /// By group: kinds that hold quota or choose nodes, and that a dump therefore asks for.
 pub(super) const WORTH_DUMPING: [(&str, &[&str]); 3] = [

@@ -1,21 +1,17 @@
 //! What must hold in every run, whatever the races. It is checked apart from the controllers that should ensure it.
 
 mod progress;
-mod quota;
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    sync::Arc,
-};
+use std::{collections::BTreeSet, sync::Arc};
 
 use parking_lot::Mutex;
-use towtank_kueue::api::{ClusterQueue, Cohort, Workload};
 use towtank_objects::{Conditions, Job, Node, Pod, PodDisruptionBudget};
 use towtank_runtime::{
     ApiError, Cache, Change, Context, Controller, Feed, Manager, Queue, Resources, View, Wake, duration, elapsed,
 };
 
-use self::progress::Progress;
+pub(super) use self::progress::Progress;
+use super::kueue::Admissions;
 
 const MOST_ATTEMPTS_AWAITED: i32 = 1_000;
 
@@ -34,13 +30,10 @@ impl Violations {
 pub(crate) fn install(manager: &Manager, violations: Violations) {
     manager.add("invariants", move |cx| Watcher {
         pods: cx.feed(),
-        workloads: cx.feed(),
+        admissions: Admissions::new(&cx),
         jobs: cx.feed(),
         nodes: cx.cache(),
         budgets: cx.cache(),
-        queues: cx.cache(),
-        cohorts: cx.cache(),
-        ever_admitted: BTreeMap::new(),
         suspects: BTreeSet::new(),
         violations: violations.clone(),
         cx,
@@ -50,14 +43,10 @@ pub(crate) fn install(manager: &Manager, violations: Violations) {
 struct Watcher {
     cx: Context,
     pods: Feed<Pod>,
-    workloads: Feed<Workload>,
+    admissions: Admissions,
     jobs: Feed<Job>,
     nodes: Cache<Node>,
     budgets: Cache<PodDisruptionBudget>,
-    queues: Cache<ClusterQueue>,
-    cohorts: Cache<Cohort>,
-    /// By the UID of each Job that has had a Workload.
-    ever_admitted: BTreeMap<String, bool>,
     /// Nodes that a pod was just bound to.
     suspects: BTreeSet<String>,
     violations: Violations,
@@ -67,22 +56,6 @@ impl Watcher {
     fn report(&self, violation: String) {
         let at = duration::format(elapsed(self.cx.clock().started(), self.cx.now()));
         self.violations.found.lock().push(format!("at {at}, {violation}"));
-    }
-
-    fn see_workload(&mut self, change: &Change<Workload>) {
-        self.violations.progress.see(change, Workload::is_finished);
-        let Some(workload) = &change.new else { return };
-        if workload.is_evicted() && change.alters(Workload::is_evicted) {
-            self.violations.progress.see_eviction();
-        }
-        if let Some(job) = workload.controller().filter(|owner| owner.kind == "Job") {
-            *self.ever_admitted.entry(job.uid.to_string()).or_default() |= workload.is_admitted();
-        }
-        if workload.has_quota() && change.old.as_ref().is_some_and(|old| !old.has_quota()) {
-            quota::excess(workload, &self.workloads.list(), &self.queues.list(), &self.cohorts.list())
-                .into_iter()
-                .for_each(|excess| self.report(excess));
-        }
     }
 
     fn see_pod(&mut self, change: &Change<Pod>) {
@@ -95,8 +68,7 @@ impl Watcher {
         };
         match (&change.old, &change.new) {
             (None, Some(pod)) => {
-                if let Some(job) = pod.controller().filter(|owner| self.ever_admitted.get(&*owner.uid) == Some(&false))
-                {
+                if let Some(job) = pod.controller().filter(|owner| self.admissions.has_never_admitted(&owner.uid)) {
                     self.report(format!("Job {}/{} has a pod and was never admitted", pod.namespace(), job.name));
                 }
             }
@@ -142,7 +114,7 @@ impl Controller for Watcher {
     type Key = ();
 
     fn observe(&mut self, _: &mut Queue<()>) {
-        self.workloads.drain().iter().for_each(|change| self.see_workload(change));
+        self.admissions.observe(&self.violations.progress).into_iter().for_each(|excess| self.report(excess));
         for change in self.jobs.drain() {
             self.violations.progress.see(&change, |job| {
                 // An attempt that fails brings the end nearer too, if there is one in sight.

@@ -74,6 +74,7 @@ impl WebhookTransport for HttpClient {
     }
 }
 
+#[cfg(feature = "keda")]
 impl towtank_keda::Http for HttpClient {
     fn send(
         &self,

@@ -5,10 +5,10 @@ use towtank_jobs::{JobKind, Slip};
 use towtank_kueue::{ELASTIC_ANNOTATION, GATED_BY_ANNOTATION, QUEUE_LABEL, release::FeatureGate};
 use towtank_runtime::json::{Value, json, text};
 
-use super::{Applier, refusal};
 use crate::{
     error::{Error, ErrorKind, Result},
     input::Manifest,
+    running::apply::{Applier, refusal},
 };
 
 /// Each does nothing while its gate is off.
@@ -18,7 +18,7 @@ const GATED_ANNOTATIONS: [(&str, FeatureGate); 2] = [
 ];
 
 impl Applier<'_> {
-    pub(super) async fn check_job(&self, manifest: &Manifest) -> Result {
+    pub(crate) async fn check_job(&self, manifest: &Manifest) -> Result {
         self.warn_of_what_kueue_ignores(&manifest.object);
         let Some(kind) = JobKind::of_object(&manifest.object) else { return Ok(()) };
         match kind.first_slip(&manifest.object) {
@@ -34,7 +34,7 @@ impl Applier<'_> {
         }
     }
 
-    pub(super) fn warn_of_what_kueue_ignores(&self, object: &Value) {
+    pub(crate) fn warn_of_what_kueue_ignores(&self, object: &Value) {
         let (metadata, kind) = (&object["metadata"], JobKind::of_object(object));
         if !self.kueue.is_ours || !metadata["labels"][QUEUE_LABEL].is_string() {
             return;

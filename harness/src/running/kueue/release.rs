@@ -8,10 +8,9 @@ use towtank_runtime::{
     json::{Value, items, text},
 };
 
-use super::Applier;
 use crate::{
     input::{Cluster, Controllers, Manifest},
-    running::Supplied,
+    running::{Supplied, apply::Applier},
 };
 
 /// What the input has said of Kueue so far.

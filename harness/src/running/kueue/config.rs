@@ -6,38 +6,15 @@ use towtank_runtime::{
     yaml::{self, Content, Node, Position},
 };
 
-use super::Applier;
 use crate::{
     error::{Error, ErrorKind, Result},
     input::{Document, Manifest},
+    running::apply::{Applier, kueue_manifests::KEY},
 };
 
-const KEY: &str = "controller_manager_config.yaml";
-const GROUP: &str = "config.kueue.x-k8s.io";
 const GATES_FLAG: &str = "--feature-gates=";
 
-/// Helm puts the release's name first.
-pub(super) fn is_its_name(config_map: &str) -> bool {
-    config_map.ends_with("kueue-manager-config")
-}
-
 impl Manifest {
-    /// The Configuration itself, which is no object of the API.
-    pub(super) fn is_kueues_config_file(&self) -> bool {
-        self.group() == GROUP
-    }
-
-    /// JobSet's and other programs' ConfigMaps have the same key.
-    fn holds_kueues_config(&self) -> bool {
-        let file = self.object["data"][KEY].as_str().filter(|_| self.kind() == "ConfigMap");
-        self.is_kueues_config_file() || file.is_some_and(|file| is_its_name(self.name()) || file.contains(GROUP))
-    }
-
-    pub(super) fn mounted_config_maps(&self) -> impl Iterator<Item = &str> {
-        let volumes = items(&self.object["spec"]["template"]["spec"]["volumes"]).iter();
-        volumes.filter(|_| self.kind() == "Deployment").filter_map(|volume| volume["configMap"]["name"].as_str())
-    }
-
     /// Its Configuration, with positions in this manifest's file.
     fn kueues_file(&self) -> Result<Document> {
         if self.is_kueues_config_file() {
@@ -82,7 +59,7 @@ impl Applier<'_> {
         let holders = manifests.iter().filter(|manifest| manifest.holds_kueues_config());
         // What is written goes over what is dumped.
         let mut holder = holders.max_by_key(|holder| !holder.is_dumped());
-        if let Some(why) = self.systems.kueue_is_fixed.filter(|_| holder.take().is_some()) {
+        if let Some(why) = self.systems.kueue.is_fixed.filter(|_| holder.take().is_some()) {
             self.runner.journal.warn(None, format!("Kueue's Configuration in the manifests is ignored, as {why}"));
         }
         let named = self.named_release(manifests);

@@ -23,25 +23,25 @@ impl Size {
     }
 
     /// To an object that has a pod `template`, and its number of pods in the fields `counts`.
-    pub(crate) fn give_to_group(&self, group: &mut Value, counts: &[&str]) -> Option<()> {
+    pub fn give_to_group(&self, group: &mut Value, counts: &[&str]) -> Option<()> {
         self.give_to_pod(group.get_mut("template")?)?;
         counts.iter().for_each(|key| self.give_count(group, key));
         Some(())
     }
 
-    pub(crate) fn give_count(&self, object: &mut Value, key: &str) {
+    pub fn give_count(&self, object: &mut Value, key: &str) {
         json::object_at(object, &[]).extend(self.pods.map(|pods| (key.into(), pods.into())));
     }
 
     /// To the first container of a pod or its template.
-    pub(crate) fn give_to_pod(&self, pod: &mut Value) -> Option<()> {
+    pub fn give_to_pod(&self, pod: &mut Value) -> Option<()> {
         let container = pod.pointer_mut("/spec/containers/0").filter(|container| container.is_object())?;
         self.give_resources(container, "resources");
         Some(())
     }
 
     /// To the requests and limits in the field `key`.
-    pub(crate) fn give_resources(&self, object: &mut Value, key: &str) {
+    pub fn give_resources(&self, object: &mut Value, key: &str) {
         for (name, amount) in [(CPU, self.cpu), (MEMORY, self.memory)] {
             let Some(amount) = amount else { continue };
             // The template's limit could be below the request.
