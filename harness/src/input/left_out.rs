@@ -155,7 +155,7 @@ pub(crate) fn check_kind(name: &str) -> Result {
 }
 
 /// Without Kueue a queued job would start at once. These refuse it, whichever client sends it.
-pub(crate) fn queue_label_hooks() -> Vec<AdmissionHook> {
+pub(crate) fn hooks(controllers: &Controllers) -> impl Iterator<Item = AdmissionHook> {
     let check = |object: &Value| {
         let (spec, job) = (&object["spec"], &object["spec"]["jobTemplate"]);
         let parts = [object, &spec["template"], job, &job["spec"]["template"]];
@@ -177,7 +177,7 @@ pub(crate) fn queue_label_hooks() -> Vec<AdmissionHook> {
         ("apps", "daemonsets deployments replicasets statefulsets"),
         ("batch", "cronjobs jobs"),
     ];
-    owners.map(hook).into()
+    (!KUEUE.is_built && controllers.include(KUEUE.name)).then(|| owners.map(hook)).into_iter().flatten()
 }
 
 #[cfg(test)]

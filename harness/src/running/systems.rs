@@ -87,6 +87,7 @@ impl Systems {
         #[cfg(feature = "autoscaler")]
         towtank_autoscaler::install(&manager, &file.autoscaler, &cloud, towtank_fakeapi::device_matches);
         let (kueue, stand_ins) = kueue::install(&manager, cluster, supplied, is_served, &mut extensions);
+        extensions.admission.extend(left_out::hooks(&cluster.controllers).filter(|_| !supplied.kueue));
         #[cfg(feature = "karpenter")]
         towtank_karpenter::install(&manager, &file.karpenter, &cloud);
         let load = towtank_metrics::MetricStore::new(&manager);

@@ -43,7 +43,7 @@ const LINE_WIDTH: usize = 110;
 
 /// `kubectl get a,b` fails whole if the cluster lacks one of the two, so the script asks what is served first.
 pub(crate) fn dump_script() -> String {
-    let ours = derive_crds(Supplied::default(), Default::default())()
+    let ours = derive_crds(Supplied::default(), &Default::default())()
         .into_iter()
         .map(|crd| text(&crd["metadata"]["name"]).to_owned());
     let others =

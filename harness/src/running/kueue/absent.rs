@@ -5,11 +5,7 @@ use towtank_runtime::{Context, Extensions, Manager, journal::Journal, json::Valu
 use super::{Supplied, apply::Applier, invariants::Progress};
 use crate::{
     error::Result,
-    input::{
-        Cluster, Manifest,
-        kueue::StandIns,
-        left_out::{KUEUE, queue_label_hooks},
-    },
+    input::{Cluster, Manifest, kueue::StandIns, left_out::KUEUE},
 };
 
 pub(crate) struct Kueue;
@@ -22,16 +18,7 @@ pub(super) fn controllers() -> Vec<&'static str> {
     Vec::new()
 }
 
-pub(super) fn install(
-    _: &Manager,
-    cluster: &Cluster,
-    supplied: Supplied,
-    _is_served: bool,
-    extensions: &mut Extensions,
-) -> (Kueue, StandIns) {
-    if cluster.controllers.include(KUEUE.name) && !supplied.kueue {
-        extensions.admission.extend(queue_label_hooks());
-    }
+pub(super) fn install(_: &Manager, _: &Cluster, _: Supplied, _: bool, _: &mut Extensions) -> (Kueue, StandIns) {
     (Kueue, StandIns)
 }
 
