@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, LazyLock};
 
 use towtank_machinery::hooks::{AggregatedApi, ConversionHook};
+use towtank_machinery::json::Value;
 use towtank_machinery::ordered_map::OrderedMap;
 
 use crate::resource::Resource;
@@ -12,6 +13,8 @@ use crate::{crd, kinds};
 #[derive(Default)]
 pub struct Registry {
     custom: Index,
+    /// The installed CRDs by name, whether or not a user's copy has taken their place.
+    pub built_in: BTreeMap<String, Value>,
     pub conversions: Vec<ConversionHook>,
     pub aggregated: Vec<AggregatedApi>,
 }

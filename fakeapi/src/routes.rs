@@ -135,6 +135,8 @@ fn target<'a>(request: &Request<'a>, resource: &'a Arc<Resource>) -> ApiResult<O
 fn call(cx: &Context<'_>, request: &Request<'_>, target: Target<'_>) -> ApiResult<Payload> {
     let Target { resource, namespace, name, subresource } = target;
     let verb = request.attributes.verb;
-    let body = if verb == "create" { write::call_body(cx, request, target)? } else { Value::Null };
+    // These open a connection, and their POST has no body.
+    let connects = matches!(subresource, "attach" | "exec" | "portforward" | "proxy");
+    let body = if verb == "create" && !connects { write::call_body(cx, request, target)? } else { Value::Null };
     resource.strategy.call(cx, Call { resource, verb, namespace, name, subresource, query: &request.query.0, body })
 }

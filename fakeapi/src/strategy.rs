@@ -126,4 +126,5 @@ pub struct Call<'a> {
 pub enum Payload {
     Json(u16, Value),
     Raw { code: u16, content_type: &'static str, body: Bytes },
+    Stream { content_type: &'static str, body: crate::Body },
 }

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering;
 
 use towtank_machinery::json::{self, Value, items, text};
 
-use super::{CLEANUP, Definitions, STORAGE, kind, note_stored_version, set_condition};
+use super::{CLEANUP, Definitions, STORAGE, built_in, kind, note_stored_version, set_condition};
 use crate::apply;
 use crate::context::Context;
 use crate::resource::Resource;
@@ -13,15 +13,16 @@ use crate::store::Stored;
 use crate::strategy::Strategy;
 use crate::write::{self, Target};
 
-/// Stores a trusted CRD as established, without checking its schemas.
+/// Stores a trusted CRD as established, without checking its schemas. One of that name that is there already stays.
 pub fn install(cx: &Context<'_>, mut crd: Value) -> Result<(), String> {
     let name = text(&crd["metadata"]["name"]).to_owned();
     let resource = cx.resource(STORAGE).ok_or("CRDs are not served")?;
     if name != format!("{}.{}", text(&crd["spec"]["names"]["plural"]), text(&crd["spec"]["group"])) {
         return Err(format!("the CRD {name:?} is not named after its plural and its group"));
     }
+    cx.state.registry.borrow_mut().built_in.insert(name.clone(), crd.clone());
     if cx.find(STORAGE, "", &name).is_some() {
-        return Err(format!("the CRD {name:?} is installed twice"));
+        return Ok(());
     }
     Definitions.default(&mut crd);
     note_stored_version(&mut crd);
@@ -30,6 +31,7 @@ pub fn install(cx: &Context<'_>, mut crd: Value) -> Result<(), String> {
     }
     let version = cx.state.store.borrow().version() + 1;
     let metadata = &mut crd["metadata"];
+    metadata["labels"][built_in::LABEL] = "true".into();
     metadata["uid"] = cx.new_uid("definitions").into();
     metadata["creationTimestamp"] = cx.timestamp().into();
     metadata["generation"] = 1.into();
@@ -40,11 +42,17 @@ pub fn install(cx: &Context<'_>, mut crd: Value) -> Result<(), String> {
     Ok(())
 }
 
-/// Gives an installed CRD other names and schemas. Unlike after an update, its watches go on.
+/// Gives an installed CRD other names and schemas. Unlike after an update, its watches go on. A user's copy stays.
 pub fn redefine(cx: &Context<'_>, newer: &Value) -> Result<(), String> {
     let name = text(&newer["metadata"]["name"]);
     let resource = cx.resource(STORAGE).ok_or("CRDs are not served")?;
-    let mut crd = cx.find(STORAGE, "", name).ok_or(format!("the CRD {name:?} is not installed"))?.value.clone();
+    if let Some(known) = cx.state.registry.borrow_mut().built_in.get_mut(name) {
+        *known = newer.clone();
+    }
+    let Some(mut crd) = cx.find(STORAGE, "", name).map(|stored| stored.value.clone()).filter(built_in::is_untouched)
+    else {
+        return Ok(());
+    };
     for part in ["names", "versions"] {
         crd["spec"][part] = newer["spec"][part].clone();
     }
@@ -89,7 +97,11 @@ pub fn after_removal(cx: &Context<'_>, resource: &Resource, removed: &Stored) {
         finish_if_empty(cx, &resource.storage);
     } else if resource.storage == STORAGE {
         cx.state.registry.borrow_mut().undefine(&removed.key);
-        cx.state.store.borrow_mut().restart(&removed.key);
+        let original = cx.state.registry.borrow().built_in.get(&*removed.key).cloned();
+        match original.filter(|_| !built_in::is_untouched(&removed.value)).map(|original| install(cx, original)) {
+            Some(Ok(())) => {}
+            _ => cx.state.store.borrow_mut().restart(&removed.key),
+        }
         // Its names are free for any CRD that waits for them.
         let group = removed.key.split_once('.').map(|(_, group)| group);
         let in_group = |other: &&Arc<Stored>| other.key.split_once('.').map(|(_, group)| group) == group;
@@ -147,20 +159,25 @@ fn serve(cx: &Context<'_>, stored: &Stored) {
     let (crd, name) = (&stored.value, &*stored.key);
     let is_current = cx.state.registry.borrow().stored_as(name).is_some_and(|resource| {
         resource.definition.as_ref().map(|kind| &kind.definition.crd).is_none_or(|served| {
-            served["metadata"]["generation"] == crd["metadata"]["generation"]
+            ["uid", "generation"].iter().all(|key| served["metadata"][*key] == crd["metadata"][*key])
                 && served["status"]["acceptedNames"] == crd["status"]["acceptedNames"]
         })
     });
     if is_established(crd) && !is_current {
         define(cx, stored);
-        cx.state.store.borrow_mut().restart(name);
+        // Our controllers' watches go on: one that ends may not start again until time passes.
+        match built_in::lacking_versions(cx, crd) {
+            Some(_) => cx.state.store.borrow_mut().publish(),
+            None => cx.state.store.borrow_mut().restart(name),
+        }
     }
 }
 
 fn define(cx: &Context<'_>, stored: &Stored) {
+    let crd = built_in::as_served(cx, stored.value.clone());
     let mut registry = cx.state.registry.borrow_mut();
     let converter = registry.conversions.iter().find(|hook| hook.crd == *stored.key).map(|hook| hook.convert.clone());
-    let (storage, served) = kind::resources(stored.value.clone(), stored.version, converter);
+    let (storage, served) = kind::resources(crd, stored.version, converter);
     registry.define(storage, served);
 }
 

@@ -2,6 +2,7 @@
 //!
 //! What upstream's controllers do for a CRD some moments after a write is done here before the write returns.
 
+pub mod built_in;
 mod columns;
 mod formats;
 mod kind;
@@ -56,6 +57,7 @@ impl Strategy for Definitions {
     fn prepare(&self, write: &Write<'_>, object: &mut Value) -> ApiResult<()> {
         if write.subresource.is_empty() {
             note_stored_version(object);
+            built_in::unmark(object);
         }
         Ok(())
     }

@@ -36,6 +36,7 @@ pub fn reply(request: &Request<'_>, reply: Payload) -> Response<Body> {
         Payload::Json(code, body) if request.takes_values() => hand_over(code, body),
         Payload::Json(code, body) => write_out(code, &body),
         Payload::Raw { code, content_type, body } => respond(code, content_type, body),
+        Payload::Stream { content_type, body } => respond(200, content_type, body),
     }
 }
 

@@ -1,6 +1,7 @@
 //! The query of a list or a watch.
 
 use crate::context::Context;
+use crate::crd::built_in;
 use crate::error::{ApiError, ApiResult, FieldError};
 use crate::request::Query;
 use crate::selector::Filter;
@@ -19,7 +20,10 @@ pub struct ListOptions<'a> {
 
 impl<'a> ListOptions<'a> {
     pub fn parse(cx: &Context<'_>, query: &'a Query, target: Target<'_>, watch: bool) -> ApiResult<Self> {
-        let filter = Filter::new(query, target, &target.rules(cx))?;
+        let mut filter = Filter::new(query, target, &target.rules(cx))?;
+        if built_in::are_hidden(cx, target.resource) {
+            filter.exclude_label(built_in::LABEL);
+        }
         let (limit, timeout_seconds) = (count(query, "limit")?, count(query, "timeoutSeconds")?);
         let errors = if watch { validate_watch(query) } else { validate_list(query) };
         if !errors.is_empty() {

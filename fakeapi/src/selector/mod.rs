@@ -4,7 +4,7 @@ mod fields;
 
 use std::sync::Arc;
 
-use towtank_machinery::labels::Requirement;
+use towtank_machinery::labels::{Operator, Requirement};
 
 use crate::error::{ApiError, ApiResult};
 use crate::request::Query;
@@ -47,6 +47,15 @@ impl Filter {
             fields.push(FieldTest { field: Field::Name, value: target.name.into(), equal: true });
         }
         Ok(Self { namespace: target.namespace.into(), labels, fields })
+    }
+
+    pub fn one(namespace: &str, name: &str) -> Self {
+        let is_named = FieldTest { field: Field::Name, value: name.into(), equal: true };
+        Self { namespace: namespace.into(), labels: Vec::new(), fields: vec![is_named] }
+    }
+
+    pub fn exclude_label(&mut self, key: &str) {
+        self.labels.push(Requirement { key: key.into(), operator: Operator::DoesNotExist, values: Vec::new() });
     }
 
     pub fn has_selector(&self) -> bool {

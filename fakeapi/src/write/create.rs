@@ -7,6 +7,7 @@ use towtank_machinery::json::{self, Value, text};
 
 use super::{Target, body, commit, metadata, metadata_mut, validate};
 use crate::context::Context;
+use crate::crd::built_in;
 use crate::error::{ApiError, ApiResult};
 use crate::request::Request;
 use crate::store::Stored;
@@ -63,12 +64,17 @@ pub fn insert(cx: &Context<'_>, target: Target<'_>, mut object: Value) -> ApiRes
     if text(&object["metadata"]["resourceVersion"]).parse().is_ok_and(|version: u64| version > 0) && !cx.dry_run {
         return Err(ApiError::unclassified("resourceVersion should not be set on objects to be created"));
     }
-    if let Some(existing) = cx.find(&rules.storage, target.namespace, name) {
-        let mut error = ApiError::already_exists(target.resource, name);
-        if !existing.value["metadata"]["deletionTimestamp"].is_null() {
-            error.message.insert_str(0, "object is being deleted: ");
+    match cx.find(&rules.storage, target.namespace, name) {
+        Some(existing) if !built_in::gives_way(&rules, &existing) => {
+            let mut error = ApiError::already_exists(target.resource, name);
+            if !existing.value["metadata"]["deletionTimestamp"].is_null() {
+                error.message.insert_str(0, "object is being deleted: ");
+            }
+            return Err(error);
         }
-        return Err(error);
+        // Only the definition goes. The kind's objects stay.
+        Some(existing) if !cx.dry_run => drop(cx.state.store.borrow_mut().remove(&rules.storage, &existing.key)),
+        _ => {}
     }
     commit(cx, &rules, object, None)
 }

@@ -24,7 +24,7 @@ pub use self::patch::patch;
 pub use self::scale::scale;
 pub use self::update::{check_uid, put};
 use crate::context::Context;
-use crate::crd;
+use crate::crd::{self, built_in};
 use crate::error::{ApiError, ApiResult};
 use crate::resource::Resource;
 use crate::store::{Stored, set_version};
@@ -57,7 +57,13 @@ impl<'a> Target<'a> {
     }
 
     pub fn require(&self, cx: &Context<'_>) -> ApiResult<Arc<Stored>> {
-        cx.find(&self.resource.storage, self.namespace, self.name).ok_or_else(|| self.not_found())
+        self.find(cx).ok_or_else(|| self.not_found())
+    }
+
+    fn find(&self, cx: &Context<'_>) -> Option<Arc<Stored>> {
+        let is_hidden =
+            |stored: &Stored| built_in::are_hidden(cx, self.resource) && built_in::gives_way(self.resource, stored);
+        cx.find(&self.resource.storage, self.namespace, self.name).filter(|stored| !is_hidden(stored))
     }
 
     fn not_found(&self) -> ApiError {
@@ -65,7 +71,7 @@ impl<'a> Target<'a> {
     }
 
     fn current(&self, cx: &Context<'_>) -> ApiResult<Option<Current>> {
-        let Some(stored) = cx.find(&self.resource.storage, self.namespace, self.name) else { return Ok(None) };
+        let Some(stored) = self.find(cx) else { return Ok(None) };
         Ok(Some(Current { served: crate::read::served(cx.calls, self.resource, &stored)?, stored }))
     }
 

@@ -9,6 +9,7 @@ use super::parse::{self, Parsed};
 use super::update::{may_create, update};
 use super::{Target, body, create, metadata_mut, options};
 use crate::context::Context;
+use crate::crd::built_in;
 use crate::error::{ApiError, ApiResult, FieldError};
 use crate::request::Request;
 use crate::store::Stored;
@@ -20,14 +21,16 @@ const STRATEGIC: &str = "application/strategic-merge-patch+json";
 
 pub fn patch(cx: &Context<'_>, request: &Request<'_>, target: Target<'_>) -> ApiResult<(u16, Arc<Stored>)> {
     check(request, target)?;
-    let current = target.current(cx)?;
+    let mut current = target.current(cx)?;
     let object = match &current {
         _ if request.content_type() == APPLY => {
-            let live = current.as_ref().map(|current| &current.served);
-            if live.is_none() && !target.subresource.is_empty() {
+            if current.is_none() && !target.subresource.is_empty() {
                 return Err(target.not_found());
             }
-            applied(cx, request, target, live, configuration(request, target)?)?
+            let configuration = configuration(request, target)?;
+            let is_whole_crd = target.subresource.is_empty() && !configuration["spec"]["versions"].is_null();
+            current.take_if(|current| is_whole_crd && built_in::gives_way(target.resource, &current.stored));
+            applied(cx, request, target, current.as_ref().map(|current| &current.served), configuration)?
         }
         Some(current) => {
             let mut object = patched(cx, request, target, &current.served)?;

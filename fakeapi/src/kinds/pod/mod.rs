@@ -190,7 +190,10 @@ fn call(cx: &Context<'_>, call: Call<'_>) -> ApiResult<Payload> {
         _ if find(cx, call.namespace, call.name)?["spec"].get("nodeName").is_none() => {
             Err(ApiError::bad_request(format!("pod {} does not have a host assigned", call.name)))
         }
-        other => Err(ApiError::bad_request(format!("{other} needs a running container, and a simulated pod has none"))),
+        other => Err(ApiError::bad_request(format!(
+            "nothing runs in pod {}: towtank only simulates it, so {other} has no container to reach",
+            call.name
+        ))),
     }
 }
 

@@ -69,6 +69,29 @@ fn create_watch_wait_and_logs() {
 
 #[test]
 #[ignore = "needs kubectl"]
+fn a_log_is_followed_to_its_end_and_nothing_can_be_entered() {
+    let session = Session::start(&["--speed", "0"]);
+    session.run("kubectl run once --restart=Never --image=tool:1 --command -- sleep 60");
+    session.run(
+        "kubectl run again --restart=OnFailure --image=tool:1 --annotations=towtank/exit-code=3 --command -- sleep 60",
+    );
+    session.run("kubectl run always --image=tool:1");
+    for line in ["exec once -- ls", "attach once", "port-forward once :80"] {
+        assert_has(&session.attempt(&format!("kubectl {line}")).stderr, "nothing runs in pod once");
+    }
+    let logs = ["once", "again", "always"].map(|pod| session.spawn(&format!("kubectl logs -f {pod}")));
+    logs.iter().for_each(|log| drop(log.line_with("started")));
+    session.write("empty", "");
+    session.run("kubectl create --raw /towtank/v1/advance?by=1m -f empty");
+    session.run("kubectl delete pod always");
+    for (mut log, code) in logs.into_iter().zip([0, 3, 137]) {
+        assert_has(&log.line_with("00:01:00Z"), &format!("ended with exit code {code}"));
+        assert!(log.child.wait().unwrap().success());
+    }
+}
+
+#[test]
+#[ignore = "needs kubectl"]
 fn scale_label_and_describe() {
     let session = with_web();
     session.run("kubectl scale deployment web --current-replicas=2 --replicas=4");
