@@ -146,6 +146,19 @@ impl ApiServer {
         self.0.state.lock().store.get_mut().expire_watches();
     }
 
+    /// For a server that another is to replace: each watch sees its objects deleted, and gets a 410. Gives the last
+    /// resource version.
+    pub fn retire(&self) -> u64 {
+        let mut state = self.0.state.lock();
+        state.store.get_mut().empty();
+        state.store.get_mut().version()
+    }
+
+    /// Makes a [retired](Self::retire) server's resource versions too old here, rather than ambiguous.
+    pub fn continue_after(&self, version: u64) {
+        self.as_admin(|cx| cx.state.store.borrow_mut().continue_after(version));
+    }
+
     fn attempt(&self, request: &Incoming<'_>, now: Timestamp, calls: &Calls) -> Response<Body> {
         self.with_context(now, calls, |cx| {
             let served = catch_unwind(AssertUnwindSafe(|| routes::serve(cx, request)));

@@ -70,6 +70,8 @@ pub(crate) struct Informer {
     pub resource: Resource,
     pub mirror: Weak<dyn Mirror>,
     pub wants_only_metadata: bool,
+    /// Cuts a wait short.
+    pub kinds_added: Arc<Notify>,
 }
 
 impl Informer {
@@ -83,7 +85,7 @@ impl Informer {
                 delay = Duration::ZERO;
             }
             if !delay.is_zero() {
-                tokio::time::sleep(delay).await;
+                crate::first_of(tokio::time::sleep(delay), self.kinds_added.notified()).await;
             }
             delay = (delay * 2).clamp(FIRST_RETRY, LAST_RETRY);
         }

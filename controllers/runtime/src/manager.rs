@@ -49,6 +49,7 @@ struct Shared {
     /// How many controllers are at work.
     working: AtomicUsize,
     calmed: Notify,
+    kinds_added: Arc<Notify>,
     caches: Mutex<Lookup<Resource, Vec<Registered>>>,
     controllers: Mutex<Vec<Entry>>,
 }
@@ -87,6 +88,7 @@ impl Manager {
             started: Notify::new(),
             working: AtomicUsize::new(0),
             calmed: Notify::new(),
+            kinds_added: Arc::default(),
             caches: Mutex::default(),
             controllers: Mutex::default(),
         }))
@@ -170,6 +172,7 @@ impl Manager {
             resource,
             mirror,
             wants_only_metadata,
+            kinds_added: self.0.kinds_added.clone(),
         };
         let manager = self.0.clone();
         tokio::spawn(async move {
@@ -177,6 +180,11 @@ impl Manager {
             drop(manager);
             informer.run().await;
         });
+    }
+
+    /// The caches of kinds that were not served try again at once.
+    pub fn note_added_kinds(&self) {
+        self.0.kinds_added.notify_waiters();
     }
 
     pub fn names(&self) -> Vec<&'static str> {

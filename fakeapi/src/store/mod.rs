@@ -56,6 +56,8 @@ pub struct Store {
     published: Arc<AtomicU64>,
     /// The version at which the server was ready. No watch can start before it.
     started: u64,
+    /// The versions before this one were given out by the server that this one replaces.
+    inherited: u64,
     collections: OrderedMap<Text, Collection>,
     /// When the present span of a brief history began, and the version then.
     span: (Timestamp, u64),
@@ -255,12 +257,29 @@ impl Store {
         }
     }
 
+    /// Watchers see every object go, and then get a 410.
+    pub fn empty(&mut self) {
+        let watched = self.collections.iter().filter(|(_, collection)| !collection.watchers.is_empty());
+        let objects =
+            watched.flat_map(|(storage, all)| all.objects.iter().map(|(key, _)| (storage.clone(), key.clone())));
+        for (storage, key) in objects.collect::<Vec<_>>() {
+            self.remove(&storage, &key);
+        }
+        self.publish();
+        self.expire_watches();
+    }
+
+    pub fn continue_after(&mut self, version: u64) {
+        self.version = self.version.max(version) + 1;
+        self.inherited = self.version;
+    }
+
     pub fn start(&mut self) {
         self.started = self.version();
     }
 
     fn horizon(&self, storage: &str) -> u64 {
-        self.collections.get(storage).map_or(0, |collection| collection.horizon)
+        self.collections.get(storage).map_or(0, |collection| collection.horizon).max(self.inherited)
     }
 
     fn changes_since(&self, storage: &str, version: u64) -> impl Iterator<Item = &Record> {

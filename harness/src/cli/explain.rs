@@ -1,25 +1,27 @@
 //! `towtank explain`.
 
-use std::{path::PathBuf, time::Duration};
+use std::{fmt, path::PathBuf, time::Duration};
 
-use clap::{Args, ValueEnum};
+use clap::Args;
+use http::Method;
 use serde::Serialize;
 
-use super::{ClusterArgs, inputs, output::JSON_FORMAT_VERSION, print};
+use super::{ClusterArgs, inputs, output::JSON_FORMAT_VERSION, print, remote::Remote, serve::Format};
 use crate::{
     error::{Error, Result},
     input::Objects,
     output::{Explanation, Releases},
-    tank::run_for,
+    tank::{Tank, run_for},
 };
 
 #[derive(Args)]
+#[command(group(clap::ArgGroup::new("of a run").multiple(true).args(["cluster", "seed", "duration", "within"]).requires("paths")))]
 pub(super) struct ExplainArgs {
     /// A job, Workload, pod or node, such as job/train; `*` stands for any text
     #[arg(value_name = "KIND/NAME", value_parser = parse_subject)]
     subject: Objects,
-    /// A scenario file, or plain manifests: files, folders, or - for standard input
-    #[arg(required = true, value_name = "PATH")]
+    /// A scenario file, or plain manifests: files, folders, or - for standard input [default: a served cluster]
+    #[arg(value_name = "PATH", conflicts_with = "kubeconfig")]
     paths: Vec<PathBuf>,
     #[command(flatten)]
     cluster: ClusterArgs,
@@ -32,20 +34,13 @@ pub(super) struct ExplainArgs {
     /// The object's namespace [default: any]
     #[arg(long, short)]
     namespace: Option<String>,
-    /// How to print the explanation
-    #[arg(long, short, value_enum, default_value = "text")]
-    output: Format,
-}
-
-#[derive(Clone, Copy, ValueEnum)]
-enum Format {
-    Text,
-    Json,
+    #[command(flatten)]
+    remote: Remote,
 }
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-struct Output {
+pub(super) struct Output {
     format_version: u32,
     #[serde(flatten)]
     explanation: Explanation,
@@ -53,7 +48,21 @@ struct Output {
     warnings: Vec<String>,
 }
 
-fn parse_subject(text: &str) -> Result<Objects, &'static str> {
+impl Output {
+    pub fn new(tank: &Tank, explanation: Explanation, warnings: Vec<String>) -> Self {
+        Self { format_version: JSON_FORMAT_VERSION, explanation, releases: tank.running.releases(), warnings }
+    }
+}
+
+impl fmt::Display for Output {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let lines: String = self.warnings.iter().map(|warning| format!("  {warning}\n")).collect();
+        let warnings = if lines.is_empty() { lines } else { format!("\nWarnings\n{lines}") };
+        write!(f, "{}{warnings}\n{}", self.explanation, self.releases.line())
+    }
+}
+
+pub(super) fn parse_subject(text: &str) -> Result<Objects, &'static str> {
     let parts: Vec<&str> = text.split('/').collect();
     match parts[..] {
         [kind, name] if !kind.is_empty() && !name.is_empty() => Ok(Objects::of(kind).named(name)),
@@ -62,6 +71,11 @@ fn parse_subject(text: &str) -> Result<Objects, &'static str> {
 }
 
 pub(super) fn explain(arguments: &ExplainArgs) -> Result {
+    if arguments.paths.is_empty() {
+        let subject = format!("{}/{}", arguments.subject.kind, arguments.subject.name.as_deref().unwrap_or_default());
+        let query = [("subject", Some(&*subject)), ("namespace", arguments.namespace.as_deref())];
+        return arguments.remote.show(Method::GET, "explain", &query, None);
+    }
     let inputs = inputs::read(&arguments.paths, arguments.cluster.cluster.as_deref())?;
     let [input] = &inputs[..] else {
         let error = Error::input(format!("explain takes one scenario, and these are {}", inputs.len()));
@@ -76,19 +90,10 @@ pub(super) fn explain(arguments: &ExplainArgs) -> Result {
         // A warning may say why there is no such object.
         let explanation =
             tank.forecast(&objects, arguments.within).await.map_err(|error| error.notes(tank.warnings()))?;
-        Ok(Output {
-            format_version: JSON_FORMAT_VERSION,
-            explanation,
-            releases: tank.running.releases(),
-            warnings: tank.warnings(),
-        })
+        Ok(Output::new(tank, explanation, tank.warnings()))
     })?;
-    print(&match arguments.output {
-        Format::Text => {
-            let lines: String = output.warnings.iter().map(|warning| format!("  {warning}\n")).collect();
-            let warnings = if lines.is_empty() { lines } else { format!("\nWarnings\n{lines}") };
-            format!("{}{warnings}\n{}", output.explanation, output.releases.line())
-        }
+    print(&match arguments.remote.output {
+        Format::Text => output.to_string(),
         Format::Json => serde_json::to_string_pretty(&output).expect("an explanation has only string keys") + "\n",
     })
 }

@@ -1,6 +1,5 @@
 //! The command line.
 
-mod advance;
 mod compare;
 mod explain;
 mod html;
@@ -9,6 +8,7 @@ mod inputs;
 mod output;
 mod output_file;
 mod parallel;
+mod remote;
 mod run;
 mod schema;
 mod serve;
@@ -24,6 +24,8 @@ use std::{
 };
 
 use clap::{Args, CommandFactory, Parser, Subcommand};
+use http::Method;
+use remote::Remote;
 
 use crate::{
     error::{Error, ErrorKind, Result},
@@ -58,9 +60,21 @@ enum Command {
         /// How far, such as 10m
         #[arg(value_parser = crate::input::limits::parse_wait)]
         duration: Duration,
-        /// The file that `serve` wrote [default: the one in $KUBECONFIG, or else towtank.kubeconfig]
-        #[arg(long, value_name = "FILE")]
-        kubeconfig: Option<PathBuf>,
+        #[command(flatten)]
+        remote: Remote,
+    },
+    /// Take one step of a scenario on a served cluster, such as apply, expect or fault, and print what followed
+    Step(remote::StepArgs),
+    /// Print who did what on a served cluster, when and why
+    Timeline(Remote),
+    /// Print a served cluster's timeline, state, cost and findings, as `run` would
+    Report(Remote),
+    /// Start a served cluster afresh, at the same address
+    Reset {
+        #[command(flatten)]
+        cluster: ClusterArgs,
+        #[command(flatten)]
+        remote: Remote,
     },
     /// Write a cluster file from the node pools that az, eksctl, aws, gcloud, Terraform or kubectl describe
     Import(import::ImportArgs),
@@ -121,7 +135,11 @@ pub fn main() -> ExitCode {
         Command::Schema { file } => schema::print_schema(file).map(|()| 0),
         Command::Compare(arguments) => compare::compare(&arguments).map(|()| 0),
         Command::Serve(arguments) => start_serving(arguments).map(|()| 0),
-        Command::Advance { duration, kubeconfig } => advance::advance(duration, kubeconfig).map(|()| 0),
+        Command::Advance { duration, remote } => remote.advance(duration).map(|()| 0),
+        Command::Step(arguments) => arguments.take().map(|()| 0),
+        Command::Timeline(remote) => remote.show(Method::GET, "timeline", &[], None).map(|()| 0),
+        Command::Report(remote) => remote.show(Method::GET, "report", &[], None).map(|()| 0),
+        Command::Reset { cluster, remote } => remote.reset(&cluster).map(|()| 0),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "towtank", &mut script);
@@ -135,7 +153,7 @@ fn start_serving(ServeArgs { cluster, kubeconfig, speed, controllers }: ServeArg
     // Huge pages speed up a run, but an idle server would hold 2 MiB for each one that it has touched.
     #[cfg(target_os = "linux")]
     let _ = rustix::thread::disable_transparent_huge_pages(true);
-    let cluster = cluster.over(Cluster::new())?;
+    let cluster = cluster.over(Cluster::from_yaml(serve::DEFAULT_CLUSTER)?)?;
     let cluster = match &controllers[..] {
         [] => cluster,
         [none] if none == "none" => cluster.controllers_off(),

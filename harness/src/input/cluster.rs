@@ -132,7 +132,11 @@ impl Cluster {
 
     /// Reads a cluster file.
     pub fn from_file(path: impl AsRef<Path>) -> Result<Self> {
-        Self::from_document(&Document::only_one_of(&Source::read(path.as_ref())?)?)
+        Self::from_source(&Source::read(path.as_ref())?)
+    }
+
+    pub(crate) fn from_source(source: &std::sync::Arc<Source>) -> Result<Self> {
+        Self::from_document(&Document::only_one_of(source)?)
     }
 
     pub(crate) fn from_document(document: &Document) -> Result<Self> {

@@ -1,6 +1,6 @@
 //! A YAML value that knows its file.
 
-use std::{path::PathBuf, sync::Arc};
+use std::sync::Arc;
 
 use serde::de::DeserializeOwned;
 use towtank_runtime::{
@@ -103,11 +103,6 @@ impl Document {
             Content::List(items) => items.iter().map(|item| self.part(item)).collect(),
             _ => vec![self.clone()],
         }
-    }
-
-    /// Text, as a path from this file's folder.
-    pub fn as_path(&self) -> Option<PathBuf> {
-        self.node.as_str().map(|path| self.source.folder.join(path))
     }
 
     pub fn place(&self, path: &str) -> Place {

@@ -13,7 +13,7 @@ use crate::{
 };
 
 /// kubectl prints up to 20 kB of JSON for one pod.
-const MAX_FILE_MIB: u64 = 2_048;
+pub(super) const MAX_FILE_MIB: u64 = 2_048;
 
 impl Source {
     /// `-` is standard input.

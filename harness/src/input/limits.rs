@@ -11,6 +11,8 @@ use super::kueue::JOB_KINDS;
 /// Kubernetes supports 150,000 pods in a whole cluster.
 const MOST_PODS_OF_AN_OWNER: i64 = 200_000;
 pub(crate) const LONGEST_WAIT: Duration = Duration::from_secs(3_650 * 86_400);
+/// A served cluster keeps at least so many of the latest entries of its timeline.
+pub(crate) const SERVED_NOTES: usize = 20_000;
 
 /// A group, its version, and the resources that say how many pods they want.
 const OWNERS: [(&str, &str, &[&str]); 4] = [

@@ -4,6 +4,7 @@ mod claim;
 mod cluster;
 mod document;
 mod durations;
+mod enclosures;
 mod faults;
 mod files;
 #[cfg(feature = "cli")]

@@ -3,6 +3,8 @@
 mod apply;
 mod arrivals;
 mod crashes;
+#[cfg(feature = "cli")]
+mod dormant;
 pub(crate) mod invariants;
 #[cfg_attr(not(feature = "kueue"), path = "kueue/absent.rs")]
 mod kueue;
@@ -26,8 +28,6 @@ use arrivals::Arrivals;
 use kueue::KueueInput;
 use remarks::nothing;
 use runner::Pace;
-#[cfg(feature = "cli")]
-pub(crate) use runner::Server;
 pub use runner::{ApiBody, ApiService};
 pub(crate) use runner::{Holder, Purpose, Runner};
 pub(crate) use start::run;
@@ -103,6 +103,13 @@ impl Running {
             keda: ours(KEDA, "2.19"),
             stand_ins: self.systems.stand_ins.started().collect(),
         }
+    }
+
+    /// Those that say what has happened, unlike those that say what has not happened yet.
+    #[cfg(feature = "cli")]
+    pub fn take_journals_warnings(&self) -> Vec<String> {
+        let taken = std::mem::take(&mut self.runner.journal.pages().warnings);
+        warnings::lines(&taken).iter().map(|warning| printable(warning)).collect()
     }
 
     /// What makes the result less trustworthy, such as a field that is not modelled.

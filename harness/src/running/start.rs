@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     error::{Error, Result},
-    input::{ApiFaults, Cluster, Controllers},
+    input::{ApiFaults, Cluster, Controllers, limits},
 };
 
 /// Starts a cluster, hands it to `body`, and stops it.
@@ -34,7 +34,7 @@ pub(crate) fn run<T>(cluster: &Cluster, purpose: &Purpose, body: impl AsyncFnOnc
     let credentials =
         Credentials { authority, sign: Arc::new(move |claims| towtank_fakeapi::sign_token(&key, claims)) };
     let journal = Journal::default();
-    journal.pages().discard_notes = serves;
+    journal.pages().notes_kept = serves.then_some(limits::SERVED_NOTES);
     let dispatcher =
         Arc::new(Dispatcher::new(journal.clone(), cluster.is_shuffled.then(|| fastrand::Rng::with_seed(cluster.seed))));
     let pace = Arc::new(Pace::new(dispatcher.clone(), (!serves).then(|| journal.clone())));
@@ -74,6 +74,8 @@ pub(crate) fn run<T>(cluster: &Cluster, purpose: &Purpose, body: impl AsyncFnOnc
         };
         let running = Running::new(cluster, backend.supplied(), systems, runner);
         extensions.crds.extend(crds.into_iter().flat_map(|derived| derived()));
+        #[cfg(feature = "cli")]
+        let extensions = if serves { running.systems.needed_of(extensions) } else { extensions };
         backend.prepare(&running, cluster, extensions).await?;
         running.runner.settle().await;
         if cluster.has_faults {

@@ -31,6 +31,8 @@ pub(crate) struct Systems {
     pub(super) choice: RefCell<Controllers>,
     pub(super) chosen: RefCell<Vec<&'static str>>,
     has_users_controller: Cell<bool>,
+    #[cfg(feature = "cli")]
+    pub(super) dormant: super::dormant::Dormant,
 }
 
 /// What a real target has of its own, so that ours must not run.
@@ -117,6 +119,8 @@ impl Systems {
             choice: cluster.controllers.clone().into(),
             chosen: chosen.into(),
             has_users_controller: Cell::new(false),
+            #[cfg(feature = "cli")]
+            dormant: Default::default(),
         };
         Ok((systems, extensions))
     }
@@ -131,7 +135,10 @@ impl Systems {
         let parts = kueue::parts(&controllers);
         self.chosen.replace(choose(&controllers, &self.manager.names())?);
         self.manager.stop(|name| !controllers.include(name));
-        if kueue::parts(&self.choice.replace(controllers)) != parts {
+        let earlier = self.choice.replace(controllers);
+        api.install(self.needed_of(Extensions::default())).map_err(Error::cluster)?;
+        self.manager.note_added_kinds();
+        if kueue::parts(&earlier) != parts {
             self.restart_kueue(api, &self.kueue_config())?;
         }
         self.start();
@@ -186,9 +193,7 @@ fn kedas_network(pace: &Arc<Pace>) -> Arc<dyn towtank_keda::Http> {
 fn choose(controllers: &Controllers, installed: &[&'static str]) -> Result<Vec<&'static str>> {
     if let Controllers::Listed(entries) = controllers {
         // Another Configuration can add controllers to Kueue.
-        let mut known = [installed, &kueue::controllers()].concat();
-        known.sort_unstable();
-        known.dedup();
+        let known = [installed, &kueue::controllers()].concat();
         for entry in entries {
             match entry.strip_prefix('-') {
                 Some(unwanted) if left_out::check_controller(unwanted).is_err() => {}
@@ -205,7 +210,8 @@ pub(crate) fn named(name: &str, all: &[&'static str]) -> Result<Vec<&'static str
     if found.is_empty() {
         left_out::check_controller(name)?;
         let error = Error::input(format!("there is no controller `{name}`"));
-        return Err(error.help(format!("the controllers are: {}", all.join(", "))).suggest(name, all.iter().copied()));
+        let all = Vec::from_iter(std::collections::BTreeSet::from_iter(all.iter().copied()));
+        return Err(error.help(format!("the controllers are: {}", all.join(", "))).suggest(name, all));
     }
     Ok(found)
 }

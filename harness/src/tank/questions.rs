@@ -78,7 +78,7 @@ impl Tank {
     }
 
     /// Fails the first claim whose choice has never matched anything. Under faults, what it chooses may be yet to come.
-    pub(super) async fn judge_choices(&self) -> Result {
+    pub(crate) async fn judge_choices(&self) -> Result {
         if self.running.has_faults { Ok(()) } else { self.vacuous.judge(self.view()).await }
     }
 

@@ -6,7 +6,9 @@ mod source;
 mod terminal;
 
 pub(crate) use columns::{Column, aligned};
-pub(crate) use source::{Place, Source};
+#[cfg(feature = "cli")]
+pub(crate) use source::Enclosures;
+pub(crate) use source::{Enclosed, Place, Source};
 pub(crate) use terminal::{Tamed, printable, tame};
 
 /// The first of some, and how many more there are.

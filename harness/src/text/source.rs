@@ -1,11 +1,14 @@
 //! The text of one input, and places in it.
 
 use std::{
+    collections::BTreeMap,
     fmt,
     path::PathBuf,
     sync::{Arc, OnceLock},
 };
 
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
 use towtank_runtime::yaml::Position;
 
 use super::secrets::Secrets;
@@ -19,13 +22,34 @@ pub(crate) struct Source {
     pub text: String,
     /// What paths in it are relative to.
     pub folder: PathBuf,
+    /// Present for text that goes in a request, where these take the place of the disk.
+    pub enclosures: Option<Arc<Enclosures>>,
     /// Known once it has been parsed as YAML.
     pub secrets: OnceLock<Secrets>,
 }
 
+#[derive(Debug)]
+pub(crate) struct Enclosures {
+    /// The sender reads them from its own disk.
+    pub are_being_gathered: bool,
+    /// By the path as it is written, which may be a folder's.
+    pub files: Mutex<BTreeMap<String, Vec<Enclosed>>>,
+}
+
+#[derive(Debug, Deserialize, Serialize)]
+pub(crate) struct Enclosed {
+    pub name: String,
+    pub text: String,
+}
+
 impl Source {
     pub fn new(name: String, text: String, folder: PathBuf) -> Arc<Self> {
-        Arc::new(Self { name, text, folder, secrets: OnceLock::new() })
+        Arc::new(Self { name, text, folder, enclosures: None, secrets: OnceLock::new() })
+    }
+
+    pub fn enclosed(name: &str, text: &str, enclosures: &Arc<Enclosures>) -> Arc<Self> {
+        let (name, text, enclosures) = (name.to_owned(), text.to_owned(), Some(enclosures.clone()));
+        Arc::new(Self { name, text, folder: PathBuf::new(), enclosures, secrets: OnceLock::new() })
     }
 
     pub fn inline(name: &str, text: &str) -> Arc<Self> {

@@ -47,6 +47,11 @@ async fn without_the_token_only_what_is_public_answers() {
     let impostor = served.client(|config| config.auth_info.token = Some("guess".to_owned().into())).await;
     for (method, path) in [
         ("POST", "/towtank/v1/advance?by=1h"),
+        ("POST", "/towtank/v1/apply"),
+        ("POST", "/towtank/v1/reset"),
+        ("GET", "/towtank/v1/timeline"),
+        ("GET", "/towtank/v1/report"),
+        ("GET", "/towtank/v1/explain?subject=job/a"),
         ("POST", "/towtank/v1/kueue"),
         ("GET", "/towtank/v1/kueue/metrics"),
         ("POST", "/towtank/v1/controllers"),

@@ -56,12 +56,12 @@ impl Queues {
         serde_json::from_str(&self.send("POST", JOBS, &job.to_string()).await.unwrap()).unwrap()
     }
 
-    async fn get(&self, path: &str) -> Value {
+    pub async fn get(&self, path: &str) -> Value {
         serde_json::from_str(&self.send("GET", path, "").await.unwrap()).unwrap()
     }
 
     /// How many Workloads wait and how many are admitted, once the status has caught up.
-    async fn counts(&self) -> Value {
+    pub async fn counts(&self) -> Value {
         self.send("POST", "/towtank/v1/advance?by=2s", "").await.unwrap();
         let status = &self.get(&format!("{KUEUE}/clusterqueues/team")).await["status"];
         json!([status["pendingWorkloads"], status["admittedWorkloads"]])

@@ -3,9 +3,10 @@
 use std::time::Duration;
 
 use towtank_objects::{Pod, PodPhase};
+use towtank_runtime::View;
 
 use super::{
-    PodRun,
+    HOOK_ANNOTATION, PodRun,
     command::{self, AtLeast, Ending},
     probes::Warmup,
 };
@@ -99,8 +100,12 @@ impl Life {
         let policy = pod.spec.restart_policy.as_str();
         // A pod that is meant to stay only ends where it is told to crash.
         let may_end = matches!(policy, "Never" | "OnFailure") || exit_code.is_some_and(|code| code != 0);
+        let is_hook = pod.annotation(HOOK_ANNOTATION).is_some();
         let main = pod.spec.containers.iter().map(|container| {
-            let written = command::ending(container).ok();
+            let written = match command::ending(container) {
+                Err(AtLeast(after)) if is_hook => Some(Ending { after, exit_code: 0 }),
+                ending => ending.ok(),
+            };
             let after = run_for.or(written.map(|ending| ending.after)).or(exit_code.map(|_| Duration::ZERO))?;
             let exit_code = exit_code.or(written.map(|ending| ending.exit_code)).unwrap_or_default();
             may_end.then_some(Ending { after, exit_code })

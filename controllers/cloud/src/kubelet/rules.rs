@@ -13,6 +13,8 @@ use crate::Span;
 const PREFIX: &str = "towtank/";
 /// On a pod that serves the others of its job until it is stopped, and so needs no run time.
 pub(super) const ENDS_WITH_JOB: &str = "towtank/ends-with-job";
+/// On a pod that a deployment tool waits for. If nothing says how long it works, that takes no time.
+pub const HOOK_ANNOTATION: &str = "towtank/hook";
 
 /// How the pods that match run. Where several rules set a value, the last one decides.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
@@ -95,7 +97,7 @@ impl PodRun {
             "run-for" => self.run_for = span()?,
             "stop-delay" => self.stop_delay = span()?,
             "exit-code" => self.exit_code = Some(value.parse().map_err(|_| "write a number from 0 to 255")?),
-            _ if key == &ENDS_WITH_JOB[PREFIX.len()..] => {}
+            _ if [ENDS_WITH_JOB, HOOK_ANNOTATION].iter().any(|mark| key == &mark[PREFIX.len()..]) => {}
             _ => return Err("the kubelet knows run-for, exit-code, start-delay and stop-delay".to_owned()),
         }
         Ok(())

@@ -38,8 +38,15 @@ pub struct Pages {
     failure: Option<String>,
     /// The UIDs of what retention removes, once somebody asks for them.
     pub retired: Option<BTreeSet<Text>>,
-    /// Set where nobody will read the notes, so that they do not pile up.
-    pub discard_notes: bool,
+    /// Set for a run without an end, so that notes do not pile up. At least so many of the latest stay.
+    pub notes_kept: Option<usize>,
+    pub dropped_notes: usize,
+}
+
+impl Pages {
+    pub fn notes_ever(&self) -> usize {
+        self.dropped_notes + self.notes.len()
+    }
 }
 
 type Explainer = dyn Fn() -> Vec<Verdict> + Send + Sync;
@@ -106,9 +113,11 @@ impl Journal {
 
     pub fn note(&self, note: Note) {
         let mut pages = self.pages();
-        if !pages.discard_notes {
-            pages.notes.push(note);
+        if let Some(kept) = pages.notes_kept.filter(|kept| pages.notes.len() == 2 * kept) {
+            pages.notes.drain(..kept);
+            pages.dropped_notes += kept;
         }
+        pages.notes.push(note);
         if pages.notes.len() == MOST_NOTES {
             drop(pages);
             self.fail(format!("the timeline has reached its limit of {MOST_NOTES} entries: let less time pass"));

@@ -25,6 +25,9 @@ impl Expectation {
         let objects = match &self.subject {
             Subject::Objects(objects) => objects,
             Subject::Reply { path, .. } => {
+                if is_a_stream(path) {
+                    return Err(self.error("path", "the reply at this path never ends, so it cannot be judged"));
+                }
                 let is_about_objects = self.count.is_some() || self.state.is_some() || !self.reasons.is_empty();
                 return match is_about_objects || !path.starts_with('/') {
                     true => {
@@ -147,6 +150,16 @@ impl Expectation {
 /// An empty map matches whatever is there.
 fn asks_anything(pattern: &Value) -> bool {
     pattern.as_object().is_none_or(|fields| fields.values().any(asks_anything))
+}
+
+/// A watch, or a log that is followed.
+fn is_a_stream(target: &str) -> bool {
+    let (path, query) = target.split_once('?').unwrap_or((target, ""));
+    let root = if path.starts_with("/apis/") { 4 } else { 3 };
+    let is_on = |flag: &str| flag != "0" && !flag.eq_ignore_ascii_case("false");
+    path.split('/').nth(root) == Some("watch")
+        || form_urlencoded::parse(query.as_bytes())
+            .any(|(key, flag)| matches!(&*key, "watch" | "follow") && is_on(&flag))
 }
 
 /// The outermost fields of the pattern that none of the values has.

@@ -3,16 +3,21 @@
 //! The cluster has a thread of its own, whose clock moves only when it is told. Sockets need real timers, so they live
 //! on an ordinary runtime and pass their requests across.
 
+mod charts;
 mod cluster_thread;
 mod controls;
+mod outsiders;
+mod session;
 mod sockets;
 mod timekeeper;
+mod wire;
 
 use std::{io, path::Path};
 
 use cluster_thread::Link;
 use futures::FutureExt;
 use towtank_runtime::first_of;
+pub(super) use wire::{Format, PREFIX, ParcelOfFiles, kind_of_failure};
 
 use crate::{
     error::{Error, Result},
@@ -24,7 +29,8 @@ use crate::{
 };
 
 pub(crate) const DEFAULT_KUBECONFIG: &str = "towtank.kubeconfig";
-pub(crate) const ADVANCE_PATH: &str = "/towtank/v1/advance";
+/// Without a cluster file there is one node, as in kind, so that what a client installs can become ready.
+pub(crate) const DEFAULT_CLUSTER: &str = "nodePools: [{name: default, count: 1, allocatable: {cpu: 32, memory: 128Gi, ephemeral-storage: 512Gi, pods: 250}}]";
 
 /// Runs until Ctrl-C.
 pub(crate) fn serve(mut cluster: Cluster, kubeconfig: &Path, speed: f64) -> Result {

@@ -15,7 +15,7 @@ use hyper::body::Incoming;
 use tokio::time::{Sleep, timeout};
 use towtank_fakeapi::{Body, MAX_BODY_BYTES};
 
-use super::{Link, controls::Control};
+use super::{Link, controls};
 use crate::running::responses::status_response;
 
 /// How long a client may take over its request's body.
@@ -31,7 +31,8 @@ pub(super) async fn respond(link: Link, request: Request<Incoming>) -> Response<
         .map(|seconds| Box::pin(tokio::time::sleep(crate::input::seconds(seconds.into()))));
 
     let (head, body) = request.into_parts();
-    let response = match timeout(PATIENCE, read_body(body)).await {
+    let most = if controls::is_ours(head.uri.path()) { controls::MOST_BODY_BYTES } else { MAX_BODY_BYTES };
+    let response = match timeout(PATIENCE, read_body(body, most)).await {
         Ok(Some(body)) => route(&link, Request::from_parts(head, body), deadline.is_some()).await,
         _ => Some(status_response(StatusCode::BAD_REQUEST, "the request's body did not arrive whole")),
     };
@@ -41,8 +42,8 @@ pub(super) async fn respond(link: Link, request: Request<Incoming>) -> Response<
 }
 
 async fn route(link: &Link, mut request: Request<Bytes>, has_deadline: bool) -> Option<Response<Body>> {
-    if let Some(control) = Control::at(request.uri().path()) {
-        return control.respond(link, request).await;
+    if controls::is_ours(request.uri().path()) {
+        return controls::respond(link, request).await;
     }
     if has_deadline {
         // The client means the wall's seconds, so an advance must not end its watch.
@@ -59,13 +60,13 @@ pub(super) fn parameter<B>(request: &Request<B>, name: &str) -> Option<String> {
 }
 
 /// Keeps one byte more than the server takes, so that it gives its own refusal, after it has checked the caller.
-async fn read_body(mut body: Incoming) -> Option<Bytes> {
+async fn read_body(mut body: Incoming, most: usize) -> Option<Bytes> {
     let (mut kept, mut read) = (Vec::new(), 0);
     while read < MOST_BYTES_DRAINED
         && let Some(frame) = body.frame().await
     {
         let data = frame.ok()?.into_data().unwrap_or_default();
-        kept.extend_from_slice(&data[..data.len().min(MAX_BODY_BYTES + 1 - kept.len())]);
+        kept.extend_from_slice(&data[..data.len().min(most + 1 - kept.len())]);
         read += data.len();
     }
     Some(kept.into())

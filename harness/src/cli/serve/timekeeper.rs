@@ -17,6 +17,7 @@ const SHORTEST_PAUSE: Duration = Duration::from_millis(2);
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 /// A request waits for the timers that fall due this long after it came, and no later ones, so that it cannot starve.
 const LONGEST_CHASE: Duration = Duration::from_secs(1);
+const LONGEST_STRIDE: Duration = crate::input::hours(6);
 /// What a timer rounds up to.
 const TICK: Duration = Duration::from_millis(1);
 
@@ -27,6 +28,8 @@ pub(super) struct Timekeeper<'a> {
     origin: Option<(Timestamp, Instant)>,
     /// The sum of all advances.
     ahead: Cell<Duration>,
+    /// How far [`catch_up`](Self::catch_up) has moved the clock in all.
+    caught_up: Cell<Duration>,
 }
 
 impl<'a> Timekeeper<'a> {
@@ -38,11 +41,16 @@ impl<'a> Timekeeper<'a> {
 
     pub fn new(runner: &'a Runner, speed: f64, reads_wall: bool) -> Self {
         let origin = (!reads_wall).then(|| (runner.clock.now(), Instant::now()));
-        Self { runner, speed, origin, ahead: Cell::default() }
+        Self { runner, speed, origin, ahead: Cell::default(), caught_up: Cell::default() }
     }
 
-    pub fn note_advance(&self, by: Duration) {
-        self.ahead.update(|ahead| ahead + by);
+    /// The clock stays ahead by as much time as `work` lets pass.
+    pub async fn counting_advances<T>(&self, work: impl Future<Output = T>) -> T {
+        let advanced = || self.runner.elapsed().saturating_sub(self.caught_up.get());
+        let before = advanced();
+        let outcome = work.await;
+        self.ahead.update(|ahead| ahead + advanced().saturating_sub(before));
+        outcome
     }
 
     fn wanted(&self) -> Timestamp {
@@ -50,7 +58,12 @@ impl<'a> Timekeeper<'a> {
         later(self.origin.map_or_else(Timestamp::now, scaled), self.ahead.get())
     }
 
-    pub fn lag(&self) -> Duration {
+    /// How far to move towards the wall's time at once. A clock that is far behind must leave room for steps.
+    pub fn stride(&self) -> Duration {
+        self.lag().min(LONGEST_STRIDE)
+    }
+
+    fn lag(&self) -> Duration {
         self.way_to(self.wanted())
     }
 
@@ -75,6 +88,7 @@ impl<'a> Timekeeper<'a> {
 
     async fn step(&self, by: Duration) {
         if !by.is_zero() {
+            self.caught_up.update(|so_far| so_far + by);
             tokio::time::advance(by).await;
             self.runner.pace.quiet().await;
         }
@@ -85,5 +99,27 @@ impl<'a> Timekeeper<'a> {
         let seconds = self.runner.clock.next_due().map(|due| elapsed(self.wanted(), due).as_secs_f64() / self.speed);
         let pause = seconds.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
         pause.unwrap_or(LONGEST_PAUSE).clamp(SHORTEST_PAUSE, LONGEST_PAUSE)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::input::{Cluster, Objects};
+
+    #[test]
+    fn a_clock_that_is_an_hour_behind_catches_up_and_skips_no_timer() {
+        let mut cluster = Cluster::from_yaml("nodePools: [{name: pool, count: 1}]").unwrap().target("fake").unwrap();
+        cluster.file.start_time = Some(Timekeeper::wall_second() - crate::input::hours(1));
+        let outcome = crate::run(cluster, async |tank| {
+            let pod = "{restartPolicy: Never, containers: [{name: main, image: work, command: [sleep, '600']}]}";
+            let spec = format!("{{completions: 3, template: {{spec: {pod}}}}}");
+            tank.apply(&format!("{{apiVersion: batch/v1, kind: Job, metadata: {{name: work}}, spec: {spec}}}")).await?;
+            let (runner, before) = (&tank.running.runner, Timestamp::now());
+            Timekeeper::new(runner, 1.0, true).catch_up().await;
+            assert!((before - TICK..=Timestamp::now()).contains(&runner.clock.now()));
+            tank.expect(&Objects::of("Job").are("Complete")).await
+        });
+        outcome.unwrap();
     }
 }

@@ -83,10 +83,7 @@ impl Template {
 
 /// A path, or a job written in place.
 fn read(written: &Document) -> Result<Template> {
-    let mut manifests = match written.as_path() {
-        Some(path) => Manifest::read(&path).map_err(|error| error.at(written.place("")))?,
-        None => Manifest::from_documents(vec![written.clone()])?,
-    };
+    let mut manifests = written.manifests()?;
     manifests.iter().try_for_each(|manifest| left_out::check_manifest(manifest, &Controllers::All))?;
     let as_template = |manifest: Manifest| {
         let kind = JobKind::of_object(&manifest.object).filter(|kind| kind.resize.is_some());

@@ -3,11 +3,15 @@
 mod query;
 #[cfg(feature = "cli")]
 pub(crate) mod schema;
+#[cfg(feature = "cli")]
+mod single;
 mod step;
 
 use std::{fmt, path::Path, time::Duration};
 
 use serde::{Deserialize, de::IgnoredAny};
+#[cfg(feature = "cli")]
+pub(crate) use single::verbs;
 pub(crate) use step::{Action, Step};
 
 use super::{Cluster, Document, JobLoad};
@@ -68,23 +72,22 @@ impl Scenario {
         let keys: Keys = document.read()?;
         let cluster = match document.get("cluster").filter(|cluster| !cluster.node.is_null()) {
             None => Cluster::new(),
-            Some(cluster) => match cluster.as_path() {
-                Some(path) => Cluster::from_file(path).map_err(|error| error.at(cluster.place("")))?,
+            Some(cluster) => match cluster.named_file(super::files::MAX_FILE_MIB) {
+                Some(source) => Cluster::from_source(&source?).map_err(|error| error.at(cluster.place("")))?,
                 None => Cluster::from_document(&cluster)?,
             },
         };
         let steps: Vec<Step> =
             document.get("steps").iter().flat_map(Document::one_or_many).map(Step::read).collect::<Result<_>>()?;
+        let cluster = Cluster { fake_only: keys.fake_only, ..cluster.seed(keys.seed) };
+        Ok(Self { cluster, assumes_missing: keys.assume_missing, ..Self::of_steps(steps) })
+    }
+
+    fn of_steps(steps: Vec<Step>) -> Self {
         let needs_one = |load: &JobLoad| super::kueue::JobKind::of_object(&load.template.manifest.object).is_some();
         let starts_stand_ins =
             steps.iter().any(|step| matches!(&step.action, Action::Jobs(loads) if loads.iter().any(needs_one)));
-        Ok(Self {
-            cluster: Cluster { fake_only: keys.fake_only, ..cluster.seed(keys.seed) },
-            steps,
-            ending: Ending::AtOnce,
-            starts_stand_ins,
-            assumes_missing: keys.assume_missing,
-        })
+        Self { cluster: Cluster::new(), steps, ending: Ending::AtOnce, starts_stand_ins, assumes_missing: false }
     }
 
     /// Applies the manifests, and runs until nothing more is due.

@@ -36,7 +36,7 @@ pub(super) const VERBS: &[(&str, Reader)] = &[
     ("snapshot", |argument| argument.read().map(Action::Snapshot)),
 ];
 /// Beside a verb: the step must be refused, with a message that holds this text.
-const REFUSED: &str = "refused";
+pub(super) const REFUSED: &str = "refused";
 
 #[derive(Clone)]
 pub(crate) struct Step {
@@ -125,10 +125,7 @@ impl Step {
 fn manifests(argument: &Document) -> Result<Vec<Manifest>> {
     let mut manifests = Vec::new();
     for item in argument.one_or_many() {
-        manifests.extend(match item.as_path() {
-            Some(path) => Manifest::read(&path).map_err(|error| error.at(item.place("")))?,
-            None => Manifest::from_documents(vec![item])?,
-        });
+        manifests.extend(item.manifests()?);
     }
     if manifests.is_empty() {
         return Err(argument.error("", "this holds no object"));

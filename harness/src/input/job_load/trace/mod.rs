@@ -52,10 +52,10 @@ pub(crate) struct Keys {
 }
 
 pub(super) fn read(step: &Document) -> Result<JobLoad> {
-    let keys = if step.as_path().is_some() { Keys::default() } else { step.read()? };
+    let keys = if step.node.as_str().is_some() { Keys::default() } else { step.read()? };
     let file = step.get("file").unwrap_or_else(|| step.clone());
-    let path = file.as_path().ok_or_else(|| file.error("", "a trace needs the path of its `file`"))?;
-    let source = Source::read_at_most(&path, MAX_TRACE_MIB).map_err(|error| error.at(file.place("")))?;
+    let source =
+        file.named_file(MAX_TRACE_MIB).ok_or_else(|| file.error("", "a trace needs the path of its `file`"))??;
     let (name, each) = (read_name(step, keys.name.clone(), "trace")?, Traits::common_to(step)?);
     let trace = Trace::parse(&source, &keys, &name, each)?;
     Ok(JobLoad { name, template: Template::of(step, keys.keep_for)?, origin: Origin::Trace(Arc::new(trace)) })
