@@ -1,15 +1,15 @@
 //! The loop that runs one controller.
 
-use std::{collections::BTreeMap, future::pending, time::Duration};
+use std::{future::pending, time::Duration};
 
 use futures::FutureExt;
 use jiff::Timestamp;
 use tracing::{Instrument, Level, Span};
 
-use crate::{ApiError, Context, GoDuration, Queue, elapsed, first_of, later};
+use crate::{ApiError, Context, GoDuration, Queue, elapsed, first_of, later, queue::Keyed};
 
 /// A conflict means that the cache has just moved, so the first retries need no wait.
-const IMMEDIATE_RETRIES: u32 = 8;
+const IMMEDIATE_RETRIES: usize = 8;
 const FIRST_BACKOFF: Duration = Duration::from_millis(5);
 const LAST_BACKOFF: Duration = Duration::from_secs(1000);
 /// How often one key may ask to be reconciled again within an instant.
@@ -52,7 +52,7 @@ pub(crate) async fn run<C: Controller>(mut controller: C, cx: Context) {
         progress.until(|| progress.is_synced()).await;
     }
     let mut queue = Queue::default();
-    let mut failures: BTreeMap<C::Key, u32> = BTreeMap::new();
+    let mut failures = Keyed::new();
     let (mut at_work, mut repeats) = (None, 0);
     loop {
         controller.observe(&mut queue);
@@ -115,7 +115,7 @@ async fn wait(cx: &Context, timer: Option<Timestamp>, for_calm: bool) -> Woken {
     first_of(first_of(cx.wake.notified(), due).map(|()| Woken::ByWork), calm.map(|()| Woken::ByCalm)).await
 }
 
-fn retry_time(cx: &Context, error: &ApiError, failures: &mut u32) -> Timestamp {
+fn retry_time(cx: &Context, error: &ApiError, failures: &mut usize) -> Timestamp {
     *failures += 1;
     if matches!(error.code, 400 | 415 | 422) {
         cx.manager.journal().warn(None, format!("the API server refused a request of {}: {error}", cx.name()));
