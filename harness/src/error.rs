@@ -1,6 +1,11 @@
 //! Errors that say what is wrong, where, and what to try.
 
-use std::fmt::{self, Write};
+use std::{
+    any::Any,
+    error::Error as StdError,
+    fmt::{self, Write},
+    panic::Location,
+};
 
 use crate::{
     output::Report,
@@ -11,6 +16,9 @@ use crate::{
 pub type Result<T = (), E = Error> = std::result::Result<T, E>;
 
 /// What went wrong. It prints the same with `{}` and `{:?}`, so a failed test reads well.
+///
+/// `?` makes one of any other error, be it kube's, serde's, anyhow's or a `Box<dyn Error>`, with its causes and the line
+/// of the `?`. It is a [`std::error::Error`] itself, so `?` also makes any of those of it.
 pub struct Error(Box<Details>);
 
 struct Details {
@@ -18,6 +26,8 @@ struct Details {
     message: String,
     place: Option<Place>,
     notes: Vec<String>,
+    /// What the user's controllers have met in the run. It can differ between seeds that fail alike.
+    background: Vec<String>,
     help: Option<String>,
     report: Option<Report>,
 }
@@ -36,12 +46,15 @@ pub enum ErrorKind {
     Cluster,
     /// The chosen target cannot run this. The message says why.
     Skipped,
+    /// The test's own code has failed, with an error that is not towtank's or kube's.
+    Other,
 }
 
 impl Error {
     pub(crate) fn new(kind: ErrorKind, message: impl ToString) -> Self {
         let message = tame(&without_quoted_secret(&message.to_string())).into_owned();
-        Self(Box::new(Details { kind, message, place: None, notes: Vec::new(), help: None, report: None }))
+        let (notes, background) = Default::default();
+        Self(Box::new(Details { kind, message, place: None, notes, background, help: None, report: None }))
     }
 
     pub(crate) fn input(message: impl ToString) -> Self {
@@ -64,6 +77,12 @@ impl Error {
 
     pub(crate) fn notes(mut self, notes: impl IntoIterator<Item = String>) -> Self {
         self.0.notes.extend(notes);
+        self
+    }
+
+    /// Replaces any earlier one.
+    pub(crate) fn with_background(mut self, background: Vec<String>) -> Self {
+        self.0.background = background;
         self
     }
 
@@ -108,7 +127,7 @@ impl fmt::Display for Error {
         if let Some(place) = &self.0.place {
             write!(f, "\n{}", place.excerpt())?;
         }
-        for note in &self.0.notes {
+        for note in self.0.notes.iter().chain(&self.0.background) {
             write!(f, "\n     = {note}")?;
         }
         self.0.help.iter().try_for_each(|help| write!(f, "\nhelp: {help}"))
@@ -121,13 +140,50 @@ impl fmt::Debug for Error {
     }
 }
 
-impl std::error::Error for Error {}
+impl StdError for Error {}
 
-impl From<kube::Error> for Error {
-    fn from(error: kube::Error) -> Self {
-        match error {
-            kube::Error::Api(status) => Self::new(ErrorKind::Refused, status.message),
-            other => Self::cluster(other),
-        }
+/// No type has it. The conversion below would overlap with `From<T> for T` if [`Error`] met its bounds, so it asks for
+/// [`Unpin`], which every other error has, and [`Error`] is made not to be.
+trait Never {}
+
+#[doc(hidden)]
+impl Unpin for Error where for<'a> &'a Error: Never {}
+
+/// The bounds are not [`std::error::Error`], which anyhow's, eyre's and boxed errors lack.
+impl<E: fmt::Display + fmt::Debug + Unpin + 'static> From<E> for Error {
+    #[track_caller]
+    fn from(error: E) -> Self {
+        let caller = Location::caller();
+        let is_users = !caller.file().starts_with(file!().trim_end_matches("error.rs"))
+            && !caller.file().contains("library/core/");
+        Self::foreign(&error).notes(is_users.then(|| format!("this is from {caller}")))
     }
+}
+
+impl Error {
+    fn foreign<E: fmt::Display + fmt::Debug + 'static>(error: &E) -> Self {
+        let any: &dyn Any = error;
+        match any.downcast_ref() {
+            Some(kube::Error::Api(status)) => return Self::new(ErrorKind::Refused, &status.message),
+            Some(other) => return Self::cluster(with_causes(other)),
+            None => {}
+        }
+        let standard = (any.downcast_ref::<Box<dyn StdError>>().map(|it| &**it))
+            .or_else(|| any.downcast_ref::<Box<dyn StdError + Send + Sync>>().map(|it| &**it as _))
+            .or_else(|| any.downcast_ref::<std::io::Error>().map(|it| it as _))
+            .or_else(|| any.downcast_ref::<serde_json::Error>().map(|it| it as _));
+        if let Some(standard) = standard {
+            return Self::new(ErrorKind::Other, with_causes(standard));
+        }
+        // anyhow and eyre give their causes with `{:#}`. Any other error's are out of reach, but for its `{:?}`.
+        let whole = format!("{error:?}");
+        let says_more = !whole.trim_start_matches('"').starts_with(&error.to_string());
+        Self::new(ErrorKind::Other, format!("{error:#}")).notes(says_more.then_some(whole))
+    }
+}
+
+/// The error, and each of its sources that it does not quote already.
+pub(crate) fn with_causes(error: &dyn StdError) -> String {
+    let causes = std::iter::successors(error.source(), |&cause| cause.source()).map(ToString::to_string);
+    causes.fold(error.to_string(), |text, cause| if text.contains(&cause) { text } else { format!("{text}: {cause}") })
 }

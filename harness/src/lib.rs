@@ -49,13 +49,19 @@ mod tank;
 #[cfg(feature = "cli")]
 mod cli;
 
+#[cfg(feature = "kueue")]
+pub use analysis::history::{Figures, Losses, MachineFigures, Waits};
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub use cli::main as __main;
 pub use error::{Error, ErrorKind, Result};
-pub use input::{Cluster, Expectation, Objects, Scenario, hours, minutes, seconds};
+pub use input::{
+    Cluster, Expectation, Objects, Scenario,
+    builders::{ApiFaults, Fault, OrYaml, PodRun, Pool},
+    hours, minutes, seconds,
+};
 pub use k8s_openapi;
 pub use kube;
-pub use output::{Bill, Explanation, Finding, Report};
+pub use output::{Account, Bill, Cause, Explanation, Fate, Finding, Report};
 pub use running::{ApiBody, ApiService};
-pub use tank::{Sweep, SweepResult, Tank, run, sweep};
+pub use tank::{ControllerBuilder, Exit, Sweep, SweepResult, Tank, run, sweep};

@@ -8,7 +8,7 @@ pub(crate) mod compare;
 pub(crate) mod explain;
 pub(crate) mod findings;
 mod gpus;
-#[cfg(feature = "cli")]
+#[cfg(feature = "kueue")]
 pub(crate) mod history;
 pub(crate) mod report;
 mod view;

@@ -110,7 +110,6 @@ impl<'a> ClusterView<'a> {
     }
 
     /// Runs a controller that only follows feeds, until [`unfollow`](Self::unfollow).
-    #[cfg(feature = "cli")]
     pub fn follow<C: towtank_runtime::Controller>(
         self,
         name: &'static str,
@@ -120,7 +119,6 @@ impl<'a> ClusterView<'a> {
         self.0.systems.manager.start(|known| known == name);
     }
 
-    #[cfg(feature = "cli")]
     pub fn unfollow(self, name: &str) {
         self.0.systems.manager.stop(|known| known == name);
     }

@@ -16,7 +16,7 @@ use super::{
 };
 use crate::{
     error::{Error, ErrorKind, Result},
-    input::Objects,
+    input::{Objects, Patching},
 };
 
 /// The sender of these requests.
@@ -63,6 +63,14 @@ pub(crate) struct Listing<'a> {
 }
 
 impl Listing<'_> {
+    fn filtered(mut self) -> Result<Self> {
+        if !self.wanted.filters.is_empty() {
+            let passing = |object| self.wanted.let_pass(&object).map(|passes| passes.then_some(object)).transpose();
+            self.list["items"] = self.objects().filter_map(passing).collect::<Result<Vec<_>>>()?.into();
+        }
+        Ok(self)
+    }
+
     pub fn objects(&self) -> impl Iterator<Item = Value> {
         let objects = json::items(&self.list["items"]).iter();
         let is_wanted = |object: &&Value| {
@@ -86,7 +94,11 @@ impl Admin {
 
     /// A PATCH is a merge patch.
     pub async fn write(&self, method: Method, path: &str, body: &Value) -> Result<Reply> {
-        let content_type = if method == Method::PATCH { "application/merge-patch+json" } else { JSON };
+        let content_type = if method == Method::PATCH { Patching::MERGE.media_type() } else { JSON };
+        self.write_as(method, path, content_type, body).await
+    }
+
+    pub async fn write_as(&self, method: Method, path: &str, content_type: &str, body: &Value) -> Result<Reply> {
         let request = http::Request::builder().method(method).uri(path).header(header::CONTENT_TYPE, content_type);
         self.send(request, json::to_bytes(body)).await
     }
@@ -150,6 +162,10 @@ impl Reader {
         known(&kinds).ok_or_else(|| unknown_kind(&kinds, api_version, name))
     }
 
+    pub async fn kind_of(&self, objects: &Objects) -> Result<Kind> {
+        self.kind(objects.api_version.as_deref(), &objects.kind).await
+    }
+
     /// For a kind that may well be absent. It does not ask the server again.
     pub async fn kind_if_served(&self, name: &str) -> Result<Option<Kind>> {
         if self.kinds.borrow().is_empty() {
@@ -186,10 +202,10 @@ impl Reader {
 
     /// `parameters` are added to the query, each after a `&`.
     pub async fn list_with<'a>(&self, wanted: &'a Objects, parameters: &str) -> Result<Listing<'a>> {
-        let kind = self.kind(None, &wanted.kind).await?;
+        let kind = self.kind_of(wanted).await?;
         let target = kind.path_of(wanted) + parameters;
         let Some(handover) = &self.handover else {
-            return Ok(Listing { list: self.get(&target).await?.success()?, kind, wanted });
+            return Listing { list: self.get(&target).await?.success()?, kind, wanted }.filtered();
         };
         let request = handover::Request { method: Method::GET, target, agent: AGENT, media_type: JSON, body: None };
         let Ok(handover::Response { code, content: handover::Content::Whole(body) }) = handover.send(request).await
@@ -197,6 +213,6 @@ impl Reader {
             return Err(Error::cluster("the cluster has stopped"));
         };
         let list = Reply { code, body }.success()?;
-        Ok(Listing { kind, wanted, list })
+        Listing { kind, wanted, list }.filtered()
     }
 }

@@ -1,5 +1,7 @@
 //! Asks the server for the cells of kubectl's tables.
 
+use std::collections::BTreeSet;
+
 use serde::Deserialize;
 use towtank_runtime::json::{Value, text};
 
@@ -41,7 +43,7 @@ struct Names {
 impl Reader {
     /// As with `kubectl get -A`, a column gives the namespace unless one was asked for.
     pub async fn table(&self, objects: &Objects) -> Result<Table> {
-        let kind = self.kind(None, &objects.kind).await?;
+        let kind = self.kind_of(objects).await?;
         let table = self.get_unparsed(&kind.path_of(objects), TABLE).await?;
         let table: Served = serde_json::from_slice(&table)
             .map_err(|error| Error::cluster(format!("the server has no table of {}: {error}", objects.kind)))?;
@@ -52,7 +54,13 @@ impl Reader {
 
         let names = shown.iter().map(|(_, column)| text(&column["name"]).to_uppercase());
         let columns = with_namespace.then(|| "NAMESPACE".to_owned()).into_iter().chain(names).collect();
-        let is_wanted = |Names { namespace, name }: &Names| objects.includes(name) && !objects.hides(namespace, name);
+        // A row does not hold the object that a filter asks about.
+        let passing = if objects.filters.is_empty() { None } else { Some(self.select(objects).await?.1) };
+        let passing = passing.map(|all| BTreeSet::from_iter(all.iter().map(|object| kind.reference_to(object).key)));
+        let is_wanted = |Names { namespace, name }: &Names| match &passing {
+            Some(keys) => keys.contains(&kind.named(namespace, name).key),
+            None => objects.includes(name) && !objects.hides(namespace, name),
+        };
         let rows = table.rows.iter().flatten().filter(|row| is_wanted(&row.object.metadata)).map(|row| {
             let namespace = with_namespace.then(|| row.object.metadata.namespace.clone());
             namespace
@@ -60,7 +68,7 @@ impl Reader {
                 .chain(shown.iter().map(|(index, _)| row.cells.get(*index).map(cell).unwrap_or_default()))
                 .collect()
         });
-        Ok(Table { resource: kind.resource.plural.into_owned(), columns, rows: rows.collect() })
+        Ok(Table { resource: kind.resource.plural.to_string(), columns, rows: rows.collect() })
     }
 }
 

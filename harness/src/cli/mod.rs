@@ -172,7 +172,7 @@ fn complain(error: &Error) -> u8 {
     let _ = writeln!(io::stderr(), "{}: {error}", if error.kind() == ErrorKind::Skipped { "skipped" } else { "error" });
     match error.kind() {
         ErrorKind::Input | ErrorKind::Refused => 2,
-        ErrorKind::Expectation | ErrorKind::Cluster => 1,
+        ErrorKind::Expectation | ErrorKind::Cluster | ErrorKind::Other => 1,
         ErrorKind::Skipped => 0,
     }
 }

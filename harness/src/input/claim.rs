@@ -4,7 +4,7 @@ use std::fmt;
 
 use towtank_runtime::json::Value;
 
-use super::{Document, Objects};
+use super::{Document, Objects, Predicate};
 use crate::error::Error;
 
 /// A claim about some [`Objects`], or about the reply to a GET.
@@ -17,6 +17,7 @@ pub struct Expectation {
     pub(crate) count: Option<usize>,
     pub(crate) state: Option<String>,
     pub(crate) patterns: Vec<Value>,
+    pub(crate) predicate: Option<Predicate>,
     pub(crate) reasons: Vec<String>,
     /// Where a scenario makes it.
     written: Option<Document>,
@@ -39,7 +40,12 @@ impl Expectation {
     }
 
     fn new(subject: Subject) -> Self {
-        Self { subject, count: None, state: None, patterns: Vec::new(), reasons: Vec::new(), written: None }
+        let (patterns, reasons) = Default::default();
+        Self { subject, count: None, state: None, patterns, predicate: None, reasons, written: None }
+    }
+
+    pub(crate) fn satisfying(self, predicate: Predicate) -> Self {
+        Self { predicate: Some(predicate), ..self }
     }
 
     pub(crate) fn written_in(self, document: &Document) -> Self {
@@ -83,7 +89,7 @@ impl Expectation {
 
     /// Whether it says more of objects than how many there are.
     pub(crate) fn is_about_state(&self) -> bool {
-        self.state.is_some() || !self.patterns.is_empty() || !self.reasons.is_empty()
+        self.state.is_some() || !self.patterns.is_empty() || self.predicate.is_some() || !self.reasons.is_empty()
     }
 
     pub(crate) fn is_about_events(&self) -> bool {
@@ -107,6 +113,7 @@ impl fmt::Display for Expectation {
         }
         criteria.extend(self.state.iter().map(|state| format!("be {state}")));
         criteria.extend(self.patterns.iter().map(|pattern| format!("match {pattern}")));
+        criteria.extend(self.predicate.iter().map(|predicate| format!("satisfy {predicate}")));
         criteria.extend(self.reasons.iter().map(|reason| format!("wait because of {reason:?}")));
         write!(f, " to {}", if criteria.is_empty() { "exist".to_owned() } else { criteria.join(" and ") })
     }

@@ -25,6 +25,7 @@ pub struct Cluster {
     pub(crate) is_shuffled: bool,
     pub(crate) has_faults: bool,
     pub(crate) is_lean: bool,
+    pub(crate) keeps_figures: bool,
     /// The file as it was written.
     pub(crate) written: Value,
     pub(crate) target: Option<Target>,

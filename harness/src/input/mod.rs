@@ -1,5 +1,6 @@
 //! What users write, read so that every error can point into it. Nothing here knows of a running cluster.
 
+pub(crate) mod builders;
 mod claim;
 mod cluster;
 mod document;
@@ -17,7 +18,9 @@ pub(crate) mod limits;
 mod manifest;
 mod metrics;
 mod objects;
+mod patch;
 pub(crate) mod pattern;
+mod predicate;
 mod provider;
 pub(crate) mod scenario;
 mod target;
@@ -36,6 +39,8 @@ pub(crate) use job_load::{Arrival, JobLoad, Template};
 pub(crate) use manifest::Manifest;
 pub(crate) use metrics::MetricsChange;
 pub use objects::Objects;
+pub(crate) use patch::Patching;
+pub(crate) use predicate::{Predicate, read_as};
 pub use scenario::Scenario;
 pub(crate) use target::{Target, Upstream, setting};
 #[cfg(feature = "cli")]

@@ -23,10 +23,10 @@ pub struct Explanation {
     pub(crate) objects: Vec<Account>,
 }
 
-/// All that there is to say of one object.
+/// What an [`Explanation`] says of one object.
 #[derive(Clone, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub(crate) struct Account {
+pub struct Account {
     #[serde(skip)]
     pub(crate) reference: ObjectRef,
     pub(crate) subject: String,
@@ -41,8 +41,9 @@ pub(crate) struct Account {
     pub(crate) outlook: Option<Outlook>,
 }
 
-#[derive(Clone, PartialEq, Serialize)]
-pub(crate) struct Cause {
+/// One controller's reason for holding an object, or one that it depends on.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Cause {
     pub(crate) actor: &'static str,
     pub(crate) on: String,
     pub(crate) reason: String,
@@ -67,12 +68,16 @@ pub(crate) struct Outlook {
     pub runs_in_part: bool,
 }
 
-#[derive(Clone, Copy, PartialEq, Serialize)]
+/// What a [forecast](crate::Tank::forecast) has seen become of an object.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub(crate) enum Fate {
+#[non_exhaustive]
+pub enum Fate {
+    /// All its pods run.
     Starts,
     /// It fails or finishes without having started.
     Ends,
+    /// It is deleted: a node, or a job that has not started.
     Removed,
     /// Nothing more is due in the whole cluster.
     Never,
@@ -80,6 +85,73 @@ pub(crate) enum Fate {
     Unknown,
     /// The time is up, and more is due.
     NotYet,
+}
+
+impl Explanation {
+    /// When it was asked for, as the time since the cluster started.
+    pub fn at(&self) -> Duration {
+        self.at
+    }
+
+    /// One for each chosen object, in order of namespace and name. There is at least one.
+    pub fn accounts(&self) -> &[Account] {
+        &self.objects
+    }
+}
+
+impl Account {
+    /// The object, as in `Job research/train`.
+    pub fn subject(&self) -> &str {
+        &self.subject
+    }
+
+    /// Its state, with its counts if it has any, as in `Running 0/3`.
+    pub fn state(&self) -> &str {
+        &self.state
+    }
+
+    /// Whether it has yet to start.
+    pub fn waits(&self) -> bool {
+        self.waits
+    }
+
+    /// Why it waits or, for a node, what keeps it.
+    pub fn causes(&self) -> &[Cause] {
+        &self.causes
+    }
+
+    /// The lines of the timeline that concern it.
+    pub fn timeline(&self) -> String {
+        self.history.to_string()
+    }
+
+    /// After a forecast, what becomes of it and when, as the time since the cluster started. If nothing does, the time
+    /// is how far the forecast went.
+    pub fn fate(&self) -> Option<(Fate, Duration)> {
+        self.outlook.as_ref().map(|outlook| (outlook.fate, outlook.at))
+    }
+}
+
+impl Cause {
+    /// The controller, as the timeline names it.
+    pub fn actor(&self) -> &str {
+        self.actor
+    }
+
+    /// The object that it has judged, such as a job's Workload.
+    pub fn subject(&self) -> &str {
+        &self.on
+    }
+
+    /// Its reason, in one line.
+    pub fn reason(&self) -> &str {
+        &self.reason
+    }
+
+    /// What it adds, such as who holds the quota.
+    pub fn details(&self) -> &[String] {
+        &self.details
+    }
 }
 
 pub(crate) fn is_node(subject: &ObjectRef) -> bool {
@@ -102,6 +174,14 @@ impl fmt::Display for Explanation {
 impl fmt::Debug for Explanation {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         fmt::Display::fmt(self, f)
+    }
+}
+
+impl fmt::Debug for Account {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { subject, state, causes, .. } = self;
+        let mut account = f.debug_struct("Account");
+        account.field("subject", subject).field("state", state).field("causes", causes).finish_non_exhaustive()
     }
 }
 

@@ -11,8 +11,8 @@ mod timeline;
 use std::time::Duration;
 
 pub use bill::Bill;
-pub use explanation::Explanation;
-pub(crate) use explanation::{Account, Cause, Fate, Outlook, is_node};
+pub use explanation::{Account, Cause, Explanation, Fate};
+pub(crate) use explanation::{Outlook, is_node};
 pub use finding::Finding;
 pub(crate) use releases::Releases;
 pub use report::Report;

@@ -60,6 +60,11 @@ impl Report {
         &self.outcome
     }
 
+    /// See [`Tank::bill`](crate::Tank::bill).
+    pub fn bill(&self) -> &Bill {
+        &self.bill
+    }
+
     /// See [`Tank::findings`](crate::Tank::findings).
     pub fn findings(&self) -> &[Finding] {
         &self.findings

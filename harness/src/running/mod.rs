@@ -29,7 +29,7 @@ use kueue::KueueInput;
 use remarks::nothing;
 use runner::Pace;
 pub use runner::{ApiBody, ApiService};
-pub(crate) use runner::{Holder, Purpose, Runner};
+pub(crate) use runner::{Holder, Purpose, Reporter, Runner};
 pub(crate) use start::run;
 use systems::{Supplied, Systems};
 use towtank_runtime::Resource;

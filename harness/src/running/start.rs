@@ -90,7 +90,8 @@ pub(crate) fn run<T>(cluster: &Cluster, purpose: &Purpose, body: impl AsyncFnOnc
         })
         .await
     };
-    let broken_off = first_of(journal.failure().map(Error::cluster), backend.interrupted());
+    let failure = journal.failure().map(|cause| Error::cluster(cause).with_background(dispatcher.conduct.lines()));
+    let broken_off = first_of(failure, backend.interrupted());
     let outcome = runtime.block_on(first_of(broken_off.map(Err), whole_run));
     drop(release);
     // Nothing of a user's is left in it, so nobody need wait while a whole cluster is freed.

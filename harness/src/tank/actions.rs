@@ -7,7 +7,11 @@ use serde::Serialize;
 use super::Tank;
 use crate::{
     error::{Error, Result},
-    input::{Document, JobLoad, Manifest, MetricsChange, Objects, read_api_faults, read_faults, read_pod_runs},
+    input::{
+        Document, JobLoad, Manifest, MetricsChange, Objects, Patching,
+        builders::{ApiFaults, Fault, OrYaml, PodRun},
+        read_api_faults, read_faults, read_pod_runs,
+    },
     text::Source,
 };
 
@@ -31,14 +35,34 @@ impl Tank {
         self.apply(&serde_json::to_string_pretty(object).map_err(Error::input)?).await
     }
 
-    /// Merges each document of some YAML into the object that it names. A `null` removes a field.
+    /// Merges each document of some YAML into the object that it names. A `null` removes a field, and a list
+    /// replaces the one that is there.
     pub async fn patch(&self, yaml: &str) -> Result {
-        self.running.applier().patch_manifests(&Manifest::parse(&Source::inline("patch", yaml))?, "").await
+        self.patch_as(Patching::MERGE, yaml).await
     }
 
     /// Like [`patch`](Self::patch), for the status.
     pub async fn patch_status(&self, yaml: &str) -> Result {
-        self.running.applier().patch_manifests(&Manifest::parse(&Source::inline("patch", yaml))?, "/status").await
+        self.patch_as(Patching::MERGE.of_status(), yaml).await
+    }
+
+    /// Like [`patch`](Self::patch), but merges lists by their items' keys, as `kubectl patch` does. One container can
+    /// so be changed without repeating the others.
+    ///
+    /// # Errors
+    ///
+    /// For a custom kind too, as on a real server.
+    pub async fn strategic_patch(&self, yaml: &str) -> Result {
+        self.patch_as(Patching::STRATEGIC, yaml).await
+    }
+
+    /// Like [`strategic_patch`](Self::strategic_patch), for the status. It can set one condition among others.
+    pub async fn strategic_patch_status(&self, yaml: &str) -> Result {
+        self.patch_as(Patching::STRATEGIC.of_status(), yaml).await
+    }
+
+    async fn patch_as(&self, how: Patching, yaml: &str) -> Result {
+        self.running.applier().patch_manifests(&Manifest::parse(&Source::inline("patch", yaml))?, how).await
     }
 
     /// Deletes objects, and their dependants in the background, as kubectl does.
@@ -46,8 +70,8 @@ impl Tank {
     /// # Errors
     ///
     /// If there is no such object.
-    pub async fn delete(&self, objects: &Objects) -> Result {
-        self.running.applier().delete(objects).await
+    pub async fn delete<K>(&self, objects: &Objects<K>) -> Result {
+        self.running.applier().delete(&objects.read_as()).await
     }
 
     /// Deletes the objects that a file or folder names, in the reverse of the order in which they are applied.
@@ -85,24 +109,24 @@ impl Tank {
         Ok(())
     }
 
-    /// Makes something go wrong in the cloud. This is the `fault` of a scenario file, and takes the same YAML:
+    /// Makes something go wrong in the cloud. It takes a [`Fault`], or the YAML of a scenario's `fault`:
     /// `{kind: stockOut, capacityType: spot, for: 30m}`.
-    pub async fn fault(&self, yaml: &str) -> Result {
-        self.running.inject_faults(&read_faults(&Document::inline("fault", yaml)?)?).await;
+    pub async fn fault(&self, fault: impl OrYaml<Fault>) -> Result {
+        self.running.inject_faults(&read_faults(&Document::inline("fault", &fault.into_yaml())?)?).await;
         Ok(())
     }
 
-    /// Says how the pods that start from now on run. This is the `podRuns` of a scenario file, and takes the same YAML:
+    /// Says how the pods that start from now on run. It takes a [`PodRun`], or the YAML of a scenario's `podRuns`:
     /// `{selector: {app: train}, runFor: 2h, exitCode: 1}`.
-    pub fn pod_runs(&self, yaml: &str) -> Result {
-        self.running.add_pod_runs(&read_pod_runs(&Document::inline("podRuns", yaml)?)?);
+    pub fn pod_runs(&self, rule: impl OrYaml<PodRun>) -> Result {
+        self.running.add_pod_runs(&read_pod_runs(&Document::inline("podRuns", &rule.into_yaml())?)?);
         Ok(())
     }
 
-    /// Disturbs the requests of controllers, ours and yours, in place of any earlier such faults. This is the
-    /// `apiFaults` of a scenario file, and takes the same YAML: `{conflicts: 0.1, lostReplies: 0.05, for: 10m}`.
-    pub fn api_faults(&self, yaml: &str) -> Result {
-        self.running.disturb(&read_api_faults(&Document::inline("apiFaults", yaml)?)?)
+    /// Disturbs the requests of controllers, ours and yours, in place of any earlier such faults. It takes
+    /// [`ApiFaults`], or the YAML of a scenario's `apiFaults`: `{conflicts: 0.1, lostReplies: 0.05, for: 10m}`.
+    pub fn api_faults(&self, faults: impl OrYaml<ApiFaults>) -> Result {
+        self.running.disturb(&read_api_faults(&Document::inline("apiFaults", &faults.into_yaml())?)?)
     }
 
     /// Kills a controller or a whole system, ours or yours, and starts it afresh after `downtime`.

@@ -1,13 +1,19 @@
 //! The public face of a running cluster: the verbs of a test, and scenarios and sweeps played with them.
 
 mod actions;
+mod controller;
+mod ending;
+#[cfg(feature = "kueue")]
+mod figures;
 mod play;
 mod questions;
 mod rest;
 mod sweep;
+mod typed;
 
 use std::{cell::RefCell, fmt, sync::Arc, time::Duration};
 
+pub use controller::{ControllerBuilder, Exit};
 pub use sweep::{Sweep, SweepResult, sweep};
 use towtank_runtime::elapsed;
 
@@ -33,9 +39,18 @@ pub(crate) fn run_for<T>(
     body: impl AsyncFnOnce(&Tank) -> Result<T>,
 ) -> Result<T> {
     running::run(cluster, purpose, async |running| {
-        let tank = Tank { running, snapshots: RefCell::default(), vacuous: Vacuous::default() };
-        let value = body(&tank).await?;
-        tank.judge_choices().await.map(|()| value)
+        let tank = Tank {
+            #[cfg(feature = "kueue")]
+            recording: figures::record(cluster, ClusterView::of(&running)).await,
+            running,
+            snapshots: RefCell::default(),
+            vacuous: Vacuous::default(),
+        };
+        let outcome = match body(&tank).await {
+            Ok(value) => tank.judge_choices().await.map(|()| value),
+            failure => failure,
+        };
+        outcome.inspect(|_| tank.tell_of_wrong_clocks()).map_err(|error| tank.with_background(error))
     })
 }
 
@@ -46,6 +61,8 @@ pub struct Tank {
     /// The outcomes that `snapshot` took, each with its name.
     snapshots: RefCell<Vec<(String, String)>>,
     vacuous: Vacuous,
+    #[cfg(feature = "kueue")]
+    recording: Option<crate::analysis::history::Recording>,
 }
 
 impl fmt::Debug for Tank {
@@ -72,23 +89,6 @@ impl Tank {
     /// The admin's bearer token, for [`service`](Self::service).
     pub fn token(&self) -> &str {
         &self.running.runner.token
-    }
-
-    /// Adds a controller of your own, such as a [`kube::runtime::Controller`], for as long as the cluster runs.
-    ///
-    /// Its writes show in the timeline under `name`, as does an error if it panics or never comes to rest.
-    pub async fn add_controller<F>(&self, name: &'static str, start: impl Fn(kube::Client) -> F + Send + Sync + 'static)
-    where
-        F: Future<Output = ()> + Send + 'static,
-    {
-        let (dispatcher, start) = (self.running.runner.dispatcher.clone(), Arc::new(start));
-        self.running.systems.manager.add_task(name, move |_| {
-            let (incarnation, start) = (dispatcher.incarnations.begin(name), start.clone());
-            let client = dispatcher.client(Holder::Controller(incarnation.clone()));
-            Box::pin(incarnation.run(async move { start(client).await }))
-        });
-        self.running.systems.start_added(name);
-        self.settle().await;
     }
 
     /// The virtual time since the cluster started.

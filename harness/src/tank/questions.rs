@@ -28,13 +28,22 @@ impl Tank {
     ///
     /// Says what is true instead, if it does not hold `within` that long.
     pub async fn wait_until(&self, expectation: &Expectation, within: Duration) -> Result {
-        let deadline = self.elapsed() + within.min(limits::LONGEST_WAIT);
         self.settle().await;
         let trial = &mut Trial::of(expectation, self.view()).await?;
-        while self.elapsed() < deadline && !expectation.holds(self.view(), trial).await? {
+        self.pass_time_until(within, async || expectation.holds(self.view(), trial).await).await?;
+        self.check(expectation, trial).await
+    }
+
+    pub(super) async fn pass_time_until(
+        &self,
+        at_most: Duration,
+        mut holds: impl AsyncFnMut() -> Result<bool>,
+    ) -> Result {
+        let deadline = self.elapsed() + at_most.min(limits::LONGEST_WAIT);
+        while self.elapsed() < deadline && !holds().await? {
             self.running.runner.pace.advance_to_next_write(deadline - self.elapsed()).await;
         }
-        self.check(expectation, trial).await
+        Ok(())
     }
 
     /// Checks an expectation now.
@@ -50,7 +59,7 @@ impl Tank {
 
     async fn check(&self, expectation: &Expectation, trial: &mut Trial) -> Result {
         self.allow_for_lag(expectation, trial).await?;
-        expectation.check(self.view(), trial, &self.vacuous).await
+        expectation.check(self.view(), trial, &self.vacuous).await.map_err(|error| self.with_background(error))
     }
 
     /// On a busy machine real programs can react later than a settle waits. Virtual time does not pass meanwhile.
@@ -65,16 +74,10 @@ impl Tank {
         Ok(())
     }
 
-    /// The objects, as JSON, in order of namespace and name.
-    pub async fn get(&self, objects: &Objects) -> Result<Vec<serde_json::Value>> {
-        self.settle().await;
-        Ok(self.running.admin.select(objects).await?.1.iter().map(Into::into).collect())
-    }
-
     /// The objects as `kubectl get` prints them.
-    pub async fn table(&self, objects: &Objects) -> Result<String> {
+    pub async fn table<K>(&self, objects: &Objects<K>) -> Result<String> {
         self.settle().await;
-        Ok(self.running.admin.table(objects).await?.to_string())
+        Ok(self.running.admin.table(&objects.read_as()).await?.to_string())
     }
 
     /// Fails the first claim whose choice has never matched anything. Under faults, what it chooses may be yet to come.
@@ -139,13 +142,13 @@ impl Tank {
     /// # Errors
     ///
     /// If there is no such object.
-    pub async fn explain(&self, objects: &Objects) -> Result<Explanation> {
-        explain::explain(self.view(), objects).await
+    pub async fn explain<K>(&self, objects: &Objects<K>) -> Result<Explanation> {
+        explain::explain(self.view(), &objects.read_as()).await
     }
 
     /// Like [`explain`](Self::explain), and then lets time pass, for at most `within`, to say when each job starts
     /// and each node goes, or that it never will.
-    pub async fn forecast(&self, objects: &Objects, within: Duration) -> Result<Explanation> {
+    pub async fn forecast<K>(&self, objects: &Objects<K>, within: Duration) -> Result<Explanation> {
         let (view, clock) = (self.view(), &self.running.runner.clock);
         let mut explanation = self.explain(objects).await?;
         let mut forecast = Forecast::begin(view, &mut explanation).await?;

@@ -34,7 +34,7 @@ pub struct Sweep(Vec<SweepResult>);
 pub struct SweepResult {
     /// Whether an expectation or an invariant failed.
     pub failed: bool,
-    /// The outcome or, after a failure, the error.
+    /// The outcome or, after a failure, the error of the first seed.
     pub text: String,
     /// In rising order; never empty.
     pub seeds: Vec<u64>,
@@ -42,12 +42,17 @@ pub struct SweepResult {
 
 impl Sweep {
     pub(crate) fn of(runs: impl IntoIterator<Item = (u64, Result<String>)>) -> Self {
-        let mut results: Vec<SweepResult> = Vec::new();
+        let (mut results, mut gists) = (Vec::<SweepResult>::new(), Vec::new());
         for (seed, run) in runs {
-            let (failed, text) = (run.is_err(), run.unwrap_or_else(|error| format!("{error}\n")));
-            match results.iter_mut().find(|result| result.text == text) {
-                Some(result) => result.seeds.push(seed),
-                None => results.push(SweepResult { failed, text, seeds: vec![seed] }),
+            let (failed, text, gist) = match run {
+                Ok(outcome) => (false, outcome.clone(), outcome),
+                Err(error) => (true, format!("{error}\n"), error.with_background(Vec::new()).to_string()),
+            };
+            if let Some(index) = gists.iter().position(|known| *known == gist) {
+                results[index].seeds.push(seed);
+            } else {
+                results.push(SweepResult { failed, text, seeds: vec![seed] });
+                gists.push(gist);
             }
         }
         results.sort_by_key(|result| std::cmp::Reverse(result.seeds.len()));

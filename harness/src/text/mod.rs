@@ -19,3 +19,8 @@ pub(crate) fn first_and_others<'a>(names: impl IntoIterator<Item = &'a String>) 
         (first, others) => format!("{first} and {others} more"),
     }
 }
+
+/// At most so many bytes of a text, and a mark if there were more.
+pub(crate) fn abridged(text: &str, longest: usize) -> String {
+    if text.len() <= longest { text.to_owned() } else { format!("{}…", &text[..text.floor_char_boundary(longest)]) }
+}

@@ -28,6 +28,7 @@ mod providers;
 mod recorded;
 mod recorder;
 mod runner;
+mod rust_api;
 mod scaling;
 mod scheduler;
 mod stand_ins;

@@ -28,7 +28,7 @@ impl Vacuous {
             if !judged.insert(objects.to_string()) {
                 continue;
             }
-            let (kind, present) = view.api().select(&Objects::of(&objects.kind)).await?;
+            let (kind, present) = view.api().select(&objects.widened()).await?;
             let ever: Vec<Identity> = present.iter().map(Identity::of).chain(view.witness().formers(&kind)).collect();
             if ever.iter().any(chooser(objects, &kind)) {
                 continue;

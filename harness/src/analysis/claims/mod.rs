@@ -16,12 +16,14 @@ use crate::{
     api::{Kind, state},
     error::{Error, ErrorKind, Result},
     input::{Expectation, Objects, Subject, pattern},
+    text::abridged,
 };
 
 /// How many objects a failure describes.
 const SHOWN: usize = 5;
 /// The pods of one owner may each wait for a reason of their own.
 const REASON_LINES_SHOWN: usize = 20;
+const LONGEST_STATUS: usize = 600;
 
 /// What is kept from one look at a claim to the next.
 #[derive(Default)]
@@ -63,7 +65,7 @@ impl Expectation {
             }
             (None, Subject::Objects(objects)) => {
                 if !trial.unchecked.is_empty() {
-                    let (kind, all) = view.api().select(&Objects::of(&objects.kind)).await?;
+                    let (kind, all) = view.api().select(&objects.widened()).await?;
                     self.warn_of_unseen(view, &trial.unchecked, &all, &kind.resource.kind);
                 }
                 if trial.found == 0 && self.is_about_state() && objects.are_narrowed() {
@@ -76,14 +78,18 @@ impl Expectation {
     }
 
     /// Takes in what retention has removed since the last look.
-    fn judge_retired(&self, view: ClusterView<'_>, objects: &Objects, kind: &Kind, trial: &mut Trial) {
+    fn judge_retired(&self, view: ClusterView<'_>, objects: &Objects, kind: &Kind, trial: &mut Trial) -> Result {
         for object in view.witness().retired(objects, kind, &mut trial.formers_seen) {
-            let meets = self.failure(kind, &object, &Reasons::default()).is_none();
+            if !objects.let_pass(&object)? {
+                continue;
+            }
+            let meets = self.failure(kind, &object, &Reasons::default())?.is_none();
             let (key, state) = (kind.reference_to(&object).key, state::with_counts(&kind.resource.kind, &object));
             let earlier = trial.retired.insert(key, (meets, state));
             trial.retired_meeting += usize::from(meets);
             trial.retired_meeting -= usize::from(earlier.is_some_and(|(met, _)| met));
         }
+        Ok(())
     }
 
     /// What is true instead, if the claim is not.
@@ -100,7 +106,7 @@ impl Expectation {
         let listing = view.api().list(objects).await?;
         let kind = &listing.kind;
         if self.counts_retired(objects) {
-            self.judge_retired(view, objects, kind, trial);
+            self.judge_retired(view, objects, kind, trial)?;
         }
         let reasons =
             if !self.reasons.is_empty() || explained { Reasons::gather(view).await? } else { Reasons::default() };
@@ -112,7 +118,7 @@ impl Expectation {
                 let earlier = trial.retired.remove(&kind.reference_to(&object).key);
                 trial.retired_meeting -= usize::from(earlier.is_some_and(|(met, _)| met));
             }
-            match self.failure(kind, &object, &reasons) {
+            match self.failure(kind, &object, &reasons)? {
                 Some(failure) => failures.push((kind.reference_to(&object), failure)),
                 None => meeting += 1,
             }
@@ -162,7 +168,19 @@ impl Expectation {
         self.patterns.iter().find_map(|wanted| pattern::mismatch(wanted, object, ""))
     }
 
-    fn failure(&self, kind: &Kind, object: &Value, reasons: &Reasons) -> Option<String> {
+    fn failure(&self, kind: &Kind, object: &Value, reasons: &Reasons) -> Result<Option<String>> {
+        if let Some(failure) = self.written_failure(kind, object, reasons) {
+            return Ok(Some(failure));
+        }
+        let Some(predicate) = &self.predicate else { return Ok(None) };
+        Ok((!predicate.holds_for(object)?).then(|| match &object["status"] {
+            Value::Null => "does not, and has no status".to_owned(),
+            status => format!("does not: its status is {}", abridged(&status.to_string(), LONGEST_STATUS)),
+        }))
+    }
+
+    /// By the criteria that a scenario can give too.
+    fn written_failure(&self, kind: &Kind, object: &Value, reasons: &Reasons) -> Option<String> {
         if let Some(truth) = self.state.as_ref().and_then(|it| state::instead_of(it, &kind.resource.kind, object)) {
             return Some(format!("is {truth}"));
         }

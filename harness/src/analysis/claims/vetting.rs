@@ -37,7 +37,7 @@ impl Expectation {
                 };
             }
         };
-        let kind = view.api().kind(None, &objects.kind).await.map_err(|error| self.locate("kind", error))?;
+        let kind = view.api().kind_of(objects).await.map_err(|error| self.locate("kind", error))?;
         self.vet_choice(objects, &kind)?;
         self.vet_state(view, &kind).await?;
         if self.patterns.is_empty() {

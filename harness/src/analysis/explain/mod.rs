@@ -74,7 +74,7 @@ async fn causes_of(
 
 async fn no_such(view: ClusterView<'_>, objects: &Objects) -> Result<Error> {
     const SHOWN: usize = 8;
-    let (kind, others) = view.api().select(&Objects::of(&objects.kind)).await?;
+    let (kind, others) = view.api().select(&objects.widened()).await?;
     let at = towtank_runtime::duration::format(view.elapsed());
     let error = Error::input(format!("there is no {objects} at {at}"));
     if others.is_empty() {

@@ -10,7 +10,7 @@ use crate::analysis::gpus::gpu_devices;
 /// Driver, pool and name.
 type DeviceId = [String; 3];
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Devices {
     /// A device's node, and how many slices list it. While a pool changes, two can.
     listed: BTreeMap<DeviceId, (String, i64)>,

@@ -6,69 +6,73 @@ use serde::Serialize;
 
 use super::{Ending, History, JobHistory, PoolHistory, Series, Work};
 
-#[derive(Serialize)]
+/// A run in numbers, as `towtank compare` gives them. See [`Tank::figures`](crate::Tank::figures).
+#[derive(Clone, Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub(crate) struct Figures {
-    pub completed: usize,
-    pub failed: usize,
-    pub deleted: usize,
-    pub unfinished: usize,
-    pub waits: Waits,
+pub struct Figures {
+    pub(crate) completed: usize,
+    pub(crate) failed: usize,
+    pub(crate) deleted: usize,
+    pub(crate) unfinished: usize,
+    pub(crate) waits: Waits,
     /// Each queue as a whole, and then each of its priorities.
-    pub waits_by_queue: Vec<Waits>,
-    pub preemptions: Losses,
-    pub other_evictions: Losses,
-    pub quotas: Vec<QuotaFigures>,
-    pub machines: MachineFigures,
-    pub pools: Vec<MachineFigures>,
+    pub(crate) waits_by_queue: Vec<Waits>,
+    pub(crate) preemptions: Losses,
+    pub(crate) other_evictions: Losses,
+    pub(crate) quotas: Vec<QuotaFigures>,
+    pub(crate) machines: MachineFigures,
+    pub(crate) pools: Vec<MachineFigures>,
 }
 
-#[derive(Serialize)]
+/// For some jobs, all the time between arrival and end in which none of a job's pods ran.
+#[derive(Clone, Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub(crate) struct Waits {
+pub struct Waits {
     /// Absent for all, as is the priority.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub queue: Option<String>,
+    pub(crate) queue: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub priority: Option<String>,
-    pub jobs: usize,
+    pub(crate) priority: Option<String>,
+    pub(crate) jobs: usize,
     /// They count with their waits so far.
-    pub never_ran: usize,
-    pub median_seconds: f64,
-    pub p95_seconds: f64,
-    pub max_seconds: f64,
+    pub(crate) never_ran: usize,
+    pub(crate) median_seconds: f64,
+    pub(crate) p95_seconds: f64,
+    pub(crate) max_seconds: f64,
 }
 
-#[derive(Default, Serialize)]
-pub(crate) struct Losses {
-    pub count: usize,
-    pub lost: Work,
+/// Jobs that were stopped, and the work that they lost.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Losses {
+    pub(crate) count: usize,
+    pub(crate) lost: Work,
 }
 
-#[derive(Serialize)]
+#[derive(Clone, Debug, Serialize)]
 pub(crate) struct QuotaFigures {
-    pub queue: String,
-    pub resource: String,
+    pub(crate) queue: String,
+    pub(crate) resource: String,
     /// Reserved over nominal, so borrowing can take it above 1. Nothing without a nominal quota.
-    pub utilisation: Option<f64>,
+    pub(crate) utilisation: Option<f64>,
 }
 
-#[derive(Serialize)]
+/// How some nodes were used, and what they cost.
+#[derive(Clone, Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub(crate) struct MachineFigures {
+pub struct MachineFigures {
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub pool: Option<String>,
+    pub(crate) pool: Option<String>,
     /// Requested by bound pods over allocatable. Nothing where nothing was allocatable.
-    pub cpu_utilisation: Option<f64>,
-    pub gpu_utilisation: Option<f64>,
-    pub idle_gpu_hours: f64,
-    pub node_hours: f64,
+    pub(crate) cpu_utilisation: Option<f64>,
+    pub(crate) gpu_utilisation: Option<f64>,
+    pub(crate) idle_gpu_hours: f64,
+    pub(crate) node_hours: f64,
     /// Nothing if a machine is unpriced, as a sum without it would favour the side that has it.
-    pub cost: Option<f64>,
+    pub(crate) cost: Option<f64>,
 }
 
 impl Figures {
-    pub fn of(history: &History) -> Self {
+    pub(crate) fn of(history: &History) -> Self {
         let History { jobs, length, .. } = history;
         let ended = |how| jobs.iter().filter(|job| job.end.map(|(_, ending)| ending) == how).count();
         let losses = |by_preemption: bool| {

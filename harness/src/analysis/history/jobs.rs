@@ -29,7 +29,7 @@ const DEEPEST_PART: usize = 8;
 const MOST_ANNOTATIONS: usize = 6;
 const LONGEST_ANNOTATION: usize = 200;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Jobs {
     histories: Vec<JobHistory>,
     /// By place among the histories, as are the following.
@@ -48,7 +48,7 @@ pub(super) struct Jobs {
 }
 
 /// Most jobs share their reasons, queues and sizes with others.
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Texts(BTreeSet<Arc<str>>);
 
 impl Texts {

@@ -13,7 +13,7 @@ const KARPENTER_POOL_LABEL: &str = "karpenter.sh/nodepool";
 /// For Nodes that a user made.
 const NO_POOL: &str = "(no pool)";
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Machines {
     nodes: BTreeMap<String, Machine>,
     pools: BTreeMap<String, (Amounts, PoolHistory)>,
@@ -22,7 +22,7 @@ pub(super) struct Machines {
 /// Nodes, millicores, those in use, GPUs, and those in use.
 type Amounts = [i64; 5];
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Machine {
     /// Nothing while only pods name it.
     pool: Option<String>,

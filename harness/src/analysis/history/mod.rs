@@ -1,7 +1,8 @@
-//! What became of each job, queue and pool over a run. It is recorded only for a comparison or an HTML report.
+//! What became of each job, queue and pool over a run. It is recorded only for figures or an HTML report.
 //!
 //! Times are seconds since the cluster started.
 
+mod accessors;
 mod devices;
 mod figures;
 mod jobs;
@@ -13,7 +14,7 @@ mod standing;
 
 use std::sync::Arc;
 
-pub(crate) use figures::{Figures, MachineFigures, Waits};
+pub use figures::{Figures, Losses, MachineFigures, Waits};
 pub(crate) use recorder::{Notes, Recording};
 use serde::Serialize;
 pub(crate) use series::Series;
@@ -31,7 +32,7 @@ pub(crate) struct History {
 }
 
 /// A job of any kind, or anything else that has a Workload.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct JobHistory {
     /// `Job research/train`
     pub title: String,
@@ -53,6 +54,7 @@ pub(crate) struct JobHistory {
     pub end: Option<(f64, Ending)>,
 }
 
+#[derive(Clone)]
 pub(crate) struct Span {
     pub from: f64,
     pub phase: Phase,
@@ -80,6 +82,7 @@ pub(crate) enum Ending {
 }
 
 /// The job lost its quota, or running pods.
+#[derive(Clone)]
 pub(crate) struct Eviction {
     pub at: f64,
     /// By Kueue or by the scheduler.
@@ -89,7 +92,7 @@ pub(crate) struct Eviction {
 }
 
 /// What pods had done when they were stopped.
-#[derive(Clone, Copy, Default, Serialize)]
+#[derive(Clone, Copy, Debug, Default, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Work {
     pub pod_hours: f64,
@@ -98,7 +101,7 @@ pub(crate) struct Work {
 }
 
 /// One resource of one ClusterQueue, over all its flavors.
-#[derive(Default, Serialize)]
+#[derive(Clone, Default, Serialize)]
 pub(crate) struct QuotaHistory {
     pub queue: String,
     pub resource: String,
@@ -106,7 +109,7 @@ pub(crate) struct QuotaHistory {
     pub reserved: Series,
 }
 
-#[derive(Default, Serialize)]
+#[derive(Clone, Default, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct PoolHistory {
     pub name: String,

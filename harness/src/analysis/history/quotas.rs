@@ -8,7 +8,7 @@ use towtank_runtime::{Change, View};
 use super::QuotaHistory;
 
 /// By queue, then resource.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Quotas(BTreeMap<String, BTreeMap<String, QuotaHistory>>);
 
 impl Quotas {

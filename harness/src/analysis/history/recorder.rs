@@ -26,7 +26,7 @@ pub(crate) enum Notes {
 
 pub(crate) struct Recording(Arc<Mutex<State>>);
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct State {
     /// Of the latest changes. More may come in it, so jobs get their phases when it is over.
     instant: Timestamp,
@@ -62,21 +62,31 @@ impl Recording {
     pub async fn finish(self, view: ClusterView<'_>) -> History {
         view.settle().await;
         view.unfollow(NAME);
-        let (mut state, started) = (std::mem::take(&mut *self.0.lock()), view.started());
-        state.close_instant(view.journal(), started);
-        History {
-            started,
-            length: duration::seconds(view.elapsed()),
-            jobs: state.jobs.finish(view.journal().verdicts()),
-            quotas: state.quotas.finish(),
-            pools: state.machines.finish(&view.charges(), started),
-            releases: view.releases(),
-            warnings: view.warnings(),
-        }
+        std::mem::take(&mut *self.0.lock()).into_history(view)
+    }
+
+    /// The recording goes on, so it must keep its notes.
+    pub async fn so_far(&self, view: ClusterView<'_>) -> History {
+        view.settle().await;
+        self.0.lock().clone().into_history(view)
     }
 }
 
 impl State {
+    fn into_history(mut self, view: ClusterView<'_>) -> History {
+        let started = view.started();
+        self.close_instant(view.journal(), started);
+        History {
+            started,
+            length: duration::seconds(view.elapsed()),
+            jobs: self.jobs.finish(view.journal().verdicts()),
+            quotas: self.quotas.finish(),
+            pools: self.machines.finish(&view.charges(), started),
+            releases: view.releases(),
+            warnings: view.warnings(),
+        }
+    }
+
     fn close_instant(&mut self, journal: &Journal, started: Timestamp) {
         let notes = &mut journal.pages().notes;
         let read = self.notes_read + notes[self.notes_read..].partition_point(|note| note.at <= self.instant);

@@ -16,7 +16,7 @@ use towtank_runtime::View;
 use super::{Ending, Phase};
 
 /// The objects of a job that has not ended.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Standing {
     pub job: Option<Arc<Job>>,
     /// Of a job of another kind.

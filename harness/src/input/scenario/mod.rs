@@ -121,7 +121,7 @@ impl Scenario {
     /// Whether a step writes a status, as it must to play an operator itself.
     #[cfg(feature = "cli")]
     pub(crate) fn writes_a_status(&self) -> bool {
-        self.steps.iter().any(|step| matches!(step.action, Action::Patch(_, "/status")))
+        self.steps.iter().any(|step| matches!(step.action, Action::Patch(_, how) if how.is_of_status))
     }
 
     /// Adds the steps of a load. It takes the load's ending, its seed if it sets one, and its cluster if this has none.

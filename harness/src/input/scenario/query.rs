@@ -33,7 +33,7 @@ pub(super) struct Choice {
 
 impl From<Choice> for Objects {
     fn from(Choice { kind, name, namespace, selector }: Choice) -> Self {
-        Self { kind, name, namespace, selector }
+        Self { name, namespace, selector, ..Self::of(kind) }
     }
 }
 
@@ -66,7 +66,7 @@ pub(super) fn read_claim(document: &Document) -> Result<(Expectation, Duration)>
     refuse_empty_values(document)?;
     let Claim { kind, name, namespace, selector, path, code, count, state, matches, because, .. } = document.read()?;
     let mut expectation = match (kind, path) {
-        (Some(kind), None) if code.is_none() => Objects { kind, name, namespace, selector }.exist(),
+        (Some(kind), None) if code.is_none() => Objects::from(Choice { kind, name, namespace, selector }).exist(),
         (None, Some(path)) if [name, namespace, selector].iter().all(Option::is_none) => {
             Expectation::reply(path, code.unwrap_or(200))
         }

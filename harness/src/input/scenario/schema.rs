@@ -20,6 +20,8 @@ const STEPS: &[(&str, &str, Argument)] = &[
     ("apply", "Creates or updates objects.", |_| manifests()),
     ("patch", "Merges each object into the one that it names.", |_| manifests()),
     ("patchStatus", "Merges each object's status into the one that it names.", |_| manifests()),
+    ("strategicPatch", "Like patch, but merges lists by their items' keys, as kubectl patch does.", |_| manifests()),
+    ("strategicPatchStatus", "Like patchStatus, but merges lists by their items' keys.", |_| manifests()),
     ("delete", "Deletes objects.", |types| json!({"anyOf": [manifests(), of::<Choice>(types)]})),
     ("load", "Sets what a workload's pods use.", of::<UsageSetting>),
     ("metric", "Sets what a metric reads.", of::<MetricSetting>),

@@ -7,7 +7,7 @@ use towtank_runtime::HumanDuration;
 use super::query::{read_choice, read_claim, read_wait, refuse_empty_values};
 use crate::{
     error::Result,
-    input::{ApiFaults, Document, Expectation, JobLoad, Manifest, MetricsChange, Objects},
+    input::{ApiFaults, Document, Expectation, JobLoad, Manifest, MetricsChange, Objects, Patching},
     text::Place,
 };
 
@@ -16,8 +16,10 @@ type Reader = fn(&Document) -> Result<Action>;
 /// Each verb, and how its argument is read.
 pub(super) const VERBS: &[(&str, Reader)] = &[
     ("apply", |argument| manifests(argument).map(Action::Apply)),
-    ("patch", |argument| manifests(argument).map(|patches| Action::Patch(patches, ""))),
-    ("patchStatus", |argument| manifests(argument).map(|patches| Action::Patch(patches, "/status"))),
+    ("patch", |argument| read_patch(argument, Patching::MERGE)),
+    ("patchStatus", |argument| read_patch(argument, Patching::MERGE.of_status())),
+    ("strategicPatch", |argument| read_patch(argument, Patching::STRATEGIC)),
+    ("strategicPatchStatus", |argument| read_patch(argument, Patching::STRATEGIC.of_status())),
     ("delete", read_delete),
     ("load", |argument| MetricsChange::read("load", argument).map(Action::Metrics)),
     ("metric", |argument| MetricsChange::read("metric", argument).map(Action::Metrics)),
@@ -48,8 +50,7 @@ pub(crate) struct Step {
 #[derive(Clone)]
 pub(crate) enum Action {
     Apply(Vec<Manifest>),
-    /// With the subresource.
-    Patch(Vec<Manifest>, &'static str),
+    Patch(Vec<Manifest>, Patching),
     Delete(Objects),
     DeleteManifests(Vec<Manifest>),
     Metrics(MetricsChange),
@@ -131,6 +132,10 @@ fn manifests(argument: &Document) -> Result<Vec<Manifest>> {
         return Err(argument.error("", "this holds no object"));
     }
     Ok(manifests)
+}
+
+fn read_patch(argument: &Document, how: Patching) -> Result<Action> {
+    manifests(argument).map(|patches| Action::Patch(patches, how))
 }
 
 fn read_delete(argument: &Document) -> Result<Action> {

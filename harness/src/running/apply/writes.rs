@@ -10,7 +10,7 @@ use super::{Applier, refusal};
 use crate::{
     api::{Kind, Reply},
     error::{Error, ErrorKind, Result},
-    input::{Manifest, Objects},
+    input::{Manifest, Objects, Patching},
     text::secrets::is_secret_kind,
 };
 
@@ -55,13 +55,17 @@ impl Applier<'_> {
         patch
     }
 
-    pub(crate) async fn patch_manifests(&self, manifests: &[Manifest], subresource: &str) -> Result {
+    pub(crate) async fn patch_manifests(&self, manifests: &[Manifest], how: Patching) -> Result {
         for manifest in manifests {
             let kind = self.kind_of(manifest).await?;
             self.assume_for_manifest(manifest, &[]).await?;
-            let path = format!("{}{subresource}{STRICT}", named_by(&kind, manifest)?.path());
-            let reply = self.admin.write(Method::PATCH, &path, &manifest.object).await?;
-            self.finish_write(&kind, manifest, &reply, Some(&describe_patch(manifest))).await?;
+            let path = format!("{}{}{STRICT}", named_by(&kind, manifest)?.path(), how.subresource());
+            let reply = self.admin.write_as(Method::PATCH, &path, how.media_type(), &manifest.object).await?;
+            let written = self.finish_write(&kind, manifest, &reply, Some(&describe_patch(manifest))).await;
+            written.map_err(|error| match reply.code {
+                415 => error.help("only built-in kinds take a strategic patch, so use a plain one"),
+                _ => error,
+            })?;
         }
         self.take_kueue_config(manifests).await
     }

@@ -3,7 +3,10 @@
 //! A request waits at the dispatcher until the runtime is idle. Then all that wait are served as one round: ours in the order
 //! they came, and a user's sorted, since kube's Controller reaps its work in hash order.
 
-use std::sync::Arc;
+use std::sync::{
+    Arc,
+    atomic::{AtomicU64, Ordering::Relaxed},
+};
 
 use bytes::Bytes;
 use futures::FutureExt;
@@ -14,7 +17,7 @@ use towtank_fakeapi::{ApiServer, Trusted};
 use towtank_runtime::{Clock, Transport, first_of, handover, journal::Journal};
 
 use super::{
-    ApiBody, ApiService, Holder, Server, Trouble,
+    ApiBody, ApiService, Conduct, Holder, Server, Trouble,
     exchange::{Crasher, Desk, Exchange},
     incarnation::Incarnations,
     node_leases::NodeLeases,
@@ -34,6 +37,14 @@ pub(crate) enum Caller {
 impl Caller {
     /// A client that a test holds itself.
     pub const CLIENT: Self = Self::User("client");
+
+    /// The name of a user's controller, if it is one.
+    pub fn controller(self) -> Option<&'static str> {
+        match self {
+            Self::User(name) if self != Self::CLIENT => Some(name),
+            _ => None,
+        }
+    }
 }
 
 pub(crate) struct Dispatcher {
@@ -48,6 +59,8 @@ pub(crate) struct Dispatcher {
     /// Told of each round that holds a write.
     pub written: Notify,
     pub incarnations: Incarnations,
+    pub conduct: Arc<Conduct>,
+    controllers_requests: AtomicU64,
 }
 
 impl Dispatcher {
@@ -62,6 +75,8 @@ impl Dispatcher {
             trouble: Mutex::default(),
             written: Notify::new(),
             incarnations: Incarnations::default(),
+            conduct: Arc::default(),
+            controllers_requests: AtomicU64::new(0),
         }
     }
 
@@ -75,6 +90,7 @@ impl Dispatcher {
         if is_admin && !request.headers().contains_key(http::header::AUTHORIZATION) {
             request.extensions_mut().insert(Trusted);
         }
+        self.controllers_requests.fetch_add(caller.controller().is_some().into(), Relaxed);
         let (reply, replied) = oneshot::channel();
         self.waiting.lock().push(Exchange::Http(caller, request.into(), reply));
         // A caller on another thread must wake the runtime; the round still waits until that is idle.
@@ -82,6 +98,11 @@ impl Dispatcher {
             self.arrived.notify_one();
         }
         replied.await.ok()
+    }
+
+    /// How many requests users' controllers have sent.
+    pub fn controllers_requests(&self) -> u64 {
+        self.controllers_requests.load(Relaxed)
     }
 
     /// Starts a round, if any request waits.
@@ -109,7 +130,8 @@ impl Dispatcher {
 
     pub async fn serve(self: Arc<Self>, api: Server, clock: Clock, has_kubelet: bool) {
         let leases = api.fake().filter(|_| has_kubelet).map(|api| NodeLeases::new(api.clone(), clock.clone()));
-        let (desk, mut round) = (Arc::new(Desk { api, journal: self.journal.clone(), clock, leases }), Vec::new());
+        let (journal, conduct) = (self.journal.clone(), self.conduct.clone());
+        let (desk, mut round) = (Arc::new(Desk { api, journal, conduct, clock, leases }), Vec::new());
         loop {
             if first_of(self.opened.notified().map(|()| true), self.arrived.notified().map(|()| false)).await {
                 self.serve_round(&desk, &mut round);

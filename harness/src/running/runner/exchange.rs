@@ -8,7 +8,7 @@ use tokio::sync::oneshot;
 use towtank_runtime::{Clock, handover, journal::Journal, later};
 
 use super::{
-    ApiBody, Caller, Server, narration,
+    ApiBody, Caller, Conduct, Server, narration,
     node_leases::NodeLeases,
     trouble::{Disturbance, Mishap},
 };
@@ -30,6 +30,7 @@ pub(super) enum Exchange {
 pub(super) struct Desk {
     pub api: Server,
     pub journal: Journal,
+    pub conduct: Arc<Conduct>,
     pub clock: Clock,
     /// Only a fake with a kubelet has them.
     pub leases: Option<NodeLeases>,
@@ -48,7 +49,7 @@ impl Exchange {
     pub fn is_a_controllers(&self) -> bool {
         match self {
             Self::Ours(request, _) => request.agent != AGENT,
-            Self::Http(caller, ..) => !matches!(*caller, Caller::Harness | Caller::CLIENT),
+            Self::Http(caller, ..) => caller.controller().is_some(),
         }
     }
 
@@ -75,7 +76,7 @@ impl Exchange {
     }
 
     pub async fn finish(self, desk: Arc<Desk>, disturbance: Disturbance, crasher: Option<Arc<Crasher>>) {
-        let (Desk { api, journal, clock, leases }, sender) = (&*desk, self.sender());
+        let (Desk { api, clock, leases, .. }, sender) = (&*desk, self.sender());
         if !disturbance.delay.is_zero() {
             Box::pin(clock.sleep_until(later(clock.now(), disturbance.delay))).await;
             // A controller that crashed meanwhile took its connection along.
@@ -101,7 +102,7 @@ impl Exchange {
             }
             Self::Http(caller, request, reply) => {
                 // Boxed, or each of our own requests would carry room for it.
-                let answer = || Box::pin(narration::answer(api, journal, clock, caller, *request));
+                let answer = || Box::pin(narration::answer(&desk, caller, *request));
                 let answer = unless_struck(disturbance, answer, |code| injected(code).map(ApiBody::whole)).await;
                 survives().then(|| reply.send(answer));
             }

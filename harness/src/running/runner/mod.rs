@@ -1,11 +1,13 @@
 //! Runs our controllers on one thread, on a paused clock, over the fake API server or a real one.
 
 mod backend;
+mod conduct;
 mod dispatcher;
 mod exchange;
 mod incarnation;
 mod narration;
 mod node_leases;
+mod outside;
 mod pace;
 mod runaway;
 mod service;
@@ -15,6 +17,8 @@ use std::{sync::Arc, time::Duration};
 
 pub(super) use backend::Backend;
 pub(crate) use backend::Server;
+use conduct::Conduct;
+pub(crate) use conduct::Reporter;
 use dispatcher::Caller;
 pub(super) use dispatcher::Dispatcher;
 pub(crate) use incarnation::Holder;
@@ -70,6 +74,15 @@ impl Runner {
     /// Waits until the controllers have done all that is due now.
     pub async fn settle(&self) {
         self.pace.settle().await;
+    }
+
+    pub fn reporter(&self, controller: &'static str) -> Reporter {
+        Reporter { controller, conduct: self.dispatcher.conduct.clone(), clock: self.clock.clone() }
+    }
+
+    /// What the user's controllers have met, for a test that fails.
+    pub fn background(&self) -> Vec<String> {
+        self.dispatcher.conduct.lines().into_iter().chain(self.pace.remark_on_the_outside()).collect()
     }
 
     /// Puts something that the user did in the timeline.

@@ -17,7 +17,10 @@ use parking_lot::Mutex;
 use tokio::{runtime::Runtime, sync::Notify, time::Instant};
 use towtank_runtime::{first_of, journal::Journal};
 
-use super::Dispatcher;
+use super::{
+    Dispatcher,
+    outside::{Outside, Threads},
+};
 
 /// How long, on the wall's clock, a test may stand still before it counts as hung.
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -39,6 +42,11 @@ pub(crate) struct Pace {
     settling: AtomicUsize,
     real_calls: AtomicUsize,
     real_call_ended: Notify,
+    threads: Arc<Threads>,
+    /// Present once a user's controller runs, which may call real servers.
+    outside: Mutex<Option<io::Result<Outside>>>,
+    /// Whether the cluster waits for one of them.
+    is_held_up: AtomicBool,
 }
 
 impl Pace {
@@ -54,6 +62,9 @@ impl Pace {
             settling: AtomicUsize::new(0),
             real_calls: AtomicUsize::new(0),
             real_call_ended: Notify::new(),
+            threads: Arc::default(),
+            outside: Mutex::default(),
+            is_held_up: AtomicBool::new(false),
         }
     }
 
@@ -61,6 +72,9 @@ impl Pace {
     pub fn runtime(self: &Arc<Self>, may_use_io: bool) -> io::Result<Runtime> {
         let (parking, waking) = (self.clone(), self.clone());
         let mut builder = tokio::runtime::Builder::new_current_thread();
+        if may_use_io && self.watchdog.is_some() {
+            self.threads.count_those_of(&mut builder);
+        }
         if may_use_io { builder.enable_all() } else { builder.enable_time() }
             .start_paused(true)
             .on_thread_park(move || parking.on_idle())
@@ -71,10 +85,45 @@ impl Pace {
     /// Runs when no task can, before the clock would jump.
     fn on_idle(&self) {
         self.is_parked.store(true, Relaxed);
+        let is_held_up = self.awaits_the_outside();
+        self.is_held_up.store(is_held_up, Relaxed);
+        if is_held_up {
+            return;
+        }
         if self.dispatcher.open() {
             self.note_activity();
         } else {
             self.quiet.notify_waiters();
+        }
+    }
+
+    /// From now on the cluster is not idle while a task awaits the reply of a real server.
+    pub fn mind_the_outside(&self) {
+        self.outside.lock().get_or_insert_with(|| Outside::new(self.threads.clone()));
+    }
+
+    fn awaits_the_outside(&self) -> bool {
+        let Some(minded) = &mut *self.outside.lock() else { return false };
+        let Ok(outside) = minded else { return false };
+        let held_up = outside.holds_up(self.dispatcher.controllers_requests(), self.activity.load(Relaxed));
+        let held_up = held_up.unwrap_or_else(|error| {
+            *minded = Err(error);
+            None
+        });
+        if let Some(journal) = self.watchdog.as_ref().filter(|_| held_up > Some(self.patience)) {
+            let patience = self.patience;
+            journal.fail(format!("a controller has called real servers for {patience:?} on end, so time cannot pass"));
+        }
+        held_up.is_some()
+    }
+
+    /// What a failed test should know of its controllers' calls to real servers.
+    pub fn remark_on_the_outside(&self) -> Option<String> {
+        match self.outside.lock().as_ref()? {
+            Ok(outside) => outside.has_given_up().then(|| "a real server has left a call unanswered".to_owned()),
+            Err(error) => Some(format!(
+                "a controller's call to a real server times out at once here: only Linux lets towtank see it ({error})"
+            )),
         }
     }
 
@@ -131,7 +180,7 @@ impl Pace {
     pub fn hold(self: &Arc<Self>) {
         let (hold, released) = mpsc::channel();
         let pace = self.clone();
-        tokio::task::spawn_blocking(move || pace.watch_until(&released));
+        self.threads.hold(move || pace.watch_until(&released));
         *self.hold.lock() = Some(hold);
     }
 
@@ -140,14 +189,17 @@ impl Pace {
     }
 
     pub fn release_on_drop(&self) -> impl Drop {
-        OnDrop(|| self.release())
+        OnDrop(|| {
+            self.outside.lock().take();
+            self.release();
+        })
     }
 
     /// Keeps the clock still, and the cluster unsettled, until something outside the process has answered.
     #[cfg(feature = "net")]
     pub async fn during_real_call<T>(&self, call: impl Future<Output = T>) -> T {
         let (_hold, released) = mpsc::channel::<()>();
-        tokio::task::spawn_blocking(move || released.recv());
+        self.threads.hold(move || _ = released.recv());
         let _ended = OnDrop(|| self.real_call_ended.notify_waiters());
         let _counted = Counted::new(&self.real_calls);
         call.await
@@ -157,7 +209,8 @@ impl Pace {
         let (patience, mut activity, mut still_for) = (self.patience, self.activity.load(Relaxed), 0);
         while released.recv_timeout(patience / LOOKS) == Err(RecvTimeoutError::Timeout) {
             let is_still = std::mem::replace(&mut activity, self.activity.load(Relaxed)) == activity;
-            still_for = if is_still && self.real_calls.load(Relaxed) == 0 { still_for + 1 } else { 0 };
+            let is_calling = self.real_calls.load(Relaxed) > 0 || self.is_held_up.load(Relaxed);
+            still_for = if is_still && !is_calling { still_for + 1 } else { 0 };
             let Some(journal) = self.watchdog.as_ref().filter(|_| still_for >= LOOKS) else { continue };
             if self.is_parked.load(Relaxed) {
                 journal.fail(format!(

@@ -9,12 +9,13 @@ use std::{
 };
 
 use bytes::Bytes;
-use http::{Request, Response};
+use http::{HeaderValue, Request, Response, header};
 use http_body::{Body, Frame};
 use http_body_util::{BodyExt, Full, combinators::UnsyncBoxBody};
 use tower::{BoxError, Service};
 
 use super::{Caller, Dispatcher, Holder, incarnation::Incarnation};
+use crate::error::{self, Error};
 
 /// The API server as a plain tower service, for a client of any kube version or none.
 ///
@@ -24,6 +25,8 @@ pub struct ApiService {
     dispatcher: Arc<Dispatcher>,
     holder: Holder,
     is_admin: bool,
+    /// For a request that has none.
+    authorization: Option<HeaderValue>,
 }
 
 /// The body of a reply of the [`ApiService`].
@@ -53,13 +56,21 @@ impl ApiBody {
 
 impl ApiService {
     pub(crate) fn new(dispatcher: Arc<Dispatcher>, holder: Holder) -> Self {
-        Self { dispatcher, holder, is_admin: false }
+        Self { dispatcher, holder, is_admin: false, authorization: None }
     }
 
     /// Makes a request without a token the admin's: `kube::Client::new(service.as_admin(), "default")`.
     #[must_use]
     pub fn as_admin(&self) -> Self {
-        Self { is_admin: true, ..self.clone() }
+        Self { is_admin: true, authorization: None, ..self.clone() }
+    }
+
+    pub(crate) fn with_token(self, token: &str) -> error::Result<Self> {
+        Ok(Self { authorization: Some(format!("Bearer {token}").parse().map_err(Error::cluster)?), ..self })
+    }
+
+    pub(crate) fn held_by(&self, holder: Holder) -> Self {
+        Self { holder, ..self.clone() }
     }
 }
 
@@ -76,9 +87,12 @@ where
     }
 
     fn call(&mut self, request: Request<B>) -> Self::Future {
-        let Self { dispatcher, holder, is_admin } = self.clone();
+        let Self { dispatcher, holder, is_admin, authorization } = self.clone();
         Box::pin(async move {
-            let (head, body) = request.into_parts();
+            let (mut head, body) = request.into_parts();
+            if let Some(authorization) = authorization {
+                head.headers.entry(header::AUTHORIZATION).or_insert(authorization);
+            }
             let body = body.collect().await.map_err(Into::into)?.to_bytes();
             let controller = dispatcher.incarnations.behind(&holder);
             let caller = match (&controller, holder) {
