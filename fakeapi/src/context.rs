@@ -4,22 +4,38 @@ use std::cell::RefCell;
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use towtank_machinery::json::{Value, text};
+use serde::{Deserialize, Serialize};
+use towtank_machinery::json::{Value, json, text};
 use towtank_machinery::time;
 
 use crate::calls::Calls;
 use crate::error::{ApiError, ApiResult};
+use crate::request::Query;
 use crate::resource::Resource;
 use crate::server::State;
 use crate::store::Stored;
 use crate::write::{self, DeleteOptions, Target};
 
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct User {
     pub name: String,
     pub uid: String,
     pub groups: Vec<String>,
     pub extra: std::collections::BTreeMap<String, Vec<String>>,
+}
+
+impl User {
+    /// As a review holds it.
+    pub(crate) fn info(&self) -> Value {
+        let mut info = json!({"username": self.name, "groups": self.groups});
+        if !self.uid.is_empty() {
+            info["uid"] = self.uid.as_str().into();
+        }
+        if !self.extra.is_empty() {
+            info["extra"] = json!(self.extra);
+        }
+        info
+    }
 }
 
 /// What a request asks to do. `resource` is empty when the path names none.
@@ -35,6 +51,14 @@ pub struct Attributes<'a> {
     pub name: &'a str,
 }
 
+/// Where the options of a write are, for a review to show them.
+#[derive(Clone, Copy)]
+pub enum Asked<'a> {
+    Nothing,
+    InQuery(&'a Query),
+    Deletion { options: &'a Value, of_collection: bool },
+}
+
 /// The server is locked for as long as this lives, so what it reads stays true.
 ///
 /// Objects are named by `Resource::storage` (`pods`, `priorityclasses.scheduling.k8s.io`) and have their stored form.
@@ -47,6 +71,7 @@ pub struct Context<'a> {
     pub dry_run: bool,
     /// Who comes to own the fields that are written.
     pub manager: &'a str,
+    pub asked: Asked<'a>,
     pub state: &'a State,
     pub calls: &'a Calls,
     pub warnings: &'a RefCell<Vec<String>>,
@@ -94,11 +119,12 @@ impl Context<'_> {
         Ok(replaced.value.clone())
     }
 
-    /// Runs the whole of a DELETE, given its `DeleteOptions` (or null).
+    /// Runs a DELETE without admission, as the server does for itself, given its `DeleteOptions` (or null).
     pub fn delete(&self, storage: &str, namespace: &str, name: &str, options: &Value) -> ApiResult<()> {
         let resource = self.resource(storage).ok_or_else(ApiError::unknown_path)?;
         let target = Target { resource: &resource, namespace, name, subresource: "" };
-        write::delete(self, target, &DeleteOptions::parse(options.clone())?).map(drop)
+        write::delete(&Self { asked: Asked::Nothing, ..self.clone() }, target, &DeleteOptions::parse(options.clone())?)
+            .map(drop)
     }
 
     /// Adds a `Warning` header to the reply.
@@ -128,7 +154,11 @@ impl Context<'_> {
     pub fn new_uid(&self, resource: &str) -> String {
         let (mut rng, serial) = self.draw(resource);
         let random = rng.u128(..);
-        format_uid(if self.options.shuffle_uids { random } else { u128::from(serial + 1) << 96 | random >> 32 })
+        format_uid(if self.options.shuffle_uids || self.options.flags.random_uids {
+            random
+        } else {
+            u128::from(serial + 1) << 96 | random >> 32
+        })
     }
 
     /// `now` in whole seconds, as objects hold it.

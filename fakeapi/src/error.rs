@@ -1,5 +1,6 @@
 //! Failures, worded as kube-apiserver words them.
 
+use std::borrow::Cow;
 use std::fmt::Display;
 
 pub use towtank_machinery::field::{FieldError, aggregate};
@@ -13,7 +14,7 @@ pub type ApiResult<T> = Result<T, ApiError>;
 #[derive(Clone, Debug, PartialEq)]
 pub struct ApiError {
     pub code: u16,
-    pub reason: &'static str,
+    pub reason: Cow<'static, str>,
     pub message: String,
     pub details: Option<Box<Details>>,
 }
@@ -37,7 +38,7 @@ pub struct Cause {
 impl ApiError {
     #[cold]
     pub fn new(code: u16, reason: &'static str, message: impl Into<String>) -> Self {
-        Self { code, reason, message: message.into(), details: None }
+        Self { code, reason: reason.into(), message: message.into(), details: None }
     }
 
     /// With the reason that usually goes with the code.
@@ -157,7 +158,7 @@ impl ApiError {
     }
 
     pub fn to_status(&self) -> Value {
-        let mut status = without_empty([("message", self.message.as_str()), ("reason", self.reason)]);
+        let mut status = without_empty([("message", self.message.as_str()), ("reason", &self.reason)]);
         status.extend([
             ("kind".into(), "Status".into()),
             ("apiVersion".into(), "v1".into()),

@@ -3,13 +3,18 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use bytes::Bytes;
 use futures::future::BoxFuture;
+use http::Response;
+
+use crate::Flags;
 
 #[derive(Clone)]
 pub struct Options {
     /// UIDs and generated names come from it.
     pub seed: u64,
     pub clock: Arc<dyn Fn() -> jiff::Timestamp + Send + Sync>,
+    /// Unless `flags` names the plugin.
     pub service_account_admission: bool,
     pub admin_token: String,
     /// When false, `managedFields` is kept only on objects that someone has applied to, which is faster.
@@ -21,6 +26,14 @@ pub struct Options {
     pub shuffle_uids: bool,
     /// Without one, every call of a user's webhook fails.
     pub webhook_transport: Option<Arc<dyn WebhookTransport>>,
+    pub flags: Flags,
+}
+
+impl Options {
+    /// Whether an admission plugin that upstream has on by default is on.
+    pub(crate) fn runs(&self, plugin: &str) -> bool {
+        self.flags.admission_plugins.get(plugin) != Some(&false)
+    }
 }
 
 /// An HTTPS POST of a JSON review.
@@ -33,6 +46,10 @@ pub struct WebhookCall {
 }
 
 pub trait WebhookTransport: Send + Sync {
-    /// Gives the body of a successful reply.
-    fn post(&self, call: WebhookCall) -> BoxFuture<'static, Result<Vec<u8>, String>>;
+    fn post(&self, call: WebhookCall) -> BoxFuture<'static, Result<Response<Bytes>, String>>;
+
+    /// Whether it can reach this URL although it is that of a Service.
+    fn has_route(&self, _url: &str) -> bool {
+        false
+    }
 }

@@ -6,7 +6,7 @@ use http::Response;
 use towtank_machinery::hooks::ApiRead;
 use towtank_machinery::json::Value;
 
-use crate::context::{Attributes, Context};
+use crate::context::{Asked, Attributes, Context};
 use crate::error::{ApiError, ApiResult};
 use crate::incoming::Incoming;
 use crate::read::{self, Presenter};
@@ -19,7 +19,7 @@ use crate::{Body, MAX_BODY_BYTES, auth, discovery, names, openapi};
 pub fn serve(cx: &Context<'_>, incoming: &Incoming<'_>) -> ApiResult<Response<Body>> {
     let (path, query) = (decode_path(incoming.path), Query::parse(incoming.query));
     let request = Request::new(incoming, &path, &query);
-    let mut cx = Context { manager: request.field_manager(), ..cx.clone() };
+    let mut cx = Context { manager: request.field_manager(), asked: Asked::InQuery(&query), ..cx.clone() };
     if let Some(credentials) = incoming.credentials {
         cx.user = auth::authenticate(&cx, credentials)?;
         auth::authorize(&cx, &request.attributes)?;

@@ -20,7 +20,7 @@ use towtank_machinery::lookup::Lookup;
 use crate::admission::Hooks;
 use crate::apply::Recent;
 use crate::calls::Calls;
-use crate::context::{Attributes, Context};
+use crate::context::{Asked, Attributes, Context};
 use crate::error::{ApiError, ApiResult};
 use crate::incoming::{Incoming, Trusted};
 use crate::read::failure;
@@ -192,6 +192,7 @@ impl ApiServer {
             now,
             dry_run: false,
             manager: "kube-apiserver",
+            asked: Asked::Nothing,
             state: &state,
             calls,
             warnings: &RefCell::default(),

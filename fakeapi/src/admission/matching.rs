@@ -9,7 +9,9 @@ use towtank_machinery::json::{self, Value, items, json, text};
 use towtank_machinery::labels::{LabelSelector, Labels};
 
 use super::convert;
+use crate::context::Asked;
 use crate::error::{ApiResult, aggregate};
+use crate::kinds::values::entries;
 use crate::resource::Resource;
 use crate::strategy::Write;
 
@@ -82,6 +84,26 @@ fn operation(write: &Write<'_>) -> (&'static str, &'static str) {
     }
 }
 
+/// A patch has those of the update or create that it turns into.
+fn options(write: &Write<'_>) -> Value {
+    let mut options = json!({"kind": operation(write).1, "apiVersion": "meta.k8s.io/v1"});
+    match write.cx.asked {
+        Asked::Nothing => {}
+        Asked::InQuery(query) => {
+            let given = ["fieldManager", "fieldValidation"].into_iter().filter(|key| !query.text(key).is_empty());
+            given.for_each(|key| options[key] = query.text(key).into());
+        }
+        Asked::Deletion { options: sent, .. } => {
+            let given = entries(sent).filter(|(key, _)| !matches!(key.as_str(), "kind" | "apiVersion"));
+            given.for_each(|(key, value)| options[key.as_str()] = value.clone());
+        }
+    }
+    if write.cx.dry_run {
+        options["dryRun"] = json!(["All"]);
+    }
+    options
+}
+
 pub fn request(write: &Write<'_>, version: &Resource, object: &Value) -> ApiResult<Value> {
     let kind = |resource: &Resource| {
         let (api_version, kind) = resource.body_type(write.subresource);
@@ -89,24 +111,22 @@ pub fn request(write: &Write<'_>, version: &Resource, object: &Value) -> ApiResu
         json!({"group": group, "version": version, "kind": kind})
     };
     let plural = |resource: &Resource| json!({"group": resource.group, "version": resource.version, "resource": resource.plural});
-    let (old, user) = (write.old.unwrap_or(&Value::Null), &write.cx.user);
+    let old = write.old.unwrap_or(&Value::Null);
     let mut request = json!({
         "kind": kind(version),
         "resource": plural(version),
         "requestKind": kind(write.requested),
         "requestResource": plural(write.requested),
         "operation": operation(write).0,
-        "userInfo": {"username": user.name, "uid": user.uid, "groups": user.groups, "extra": user.extra},
+        "userInfo": write.cx.user.info(),
         "object": convert(write, write.resource, version, object.clone())?,
         "oldObject": convert(write, write.resource, version, old.clone())?,
         "dryRun": write.cx.dry_run,
-        "options": {"apiVersion": "meta.k8s.io/v1", "kind": operation(write).1},
+        "options": options(write),
     });
-    if write.cx.dry_run {
-        request["options"]["dryRun"] = json!(["All"]);
-    }
     let name = text(&write.old.unwrap_or(object)["metadata"]["name"]);
     let namespace = if version.storage == "namespaces" { name } else { write.namespace };
+    let name = if matches!(write.cx.asked, Asked::Deletion { of_collection: true, .. }) { "" } else { name };
     let subresource = write.subresource;
     for (key, text) in
         [("name", name), ("namespace", namespace), ("subResource", subresource), ("requestSubResource", subresource)]

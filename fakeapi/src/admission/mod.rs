@@ -4,12 +4,14 @@ mod hooks;
 mod matching;
 mod pod_security;
 mod policy;
+mod verdict;
 mod webhooks;
 
 use towtank_machinery::hooks::Operation;
 use towtank_machinery::json::Value;
 
 pub use self::hooks::Hooks;
+use self::webhooks::Reinvocation;
 use crate::error::{ApiError, ApiResult};
 use crate::kinds;
 use crate::resource::Resource;
@@ -21,24 +23,37 @@ pub fn mutate(write: &Write<'_>, object: &mut Value) -> ApiResult<()> {
         write.inherits_labels.set(false);
         renormalise(write, object, &before)?;
     }
-    // When a webhook changes the object, the built-in plugins and the webhooks that ask for it get a second look.
-    let again = webhooks::mutate(write, object, None)?;
-    if let Some(again) = again {
-        kinds::admit(write, object)?;
-        webhooks::mutate(write, object, Some(&again))?;
+    mutate_by_webhooks(write, object, kinds::admit)
+}
+
+/// When a webhook changes the object, the built-in `plugins` and the webhooks that ask for it get a second look.
+fn mutate_by_webhooks(
+    write: &Write<'_>,
+    object: &mut Value,
+    plugins: fn(&Write<'_>, &mut Value) -> ApiResult<()>,
+) -> ApiResult<()> {
+    let mut again = Reinvocation::default();
+    webhooks::mutate(write, object, &mut again)?;
+    if !again.is_needed {
+        return Ok(());
     }
-    Ok(())
+    let before = object.clone();
+    plugins(write, object)?;
+    if *object != before {
+        again.note_change();
+    }
+    webhooks::mutate(write, object, &mut again)
 }
 
 /// For a deletion, `object` is the stored one.
 pub fn validate(write: &Write<'_>, object: &Value) -> ApiResult<()> {
     let is_deletion = write.operation == Operation::Delete;
-    if !is_deletion {
+    if !is_deletion && write.cx.options.runs("PodSecurity") {
         pod_security::validate(write, object)?;
     }
     kinds::admit_validated(write, object)?;
     if is_deletion {
-        webhooks::mutate(write, &mut Value::Null, None)?;
+        webhooks::mutate(write, &mut Value::Null, &mut Reinvocation::default())?;
     }
     let sent = if is_deletion { &Value::Null } else { object };
     policy::validate(write, sent)?;
@@ -49,7 +64,7 @@ pub fn validate(write: &Write<'_>, object: &Value) -> ApiResult<()> {
 /// Policies, hooks and webhooks alone, for a body that is not stored: a Scale, a Binding, an Eviction.
 pub fn extensions(write: &Write<'_>, body: &mut Value) -> ApiResult<()> {
     hooks::mutate(write, body)?;
-    webhooks::mutate(write, body, None)?;
+    mutate_by_webhooks(write, body, |_, _| Ok(()))?;
     policy::validate(write, body)?;
     hooks::validate(write, body)?;
     webhooks::validate(write, body)

@@ -10,7 +10,9 @@ use http::HeaderMap;
 
 use crate::context::{Attributes, Context, User};
 use crate::error::{ApiError, ApiResult};
+use crate::request::decode_path;
 
+const GROUP: &str = "authentication.k8s.io";
 const MASTERS: &str = "system:masters";
 const AUTHENTICATED: &str = "system:authenticated";
 const ANONYMOUS: &str = "system:anonymous";
@@ -27,7 +29,8 @@ pub fn authenticate(cx: &Context<'_>, headers: &HeaderMap) -> ApiResult<Arc<User
         Some((scheme, token)) if scheme.eq_ignore_ascii_case("bearer") => {
             token::owner(cx, token).ok_or_else(ApiError::unauthorized)?
         }
-        _ => Arc::new(named(ANONYMOUS, Vec::new())),
+        _ if cx.options.flags.anonymous_auth => Arc::new(named(ANONYMOUS, Vec::new())),
+        _ => return Err(ApiError::unauthorized()),
     };
     impersonate(cx, caller, headers)
 }
@@ -74,13 +77,25 @@ fn impersonate(cx: &Context<'_>, caller: Arc<User>, headers: &HeaderMap) -> ApiR
     };
     let subject = account_of(&name)
         .map_or(("users", "", name.as_str()), |(namespace, name)| ("serviceaccounts", namespace, name));
-    for (resource, namespace, name) in
-        [subject].into_iter().chain(groups.iter().map(|group| ("groups", "", group.as_str())))
-    {
-        let attributes = Attributes { verb: "impersonate", resource, namespace, name, ..Attributes::default() };
-        rbac::decide(cx, &caller, &attributes).map_err(|note| refusal(&caller, &attributes, &note))?;
+    let may = |group, (resource, namespace, name): (&str, &str, &str), subresource: &str| {
+        let attributes =
+            Attributes { verb: "impersonate", group, resource, subresource, namespace, name, ..Attributes::default() };
+        rbac::decide(cx, &caller, &attributes).map(drop).map_err(|note| refusal(&caller, &attributes, &note))
+    };
+    may("", subject, "")?;
+    groups.iter().try_for_each(|group| may("", ("groups", "", group), ""))?;
+    let mut user = named(&name, groups);
+    for (header, value) in headers {
+        let value = String::from_utf8_lossy(value.as_bytes()).into_owned();
+        if let Some(key) = header.as_str().strip_prefix("impersonate-extra-").map(decode_path) {
+            may(GROUP, ("userextras", "", &value), &key)?;
+            user.extra.entry(key.into_owned()).or_default().push(value);
+        } else if header == "impersonate-uid" {
+            may(GROUP, ("uids", "", &value), "")?;
+            user.uid = value;
+        }
     }
-    Ok(Arc::new(named(&name, groups)))
+    Ok(Arc::new(user))
 }
 
 fn refusal(user: &User, attributes: &Attributes<'_>, note: &str) -> ApiError {

@@ -22,7 +22,7 @@ pub struct Grant {
 
 /// Gives the reason for allowing the request. The error is what a refusal can add, which is mostly nothing.
 pub fn decide(cx: &Context<'_>, user: &User, request: &Attributes<'_>) -> Result<String, String> {
-    if is_master(user) {
+    if is_master(user) || cx.options.flags.always_allow {
         return Ok(String::new());
     }
     let grants = grants(cx, user, request.namespace);
@@ -33,7 +33,7 @@ pub fn decide(cx: &Context<'_>, user: &User, request: &Attributes<'_>) -> Result
     Err(if missing.is_empty() { String::new() } else { format!("RBAC: {}", aggregate(&missing)) })
 }
 
-fn is_master(user: &User) -> bool {
+pub fn is_master(user: &User) -> bool {
     user.groups.iter().any(|group| group == MASTERS)
 }
 

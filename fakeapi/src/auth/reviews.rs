@@ -20,7 +20,7 @@ pub fn answer(cx: &Context<'_>, call: Call<'_>) -> ApiResult<Payload> {
     let spec = &review["spec"];
     let invalid = |error| ApiError::invalid(&call.resource.group, kind, "", vec![error]);
     review["status"] = match kind {
-        "SelfSubjectReview" => json!({"userInfo": user_info(&cx.user)}),
+        "SelfSubjectReview" => json!({"userInfo": cx.user.info()}),
         "TokenReview" => token_status(cx, spec)?,
         "SelfSubjectRulesReview" => rules_status(cx, text(&spec["namespace"]))?,
         "SelfSubjectAccessReview" => access_status(cx, &cx.user, spec).map_err(invalid)?,
@@ -47,22 +47,17 @@ pub fn answer(cx: &Context<'_>, call: Call<'_>) -> ApiResult<Payload> {
     Ok(Payload::Json(201, review))
 }
 
-fn user_info(user: &User) -> Value {
-    let mut info = json!({"username": user.name, "groups": user.groups});
-    put(&mut info, "uid", Some(user.uid.as_str()).filter(|uid| !uid.is_empty()).into());
-    info
-}
-
 fn token_status(cx: &Context<'_>, spec: &Value) -> ApiResult<Value> {
     let token = spec["token"]
         .as_str()
         .ok_or_else(|| ApiError::bad_request("token is required for TokenReview in authentication"))?;
-    let audiences: Vec<&str> =
-        spec.get("audiences").map_or_else(|| vec![token::ISSUER], |listed| items(listed).iter().map(text).collect());
+    let audiences: Vec<&str> = spec
+        .get("audiences")
+        .map_or_else(|| cx.options.flags.audiences(), |listed| items(listed).iter().map(text).collect());
     let granted: Vec<&str> =
         audiences.iter().copied().filter(|audience| token::owner_for(cx, token, &[audience]).is_some()).collect();
     Ok(match token::owner_for(cx, token, &audiences) {
-        Some(user) => json!({"authenticated": true, "user": user_info(&user), "audiences": granted}),
+        Some(user) => json!({"authenticated": true, "user": user.info(), "audiences": granted}),
         None => json!({"user": {}, "error": "invalid bearer token"}),
     })
 }

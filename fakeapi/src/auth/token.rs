@@ -6,15 +6,16 @@ use base64::Engine;
 use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD as BASE64};
 use jiff::SignedDuration;
 use sha2::{Digest, Sha256};
-use towtank_machinery::json::{Value, json, parse};
+use towtank_machinery::json::{self, Value, json, parse};
 
-use super::{ACCOUNT_PREFIX, admin, named};
+use super::{ACCOUNT_PREFIX, AUTHENTICATED, admin, named};
 use crate::context::{Context, User, format_time};
 use crate::error::{ApiError, ApiResult, FieldError};
 use crate::kinds::values::{fill, int_at, items, text};
 use crate::strategy::{Call, Payload};
 
-pub const ISSUER: &str = "https://kubernetes.default.svc";
+/// Of the tokens that stand for a client certificate.
+const VOUCHER: &str = "towtank/x509";
 const LEGACY_ISSUER: &str = "kubernetes/serviceaccount";
 const HEADER: &str = r#"{"alg":"HS256","typ":"JWT"}"#;
 
@@ -23,7 +24,7 @@ pub fn request(cx: &Context<'_>, call: Call<'_>) -> ApiResult<Payload> {
     let (namespace, name, mut request) = (call.namespace, call.name, call.body);
     let account = cx.get("serviceaccounts", namespace, name).ok_or_else(|| ApiError::not_found(call.resource, name))?;
     fill(&mut request["spec"], "expirationSeconds", 3600);
-    fill(&mut request["spec"], "audiences", [ISSUER]);
+    fill(&mut request["spec"], "audiences", cx.options.flags.audiences());
     let seconds = int_at(&request, "spec.expirationSeconds");
     if !(600..=1 << 32).contains(&seconds) {
         let bound = if seconds < 600 { "less than 10 minutes" } else { "larger than 2^32 seconds" };
@@ -40,7 +41,7 @@ pub fn request(cx: &Context<'_>, call: Call<'_>) -> ApiResult<Payload> {
     }
     let expiry = cx.now.saturating_add(SignedDuration::from_secs(seconds)).unwrap_or(cx.now);
     let claims = json!({
-        "iss": ISSUER,
+        "iss": cx.options.flags.service_account_issuer,
         "aud": request["spec"]["audiences"],
         "sub": format!("{ACCOUNT_PREFIX}{namespace}:{name}"),
         "iat": cx.now.as_second(),
@@ -60,6 +61,18 @@ pub fn sign(key: &str, claims: &Value) -> String {
     format!("{content}.{}", signature(key, &content))
 }
 
+/// A token for a user whom the front of the server has authenticated in another way. It must not leave the process.
+pub fn vouch_for(key: &str, user: &User) -> String {
+    sign(key, &json!({"iss": VOUCHER, "user": json::of(user)}))
+}
+
+fn authenticated(mut user: User) -> Arc<User> {
+    if !user.groups.iter().any(|group| group == AUTHENTICATED) {
+        user.groups.push(AUTHENTICATED.into());
+    }
+    Arc::new(user)
+}
+
 /// The token of a Secret never expires, and holds for as long as the Secret has it.
 fn owner_of_legacy(cx: &Context<'_>, token: &str, claims: &Value) -> Option<Arc<User>> {
     let claim = |name: &str| text(&claims[format!("kubernetes.io/serviceaccount/{name}").as_str()]);
@@ -72,7 +85,7 @@ fn owner_of_legacy(cx: &Context<'_>, token: &str, claims: &Value) -> Option<Arc<
 
 /// Whose token this is, if it is good for the server itself.
 pub fn owner(cx: &Context<'_>, token: &str) -> Option<Arc<User>> {
-    owner_for(cx, token, &[ISSUER])
+    owner_for(cx, token, &cx.options.flags.audiences())
 }
 
 pub fn owner_for(cx: &Context<'_>, token: &str, audiences: &[&str]) -> Option<Arc<User>> {
@@ -80,10 +93,17 @@ pub fn owner_for(cx: &Context<'_>, token: &str, audiences: &[&str]) -> Option<Ar
     if !token.is_empty() && same(token, key) {
         return Some(admin());
     }
+    let is_for_server = || cx.options.flags.audiences().iter().any(|own| audiences.contains(own));
+    if let Some((_, user)) = cx.options.flags.tokens.iter().find(|(known, _)| same(token, known)) {
+        return is_for_server().then(|| authenticated(user.clone()));
+    }
     let (content, _) = token.rsplit_once('.').filter(|(content, signed)| same(signed, &signature(key, content)))?;
     let claims = parse(&BASE64.decode(content.split_once('.')?.1).ok()?).ok()?;
     if claims["iss"] == LEGACY_ISSUER {
-        return owner_of_legacy(cx, token, &claims).filter(|_| audiences.contains(&ISSUER));
+        return owner_of_legacy(cx, token, &claims).filter(|_| is_for_server());
+    }
+    if claims["iss"] == VOUCHER {
+        return json::from_value(&claims["user"]).ok().map(authenticated);
     }
     let (namespace, claimed) =
         (text(&claims["kubernetes.io"]["namespace"]), &claims["kubernetes.io"]["serviceaccount"]);

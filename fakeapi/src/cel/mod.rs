@@ -143,16 +143,6 @@ impl Program {
     }
 }
 
-/// Evaluates a condition on values that have no schema.
-pub fn holds(source: &str, variables: &[(&str, &Value)]) -> Result<bool, String> {
-    let program = compile(source)?;
-    let read = variables.iter().filter_map(|(name, value)| Some((*name, untyped(value, program.reads.field(name)?))));
-    match program.evaluate(read.collect(), &mut 0)? {
-        CelValue::Bool(verdict) => Ok(verdict),
-        _ => Err("it must evaluate to a bool".into()),
-    }
-}
-
 pub fn untyped(value: &Value, reads: &Reads) -> CelValue {
     match value {
         Value::Null => CelValue::Null,
@@ -197,10 +187,19 @@ mod tests {
 
     use super::*;
 
+    fn holds(source: &str, object: &Value) -> Result<bool, String> {
+        let program = compile(source)?;
+        let read = program.reads.field("self").map(|reads| ("self", untyped(object, reads)));
+        match program.evaluate(read.into_iter().collect(), &mut 0)? {
+            CelValue::Bool(verdict) => Ok(verdict),
+            _ => Err("it must evaluate to a bool".into()),
+        }
+    }
+
     #[test]
     fn an_expression_sees_what_it_selects() {
         let object = json!({"spec": {"size": 2, "parts": [{"name": "a"}], "port": "http"}});
-        let holds = |source| holds(source, &[("self", &object)]);
+        let holds = |source| holds(source, &object);
         assert_eq!(holds("has(self.spec.parts) && !has(self.spec.other) && self.spec.size == 2"), Ok(true));
         assert_eq!(holds("self.spec.parts.all(p, p.name == 'a') && size(self.spec) == 3"), Ok(true));
         assert_eq!(holds("type(self.spec.port) == string && type(self.spec.size) == int"), Ok(true));
@@ -243,7 +242,7 @@ mod tests {
             &doubled("[x, x]").replace(".size() > 0", " != []"),
         ];
         for source in sources {
-            assert_eq!(holds(source, &[("self", &object)]), Err(COST_EXCEEDED.into()), "{source}");
+            assert_eq!(holds(source, &object), Err(COST_EXCEEDED.into()), "{source}");
         }
     }
 
@@ -256,7 +255,7 @@ mod tests {
             "self.numbers.all(n, string(n).matches('^[0-9]+$'))",
             "self.few.all(a, self.few.all(b, self.few.all(c, a + b + c < size(self.numbers))))",
         ] {
-            assert_eq!(holds(source, &[("self", &object)]), Ok(true), "{source}");
+            assert_eq!(holds(source, &object), Ok(true), "{source}");
         }
     }
 

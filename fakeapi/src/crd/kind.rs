@@ -8,7 +8,7 @@ use towtank_machinery::json::{self, Value, items, json, text};
 
 use super::structure::{Node, Path};
 use super::{columns, rules, values};
-use crate::calls::{Calls, Endpoint};
+use crate::calls::{Calls, Endpoint, spoken_version};
 use crate::discovery::version_rank;
 use crate::error::{ApiError, ApiResult, FieldError};
 use crate::resource::{Resource, ScalePaths};
@@ -196,9 +196,18 @@ impl CustomKind {
         let (from, wanted) = (objects[0]["apiVersion"].clone(), self.api_version());
         let failed = |why: &str| self.conversion_failed(&from, why);
         let request = json!({"desiredAPIVersion": wanted, "objects": objects});
-        let review = json!({"apiVersion": "apiextensions.k8s.io/v1", "kind": "ConversionReview", "request": request});
-        let endpoint = Endpoint::new(&self.spec()["conversion"]["webhook"]["clientConfig"], CONVERSION_TIMEOUT_SECONDS);
-        let response = calls.review(&endpoint, "conversion", review)?.map_err(|why| failed(&why))?;
+        let webhook = &self.spec()["conversion"]["webhook"];
+        let spoken = format!("apiextensions.k8s.io/{}", spoken_version(&webhook["conversionReviewVersions"]));
+        let review = json!({"kind": "ConversionReview", "apiVersion": spoken, "request": request});
+        let endpoint = Endpoint::new(&webhook["clientConfig"], CONVERSION_TIMEOUT_SECONDS);
+        let reply = calls.review(&endpoint, "conversion", review)?.map_err(|why| failed(&why))?;
+        if spoken.ends_with("/v1") {
+            reply
+                .check_type(&spoken, "ConversionReview")
+                .and_then(|()| reply.check_uid())
+                .map_err(|why| failed(&why))?;
+        }
+        let response = &reply.review["response"];
         if response["result"]["status"] != "Success" {
             return Err(failed(
                 response["result"]["message"].as_str().unwrap_or("response.result.status was not 'Success'"),

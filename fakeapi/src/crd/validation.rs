@@ -212,15 +212,7 @@ fn validate_conversion(conversion: &Value, errors: &mut Errors) {
             errors.push(FieldError::forbidden(CONFIG, "should not be set when strategy is not set to Webhook"))
         }
         (true, false) => errors.push(FieldError::required(CONFIG, "required when strategy is set to Webhook")),
-        (true, true) if config["url"].is_null() == config["service"].is_null() => {
-            errors.push(FieldError::required(CONFIG, "exactly one of url or service is required"));
-        }
-        (true, true) => {
-            if let Some(url) = config["url"].as_str().filter(|url| !url.starts_with("https://")) {
-                let why = "'https' is the only allowed URL scheme; desired format: https://host[/path]";
-                errors.push(FieldError::invalid(format!("{CONFIG}.url"), url.split(':').next(), why));
-            }
-        }
+        (true, true) => errors.extend(crate::calls::validate_client_config(config, CONFIG)),
     }
     if calls && items(&webhook["conversionReviewVersions"]).is_empty() {
         errors.push(FieldError::required("spec.conversion.conversionReviewVersions", ""));

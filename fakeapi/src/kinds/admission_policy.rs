@@ -59,15 +59,9 @@ fn validate_policy(write: &Write<'_>, policy: At<'_>) {
         criteria(spec.at("matchConstraints"));
         spec.at("matchConstraints.resourceRules").require();
     }
-    let mut scope = Scope { write, has_params: spec.has("paramKind"), variables: None };
-    let (conditions, mut seen) = (spec.at("matchConditions"), BTreeSet::new());
-    conditions.at_most_items(64);
-    for condition in conditions.items() {
-        scope.required(condition.at("expression"), "", Some("bool"));
-        condition.at("name").check_required(names::qualified_name);
-        condition.at("name").unique(&mut seen);
-    }
-    scope.variables = spec.has("variables").then(Vec::new);
+    let has_params = spec.has("paramKind");
+    match_conditions(write, spec.at("matchConditions"), has_params);
+    let mut scope = Scope { write, has_params, variables: spec.has("variables").then(Vec::new) };
     for variable in spec.at("variables").items() {
         let name = variable.at("name");
         let is_word = name.text().bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
@@ -92,6 +86,16 @@ fn validate_policy(write: &Write<'_>, policy: At<'_>) {
             .check_text(&format!("{}/{}", name(policy.value), annotation.text_at("key")), names::qualified_name);
         scope.required(annotation.at("valueExpression"), "valueExpression is not specified", None);
         annotation.at("key").unique(&mut keys);
+    }
+}
+
+pub fn match_conditions(write: &Write<'_>, conditions: At<'_>, has_params: bool) {
+    let (scope, mut seen) = (Scope { write, has_params, variables: None }, BTreeSet::new());
+    conditions.at_most_items(64);
+    for condition in conditions.items() {
+        scope.required(condition.at("expression"), "", Some("bool"));
+        condition.at("name").check_required(names::qualified_name);
+        condition.at("name").unique(&mut seen);
     }
 }
 
@@ -170,7 +174,7 @@ fn criteria(criteria: At<'_>) {
     }
 }
 
-fn rule(rule: At<'_>) {
+pub fn rule(rule: At<'_>) {
     let mut seen = BTreeSet::new();
     for name in rule.at("resourceNames").items() {
         name.check(names::path_segment);

@@ -1,6 +1,6 @@
 //! The objects that kube-apiserver makes for itself.
 
-use towtank_machinery::json::{Value, json, parse};
+use towtank_machinery::json::{self, Value, json, parse};
 
 use super::scheduling::SYSTEM_PRIORITIES;
 use super::values::text;
@@ -24,6 +24,8 @@ pub fn bootstrap(cx: &Context<'_>) {
         });
         create("priorityclasses.scheduling.k8s.io", class);
     }
+    let flags = &cx.options.flags;
+    let port = json!({"name": "https", "port": 443, "targetPort": flags.secure_port});
     let service = json!({
         "apiVersion": "v1",
         "kind": "Service",
@@ -32,9 +34,13 @@ pub fn bootstrap(cx: &Context<'_>) {
             "namespace": "default",
             "labels": {"component": "apiserver", "provider": "kubernetes"},
         },
-        "spec": {"clusterIP": "10.96.0.1", "ports": [{"name": "https", "port": 443, "targetPort": 6443}]},
+        "spec": {"clusterIP": flags.service_cluster_ips.start().to_string(), "ports": [port]},
     });
     create("services", service);
+    for mut object in flags.own_objects.iter().cloned() {
+        json::merge(&mut object, json!({"metadata": {"uid": cx.new_uid("own"), "creationTimestamp": cx.timestamp()}}));
+        crate::restore::restore(cx, vec![object]).expect("the server's own objects are valid");
+    }
 }
 
 /// Makes the default roles and bindings. Most servers never need them, so they wait for the first request that does.

@@ -28,6 +28,7 @@ mod stored;
 #[cfg(test)]
 mod tests;
 pub mod values;
+mod webhook;
 
 use std::sync::{Arc, LazyLock};
 
@@ -87,6 +88,7 @@ fn rules(api_version: &str, kind: &str) -> Rules {
         "Job" => batch::JOB,
         "Lease" => scheduling::LEASE,
         "LimitRange" => limits::LIMIT_RANGE,
+        "MutatingWebhookConfiguration" | "ValidatingWebhookConfiguration" => webhook::CONFIGURATION,
         "Namespace" => namespace::NAMESPACE,
         "NetworkPolicy" => network::POLICY,
         "Node" => node::NODE,

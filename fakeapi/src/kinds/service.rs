@@ -18,10 +18,6 @@ use crate::names;
 use crate::resource::NameRule;
 use crate::strategy::Write;
 
-const ADDRESSES: RangeInclusive<u32> =
-    Ipv4Addr::new(10, 96, 0, 1).to_bits()..=Ipv4Addr::new(10, 96, 255, 254).to_bits();
-const NODE_PORTS: RangeInclusive<u32> = 30000..=32767;
-
 pub const SERVICE: Rules = Rules {
     name_rule: NameRule::LetterLabel,
     create_on_update: true,
@@ -135,17 +131,19 @@ fn assign_address(cx: &Context<'_>, spec: &mut Value, others: &[&Value]) -> Resu
     }
     let parse = |spec: &Value| text(&spec["clusterIP"]).parse().ok().map(Ipv4Addr::to_bits);
     let taken: BTreeSet<u32> = others.iter().filter_map(|other| parse(other)).collect();
+    let addresses = &cx.options.flags.service_cluster_ips;
+    let addresses = addresses.start().to_bits()..=addresses.end().to_bits();
     let refusal = |why: &str| {
         let address = text(&spec["clusterIP"]);
         FieldError::invalid("spec.clusterIPs", [address], format_args!("failed to allocate IP {address}: {why}"))
     };
     match parse(spec) {
         Some(address) if taken.contains(&address) => return Err(refusal("provided IP is already allocated")),
-        Some(address) if !ADDRESSES.contains(&address) => {
+        Some(address) if !addresses.contains(&address) => {
             return Err(refusal("the provided network does not match the current range"));
         }
         None if spec.get("clusterIP").is_none() && spec.get("clusterIPs").is_none() => {
-            let address = free(cx, ADDRESSES, &taken).ok_or_else(|| refusal("range is full"))?;
+            let address = free(cx, addresses, &taken).ok_or_else(|| refusal("range is full"))?;
             spec["clusterIP"] = Ipv4Addr::from_bits(address).to_string().into();
         }
         _ => {}
@@ -189,18 +187,19 @@ fn assign_node_ports(cx: &Context<'_>, spec: &mut Value, others: &[&Value]) -> R
     let elsewhere: BTreeSet<u32> = others.iter().flat_map(|other| items(&other["ports"])).filter_map(number).collect();
     let mut taken: BTreeSet<u32> =
         items(&spec["ports"]).iter().filter_map(number).chain(elsewhere.iter().copied()).collect();
+    let range = &cx.options.flags.service_node_ports;
     let allocates = spec.get("allocateLoadBalancerNodePorts") != Some(&false.into());
     for (index, port) in items_mut(spec, "ports").iter_mut().enumerate() {
-        let refusal = |why| FieldError::invalid(format_args!("spec.ports[{index}].nodePort"), &port["nodePort"], why);
+        let refusal =
+            |why: &str| FieldError::invalid(format_args!("spec.ports[{index}].nodePort"), &port["nodePort"], why);
         match number(port) {
             Some(wanted) if elsewhere.contains(&wanted) => return Err(refusal("provided port is already allocated")),
-            Some(wanted) if !NODE_PORTS.contains(&wanted) => {
-                return Err(refusal(
-                    "provided port is not in the valid range. The range of valid ports is 30000-32767",
-                ));
+            Some(wanted) if !range.contains(&wanted) => {
+                let valid = format!("The range of valid ports is {}-{}", range.start(), range.end());
+                return Err(refusal(&format!("provided port is not in the valid range. {valid}")));
             }
             None if allocates => {
-                let chosen = free(cx, NODE_PORTS, &taken).ok_or_else(|| refusal("range is full"))?;
+                let chosen = free(cx, range.clone(), &taken).ok_or_else(|| refusal("range is full"))?;
                 taken.insert(chosen);
                 port["nodePort"] = chosen.into();
             }
@@ -208,7 +207,7 @@ fn assign_node_ports(cx: &Context<'_>, spec: &mut Value, others: &[&Value]) -> R
         }
     }
     if checks_health(spec)
-        && let Some(chosen) = free(cx, NODE_PORTS, &taken)
+        && let Some(chosen) = free(cx, range.clone(), &taken)
     {
         fill(spec, "healthCheckNodePort", chosen);
     }

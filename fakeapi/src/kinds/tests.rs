@@ -21,6 +21,7 @@ impl Cluster {
             seed: 1,
             clock: Arc::new(|| jiff::Timestamp::constant(1_700_000_000, 0)),
             service_account_admission: true,
+            flags: Default::default(),
             admin_token: ADMIN.into(),
             managed_fields: false,
             brief_history: false,

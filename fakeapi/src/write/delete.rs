@@ -9,7 +9,7 @@ use towtank_machinery::json::{Value, items, json, text};
 
 use super::options::{DeleteOptions, Propagation};
 use super::{Target, commit, metadata_mut, remove};
-use crate::context::{Context, format_time};
+use crate::context::{Asked, Context, format_time};
 use crate::error::{ApiError, ApiResult};
 use crate::read::{self, Presenter};
 use crate::request::Request;
@@ -34,6 +34,7 @@ pub fn serve_delete(
     presenter: &Presenter,
 ) -> ApiResult<Response<Body>> {
     let options = DeleteOptions::of(request)?;
+    let cx = &Context { asked: Asked::Deletion { options: &options.sent, of_collection: false }, ..cx.clone() };
     let uid = target.require(cx).map(|stored| stored.value["metadata"]["uid"].clone());
     let Deletion { object, gone } = delete(cx, target, &options)?;
     let resource = target.resource;
@@ -55,6 +56,7 @@ pub fn serve_delete_collection(
     presenter: &Presenter,
 ) -> ApiResult<Response<Body>> {
     let options = DeleteOptions::of(request)?;
+    let cx = &Context { asked: Asked::Deletion { options: &options.sent, of_collection: true }, ..cx.clone() };
     let page = read::select(cx, request, target)?;
     let mut outcome = Ok(());
     for stored in &page.objects {
@@ -77,7 +79,15 @@ pub fn delete(cx: &Context<'_>, target: Target<'_>, options: &DeleteOptions) -> 
     let current = target.current(cx)?.ok_or_else(|| target.not_found())?;
     let (rules, old) = (target.rules(cx), current.for_rules(target));
     check_preconditions(&rules, &old["metadata"], options)?;
-    admission::validate(&target.write(cx, &rules, Operation::Delete, Some(&old)), &old)?;
+    if let Asked::Deletion { of_collection, .. } = cx.asked {
+        // By now upstream has put the grace period that applies in the options.
+        let mut settled = options.sent.clone();
+        if let Some(seconds) = rules.strategy.grace_period(&old, options.grace_seconds) {
+            settled["gracePeriodSeconds"] = seconds.into();
+        }
+        let cx = &Context { asked: Asked::Deletion { options: &settled, of_collection }, ..cx.clone() };
+        admission::validate(&target.write(cx, &rules, Operation::Delete, Some(&old)), &old)?;
+    }
     if rules.storage == "jobs.batch" && options.policy.is_none() {
         cx.warn(
             "child pods are preserved by default when jobs are deleted; set propagationPolicy=Background to remove them \

@@ -61,6 +61,8 @@ pub struct DeleteOptions {
     pub uid: Option<String>,
     pub version: Option<String>,
     pub dry_run: bool,
+    /// As they were decoded.
+    pub sent: Value,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -85,11 +87,12 @@ impl DeleteOptions {
             let malformed = |_| ApiError::bad_request(format!("strconv.ParseInt: parsing {seconds:?}: invalid syntax"));
             seconds.parse::<i64>().map_err(malformed)
         });
+        let (uid, version) = (query.get("uid"), query.get("resourceVersion"));
         Self::parse(json!({
             "gracePeriodSeconds": grace.transpose()?,
             "propagationPolicy": query.get("propagationPolicy"),
             "orphanDependents": query.flag("orphanDependents"),
-            "preconditions": {"uid": query.get("uid"), "resourceVersion": query.get("resourceVersion")},
+            "preconditions": uid.or(version).map(|_| json!({"uid": uid, "resourceVersion": version})),
             "dryRun": query.all("dryRun").collect::<Vec<_>>(),
         }))
     }
@@ -129,6 +132,7 @@ impl DeleteOptions {
             uid: precondition("uid"),
             version: precondition("resourceVersion"),
             dry_run: !dry_run.is_empty(),
+            sent: options.clone(),
         })
     }
 }

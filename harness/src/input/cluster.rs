@@ -26,6 +26,7 @@ pub struct Cluster {
     pub(crate) has_faults: bool,
     pub(crate) is_lean: bool,
     pub(crate) keeps_figures: bool,
+    pub(crate) api_flags: towtank_fakeapi::Flags,
     /// The file as it was written.
     pub(crate) written: Value,
     pub(crate) target: Option<Target>,
@@ -41,6 +42,7 @@ pub(crate) struct ClusterFile {
     #[schemars(with = "Option<String>")]
     pub start_time: Option<Timestamp>,
     pub versions: Versions,
+    pub service_routes: Vec<super::ServiceRoute>,
     pub node_pools: Vec<towtank_cloud::NodePool>,
     pub cloud: towtank_cloud::Config,
     pub pod_runs: Vec<towtank_cloud::PodRun>,

@@ -23,6 +23,7 @@ pub(crate) mod pattern;
 mod predicate;
 mod provider;
 pub(crate) mod scenario;
+mod service_route;
 mod target;
 
 pub use claim::Expectation;
@@ -42,6 +43,7 @@ pub use objects::Objects;
 pub(crate) use patch::Patching;
 pub(crate) use predicate::{Predicate, read_as};
 pub use scenario::Scenario;
+pub(crate) use service_route::ServiceRoute;
 pub(crate) use target::{Target, Upstream, setting};
 #[cfg(feature = "cli")]
 use {

@@ -50,9 +50,16 @@ impl<'a> Evaluation<'a> {
         Self { write, request, params, namespace: Value::Null, variables: Vec::new(), spent: 0 }
     }
 
+    pub fn meets(&mut self, conditions: &Value) -> Result<bool, String> {
+        conditions_hold(conditions, |source| match self.value(source)? {
+            CelValue::Bool(verdict) => Ok(verdict),
+            _ => Err("it must evaluate to a bool".into()),
+        })
+    }
+
     pub fn judge(mut self, spec: &'a Value) -> Outcome {
         let undecided = |why| Outcome { validations: vec![Failure::error(why)], ..Outcome::default() };
-        match conditions_hold(&spec["matchConditions"], |source| Ok(self.value(source)? == true.into())) {
+        match self.meets(&spec["matchConditions"]) {
             Ok(true) => {}
             Ok(false) => return Outcome::default(),
             Err(why) => return undecided(why),

@@ -19,11 +19,17 @@ use crate::strategy::Write;
 const POLICIES: &str = "validatingadmissionpolicies.admissionregistration.k8s.io";
 const BINDINGS: &str = "validatingadmissionpolicybindings.admissionregistration.k8s.io";
 
+/// A webhook's `matchConditions`, which see what a policy's do.
+pub fn conditions_hold(write: &Write<'_>, request: &Value, conditions: &Value) -> Result<bool, String> {
+    Evaluation::new(write, request, &Value::Null).meets(conditions)
+}
+
 /// For a deletion, `object` is null. Every binding gives its warnings, and the first denial is the answer.
 pub fn validate(write: &Write<'_>, object: &Value) -> ApiResult<()> {
     let bindings = write.cx.list(BINDINGS, "");
     // No policy sees policies, so a broken one can always be removed.
     if bindings.is_empty()
+        || !write.cx.options.runs("ValidatingAdmissionPolicy")
         || matches!(&*write.resource.storage, POLICIES | BINDINGS)
         || write.resource.kind.ends_with("Review")
     {
@@ -130,5 +136,5 @@ fn refusal(write: &Write<'_>, object: &Value, Failure { message, reason, .. }: F
         _ => (422, "Invalid"),
     };
     let forbidden = ApiError::forbidden(write.requested, name(write.old.unwrap_or(object)), &message);
-    ApiError { code, reason, ..forbidden }.with_cause("", message, "")
+    ApiError { code, reason: reason.into(), ..forbidden }.with_cause("", message, "")
 }

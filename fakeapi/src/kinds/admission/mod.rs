@@ -1,6 +1,7 @@
 //! The admission plugins that kube-apiserver turns on by default, in its order.
 
 mod limit_range;
+mod owner_references;
 mod pod;
 mod quota;
 
@@ -21,7 +22,8 @@ type Verdict = Result<(), String>;
 
 /// The mutating plugins.
 pub fn admit(write: &Write<'_>, object: &mut Value) -> ApiResult<()> {
-    if write.operation == Operation::Create && write.resource.namespaced {
+    let runs = |plugin| write.cx.options.runs(plugin);
+    if write.operation == Operation::Create && write.resource.namespaced && runs("NamespaceLifecycle") {
         namespace_accepts(write, object)?;
     }
     if !write.subresource.is_empty() {
@@ -30,18 +32,18 @@ pub fn admit(write: &Write<'_>, object: &mut Value) -> ApiResult<()> {
     let verdict = match (write.resource.storage.as_str(), write.old) {
         ("pods", None) => pod::admit_new(write.cx, write.namespace, object),
         ("pods", Some(old)) => {
-            pod::admit_update(object, old);
+            pod::admit_update(write.cx, object, old);
             Ok(())
         }
         ("jobs.batch", _) => {
             write.inherits_labels.set(super::batch::inherit_labels(object));
             Ok(())
         }
-        ("ingresses.networking.k8s.io", None) => {
+        ("ingresses.networking.k8s.io", None) if runs("DefaultIngressClass") => {
             super::network::default_ingress_class(write, object);
             Ok(())
         }
-        ("nodes", None) => {
+        ("nodes", None) if runs("TaintNodesByCondition") => {
             let taints = list_at(object, &["spec"], "taints");
             if !taints.iter().any(|taint| taint["key"] == NOT_READY && taint["effect"] == "NoSchedule") {
                 taints.push(json!({"key": NOT_READY, "effect": "NoSchedule"}));
@@ -49,12 +51,14 @@ pub fn admit(write: &Write<'_>, object: &mut Value) -> ApiResult<()> {
             Ok(())
         }
         ("persistentvolumeclaims", None) => {
-            default_storage_class(write, object);
-            protect(object, "kubernetes.io/pvc-protection");
+            if runs("DefaultStorageClass") {
+                default_storage_class(write, object);
+            }
+            protect(write, object, "kubernetes.io/pvc-protection");
             Ok(())
         }
         ("persistentvolumes", None) => {
-            protect(object, "kubernetes.io/pv-protection");
+            protect(write, object, "kubernetes.io/pv-protection");
             Ok(())
         }
         _ => Ok(()),
@@ -64,11 +68,15 @@ pub fn admit(write: &Write<'_>, object: &mut Value) -> ApiResult<()> {
 
 /// The validating plugins. A deletion brings the stored object.
 pub fn admit_validated(write: &Write<'_>, object: &Value) -> ApiResult<()> {
+    owner_references::check(write, object).map_err(|why| forbidden(write, object, why))?;
     if !write.subresource.is_empty() {
         return Ok(());
     }
+    let runs = |plugin| write.cx.options.runs(plugin);
     let verdict = match (write.resource.storage.as_str(), write.operation) {
-        ("namespaces", Operation::Delete) if matches!(name(object), "default" | "kube-system" | "kube-public") => {
+        ("namespaces", Operation::Delete)
+            if runs("NamespaceLifecycle") && matches!(name(object), "default" | "kube-system" | "kube-public") =>
+        {
             Err("this namespace may not be deleted".into())
         }
         (PRIORITY_CLASSES, Operation::Delete)
@@ -77,18 +85,26 @@ pub fn admit_validated(write: &Write<'_>, object: &Value) -> ApiResult<()> {
             Err("this is a system priority class and cannot be deleted".into())
         }
         (_, Operation::Delete) => Ok(()),
-        (PRIORITY_CLASSES, _) => only_default_priority(write, object),
-        ("pods", Operation::Create) => limit_range::check_pod(write.cx, write.namespace, &object["spec"]),
-        ("persistentvolumeclaims", _) => limit_range::check_claim(write.cx, write.namespace, &object["spec"])
-            .and_then(|()| storage::check_resize(write, object)),
+        (PRIORITY_CLASSES, _) if runs("Priority") => only_default_priority(write, object),
+        ("pods", Operation::Create) if runs("LimitRanger") => {
+            limit_range::check_pod(write.cx, write.namespace, &object["spec"])
+        }
+        ("persistentvolumeclaims", _) => check_claim(write, object),
         _ if write.resource.group == crate::auth::rbac::GROUP => crate::auth::rbac::check_grant(write, object),
         _ => Ok(()),
     };
     verdict.map_err(|why| forbidden(write, object, why))?;
-    if write.operation == Operation::Create && write.resource.namespaced {
+    if write.operation == Operation::Create && write.resource.namespaced && runs("ResourceQuota") {
         quota::charge(write, object)?;
     }
     Ok(())
+}
+
+fn check_claim(write: &Write<'_>, claim: &Value) -> Verdict {
+    if write.cx.options.runs("LimitRanger") {
+        limit_range::check_claim(write.cx, write.namespace, &claim["spec"])?;
+    }
+    if write.cx.options.runs("PersistentVolumeClaimResize") { storage::check_resize(write, claim) } else { Ok(()) }
 }
 
 /// An object whose name is still to be generated goes by its prefix.
@@ -134,7 +150,10 @@ fn default_storage_class(write: &Write<'_>, claim: &mut Value) {
     }
 }
 
-fn protect(object: &mut Value, finalizer: &str) {
+fn protect(write: &Write<'_>, object: &mut Value, finalizer: &str) {
+    if !write.cx.options.runs("StorageObjectInUseProtection") {
+        return;
+    }
     let finalizers = list_at(object, &["metadata"], "finalizers");
     if !finalizers.iter().any(|held| held == finalizer) {
         finalizers.push(finalizer.into());

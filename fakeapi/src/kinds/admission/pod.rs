@@ -9,24 +9,29 @@ use crate::kinds::values::{amounts, entries, fill, int_at, items, list_at, name,
 const TOLERATED_SECONDS: i32 = 300;
 
 pub fn admit_new(cx: &Context<'_>, namespace: &str, pod: &mut Value) -> Verdict {
-    limit_range::fill_in(cx, namespace, pod);
+    let options = cx.options;
+    if options.runs("LimitRanger") {
+        limit_range::fill_in(cx, namespace, pod);
+    }
     let spec = &mut pod["spec"];
-    if cx.options.service_account_admission {
+    if *options.flags.admission_plugins.get("ServiceAccount").unwrap_or(&options.service_account_admission) {
         service_account(cx, namespace, spec)?;
     }
-    priority(cx, spec)?;
-    default_tolerations(spec);
-    runtime_class(cx, spec)
+    if options.runs("Priority") {
+        priority(cx, spec)?;
+    }
+    default_tolerations(cx, spec);
+    if options.runs("RuntimeClass") { runtime_class(cx, spec) } else { Ok(()) }
 }
 
 /// A client that sends its own copy again need not know what admission added.
-pub fn admit_update(pod: &mut Value, old: &Value) {
+pub fn admit_update(cx: &Context<'_>, pod: &mut Value, old: &Value) {
     for field in ["priority", "preemptionPolicy"] {
-        if let Some(value) = old["spec"].get(field) {
+        if let Some(value) = old["spec"].get(field).filter(|_| cx.options.runs("Priority")) {
             fill(&mut pod["spec"], field, value.clone());
         }
     }
-    default_tolerations(&mut pod["spec"]);
+    default_tolerations(cx, &mut pod["spec"]);
 }
 
 /// `default` counts as present, so no pod waits for it. No token is mounted, as nothing runs that could read it.
@@ -79,7 +84,10 @@ fn priority(cx: &Context<'_>, spec: &mut Value) -> Verdict {
     Ok(())
 }
 
-fn default_tolerations(spec: &mut Value) {
+fn default_tolerations(cx: &Context<'_>, spec: &mut Value) {
+    if !cx.options.runs("DefaultTolerationSeconds") {
+        return;
+    }
     let tolerations = list_at(spec, &[], "tolerations");
     for key in [NOT_READY, "node.kubernetes.io/unreachable"] {
         let covers = |toleration: &Value| {

@@ -43,6 +43,9 @@ pub const CLASS: Rules = Rules {
 
 /// Upstream says nothing, but the manifest may come from a cluster that has the gate on.
 fn drop_gated(write: &Write<'_>, object: &mut Value, gate: &str, fields: &[&str]) {
+    if write.cx.options.flags.feature_gates.contains(gate) {
+        return;
+    }
     for field in fields {
         if object.get(field).is_some() && !take(object, field).is_null() {
             let kind = &write.resource.kind;

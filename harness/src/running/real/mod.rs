@@ -95,6 +95,9 @@ enum Provider {
 impl Real {
     pub fn start(target: Target, upstream: Option<Upstream>, cluster: &Cluster) -> Result<Self> {
         cluster.fake_only.iter().try_for_each(|reason| Err(skipped(reason)))?;
+        if !cluster.file.service_routes.is_empty() {
+            return Err(skipped("only the fake API server follows serviceRoutes"));
+        }
         scheduler::obstacle(cluster, &target).iter().try_for_each(|reason| Err(skipped(reason)))?;
         timestamps::check_start(cluster.start_time())?;
         upstream.iter().try_for_each(|upstream| upstream::check(upstream, &target, cluster))?;

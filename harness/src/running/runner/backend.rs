@@ -146,14 +146,17 @@ fn fake_options(cluster: &Cluster, purpose: &Purpose, clock: Clock, token: &str,
             clock.now()
         }),
         service_account_admission: cluster.controllers != Controllers::None,
+        flags: cluster.api_flags.clone(),
         admin_token: token.to_owned(),
         managed_fields: !purpose.is_scenario() && !cluster.is_lean,
         brief_history: purpose.is_scenario(),
         shuffle_uids: cluster.is_shuffled,
         // A webhook's address in a manifest is never called by a scenario: nothing leaves the process.
         #[cfg(feature = "net")]
-        webhook_transport: (!purpose.is_scenario())
-            .then(|| Arc::new(crate::running::net::HttpClient::holding(pace.clone())) as _),
+        webhook_transport: (!purpose.is_scenario()).then(|| {
+            let client = crate::running::net::HttpClient::holding(pace.clone());
+            Arc::new(crate::running::net::Webhooks { client, routes: cluster.file.service_routes.clone() }) as _
+        }),
         #[cfg(not(feature = "net"))]
         webhook_transport: None,
     }

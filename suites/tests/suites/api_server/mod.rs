@@ -59,6 +59,7 @@ impl Server {
             brief_history: false,
             shuffle_uids: false,
             webhook_transport: None,
+            flags: Default::default(),
         };
         adjust(&mut options);
         Self { api: ApiServer::new(options), seconds }

@@ -15,15 +15,15 @@ const HOST: &str = "https://hooks.test";
 struct ToMock(SocketAddr);
 
 impl WebhookTransport for ToMock {
-    fn post(&self, call: WebhookCall) -> BoxFuture<'static, Result<Vec<u8>, String>> {
+    fn post(&self, call: WebhookCall) -> BoxFuture<'static, Result<http::Response<Bytes>, String>> {
         let (mut socket, mut reply) = (TcpStream::connect(self.0).unwrap(), String::new());
         let (target, length) = (call.url.strip_prefix(HOST).unwrap(), call.body.len());
         write!(socket, "POST {target} HTTP/1.0\r\nHost: localhost\r\nContent-Length: {length}\r\n\r\n").unwrap();
         socket.write_all(&call.body).unwrap();
         socket.read_to_string(&mut reply).unwrap();
         let (head, body) = reply.split_once("\r\n\r\n").unwrap();
-        let outcome = if head.contains(" 200 ") { Ok(body.into()) } else { Err("the server failed".into()) };
-        Box::pin(std::future::ready(outcome))
+        let reply = http::Response::builder().status(&head[9..12]).body(body.to_owned().into());
+        Box::pin(std::future::ready(Ok(reply.unwrap())))
     }
 }
 
@@ -139,7 +139,10 @@ async fn selectors_and_conditions_narrow_what_a_webhook_sees() {
     let narrowed = json!({
         "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": "default"}},
         "objectSelector": {"matchLabels": {"gated": "yes"}},
-        "matchConditions": [{"name": "named", "expression": "object.metadata.name.startsWith('a')"}],
+        "matchConditions": [
+            {"name": "named", "expression": "object.metadata.name.startsWith('a')"},
+            {"name": "able", "expression": "authorizer.group('').resource('pods').check('get').allowed()"},
+        ],
     });
     lab.configure("validating", "gate", narrowed);
     let create = |namespace: &str, name: &str, gated: &str| {
@@ -235,12 +238,97 @@ async fn a_write_that_waits_for_a_webhook_takes_effect_once() {
     assert_eq!((watch.drain().0.len(), lab.requests().await.len()), (4, 4));
 }
 
+#[tokio::test]
+async fn a_url_is_cleaned_and_one_that_cannot_be_called_is_refused() {
+    let lab = Lab::new().await;
+    lab.serve("gate", denial).await;
+    lab.configure("validating", "gate", json!({"clientConfig": {"url": format!("{HOST}//a/.././gate/")}}));
+    lab.server.post(CONFIG_MAPS, config_map("a", json!({}))).refused(403);
+
+    let service = |path: &str| json!({"service": {"namespace": "a", "name": "b", "path": path}});
+    for (client_config, why) in [
+        (json!({"url": "https://a/b?c=d"}), r#""c=d": query parameters are not permitted in the URL"#),
+        (json!({"url": "https://u@a/b"}), r#""u": user information is not permitted in the URL"#),
+        (service("/a//b"), r#""/a//b": segment[1] may not be empty"#),
+        (service("ab"), r#""ab": must start with a '/'"#),
+    ] {
+        let webhook = json!({
+            "name": "a.example.com", "clientConfig": client_config, "admissionReviewVersions": ["v1"], "sideEffects": "None",
+        });
+        let path = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations";
+        let reply = lab.server.post(path, json!({"metadata": {"name": "a"}, "webhooks": [webhook]}));
+        assert!(reply.refused(422).ends_with(why), "{reply:?}");
+    }
+}
+
+#[tokio::test]
+async fn a_review_has_the_options_of_the_write() {
+    let (lab, object) = (Lab::new().await, format!("{CONFIG_MAPS}/a"));
+    lab.serve("check", |_| json!({"allowed": true})).await;
+    lab.configure("validating", "check", json!({}));
+    lab.server.post(&format!("{CONFIG_MAPS}?fieldManager=me"), config_map("a", json!({}))).ok();
+    lab.server.patch(&format!("{object}?fieldValidation=Strict&dryRun=All"), json!({"data": {"k": "1"}})).ok();
+    lab.server.delete(&format!("{object}?propagationPolicy=Background")).ok();
+
+    let options: Vec<Value> = lab.requests().await.iter().map(|request| request["options"].clone()).collect();
+    let version = "meta.k8s.io/v1";
+    let expected = [
+        json!({"kind": "CreateOptions", "apiVersion": version, "fieldManager": "me"}),
+        json!({"kind": "UpdateOptions", "apiVersion": version, "fieldValidation": "Strict", "dryRun": ["All"]}),
+        json!({"kind": "DeleteOptions", "apiVersion": version, "propagationPolicy": "Background"}),
+    ];
+    assert_eq!(options, expected);
+}
+
+#[tokio::test]
+async fn every_validating_webhook_is_called_and_a_refusal_keeps_its_reason() {
+    let lab = Lab::new().await;
+    lab.serve("a", |_| json!({"allowed": false, "status": {"reason": "too deep"}})).await;
+    lab.serve("b", |_| json!({"allowed": true, "warnings": ["seen"]})).await;
+    ["a", "b"].into_iter().for_each(|name| lab.configure("validating", name, json!({})));
+    let reply = lab.server.post(CONFIG_MAPS, config_map("a", json!({})));
+    assert_eq!((&reply.body["reason"], &reply.warnings[..]), (&json!("too deep"), &[r#"299 - "seen""#.to_owned()][..]));
+    assert_eq!(reply.refused(400), r#"admission webhook "a.example.com" denied the request: too deep"#);
+}
+
+#[tokio::test]
+async fn a_bad_reply_is_a_failed_call_in_upstreams_words() {
+    for (kind, name, why) in [
+        ("validating", "absent", "failed to call webhook: the server could not find the requested resource"),
+        ("validating", "patch", "validating webhook may not return response.patch"),
+        ("mutating", "untyped", "webhook returned response.patch but not response.patchType"),
+    ] {
+        let lab = Lab::new().await;
+        lab.serve("patch", |_| setting("k", &json!("1"))).await;
+        lab.serve("untyped", |_| json!({"allowed": true, "patch": "W10="})).await;
+        lab.configure(kind, name, json!({}));
+        let reply = lab.server.post(CONFIG_MAPS, config_map("a", json!({})));
+        assert!(reply.refused(500).ends_with(why), "{reply:?}");
+    }
+}
+
+#[tokio::test]
+async fn an_eviction_is_not_reviewed_as_a_deletion() {
+    let (lab, pods) = (Lab::new().await, "/api/v1/namespaces/default/pods");
+    lab.server
+        .post(pods, json!({"metadata": {"name": "a"}, "spec": {"containers": [{"name": "a", "image": "a"}]}}))
+        .ok();
+    lab.serve("gate", denial).await;
+    let rules = json!([{"operations": ["DELETE"], "apiGroups": [""], "apiVersions": ["v1"], "resources": ["pods"]}]);
+    lab.configure("validating", "gate", json!({"rules": rules}));
+    lab.server.delete(&format!("{pods}/a")).refused(403);
+    assert_eq!(lab.requests().await[0]["options"]["gracePeriodSeconds"], 0);
+    let eviction = json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": "a"}});
+    lab.server.post(&format!("{pods}/a/eviction"), eviction).ok();
+    lab.server.get(&format!("{pods}/a")).refused(404);
+}
+
 /// Answers nobody, and notes what would have left the process.
 #[derive(Clone, Default)]
 struct Outside(Arc<std::sync::Mutex<Vec<String>>>);
 
 impl WebhookTransport for Outside {
-    fn post(&self, call: WebhookCall) -> BoxFuture<'static, Result<Vec<u8>, String>> {
+    fn post(&self, call: WebhookCall) -> BoxFuture<'static, Result<http::Response<Bytes>, String>> {
         self.0.lock().unwrap().push(call.url);
         Box::pin(std::future::ready(Err("it left the cluster".into())))
     }

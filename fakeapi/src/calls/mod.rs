@@ -4,22 +4,31 @@
 //! with the server unlocked, and the request starts again with the answer on file. If the object changed meanwhile, the
 //! review differs and is sent anew, as kube-apiserver does after a conflict in etcd.
 
+mod endpoint;
+mod reply;
+
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Duration;
 
-use base64::Engine;
 use sha2::{Digest, Sha256};
-use towtank_machinery::json::{self, Value, text};
+use towtank_machinery::json::{self, Value, items, text};
 
+pub use self::endpoint::{Endpoint, validate_client_config};
 use crate::error::{ApiError, ApiResult};
 use crate::options::{WebhookCall, WebhookTransport};
 
 const MAX_ATTEMPTS: usize = 1000;
 
-/// The `response` of a review, or why there is none.
-pub type Answer = Result<Value, String>;
+/// The error says why the call failed.
+pub type Answer = Result<Reply, String>;
+
+#[derive(Clone)]
+pub struct Reply {
+    /// That of the request.
+    uid: String,
+    pub review: Value,
+}
 
 #[derive(Default)]
 pub struct Calls {
@@ -29,31 +38,6 @@ pub struct Calls {
     draws: RefCell<Vec<u64>>,
     next_draw: Cell<usize>,
     attempts: usize,
-}
-
-/// Where a `clientConfig` leads.
-#[derive(Clone, Debug)]
-pub struct Endpoint {
-    url: String,
-    ca_bundle: Vec<u8>,
-    timeout: Duration,
-}
-
-impl Endpoint {
-    pub fn new(client_config: &Value, timeout_seconds: u64) -> Self {
-        let service = &client_config["service"];
-        let url = client_config["url"].as_str().map(str::to_owned).unwrap_or_else(|| {
-            // Escaped and rooted, so that neither a name nor the path can put another host in the URL.
-            let label = |key: &str| String::from_iter(form_urlencoded::byte_serialize(text(&service[key]).as_bytes()));
-            let (port, path) = (service["port"].as_u64().unwrap_or(443), text(&service["path"]));
-            format!("https://{}.{}.svc:{port}/{}", label("name"), label("namespace"), path.trim_start_matches('/'))
-        });
-        Self {
-            url: format!("{url}?timeout={timeout_seconds}s"),
-            ca_bundle: base64::prelude::BASE64_STANDARD.decode(text(&client_config["caBundle"])).unwrap_or_default(),
-            timeout: Duration::from_secs(timeout_seconds),
-        }
-    }
 }
 
 impl Calls {
@@ -69,9 +53,7 @@ impl Calls {
             return Ok(answer.clone());
         }
         review["request"]["uid"] = uid.as_str().into();
-        let Endpoint { url, ca_bundle, timeout } = endpoint.clone();
-        let call = WebhookCall { url, ca_bundle, timeout, body: json::to_bytes(&review) };
-        self.wanted.borrow_mut().push((uid, call));
+        self.wanted.borrow_mut().push((uid, endpoint.call(json::to_bytes(&review))));
         Err(ApiError::new(504, "Timeout", "Timeout: request did not complete within the allotted webhook calls"))
     }
 
@@ -87,14 +69,14 @@ impl Calls {
         }
         for (uid, call) in self.wanted.take() {
             let url = call.url.clone();
-            let reply = match (crate::services::dead_end(&url, services), transport) {
+            let is_routed = transport.is_some_and(|transport| transport.has_route(&url));
+            let reply = match (crate::services::dead_end(&url, services).filter(|_| !is_routed), transport) {
                 (Some(why), _) => Err(why),
                 (None, Some(transport)) => transport.post(call).await,
                 (None, None) => Err("this cluster has no network".into()),
             };
-            let answer = reply.map_err(|why| format!("failed to call webhook: Post {url:?}: {why}"));
-            let answer = answer.and_then(|body| response(&body, &uid));
-            self.answers.insert(uid, answer);
+            let review = reply.map_err(|why| format!("Post {url:?}: {why}")).and_then(|reply| reply::review_in(&reply));
+            self.answers.insert(uid.clone(), review.map(|review| Reply { uid, review }));
         }
         self.next_draw.set(0);
         true
@@ -111,16 +93,23 @@ impl Calls {
     }
 }
 
-fn response(body: &[u8], uid: &str) -> Answer {
-    let invalid = |why: String| format!("received invalid webhook response: {why}");
-    let mut review = json::parse(body).map_err(|why| invalid(why.to_string()))?;
-    let response = review.get_mut("response").filter(|response| response.is_object()).map(Value::take);
-    let response = response.ok_or_else(|| invalid("webhook response was absent".into()))?;
-    if response["uid"] != uid {
-        return Err(invalid(format!("expected response.uid={uid:?}, got {:?}", text(&response["uid"]))));
+impl Reply {
+    pub fn check_uid(&self) -> Result<(), String> {
+        let (wanted, got) = (&self.uid, text(&self.review["response"]["uid"]));
+        if got == wanted { Ok(()) } else { Err(format!("expected response.uid={wanted:?}, got {got:?}")) }
     }
-    if !text(&review["kind"]).ends_with("Review") || !review["apiVersion"].is_string() {
-        return Err(invalid("expected the apiVersion and kind of the review".into()));
+
+    pub fn check_type(&self, api_version: &str, kind: &str) -> Result<(), String> {
+        let got = (text(&self.review["apiVersion"]), text(&self.review["kind"]));
+        if got == (api_version, kind) {
+            return Ok(());
+        }
+        let root = if got.0.contains('/') { "" } else { "/" };
+        Err(format!("expected webhook response of {api_version}, Kind={kind}, got {root}{}, Kind={}", got.0, got.1))
     }
-    Ok(response)
+}
+
+/// The first of a webhook's review versions that the server knows.
+pub fn spoken_version(listed: &Value) -> &str {
+    items(listed).iter().map(text).find(|version| matches!(*version, "v1" | "v1beta1")).unwrap_or("v1")
 }
