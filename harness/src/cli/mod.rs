@@ -1,6 +1,7 @@
 //! The command line.
 
 mod compare;
+mod envtest;
 mod explain;
 mod html;
 mod import;
@@ -76,6 +77,12 @@ enum Command {
         #[command(flatten)]
         remote: Remote,
     },
+    /// Write programs named etcd and kube-apiserver for controller-runtime's envtest, and print their folder
+    Envtest {
+        /// What KUBEBUILDER_ASSETS will name; a program that towtank did not write is never replaced
+        #[arg(value_name = "DIR")]
+        folder: PathBuf,
+    },
     /// Write a cluster file from the node pools that az, eksctl, aws, gcloud, Terraform or kubectl describe
     Import(import::ImportArgs),
     /// Print a shell script that dumps a live cluster with kubectl, for `run` and `explain` to start from
@@ -126,11 +133,15 @@ fn parse_speed(text: &str) -> Result<f64, &'static str> {
 
 /// The whole of the `towtank` binary.
 pub fn main() -> ExitCode {
+    if let Some(outcome) = envtest::stand_in() {
+        return ExitCode::from(outcome.map_or_else(|error| complain(&error), |()| 0));
+    }
     let cli = Cli::try_parse().inspect_err(run::void_results).unwrap_or_else(|error| error.exit());
     let outcome = match cli.command {
         Command::Run(arguments) => run::run(&arguments),
         Command::Explain(arguments) => explain::explain(&arguments).map(|()| 0),
         Command::Import(arguments) => import::import(&arguments).map(|()| 0),
+        Command::Envtest { folder } => envtest::install(&folder).map(|()| 0),
         Command::DumpScript => print(&dump_script()).map(|()| 0),
         Command::Schema { file } => schema::print_schema(file).map(|()| 0),
         Command::Compare(arguments) => compare::compare(&arguments).map(|()| 0),

@@ -1,6 +1,7 @@
 //! Tests of the `towtank` binary.
 
 mod compare;
+mod envtest;
 mod import;
 mod input;
 mod job_kinds;

@@ -29,7 +29,7 @@ type Call = Box<dyn FnOnce(&Tank, &ApiServer) + Send>;
 
 /// Each method gives nothing if the cluster stops, or is reset, before it is done.
 #[derive(Clone)]
-pub(super) struct Link(Arc<Shared>);
+pub(crate) struct Link(Arc<Shared>);
 
 struct Shared {
     cluster: Cluster,
@@ -92,7 +92,7 @@ impl Link {
     }
 
     /// Orders are carried out one at a time. Calls are answered meanwhile.
-    pub async fn order<T>(&self, order: impl FnOnce(oneshot::Sender<T>) -> Order) -> Option<T> {
+    pub(super) async fn order<T>(&self, order: impl FnOnce(oneshot::Sender<T>) -> Order) -> Option<T> {
         self.then_stir(self.send(order).await).await
     }
 

@@ -14,8 +14,9 @@ mod wire;
 
 use std::{io, path::Path};
 
-use cluster_thread::Link;
+pub(super) use cluster_thread::Link;
 use futures::FutureExt;
+pub(super) use sockets::respond;
 use towtank_runtime::first_of;
 pub(super) use wire::{Format, PREFIX, ParcelOfFiles, kind_of_failure};
 
@@ -58,7 +59,7 @@ pub(crate) fn serve(mut cluster: Cluster, kubeconfig: &Path, speed: f64) -> Resu
         ))?;
 
         let sockets_link = link.clone();
-        let respond = move |request| sockets::respond(sockets_link.clone(), request);
+        let respond = move |request| respond(sockets_link.clone(), request);
         let serving =
             first_of(link.keep_time(), crate::running::net::tls::accept(listener, identity.server_config, respond));
         let stopped = first_of(interrupted.map(Ok), ended.map(Err));

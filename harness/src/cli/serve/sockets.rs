@@ -23,7 +23,7 @@ const PATIENCE: Duration = Duration::from_secs(60);
 /// How much of an oversized body is read and dropped, so that its sender sees the refusal and not a reset.
 const MOST_BYTES_DRAINED: usize = 64 << 20;
 
-pub(super) async fn respond(link: Link, request: Request<Incoming>) -> Response<TimedBody> {
+pub(crate) async fn respond(link: Link, request: Request<Incoming>) -> Response<TimedBody> {
     let is_watch = parameter(&request, "watch").is_some() || request.uri().path().contains("/watch/");
     let seconds = parameter(&request, "timeoutSeconds").and_then(|seconds| seconds.parse::<u32>().ok());
     let deadline = seconds
@@ -73,7 +73,7 @@ async fn read_body(mut body: Incoming, most: usize) -> Option<Bytes> {
 }
 
 /// Ends a watch at its `timeoutSeconds`.
-pub(super) struct TimedBody {
+pub(crate) struct TimedBody {
     body: Body,
     deadline: Option<Pin<Box<Sleep>>>,
 }

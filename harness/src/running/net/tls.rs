@@ -10,8 +10,14 @@ use rcgen::{
     BasicConstraints, CertificateParams, CertifiedIssuer, DnType, ExtendedKeyUsagePurpose, IsCa, KeyPair,
     KeyUsagePurpose,
 };
-use rustls::{ServerConfig, pki_types::PrivatePkcs8KeyDer};
-use tokio::net::TcpListener;
+use rustls::{
+    ServerConfig,
+    pki_types::{CertificateDer, PrivatePkcs8KeyDer},
+};
+use tokio::{
+    io::{AsyncRead, AsyncWrite},
+    net::{TcpListener, TcpStream},
+};
 use tower::BoxError;
 
 use super::crypto;
@@ -74,23 +80,65 @@ pub(crate) async fn accept<F, B>(
 ) -> Infallible
 where
     F: Future<Output = Response<B>> + Send + 'static,
-    B: http_body::Body<Data = bytes::Bytes, Error = Infallible> + Send + 'static,
+    B: Reply,
+{
+    accept_peers(listener, tls, move |_| respond.clone()).await
+}
+
+/// `greet` gets the certificates that a client has shown, and gives what answers that client.
+pub(crate) async fn accept_peers<R, F, B>(
+    listener: TcpListener,
+    tls: Arc<ServerConfig>,
+    greet: impl FnOnce(&[CertificateDer<'_>]) -> R + Clone + Send + 'static,
+) -> Infallible
+where
+    R: Fn(Request<Incoming>) -> F + Send + 'static,
+    F: Future<Output = Response<B>> + Send + 'static,
+    B: Reply,
 {
     let acceptor = tokio_rustls::TlsAcceptor::from(tls);
     loop {
-        let Ok((socket, _)) = listener.accept().await else {
-            // Out of file descriptors, until some connection ends.
-            tokio::time::sleep(Duration::from_millis(50)).await;
-            continue;
-        };
-        let (acceptor, respond) = (acceptor.clone(), respond.clone());
+        let (handshake, greet) = (acceptor.accept(next_socket(&listener).await), greet.clone());
         tokio::spawn(async move {
-            socket.set_nodelay(true).ok()?;
-            let stream = tokio::time::timeout(HANDSHAKE_PATIENCE, acceptor.accept(socket)).await.ok()?.ok()?;
-            let service = hyper::service::service_fn(move |request| respond(request).map(Ok::<_, Infallible>));
-            let mut http = hyper::server::conn::http1::Builder::new();
-            http.timer(TokioTimer::new()).header_read_timeout(IDLE_PATIENCE);
-            http.serve_connection(TokioIo::new(stream), service).await.ok()
+            let stream = tokio::time::timeout(HANDSHAKE_PATIENCE, handshake).await.ok()?.ok()?;
+            let respond = greet(stream.get_ref().1.peer_certificates().unwrap_or_default());
+            converse(stream, respond).await
         });
     }
+}
+
+/// Without TLS.
+#[cfg(feature = "cli")]
+pub(crate) async fn accept_plain<F: Future<Output = Response<impl Reply>> + Send + 'static>(
+    listener: TcpListener,
+    respond: impl Fn(Request<Incoming>) -> F + Clone + Send + 'static,
+) -> Infallible {
+    loop {
+        tokio::spawn(converse(next_socket(&listener).await, respond.clone()));
+    }
+}
+
+pub(crate) trait Reply: http_body::Body<Data = bytes::Bytes, Error = Infallible> + Send + 'static {}
+
+impl<B: http_body::Body<Data = bytes::Bytes, Error = Infallible> + Send + 'static> Reply for B {}
+
+async fn next_socket(listener: &TcpListener) -> TcpStream {
+    loop {
+        match listener.accept().await {
+            Ok((socket, _)) if socket.set_nodelay(true).is_ok() => return socket,
+            Ok(_) => {}
+            // Out of file descriptors, until some connection ends.
+            Err(_) => tokio::time::sleep(Duration::from_millis(50)).await,
+        }
+    }
+}
+
+async fn converse<F: Future<Output = Response<impl Reply>>>(
+    stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    respond: impl Fn(Request<Incoming>) -> F,
+) -> Option<()> {
+    let service = hyper::service::service_fn(move |request| respond(request).map(Ok::<_, Infallible>));
+    let mut http = hyper::server::conn::http1::Builder::new();
+    http.timer(TokioTimer::new()).header_read_timeout(IDLE_PATIENCE);
+    http.serve_connection(TokioIo::new(stream), service).await.ok()
 }
