@@ -25,6 +25,14 @@
 //! })?;
 //! # Ok::<(), towtank::Error>(())
 //! ```
+//!
+//! | To | See |
+//! |---|---|
+//! | Describe the cluster | [`Cluster`], [`Pool`] |
+//! | Choose, read and await objects, by name or by type | [`Objects`], [`Tank::get`], [`Tank::wait_until`], [`Tank::await_condition`] |
+//! | Test your own controller | [`Tank::controller`], [`Tank::clock`] |
+//! | Make things go wrong | [`Fault`], [`PodRun`], [`ApiFaults`], [`sweep`] |
+//! | Learn why something waits | [`Tank::explain`] |
 
 #![warn(missing_docs)]
 #![cfg_attr(not(feature = "cli"), allow(dead_code, reason = "the build with every caller tells what is dead"))]

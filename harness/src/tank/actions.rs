@@ -30,9 +30,29 @@ impl Tank {
         self.running.applier().apply_manifests(&Manifest::read(path.as_ref())?).await
     }
 
-    /// Like [`apply`](Self::apply), for a typed object or a [`serde_json::Value`].
+    /// Like [`apply`](Self::apply), for a typed object or a [`serde_json::Value`]. One that was read from this cluster
+    /// replaces its original, and is refused if that has changed since.
     pub async fn apply_object(&self, object: &impl Serialize) -> Result {
-        self.apply(&serde_json::to_string_pretty(object).map_err(Error::input)?).await
+        let value = serde_json::to_value(object).map_err(Error::input)?;
+        // As a manifest, its UID would mark it as a part of a dump.
+        let Some(target) = self.live_copy_of(&value).await else {
+            return self.apply(&serde_json::to_string_pretty(object).map_err(Error::input)?).await;
+        };
+        let path = target.path() + "?fieldValidation=Strict";
+        self.running.admin.write(http::Method::PUT, &path, &value.into()).await?.success()?;
+        self.running.runner.note(target, "configured");
+        self.settle().await;
+        Ok(())
+    }
+
+    /// The object in this cluster that has its name and UID.
+    async fn live_copy_of(&self, object: &serde_json::Value) -> Option<towtank_runtime::ObjectRef> {
+        let text = |pointer| object.pointer(pointer).and_then(serde_json::Value::as_str);
+        let (admin, uid) = (&self.running.admin, text("/metadata/uid")?);
+        let kind = admin.kind(text("/apiVersion"), text("/kind")?).await.ok()?;
+        let path = kind.named(text("/metadata/namespace").unwrap_or_default(), text("/metadata/name")?).path();
+        let live = admin.get(&path).await.ok()?.body;
+        (live["metadata"]["uid"] == uid).then(|| kind.reference_to(&live))
     }
 
     /// Merges each document of some YAML into the object that it names. A `null` removes a field, and a list

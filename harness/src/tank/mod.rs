@@ -54,8 +54,8 @@ pub(crate) fn run_for<T>(
     })
 }
 
-/// A running cluster. Each verb returns once the controllers have done all that is due, and only
-/// [`advance`](Self::advance) and [`wait_until`](Self::wait_until) move the clock.
+/// A running cluster. Each verb returns once the controllers have done all that is due, and only those that wait,
+/// such as [`advance`](Self::advance) and [`wait_until`](Self::wait_until), move the clock.
 pub struct Tank {
     pub(crate) running: Running,
     /// The outcomes that `snapshot` took, each with its name.

@@ -58,14 +58,14 @@ impl Tank {
     }
 
     async fn check(&self, expectation: &Expectation, trial: &mut Trial) -> Result {
-        self.allow_for_lag(expectation, trial).await?;
+        self.allow_for_lag(async || expectation.holds(self.view(), trial).await).await?;
         expectation.check(self.view(), trial, &self.vacuous).await.map_err(|error| self.with_background(error))
     }
 
     /// On a busy machine real programs can react later than a settle waits. Virtual time does not pass meanwhile.
-    async fn allow_for_lag(&self, expectation: &Expectation, trial: &mut Trial) -> Result {
+    pub(super) async fn allow_for_lag(&self, mut holds: impl AsyncFnMut() -> Result<bool>) -> Result {
         for _ in 0..LAG_SECONDS {
-            if self.is_fake() || expectation.holds(self.view(), trial).await? {
+            if self.is_fake() || holds().await? {
                 break;
             }
             self.running.runner.server.sleep(crate::input::seconds(1)).await;

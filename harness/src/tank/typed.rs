@@ -59,13 +59,14 @@ impl Tank {
             self.settle().await;
             Trial::of(&objects.exist(), self.view()).await?;
             self.pass_time_until(within, holds).await?;
+            self.allow_for_lag(holds).await?;
 
             // A condition may borrow, which no expectation can. So one is made of its verdicts, and judged as usual.
             let (mut found, mut unmet) = (Vec::new(), Vec::new());
             for object in self.running.admin.select(&objects.read_as()).await?.1 {
                 let typed = read_as(&object)?;
                 if !condition.matches_object(Some(&typed)) {
-                    unmet.push(serde_json::Value::from(&object["metadata"]));
+                    unmet.push(serde_json::Value::from(&object["metadata"]["uid"]));
                 }
                 found.push(typed);
             }
@@ -74,7 +75,7 @@ impl Tank {
             }
             let is_absent = found.is_empty();
             let claim = if is_absent && condition.matches_object(None) { objects.count(0) } else { objects.exist() };
-            let verdicts = move |object: &serde_json::Value| !is_absent && !unmet.contains(&object["metadata"]);
+            let verdicts = move |object: &serde_json::Value| !is_absent && !unmet.contains(&object["metadata"]["uid"]);
             self.expect(&claim.satisfying(Predicate::new(written_at, verdicts))).await.map(|()| found)
         }
     }

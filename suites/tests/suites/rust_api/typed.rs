@@ -91,6 +91,19 @@ fn a_type_chooses_its_version_and_a_wrong_one_is_an_error() -> Result {
 }
 
 #[test]
+fn an_object_that_was_read_can_be_changed_and_applied() -> Result {
+    towtank::run(one_node()?, async |tank| {
+        tank.apply(&job("nap", 1, 600)).await?;
+        tank.advance(minutes(1)).await;
+        let nap = Objects::<Job>::all().named("nap");
+        let mut read = tank.get_one(&nap).await?;
+        read.spec.get_or_insert_default().suspend = Some(true);
+        tank.apply_object(&read).await?;
+        tank.expect(&nap.filter(move |job| job.uid() == read.uid()).are("Suspended")).await
+    })
+}
+
+#[test]
 fn a_strategic_patch_keeps_the_other_items_of_a_list() -> Result {
     let scenario = Scenario::from_yaml(
         "steps:
