@@ -1,17 +1,27 @@
-//! An operator that runs each trial of an Experiment as a Job, through a Kueue queue. It knows nothing of towtank.
+//! An operator that runs each trial of an Experiment as a Job, through a Kueue queue. It reports a finished Experiment
+//! to a tracking service, and deletes it an hour later. It knows nothing of towtank.
 
 use std::{sync::Arc, time::Duration};
 
-use futures::StreamExt;
-use k8s_openapi::api::batch::v1::Job;
+use futures::Stream;
+use k8s_openapi::{api::batch::v1::Job, apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp};
 use kube::{
     Api, Client, CustomResource, Resource, ResourceExt,
-    api::{ListParams, Patch, PatchParams, PostParams},
-    runtime::{Controller, controller::Action, watcher},
+    api::{DeleteParams, ListParams, Patch, PatchParams, PostParams},
+    runtime::{
+        Controller,
+        controller::{self, Action},
+        reflector::ObjectRef,
+        watcher,
+    },
 };
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
+
+const TIME_TO_LIVE: Duration = Duration::from_secs(3600);
+const TRACKER_TIMEOUT: Duration = Duration::from_secs(10);
+const RETRY: Duration = Duration::from_secs(5);
 
 #[derive(Clone, CustomResource, Debug, Deserialize, JsonSchema, Serialize)]
 #[kube(group = "example.com", version = "v1", kind = "Experiment", namespaced, status = "Progress")]
@@ -21,10 +31,13 @@ pub struct ExperimentSpec {
     pub command: Vec<String>,
 }
 
-#[derive(Clone, Copy, Debug, Default, Deserialize, JsonSchema, Serialize)]
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema, Serialize)]
 pub struct Progress {
     pub started: u16,
-    pub succeeded: u16,
+    pub succeeded: usize,
+    /// When the tracker was told that all trials have succeeded.
+    #[schemars(with = "Option<String>")]
+    pub reported: Option<Time>,
 }
 
 /// How the Job of a trial is named.
@@ -36,30 +49,74 @@ pub enum Naming {
     Generated,
 }
 
-pub async fn run(client: Client, naming: Naming) {
-    Controller::new(Api::<Experiment>::all(client.clone()), watcher::Config::default())
-        .owns(Api::<Job>::all(client.clone()), watcher::Config::default())
-        .run(reconcile, |_, _, _| Action::requeue(Duration::from_secs(5)), Arc::new((client, naming)))
-        .for_each(async |_| {})
-        .await;
+#[derive(Clone)]
+pub struct Settings {
+    /// The tracking service's URL.
+    pub tracker: String,
+    /// `Arc::new(Timestamp::now)` in production.
+    pub now: Arc<dyn Fn() -> Timestamp + Send + Sync>,
+    pub naming: Naming,
 }
 
-async fn reconcile(experiment: Arc<Experiment>, context: Arc<(Client, Naming)>) -> kube::Result<Action> {
-    let (client, naming) = &*context;
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Kube(#[from] kube::Error),
+    #[error("cannot report to the tracker")]
+    Tracker(#[from] reqwest::Error),
+}
+
+pub type Reconciled = Result<(ObjectRef<Experiment>, Action), controller::Error<Error, watcher::Error>>;
+
+struct Context {
+    client: Client,
+    http: reqwest::Client,
+    settings: Settings,
+}
+
+/// It works for as long as the stream is read.
+pub fn controller(client: Client, settings: Settings) -> impl Stream<Item = Reconciled> {
+    let context = Context { client: client.clone(), http: reqwest::Client::new(), settings };
+    Controller::new(Api::<Experiment>::all(client.clone()), watcher::Config::default())
+        .owns(Api::<Job>::all(client), watcher::Config::default())
+        .run(reconcile, |_, _, _| Action::requeue(RETRY), Arc::new(context))
+}
+
+async fn reconcile(experiment: Arc<Experiment>, context: Arc<Context>) -> Result<Action, Error> {
+    let Context { client, http, settings } = &*context;
     let (name, namespace) = (experiment.name_any(), experiment.namespace().unwrap_or_default());
+    let experiments = Api::<Experiment>::namespaced(client.clone(), &namespace);
+    // The cache may not show our last write yet, and the tracker must hear only once.
+    let Some(experiment) = experiments.get_opt(&name).await? else { return Ok(Action::await_change()) };
+    let mut progress = experiment.status.clone().unwrap_or_default();
+
+    if let Some(Time(reported)) = progress.reported {
+        let left = (settings.now)().duration_until(reported + TIME_TO_LIVE);
+        if left.is_positive() {
+            return Ok(Action::requeue(left.unsigned_abs()));
+        }
+        experiments.delete(&name, &DeleteParams::background()).await?;
+        return Ok(Action::await_change());
+    }
+
     let jobs = Api::<Job>::namespaced(client.clone(), &namespace);
-    for trial in experiment.status.unwrap_or_default().started..experiment.spec.trials {
-        match jobs.create(&PostParams::default(), &job_of(&experiment, trial, *naming)?).await {
+    for trial in progress.started..experiment.spec.trials {
+        match jobs.create(&PostParams::default(), &job_of(&experiment, trial, settings.naming)?).await {
             Err(kube::Error::Api(status)) if status.reason == "AlreadyExists" => {}
             created => drop(created?),
         }
     }
     let own = jobs.list(&ListParams::default().labels(&format!("experiment={name}"))).await?;
-    let succeeded = own.iter().filter_map(|job| job.status.as_ref()?.succeeded).count();
-    let status = Patch::Merge(json!({"status": {"started": experiment.spec.trials, "succeeded": succeeded}}));
-    Api::<Experiment>::namespaced(client.clone(), &namespace)
-        .patch_status(&name, &PatchParams::default(), &status)
-        .await?;
+    progress.started = experiment.spec.trials;
+    progress.succeeded = own.iter().filter_map(|job| job.status.as_ref()?.succeeded).count();
+
+    if progress.succeeded >= experiment.spec.trials.into() {
+        let result = json!({"experiment": name, "succeeded": progress.succeeded});
+        let report = http.post(format!("{}/results", settings.tracker)).json(&result).timeout(TRACKER_TIMEOUT);
+        report.send().await?.error_for_status()?;
+        progress.reported = Some(Time((settings.now)()));
+    }
+    experiments.patch_status(&name, &PatchParams::default(), &Patch::Merge(json!({"status": progress}))).await?;
     Ok(Action::await_change())
 }
 
