@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 use towtank_machinery::hooks::{AdmissionHandler, AdmissionHook, AdmissionRequest};
-use towtank_machinery::json::Value;
+use towtank_machinery::json::{Value, items, text};
 use towtank_machinery::lookup::Lookup;
 
 use super::{convert, denied};
@@ -29,6 +29,13 @@ impl Hooks {
         for plural in hook.resources.iter().filter_map(|name| name.split('/').next()) {
             self.0.or_default(plural).retain(|(_, mounted)| mounted.name != hook.name);
         }
+    }
+
+    /// Names such as `mpod.kb.io` are in many projects, so only a hook for a custom kind tells.
+    pub fn imitates(&self, webhook: &Value) -> bool {
+        let plurals = items(&webhook["rules"]).iter().flat_map(|rule| items(&rule["resources"]));
+        let mut mounted = plurals.filter_map(|plural| self.0.get(text(plural))).flatten();
+        mounted.any(|(_, hook)| webhook["name"] == hook.name && hook.group.contains('.'))
     }
 
     fn called_by(&self, write: &Write<'_>) -> impl Iterator<Item = &AdmissionHook> {

@@ -4,6 +4,7 @@ mod hooks;
 mod matching;
 mod pod_security;
 mod policy;
+mod simulated;
 mod verdict;
 mod webhooks;
 

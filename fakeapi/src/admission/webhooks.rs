@@ -7,15 +7,15 @@ use std::sync::Arc;
 
 use towtank_machinery::json::{Value, items, json, text};
 
-use super::{convert, matching, policy, renormalise, verdict};
+use super::{convert, matching, policy, renormalise, simulated, verdict};
 use crate::calls::{Endpoint, spoken_version};
 use crate::error::{ApiError, ApiResult};
 use crate::patch;
 use crate::resource::Resource;
 use crate::strategy::Write;
 
-const MUTATING: &str = "mutatingwebhookconfigurations.admissionregistration.k8s.io";
-const VALIDATING: &str = "validatingwebhookconfigurations.admissionregistration.k8s.io";
+pub(super) const MUTATING: &str = "mutatingwebhookconfigurations.admissionregistration.k8s.io";
+pub(super) const VALIDATING: &str = "validatingwebhookconfigurations.admissionregistration.k8s.io";
 const DEFAULT_TIMEOUT_SECONDS: u64 = 10;
 
 /// A webhook that has let a request through, or has failed and may.
@@ -112,10 +112,14 @@ fn consult(
     }
     let spoken = spoken_version(&webhook["admissionReviewVersions"]);
     let timeout = webhook["timeoutSeconds"].as_u64().unwrap_or(DEFAULT_TIMEOUT_SECONDS);
+    let endpoint = Endpoint::new(&webhook["clientConfig"], timeout);
+    if simulated::consents(write.cx, webhook, &endpoint) {
+        return Ok(None);
+    }
     let sent = request["object"].clone();
     let review =
         json!({"kind": "AdmissionReview", "apiVersion": format!("admission.k8s.io/{spoken}"), "request": request});
-    let reply = write.cx.calls.review(&Endpoint::new(&webhook["clientConfig"], timeout), caller, review)?;
+    let reply = write.cx.calls.review(&endpoint, caller, review)?;
     let reply = reply.map_err(|why| format!("failed to call webhook: {why}"));
     let patch = match reply.and_then(|reply| verdict::read(name, &reply, spoken, mutates)) {
         Ok(verdict) => {

@@ -9,7 +9,7 @@ use towtank_machinery::json::{Value, text};
 
 use crate::error::FieldError;
 use crate::names;
-use crate::options::WebhookCall;
+use crate::options::{Options, WebhookCall};
 
 const FORM: &str = "; desired format: https://host[/path]";
 
@@ -37,6 +37,10 @@ impl Endpoint {
             ca_bundle: base64::prelude::BASE64_STANDARD.decode(text(&client_config["caBundle"])).unwrap_or_default(),
             timeout: Duration::from_secs(timeout_seconds),
         }
+    }
+
+    pub fn is_routed(&self, options: &Options) -> bool {
+        options.webhook_transport.as_ref().is_some_and(|transport| transport.has_route(&self.url))
     }
 
     pub(super) fn call(&self, body: Vec<u8>) -> WebhookCall {

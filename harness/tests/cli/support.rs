@@ -62,9 +62,16 @@ pub struct Served {
 
 impl Served {
     pub fn start(cluster: &str, arguments: &[&str]) -> Self {
-        let folder = folder_with(&[("cluster.yaml", cluster)]);
+        Self::start_in(folder_with(&[("cluster.yaml", cluster)]), &[&["--cluster", "cluster.yaml"], arguments].concat())
+    }
+
+    pub fn without_a_cluster_file(arguments: &[&str]) -> Self {
+        Self::start_in(folder_with(&[]), arguments)
+    }
+
+    fn start_in(folder: TempDir, arguments: &[&str]) -> Self {
         let mut command = towtank();
-        command.current_dir(folder.path()).args(["serve", "--cluster", "cluster.yaml"]).args(arguments);
+        command.current_dir(folder.path()).arg("serve").args(arguments);
         let mut served =
             Self { process: command.stdout(Stdio::piped()).spawn().unwrap(), folder, releases: String::new() };
         let mut line = String::new();

@@ -5,6 +5,7 @@ mod control_plane;
 mod dump;
 mod helm;
 mod kubectl;
+mod operator_chart;
 mod pending_workloads;
 mod scheduler;
 mod upstream;
