@@ -200,6 +200,10 @@ fn finish_if_empty(cx: &Context<'_>, name: &str) {
         return;
     }
     let (Some(resource), Some(stored)) = (cx.resource(STORAGE), cx.find(STORAGE, "", name)) else { return };
+    // The last object's removal may have finished it already, and a built-in one taken its place.
+    if stored.value["metadata"]["deletionTimestamp"].is_null() {
+        return;
+    }
     let mut crd = Value::clone(&stored.value);
     let finalizers = json::list_at(&mut crd, &["metadata"], "finalizers");
     finalizers.retain(|finalizer| finalizer != CLEANUP);

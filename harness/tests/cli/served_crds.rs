@@ -60,6 +60,8 @@ async fn a_copy_takes_the_place_of_a_built_in_crd_until_it_is_deleted(#[case] ve
     assert_eq!(queues.counts().await, json!([1, 1]));
 
     queues.send("POST", "/towtank/v1/delete", "{kind: Job}").await.unwrap();
+    let pods = json!([{"name": "main", "count": 1, "template": {"spec": {"containers": [{"name": "main"}]}}}]);
+    queues.create("namespaces/default/workloads", "Workload", "left", json!({"spec": {"podSets": pods}})).await;
     queues.send("DELETE", &path, "").await.unwrap();
     assert_eq!(queues.get(&path).await["metadata"]["labels"], json!({"towtank/built-in": "true"}));
     queues.submit("third", json!({})).await;
