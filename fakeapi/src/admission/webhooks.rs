@@ -113,7 +113,7 @@ fn consult(
     let spoken = spoken_version(&webhook["admissionReviewVersions"]);
     let timeout = webhook["timeoutSeconds"].as_u64().unwrap_or(DEFAULT_TIMEOUT_SECONDS);
     let endpoint = Endpoint::new(&webhook["clientConfig"], timeout);
-    if simulated::consents(write.cx, webhook, &endpoint) {
+    if !may_fail && simulated::consents(write.cx, webhook, &endpoint) {
         return Ok(None);
     }
     let sent = request["object"].clone();

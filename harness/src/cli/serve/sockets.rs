@@ -36,8 +36,8 @@ pub(crate) async fn respond(link: Link, request: Request<Incoming>) -> Response<
         Ok(Some(body)) => route(&link, Request::from_parts(head, body), deadline.is_some()).await,
         _ => Some(status_response(StatusCode::BAD_REQUEST, "the request's body did not arrive whole")),
     };
-    let response =
-        response.unwrap_or_else(|| status_response(StatusCode::SERVICE_UNAVAILABLE, "the cluster has stopped"));
+    let response = response
+        .unwrap_or_else(|| status_response(StatusCode::SERVICE_UNAVAILABLE, "the cluster has stopped, or was reset"));
     response.map(|body| TimedBody { body, deadline })
 }
 
