@@ -1,6 +1,5 @@
-//! A whole Kubernetes batch cluster in one process, on virtual time.
-//!
-//! [`run`] starts a fresh cluster and hands a test the [`Tank`]. This crate is [`towtank_core`] with every system on.
+// The root of the crate `towtank`, whose manifest turns every system on.
+#![doc = include_str!("overview.md")]
 
 #[doc(inline)]
 pub use towtank_core::*;

@@ -2,7 +2,7 @@
 
 use k8s_openapi::api::core::v1::{Container, Pod, PodSpec};
 use kube::api::{Api, ObjectMeta, PostParams};
-use towtank::{Cluster, Objects, Result, Scenario, minutes};
+use towtank::{Cluster, Objects, Pool, Result, Scenario, minutes};
 
 const QUEUE_LABEL: &str = "kueue.x-k8s.io/queue-name";
 const QUEUED_JOB: &str = "
@@ -51,6 +51,7 @@ fn a_cluster_file_names_the_feature() {
     ] {
         assert_names(Cluster::from_yaml(&format!("podRuns: []\n{line}")), feature, ":2:");
     }
+    assert_names(Cluster::new().pool(Pool::new("main").autoscale(0..=3)), "autoscaler", "maxCount");
 }
 
 #[test]

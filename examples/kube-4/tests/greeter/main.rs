@@ -20,7 +20,7 @@ fn a_new_namespace_is_greeted() -> Result {
         start_greeter(tank).await;
         tank.apply("{apiVersion: v1, kind: Namespace, metadata: {name: lab}}").await?;
 
-        let greeting = Api::<ConfigMap>::namespaced(client(tank), "lab").get("greeting").await.unwrap();
+        let greeting = Api::<ConfigMap>::namespaced(client(tank), "lab").get("greeting").await?;
         assert_eq!(greeting.data.unwrap()["text"], "Hello, lab");
         let timeline = tank.timeline();
         assert!(timeline.lines().any(|line| line.contains("greeter") && line.contains("lab/greeting")), "{timeline}");
