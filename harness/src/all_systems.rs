@@ -3,6 +3,3 @@
 
 #[doc(inline)]
 pub use towtank_core::*;
-// Or their whole documentation would be copied here.
-#[doc(no_inline)]
-pub use towtank_core::{k8s_openapi, kube};
