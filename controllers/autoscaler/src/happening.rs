@@ -9,7 +9,7 @@ use towtank_runtime::{
 };
 
 use crate::{
-    requests::Capacity,
+    requests::{Capacity, Nodes},
     scale_down::{BlockingPod, Utilization},
     verdict::CapacityNotFound,
 };
@@ -34,14 +34,13 @@ pub(crate) enum AutoscalerHappening {
     NotTriggerScaleUp { message: String },
     PodEvicted { node: String },
 
-    // To a ProvisioningRequest. A promise counts on nodes that are not Ready yet.
-    Provisioned { capacity: Capacity, is_promise: bool },
+    // To a ProvisioningRequest.
+    Provisioned(Capacity, Nodes),
     NotProvisioned(CapacityNotFound),
     RequestFailed(CapacityNotFound),
     RequestWithoutPods { message: String },
     BoughtTooFew { pool: String, bought: u32, needed: u32 },
     Queued { pool: String, nodes: u32 },
-    MachinesCreated,
     CapacityRevoked { nodes: usize },
     RequestExpired,
     BookingExpired,
@@ -107,11 +106,10 @@ impl fmt::Display for AutoscalerHappening {
             Self::ScaleDownFailed(failure) => write!(f, "stays after all: {failure}"),
             Self::NotTriggerScaleUp { message } => write!(f, "left without a new node: {message}"),
             Self::PodEvicted { node } => write!(f, "evicted from {node} for scale-down"),
-            Self::Provisioned { capacity, is_promise } => match (capacity, is_promise) {
-                (Capacity::IsProvisioned, true) => write!(f, "provisioned: the cloud has accepted the increase"),
-                (Capacity::IsProvisioned, false) => write!(f, "provisioned: its new nodes are Ready"),
-                (Capacity::IsFound, _) => write!(f, "provisioned: the cluster has room"),
-            },
+            Self::Provisioned(Capacity::IsFound, _) => write!(f, "provisioned: the cluster has room"),
+            Self::Provisioned(_, Nodes::Promised) => write!(f, "provisioned: the cloud has accepted the increase"),
+            Self::Provisioned(_, Nodes::Created) => write!(f, "provisioned: its machines exist"),
+            Self::Provisioned(_, Nodes::Ready) => write!(f, "provisioned: its new nodes are Ready"),
             Self::NotProvisioned(cause) => write!(f, "not provisioned: {}", cause.lines().join("; ")),
             Self::RequestFailed(cause) => write!(f, "failed: {}", cause.lines().join("; ")),
             Self::RequestWithoutPods { message } => write!(f, "failed: {message}"),
@@ -126,7 +124,6 @@ impl fmt::Display for AutoscalerHappening {
                 f,
                 "capacity revoked: its run duration is over, and the cloud takes {nodes} of its machines back"
             ),
-            Self::MachinesCreated => write!(f, "provisioned: its machines exist"),
             Self::RequestExpired => write!(f, "failed: seven days without capacity"),
             Self::BookingExpired => write!(f, "booking expired"),
             Self::RequestDeleted => write!(f, "deleted: its answer is seven days old"),

@@ -42,6 +42,14 @@ pub(crate) enum Capacity {
     IsProvisioned,
 }
 
+/// How far the nodes that it counts on have come.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Nodes {
+    Promised,
+    Created,
+    Ready,
+}
+
 impl Capacity {
     /// Of the condition `Provisioned`.
     pub fn reason(self) -> &'static str {

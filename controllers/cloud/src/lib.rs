@@ -56,9 +56,7 @@ pub fn install(manager: &Manager, config: &Config, pools: &[NodePool], runs: &Po
     manager.add("cloud", move |cx| registrar::Registrar::new(cx, for_nodes.clone()));
     manager.add("cloud-agents", move |cx| agents::Agents::new(cx, for_agents.clone()));
     manager.add("cloud-spot-drain", move |cx| spot_drain::SpotDrain::new(cx, for_drains.clone()));
-    let (shared, drivers) = (cloud.clone(), cloud.volume_drivers().clone());
-    manager.add("cloud-provisioner", move |cx| disks::Provisioner::new(cx, shared.clone()));
-    manager.add("cloud-attacher", move |cx| disks::Attacher::new(cx, drivers.clone()));
+    disks::install(manager, &cloud);
     let (shared, runs, assumed) = (cloud.clone(), runs.clone(), assumed.clone());
     manager.add("kubelet", move |cx| kubelet::Kubelet::new(cx, shared.clone(), runs.clone(), assumed.clone()));
     load_balancer::install(manager);

@@ -38,7 +38,7 @@ impl Service {
 pub(crate) fn install(manager: &Manager) {
     let is_a_users = |service: &Partial| (service.namespace(), service.name()) != ("default", "kubernetes");
     let make = |cx: Context| Balancers { services: cx.feed(), cx: cx.with_event_source("service-controller") };
-    manager.add_on_demand("service-lb", Service::RESOURCE, is_a_users, make);
+    manager.add_on_demand("service-lb", [Service::RESOURCE], is_a_users, make);
 }
 
 struct Balancers {

@@ -1,13 +1,11 @@
 //! What a managed node pool does with a spot machine's notice. Karpenter sees to its own nodes.
-//!
-//! EKS and AKS cordon the node and evict its pods. On GKE the kubelet shuts them down, whatever their budgets say.
 
 use std::time::Duration;
 
 use towtank_objects::{Condition, Node, Pod};
 use towtank_runtime::{ApiError, Cache, Context, Controller, Delete, Inbox, Patch, Queue, View, Wake, json::json};
 
-use crate::{Cloud, Provider, What, happening::CloudHappening};
+use crate::{Cloud, What, happening::CloudHappening};
 
 /// As `kubectl drain` waits after a budget's refusal.
 const RETRY: Duration = Duration::from_secs(5);
@@ -51,7 +49,7 @@ impl Controller for SpotDrain {
         if !node.spec.unschedulable {
             self.cx.patch(&node, json!({"spec": {"unschedulable": true}})).await?;
         }
-        let (evicts, mut wake) = (self.cloud.profile_of(pool).provider != Provider::Gke, Wake::OnChange);
+        let (evicts, mut wake) = (self.cloud.profile_of(pool).drains_on_spot_notice, Wake::OnChange);
         for pod in
             self.pods.linked_to(node.name()).iter().filter(|pod| pod.is_active() && !pod.is_controlled_by("DaemonSet"))
         {

@@ -44,7 +44,7 @@ struct Status {
 
 pub fn install(manager: &Manager) {
     let make = |cx: Context| Availability { apis: cx.feed(), services: cx.feed(), slices: cx.feed(), cx };
-    manager.add_on_demand("apiservice", ApiService::RESOURCE, |_| true, make);
+    manager.add_on_demand("apiservice", [ApiService::RESOURCE], |_| true, make);
 }
 
 struct Availability {

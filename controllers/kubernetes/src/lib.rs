@@ -46,7 +46,7 @@ pub fn install(manager: &Manager, scheduling: SchedulerSettings, credentials: Cr
     manager.add("deployment", deployment::Deployments::new);
     manager.add("replicaset", replicaset::Replicas::<ReplicaSet>::new);
     let forerunners = replicaset::Replicas::<ReplicationController>::new;
-    manager.add_on_demand("replicationcontroller", ReplicationController::RESOURCE, |_| true, forerunners);
+    manager.add_on_demand("replicationcontroller", [ReplicationController::RESOURCE], |_| true, forerunners);
     manager.add("statefulset", statefulset::StatefulSets::new);
     manager.add("daemonset", daemonset::DaemonSets::new);
     manager.add("cronjob", cronjob::CronJobs::new);
@@ -66,10 +66,7 @@ pub fn install(manager: &Manager, scheduling: SchedulerSettings, credentials: Cr
     manager.add("nodelifecycle", nodes::NodeLifecycle::new);
     manager.add("taint-eviction", nodes::TaintEviction::new);
     manager.add("podgc", nodes::PodCollector::new);
-    manager.add("persistentvolume-binder", volumes::Binder::new);
-    manager.add("pvc-protection", volumes::ClaimProtection::new);
-    manager.add("pv-protection", volumes::VolumeProtection::new);
-    manager.add("ephemeral-volume", volumes::EphemeralVolumes::new);
+    volumes::install(manager);
 }
 
 /// A field that counts seconds. Less than none is none.

@@ -11,7 +11,7 @@ const POLICIES: Resource =
 
 pub fn install(manager: &Manager) {
     let make = |cx: Context| PolicyStatus { policies: cx.feed_of(&POLICIES), cx };
-    manager.add_on_demand("validatingadmissionpolicy-status", POLICIES, |_| true, make);
+    manager.add_on_demand("validatingadmissionpolicy-status", [POLICIES], |_| true, make);
 }
 
 struct PolicyStatus {

@@ -44,7 +44,7 @@ pub fn install(manager: &Manager, credentials: Credentials) {
         credentials: credentials.clone(),
         cx,
     };
-    manager.add_on_demand("serviceaccount-token", Secret::RESOURCE, |it| it.annotation(ACCOUNT_NAME).is_some(), make);
+    manager.add_on_demand("serviceaccount-token", [Secret::RESOURCE], |it| it.annotation(ACCOUNT_NAME).is_some(), make);
 }
 
 struct Tokens {

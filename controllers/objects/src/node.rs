@@ -1,5 +1,7 @@
 //! Nodes, their taints, and the tolerations that answer those.
 
+use std::time::Duration;
+
 use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -16,6 +18,8 @@ pub const UNSCHEDULABLE_TAINT: &str = "node.kubernetes.io/unschedulable";
 pub const NO_SCHEDULE: &str = "NoSchedule";
 pub const PREFER_NO_SCHEDULE: &str = "PreferNoSchedule";
 pub const NO_EXECUTE: &str = "NoExecute";
+/// How long a node is silent before Kubernetes gives it up.
+pub const NODE_MONITOR_GRACE_PERIOD: Duration = Duration::from_secs(50);
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]

@@ -115,22 +115,22 @@ impl Manager {
         self.add_task(name, move |cx| controller::run(make(cx.clone()), cx).boxed());
     }
 
-    /// The same for a controller that most clusters never need. It is made, with its caches, once an object of the
-    /// resource passes the test.
-    pub fn add_on_demand<C: Controller>(
+    /// The same for a controller that most clusters never need. It is made, with its caches, once an object of one of
+    /// the resources passes the test.
+    pub fn add_on_demand<C: Controller, const N: usize>(
         &self,
         name: &'static str,
-        resource: Resource,
+        resources: [Resource; N],
         is_work: fn(&Partial) -> bool,
         make: impl Fn(Context) -> C + Clone + Send + Sync + 'static,
     ) {
         self.add_task(name, move |cx| {
-            let (objects, make) = (cx.feed_of(&resource).only_of(is_work), make.clone());
+            let (feeds, make) = (resources.each_ref().map(|it| cx.feed_of(it).only_of(is_work)), make.clone());
             Box::pin(async move {
-                while objects.drain().is_empty() {
+                while feeds.iter().all(|feed| feed.drain().is_empty()) {
                     cx.wake.notified().await;
                 }
-                drop(objects);
+                drop(feeds);
                 controller::run(make(cx.clone()), cx).boxed().await;
             })
         });

@@ -7,7 +7,7 @@
 
 use std::sync::Arc;
 
-use towtank_cloud::{Provider, gke, node_of};
+use towtank_cloud::{gke, node_of};
 use towtank_fit::{NodeState, Snapshot};
 use towtank_objects::{
     Condition, Pod,
@@ -22,7 +22,7 @@ use crate::{
     hinting_simulator::HintingSimulator,
     now::Now,
     pools::is_starting,
-    requests::{Capacity, Class, MOST_PODS, id_of},
+    requests::{Capacity, Class, MOST_PODS, Nodes, id_of},
     scale_up::{Decision, ScaleUpPlan, Scope, estimator},
     template::TemplateNodeInfo,
     verdict::{CapacityNotFound, RequestVerdict, Room},
@@ -39,16 +39,10 @@ pub(super) struct Taken {
 }
 
 pub(super) enum Answer {
-    /// With whether it counts on nodes that are not Ready yet.
-    Yes {
-        capacity: Capacity,
-        is_promise: bool,
-    },
+    Yes(Capacity, Nodes),
     No(CapacityNotFound),
     /// The cloud answers at this time.
     Later(Timestamp),
-    /// That call has returned.
-    Created,
 }
 
 /// A condition's type, status, reason and message.
@@ -89,7 +83,7 @@ impl Autoscaler {
             let fates: Option<Vec<bool>> = machines.iter().map(|machine| self.is_ready(machine, now)).collect();
             let answer = match fates {
                 Some(ready) if ready.contains(&false) => continue,
-                Some(_) => Answer::Yes { capacity: *capacity, is_promise: false },
+                Some(_) => Answer::Yes(*capacity, Nodes::Ready),
                 None => Answer::No(CapacityNotFound::NodesDidNotCome),
             };
             let taken = Taken { request: live.request.clone(), class: live.class, pods: Arc::default() };
@@ -172,10 +166,8 @@ impl Autoscaler {
                     .try_schedule_pods(&mut snapshot.clone(), pods, &|node| self.cluster.facts(node).is_some())
                     .is_empty()
             };
-            return Answer::Yes {
-                capacity: Capacity::IsFound,
-                is_promise: self.config.provisioned_when_nodes_ready && !on_real_nodes(),
-            };
+            let is_promise = self.config.provisioned_when_nodes_ready && !on_real_nodes();
+            return Answer::Yes(Capacity::IsFound, if is_promise { Nodes::Promised } else { Nodes::Ready });
         }
         let room = Room { placed: pods.len() - left.len(), of: pods.len() };
         if taken.class == Class::CheckCapacity {
@@ -186,7 +178,7 @@ impl Autoscaler {
                 Ok(()) => {
                     self.note_shortfall(&taken.request, &plan, trial, now);
                     self.answered_at(&plan, now)
-                        .map_or(Answer::Yes { capacity: Capacity::IsProvisioned, is_promise: true }, Answer::Later)
+                        .map_or(Answer::Yes(Capacity::IsProvisioned, Nodes::Promised), Answer::Later)
                 }
                 Err(refused) => Answer::No(CapacityNotFound::IncreaseRefused(room, refused)),
             },
@@ -197,16 +189,16 @@ impl Autoscaler {
         }
     }
 
-    /// `AtomicIncreaseSize` in `cloudprovider/azure/azure_scale_set.go` returns once the machines exist.
+    /// When `AtomicIncreaseSize` returns, if not at once.
     fn answered_at(&self, plan: &ScaleUpPlan, now: &Now) -> Option<Timestamp> {
         let pools = plan.steps.iter().map(|step| &self.pools[step.pool]);
-        let on_azure = pools.filter(|pool| self.cloud.profile_of(&pool.name).provider == Provider::Aks);
-        let created = self.cloud.created_by(on_azure.flat_map(|pool| pool.machines.iter()))?;
+        let awaited = pools.filter(|pool| self.cloud.profile_of(&pool.name).autoscaler.atomic_increase_waits);
+        let created = self.cloud.created_by(awaited.flat_map(|pool| pool.machines.iter()))?;
         (created > now.at && !self.config.provisioned_when_nodes_ready).then_some(created)
     }
 
     pub(super) async fn finish_call(&mut self, taken: Taken, now: &Now) {
-        self.publish_answer(taken, Some(Answer::Created), now).await;
+        self.publish_answer(taken, Some(Answer::Yes(Capacity::IsProvisioned, Nodes::Created)), now).await;
     }
 
     /// Upstream never learns of it: the pods that are left over consume the request, and so cause no scale-up.
@@ -242,20 +234,15 @@ impl Autoscaler {
                 self.cx.set_verdict(&request, RequestVerdict::AwaitsMachines);
                 self.in_call = Some((until, Taken { request: request.clone(), class, pods: Arc::default() }));
             }
-            Some(Answer::Yes { capacity, is_promise: true }) if self.config.provisioned_when_nodes_ready => {
+            Some(Answer::Yes(capacity, Nodes::Promised)) if self.config.provisioned_when_nodes_ready => {
                 let machines = self.pools.iter().flat_map(|pool| pool.machines.iter());
                 awaits =
                     Some((machines.filter(|it| self.is_ready(it, now) == Some(false)).cloned().collect(), capacity));
                 self.cx.set_verdict(&request, RequestVerdict::AwaitsNodes);
             }
-            Some(Answer::Yes { capacity, is_promise }) => {
+            Some(Answer::Yes(capacity, nodes)) => {
                 statements.push((PROVISIONED, true, capacity.reason(), FOUND));
-                note = Some(AutoscalerHappening::Provisioned { capacity, is_promise });
-                self.cx.clear_verdict(&request);
-            }
-            Some(Answer::Created) => {
-                statements.push((PROVISIONED, true, Capacity::IsProvisioned.reason(), FOUND));
-                note = Some(AutoscalerHappening::MachinesCreated);
+                note = Some(AutoscalerHappening::Provisioned(capacity, nodes));
                 self.cx.clear_verdict(&request);
             }
             Some(Answer::No(cause)) => {

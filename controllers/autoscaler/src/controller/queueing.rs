@@ -17,7 +17,7 @@ use crate::{
     happening::{AutoscalerHappening, Purpose},
     now::Now,
     pools::ScaleUpRequest,
-    requests::{Class, MOST_PODS, id_of},
+    requests::{Capacity, Class, MOST_PODS, Nodes, id_of},
     scale_up::{Decision, NoScaleUpInfo, NoScaleUpReason, ScaleUpInfo, Scope, estimator},
     verdict::RequestVerdict,
 };
@@ -158,7 +158,7 @@ impl Autoscaler {
         if let Some(created) = self.cloud.created_by(machines.iter()) {
             self.cx.set_verdict(request, RequestVerdict::AwaitsNodes);
             if now.has_reached(created) {
-                let note = AutoscalerHappening::MachinesCreated;
+                let note = AutoscalerHappening::Provisioned(Capacity::IsProvisioned, Nodes::Created);
                 self.cx.clear_verdict(request);
                 let statement = (PROVISIONED, true, PROVISIONED, "Provisioning Request was successfully provisioned.");
                 self.state(request, &[statement], Some(note), now).await;

@@ -30,7 +30,7 @@ pub(crate) struct Attacher {
 impl Attacher {
     pub fn new(cx: Context, drivers: VolumeDrivers) -> Self {
         let (storage, users) = (StorageFeed::new(&cx), ClaimUsers::new(&cx));
-        let nodes = cx.feed().only_beside(&storage.claims);
+        let nodes = cx.feed().only(|change| change.old.is_none());
         let (in_use, unregistered) = Default::default();
         Self { cx, drivers, storage, users, nodes, in_use, unregistered }
     }
@@ -122,10 +122,6 @@ impl Attacher {
             queue.add(Task::Volume(change.latest().name().to_owned()));
         }
         for change in changes.claims.iter().filter(|change| change.alters(|claim| &claim.spec)) {
-            if change.old.is_none() && self.storage.claims.len() == changes.claims.len() {
-                // Nodes that came while there was no claim went unseen.
-                self.unregistered.extend(self.nodes.list().iter().map(View::key));
-            }
             self.storage.class_of(change.latest()).into_iter().for_each(|class| self.notice_driver(class.driver()));
             queue.add(Task::Volume(change.latest().spec.volume_name.clone()));
         }
@@ -148,8 +144,7 @@ impl Controller for Attacher {
             let claims = self.storage.claims_of(change.latest());
             claims.for_each(|claim| queue.add(Task::Volume(claim.spec.volume_name.clone())));
         }
-        let new_nodes = self.nodes.drain().into_iter().filter(|change| change.old.is_none());
-        self.unregistered.extend(new_nodes.map(|change| change.latest().key()));
+        self.unregistered.extend(self.nodes.drain().iter().map(|change| change.latest().key()));
         if self.in_use.is_empty() {
             self.unregistered.clear();
         } else if !self.unregistered.is_empty() {

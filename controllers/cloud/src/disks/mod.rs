@@ -9,15 +9,23 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use schemars::JsonSchema;
 use serde::Deserialize;
-use towtank_objects::{CLOUD_DISKS, CloudDisk, Node, PersistentVolume, Storage};
-use towtank_runtime::{CPU, names};
+use towtank_objects::{CLAIMS_AND_VOLUMES, CLOUD_DISKS, CloudDisk, Node, PersistentVolume, Storage};
+use towtank_runtime::{CPU, Manager, names};
 
-pub(crate) use self::{
-    attacher::Attacher,
-    mounts::{Mounts, Unmountable},
-    provisioner::Provisioner,
-};
-use crate::Invalid;
+pub(crate) use self::mounts::{Mounts, Unmountable};
+use self::{attacher::Attacher, provisioner::Provisioner};
+use crate::{Cloud, Invalid};
+
+pub(crate) fn install(manager: &Manager, cloud: &Cloud) {
+    let (cloud, drivers) = (cloud.clone(), cloud.volume_drivers().clone());
+    manager.add_on_demand(
+        "cloud-provisioner",
+        CLAIMS_AND_VOLUMES,
+        |_| true,
+        move |cx| Provisioner::new(cx, cloud.clone()),
+    );
+    manager.add_on_demand("cloud-attacher", CLAIMS_AND_VOLUMES, |_| true, move |cx| Attacher::new(cx, drivers.clone()));
+}
 
 /// A CSI driver that the cloud runs.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]

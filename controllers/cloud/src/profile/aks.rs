@@ -43,6 +43,7 @@ pub static AKS: Profile = Profile {
         Agent("kube-proxy", 100, 0),
     ],
     spot_notice: Duration::from_secs(30),
+    drains_on_spot_notice: true,
     autoscaler: AutoscalerProfile {
         gpu_labels: &["accelerator", "kubernetes.azure.com/accelerator"],
         // `CreateAzureNodeInfoComparator`, in the autoscaler's `processors/nodegroupset/azure_nodegroups.go`.
@@ -57,6 +58,8 @@ pub static AKS: Profile = Profile {
             "poolName",
             "resourceNameSuffix",
         ],
+        // `cloudprovider/azure/azure_scale_set.go`.
+        atomic_increase_waits: true,
         defaults: AutoscalerDefaults {
             expander: "random",
             enforce_node_group_min_size: true,

@@ -37,6 +37,7 @@ pub static EKS: Profile = Profile {
     dress,
     agents: &[Agent("aws-node", 50, 0), Agent("kube-proxy", 100, 0)],
     spot_notice: Duration::from_secs(120),
+    drains_on_spot_notice: true,
     autoscaler: AutoscalerProfile {
         gpu_labels: &["k8s.amazonaws.com/accelerator"],
         // `CreateAwsNodeInfoComparator`, in the autoscaler's `processors/nodegroupset/aws_nodegroups.go`.
@@ -51,6 +52,7 @@ pub static EKS: Profile = Profile {
             // towtank's own.
             "agentpool",
         ],
+        atomic_increase_waits: false,
         defaults: plain::UPSTREAM_DEFAULTS,
     },
     karpenter: Some(&KARPENTER),

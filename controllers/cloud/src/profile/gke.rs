@@ -38,10 +38,12 @@ pub static GKE: Profile = Profile {
     dress,
     agents: &[Agent("fluentbit-gke", 105, 230), Agent("gke-metadata-server", 100, 100), Agent("kube-proxy", 100, 0)],
     spot_notice: Duration::from_secs(30),
+    drains_on_spot_notice: false,
     autoscaler: AutoscalerProfile {
         gpu_labels: &[ACCELERATOR_LABEL],
         // `CreateGceNodeInfoComparator`, in the autoscaler's `processors/nodegroupset/gce_nodegroups.go`, and the pools' names.
         balancing_ignored_labels: &["topology.gke.io/zone", "cloud.google.com/gke-nodepool", "agentpool"],
+        atomic_increase_waits: false,
         defaults: AutoscalerDefaults {
             expander: "price",
             skip_nodes_with_local_storage: false,

@@ -71,6 +71,8 @@ pub struct Profile {
     pub(crate) agents: &'static [Agent],
     /// From the notice of a spot eviction to the machine's end.
     pub spot_notice: Duration,
+    /// Whether a node pool evicts pods at that notice. If not, the kubelet shuts them down, whatever their budgets say.
+    pub(crate) drains_on_spot_notice: bool,
     pub autoscaler: AutoscalerProfile,
     /// Nothing where no provider for Karpenter is imitated.
     pub karpenter: Option<&'static KarpenterProfile>,
@@ -118,6 +120,8 @@ pub struct AutoscalerProfile {
     pub gpu_labels: &'static [&'static str],
     /// Pools may differ in these and still be balanced, as they may in those that every cloud ignores.
     pub balancing_ignored_labels: &'static [&'static str],
+    /// Whether `AtomicIncreaseSize` returns only once the machines exist.
+    pub atomic_increase_waits: bool,
     pub defaults: AutoscalerDefaults,
 }
 

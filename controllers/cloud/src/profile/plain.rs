@@ -27,7 +27,7 @@ pub static PLAIN: Profile = Profile {
     },
     agents: &[],
     spot_notice: Duration::ZERO,
-    autoscaler: AutoscalerProfile { defaults: UPSTREAM_DEFAULTS, ..AKS.autoscaler },
+    autoscaler: AutoscalerProfile { atomic_increase_waits: false, defaults: UPSTREAM_DEFAULTS, ..AKS.autoscaler },
     karpenter: None,
     ..AKS
 };

@@ -2,13 +2,11 @@
 
 use std::{cell::Cell, collections::BTreeMap, sync::Arc, time::Duration};
 
+use towtank_objects::NODE_MONITOR_GRACE_PERIOD;
 use towtank_runtime::{Clock, Lookup, Timestamp, Topic};
 
 use super::{Launch, Members, Notice, Refusal, RefusalKind, What, provider_id};
 use crate::{Charge, Fault, FaultKind, happening::CloudHappening};
-
-/// How long a node is silent before Kubernetes gives it up: `node-monitor-grace-period`.
-const SILENCE_TOLERATED: Duration = Duration::from_secs(50);
 
 #[derive(Clone)]
 pub(crate) struct Instance {
@@ -256,7 +254,7 @@ impl Fleet {
     }
 
     pub fn evict(&mut self, node: &str) {
-        self.stop(node, self.clock.after(SILENCE_TOLERATED), What::Evicted);
+        self.stop(node, self.clock.after(NODE_MONITOR_GRACE_PERIOD), What::Evicted);
     }
 
     pub fn node_deleted(&mut self, node: &str) {
@@ -343,7 +341,7 @@ impl Fleet {
             self.instances.values().filter(|it| scheduled.concerns(&it.launch) && it.evicted_at.is_none()).collect();
         struck.sort_by_key(|instance| (!instance.lost_to.is_empty(), instance.charge));
         let struck: Vec<String> = struck.iter().take(*strikes_left).map(|it| it.launch.node.clone()).collect();
-        let noticed = self.clock.after(SILENCE_TOLERATED);
+        let noticed = self.clock.after(NODE_MONITOR_GRACE_PERIOD);
         for node in &struck {
             let Some(instance) = self.instances.get_mut(node) else { continue };
             if evicts && instance.launch.spot_notice.is_zero() {

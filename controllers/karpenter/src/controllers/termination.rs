@@ -6,7 +6,7 @@
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use towtank_cloud::Cloud;
-use towtank_objects::{Conditions, Node, Pod, PodDisruptionBudget, StorageFeed};
+use towtank_objects::{Conditions, NODE_MONITOR_GRACE_PERIOD, Node, Pod, PodDisruptionBudget, StorageFeed};
 use towtank_runtime::{
     ApiError, Clock, Context, Controller, Delete, Feed, Queue, Timestamp, View, Wake, elapsed, join_all, json::json,
     later,
@@ -24,8 +24,6 @@ const POLL: Duration = Duration::from_secs(1);
 const SHORTEST_DRAIN: Duration = Duration::from_secs(5);
 /// A pod that outlasts its grace period by this much no longer holds the drain.
 const STUCK_AFTER: Duration = Duration::from_secs(60);
-/// How long a node can seem Ready after its machine has gone.
-const SILENCE_TOLERATED: Duration = Duration::from_secs(50);
 const FIRST_BACKOFF: Duration = Duration::from_millis(100);
 const LAST_BACKOFF: Duration = Duration::from_secs(10);
 const FAILED_DRAINING: EventKind = EventKind::warning("FailedDraining");
@@ -193,8 +191,8 @@ impl Termination {
             return Ok(Some(vec![now]));
         }
         // No kubelet is left to stop the pods of a machine that has gone.
-        let silent_at =
-            Some(later(drain.started, SILENCE_TOLERATED)).filter(|_| !self.cloud.has_instance(&node.spec.provider_id));
+        let silent_at = Some(later(drain.started, NODE_MONITOR_GRACE_PERIOD))
+            .filter(|_| !self.cloud.has_instance(&node.spec.provider_id));
         if silent_at.is_none_or(|time| now < time && node.is_ready()) {
             set_disrupted_taint(&self.cx, node, true).await?;
             if node.label(EXCLUDED_LABEL).is_none() {

@@ -21,9 +21,9 @@ const SERVICE_NAME: &str = "kubernetes.io/service-name";
 
 pub fn install(manager: &Manager) {
     let is_a_users = |service: &Partial| (service.namespace(), service.name()) != ("default", "kubernetes");
-    manager.add_on_demand("endpoint", Service::RESOURCE, is_a_users, legacy::Lister::new);
-    manager.add_on_demand("endpointslice", Service::RESOURCE, is_a_users, slices::Slicer::new);
-    manager.add_on_demand("endpointslicemirroring", Endpoints::RESOURCE, |_| true, mirroring::Mirror::new);
+    manager.add_on_demand("endpoint", [Service::RESOURCE], is_a_users, legacy::Lister::new);
+    manager.add_on_demand("endpointslice", [Service::RESOURCE], is_a_users, slices::Slicer::new);
+    manager.add_on_demand("endpointslicemirroring", [Endpoints::RESOURCE], |_| true, mirroring::Mirror::new);
 }
 
 #[derive(Default, Deserialize)]

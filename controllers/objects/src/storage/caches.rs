@@ -6,10 +6,13 @@ use std::{
     sync::Arc,
 };
 
-use towtank_runtime::{Cache, Change, Context, Feed, Key, Object, View};
+use towtank_runtime::{Cache, Change, Context, Feed, Key, Object, Resource, View};
 
 use super::*;
 use crate::Pod;
+
+/// No controller of storage has work before there is one of these.
+pub const CLAIMS_AND_VOLUMES: [Resource; 2] = [PersistentVolumeClaim::RESOURCE, PersistentVolume::RESOURCE];
 
 #[derive(Clone)]
 pub struct Storage {

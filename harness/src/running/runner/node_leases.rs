@@ -11,6 +11,7 @@ use std::{
 
 use http::Method;
 use towtank_fakeapi::ApiServer;
+use towtank_objects::NODE_MONITOR_GRACE_PERIOD;
 use towtank_runtime::{
     Clock, Timestamp, elapsed,
     handover::{Content, Request},
@@ -21,8 +22,6 @@ use towtank_runtime::{
 const GROUP: &str = "/apis/coordination.k8s.io/v1/";
 const OF_NODES: &str = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases";
 const INTERVAL: Duration = Duration::from_secs(10);
-/// How long a node has been silent when it turns `Unknown`.
-const GRACE: Duration = Duration::from_secs(50);
 
 pub(super) struct NodeLeases {
     api: ApiServer,
@@ -84,7 +83,7 @@ fn last_renewal(node: &Value, now: Timestamp) -> Timestamp {
     let lost =
         items(&node["status"]["conditions"]).iter().find(|it| it["type"] == "Ready" && it["status"] == "Unknown");
     let alive = match lost.and_then(|ready| time(&ready["lastTransitionTime"])) {
-        Some(given_up) => elapsed(created, given_up).saturating_sub(GRACE),
+        Some(given_up) => elapsed(created, given_up).saturating_sub(NODE_MONITOR_GRACE_PERIOD),
         None => elapsed(created, now),
     };
     later(created, Duration::from_secs(alive.as_secs() - alive.as_secs() % INTERVAL.as_secs()))
