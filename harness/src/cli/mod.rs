@@ -14,6 +14,7 @@ mod run;
 mod schema;
 mod serve;
 mod snapshots;
+mod summary;
 mod sweep;
 
 use std::{

@@ -1,4 +1,4 @@
-//! The results of `towtank run` as text, JSON or JUnit XML.
+//! The results of `towtank run` in each format.
 
 use clap::ValueEnum;
 use quick_xml::{
@@ -22,6 +22,7 @@ pub(super) enum Format {
     Text,
     Json,
     Junit,
+    Markdown,
 }
 
 pub(super) struct Run {
@@ -34,7 +35,7 @@ impl Run {
         self.outcome.as_ref().map_or_else(Error::report, Some)
     }
 
-    fn result(&self) -> &'static str {
+    pub fn result(&self) -> &'static str {
         match self.outcome.as_ref().map_err(Error::kind) {
             Ok(_) => "passed",
             Err(ErrorKind::Expectation) => "failed",
@@ -50,6 +51,7 @@ impl Format {
             Self::Text => text(runs),
             Self::Json => json(runs),
             Self::Junit => junit(runs),
+            Self::Markdown => super::summary::markdown(runs),
         }
     }
 }
@@ -60,8 +62,12 @@ fn text(runs: &[Run]) -> String {
         return only.report().filter(|_| only.result() != "error").map(whole).unwrap_or_default();
     }
     let each: String = runs.iter().map(|run| format!("{:8} {}\n", run.result(), run.name)).collect();
+    format!("{each}{}\n", totals(runs))
+}
+
+pub(super) fn totals(runs: &[Run]) -> String {
     let (passed, skipped) = (count(runs, "passed"), count(runs, "skipped"));
-    format!("{each}{passed} passed, {} failed, {skipped} skipped\n", runs.len() - passed - skipped)
+    format!("{passed} passed, {} failed, {skipped} skipped", runs.len() - passed - skipped)
 }
 
 fn whole(report: &Report) -> String {

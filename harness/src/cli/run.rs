@@ -127,12 +127,19 @@ pub(super) fn run(arguments: &RunArgs) -> Result<u8> {
             runs.extend(orphans);
             print(&arguments.output.render(&runs))?;
             // One run is shown whole.
-            if runs.len() > 1 && matches!(arguments.output, Format::Text) {
+            if matches!((arguments.output, runs.len()), (Format::Text, 2..) | (Format::Markdown, _)) {
                 tell_what_a_list_leaves_out(&runs);
             }
             runs
         }
-        (Err(error), _) => alone(error).into(),
+        (Err(error), _) => {
+            let runs = alone(error);
+            // Whoever reads a summary does not see standard error.
+            if matches!(arguments.output, Format::Markdown) {
+                print(&arguments.output.render(&runs))?;
+            }
+            runs.into()
+        }
     };
     let code = runs.iter().filter_map(|run| run.outcome.as_ref().err()).map(complain).max().unwrap_or(0);
     arguments.junit.iter().try_for_each(|path| output_file::write(path, &Format::Junit.render(&runs)))?;

@@ -47,6 +47,7 @@ struct Stored {
 /// Only the fake has an exact timeline.
 pub(super) fn check(scenario: &Path, report: &Report, mode: Mode) -> Result {
     let timeline = report.is_exact.then(|| ("timeline", report.timeline()));
+    let mut differences = Vec::new();
     for (what, text) in [("outcome", report.outcome().to_owned())].into_iter().chain(timeline) {
         let path = path_of(scenario, what);
         let failed = |error: io::Error| Error::input(format!("cannot use {}: {error}", path.display()));
@@ -74,19 +75,15 @@ pub(super) fn check(scenario: &Path, report: &Report, mode: Mode) -> Result {
                     .context_radius(2)
                     .header("stored", "this run")
                     .to_string();
-                let error = Error::new(
-                    ErrorKind::Expectation,
-                    format!("the {what} differs from {}\n{}", path.display(), diff.trim_end()),
-                );
-                return Err(if report.is_exact {
-                    error.help("if the change is meant, run again with --update-snapshots")
-                } else {
-                    error
-                });
+                differences.push(format!("the {what} differs from {}\n{}", path.display(), diff.trim_end()));
             }
         }
     }
-    Ok(())
+    if differences.is_empty() {
+        return Ok(());
+    }
+    let error = Error::new(ErrorKind::Expectation, differences.join("\n\n"));
+    Err(if report.is_exact { error.help("if the change is meant, run again with --update-snapshots") } else { error })
 }
 
 /// `a.yaml` and `a.yml` would each replace the other's.

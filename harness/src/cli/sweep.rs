@@ -15,7 +15,7 @@ use crate::{
 
 /// Gives 1 if any seed fails.
 pub(super) fn run(inputs: &[Input], seeds: u64, threads: usize, format: Format) -> Result<u8> {
-    if matches!(format, Format::Junit) {
+    if matches!(format, Format::Junit | Format::Markdown) {
         return Err(Error::input("--seeds prints text or JSON"));
     }
     let mut sweeps = Vec::new();

@@ -1,6 +1,7 @@
 //! Users' text: where it stands, what of it must stay secret, and how it is safely shown.
 
 mod columns;
+pub(crate) mod markdown;
 pub(crate) mod secrets;
 mod source;
 mod terminal;

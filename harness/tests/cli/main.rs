@@ -1,5 +1,6 @@
 //! Tests of the `towtank` binary.
 
+mod action;
 mod compare;
 mod envtest;
 mod import;

@@ -7,7 +7,7 @@ use rstest::rstest;
 use crate::support::{Finished, finish, folder_with, towtank};
 
 const CONFIG_MAP: &str = "apiVersion: v1\nkind: ConfigMap\nmetadata:\n  name: a\n";
-const NAP: &str = "
+pub const NAP: &str = "
 cluster: {nodePools: [{name: main, instanceType: Standard_D2s_v3}]}
 steps:
   - apply:

@@ -8,7 +8,7 @@ use super::{
     Comparison,
     tables::{Row, Section, brief},
 };
-use crate::text::{self, Column, printable};
+use crate::text::{self, Column, markdown::code, printable};
 
 impl Comparison {
     pub fn json(&self) -> String {
@@ -77,22 +77,4 @@ fn aligned(table: &Section) -> String {
     let mut lines = vec![table.columns.iter().map(|title| title.to_uppercase()).collect::<Vec<_>>()];
     lines.extend(table.rows.iter().map(|row| [vec![label(row, printable)], row.cells.clone()].concat()));
     text::aligned(lines.iter(), |index| if index == 0 { Column::Left(0) } else { Column::Right(0) })
-}
-
-/// Its fence is longer than any run of backticks within.
-fn code(text: &str) -> String {
-    let longest = text.split(|character| character != '`').map(str::len).max().unwrap_or(0);
-    let (fence, gap) = ("`".repeat(longest + 1), if longest > 0 { " " } else { "" });
-    format!("{fence}{gap}{}{gap}{fence}", printable(text))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn nothing_breaks_out_of_a_code_span() {
-        assert_eq!(code("<b>@all</b>"), "`<b>@all</b>`");
-        assert_eq!(code("`` [x](y)\n# z`"), "``` `` [x](y) # z` ```");
-    }
 }
