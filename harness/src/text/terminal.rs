@@ -15,7 +15,9 @@ pub(crate) fn printable(text: &str) -> String {
 /// A whole output, which keeps its lines and tabs.
 pub(crate) fn tame(text: &str) -> Cow<'_, str> {
     let goes = |character| is_obeyed(character) && !matches!(character, '\n' | '\t');
-    if text.contains(goes) { text.replace(goes, " ").into() } else { text.into() }
+    // Nearly all output is plain ASCII, which is much quicker to check by the byte.
+    let is_plain = text.bytes().fold(true, |is_plain, byte| is_plain & matches!(byte, b' '..=b'~' | b'\n'));
+    if !is_plain && text.contains(goes) { text.replace(goes, " ").into() } else { text.into() }
 }
 
 /// Passes all that is written through [`tame`].
