@@ -34,7 +34,7 @@ fn first_names(after: &str) -> Vec<&str> {
 
 #[test]
 fn rooms_point_one_way() {
-    let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("src");
+    let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("core/src");
     let root = fs::read_to_string(source.join("lib.rs")).unwrap();
     assert_eq!(Vec::from_iter(root.lines().filter_map(|line| line.strip_prefix("mod ")?.strip_suffix(';'))), ROOMS);
     for (index, room) in ROOMS.iter().enumerate() {
