@@ -12,4 +12,8 @@ done <<<"$PATHS"
 token=$(od -An -N16 -tx1 /dev/urandom | tr -d ' \n')
 echo "::stop-commands::$token" >&2
 trap 'echo "::$token::" >&2' EXIT
-"${PROGRAM:-$RUNNER_TEMP/towtank/bin/towtank}" "${arguments[@]}" >>"$GITHUB_STEP_SUMMARY"
+code=0
+"${PROGRAM:-$RUNNER_TEMP/towtank/bin/towtank}" "${arguments[@]}" >>"$GITHUB_STEP_SUMMARY" || code=$?
+# A wrong flag, or a file that cannot be written, is no scenario's failure.
+[ "$code" -le 1 ] || printf '\n**towtank ended with exit code %s.** The log has the cause.\n' "$code" >>"$GITHUB_STEP_SUMMARY"
+exit "$code"

@@ -20,7 +20,8 @@ fn script(name: &str, folder: &Path) -> Command {
 fn run(folder: &Path, paths: &str) -> (Finished, String) {
     let summary = folder.join("summary.md");
     fs::write(&summary, "earlier\n").unwrap();
-    let inputs = [("PROGRAM", env!("CARGO_BIN_EXE_towtank")), ("PATHS", paths), ("SHARD", "1/1"), ("JUNIT", "a b.xml")];
+    let inputs =
+        [("PROGRAM", env!("CARGO_BIN_EXE_towtank")), ("PATHS", paths), ("SHARD", "1/1"), ("JUNIT", "new/a b.xml")];
     let finished = finish(script("run.sh", folder).envs(inputs).env("GITHUB_STEP_SUMMARY", &summary));
     (finished, fs::read_to_string(summary).unwrap())
 }
@@ -40,9 +41,10 @@ fn the_summary_shows_a_change_as_a_diff() {
     let (finished, summary) = run(folder.path(), &paths);
     assert_eq!(finished.code, Some(1));
     assert!(summary.contains(&format!("### `{odd}`\n\n```diff\n")), "{summary}");
-    assert!(summary.lines().any(|line| line.starts_with('-') && line.contains("1m ")), "no timeline: {summary}");
+    let timeline = " 0s  scheduler  Pod default/nap bound to main-0\n-1m0s  kubelet    Pod default/nap succeeded\n";
+    assert!(summary.contains(timeline), "no timeline, or its padding differs too: {summary}");
     assert!(summary.contains("\n+Pod default/nap: Running\n"), "no outcome: {summary}");
-    assert!(fs::read_to_string(folder.path().join("a b.xml")).unwrap().contains(r#"failures="1""#));
+    assert!(fs::read_to_string(folder.path().join("new/a b.xml")).unwrap().contains(r#"failures="1""#));
     let token = finished.stderr.lines().next().unwrap().strip_prefix("::stop-commands::").unwrap();
     assert!(finished.stderr.ends_with(&format!("\n::{token}::\n")), "{}", finished.stderr);
 }
@@ -53,6 +55,7 @@ fn the_summary_shows_bad_input() {
     let (finished, summary) = run(folder.path(), "bad.yaml");
     assert_eq!(finished.code, Some(2));
     assert!(summary.contains("1 failed") && summary.contains("bad.yaml:2"), "{summary}");
+    assert!(summary.ends_with("The log has the cause.\n"), "{summary}");
 }
 
 /// Gives the calls to the mocks of `gh`, `rustup` and `cargo`, and what was unpacked.

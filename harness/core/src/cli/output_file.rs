@@ -57,5 +57,6 @@ impl Sort {
 }
 
 pub(super) fn write(path: &Path, text: &str) -> Result {
-    fs::write(path, text).map_err(|error| Error::input(format!("cannot write {}: {error}", path.display())))
+    let written = path.parent().into_iter().try_for_each(fs::create_dir_all).and_then(|()| fs::write(path, text));
+    written.map_err(|error| Error::input(format!("cannot write {}: {error}", path.display())))
 }

@@ -70,11 +70,7 @@ pub(super) fn check(scenario: &Path, report: &Report, mode: Mode) -> Result {
                 fs::write(&path, format!("{HEADER}{text}")).map_err(failed)?;
             }
             (Mode::Compare { .. }, Some(stored)) => {
-                let diff = similar::TextDiff::from_lines(&stored, &text)
-                    .unified_diff()
-                    .context_radius(2)
-                    .header("stored", "this run")
-                    .to_string();
+                let diff = diff(&stored, &text);
                 differences.push(format!("the {what} differs from {}\n{}", path.display(), diff.trim_end()));
             }
         }
@@ -84,6 +80,19 @@ pub(super) fn check(scenario: &Path, report: &Report, mode: Mode) -> Result {
     }
     let error = Error::new(ErrorKind::Expectation, differences.join("\n\n"));
     Err(if report.is_exact { error.help("if the change is meant, run again with --update-snapshots") } else { error })
+}
+
+/// One longer time or name pads every line anew, so padding shows only if nothing else differs.
+fn diff(stored: &str, text: &str) -> String {
+    let words = |line: &str| line.split_whitespace().collect::<Vec<_>>().join(" ");
+    let padded: BTreeMap<String, &str> = text.split_inclusive('\n').map(|line| (words(line), line)).collect();
+    let alike: String = stored.split_inclusive('\n').map(|line| *padded.get(&words(line)).unwrap_or(&line)).collect();
+    let stored = if alike == text { stored } else { &alike };
+    similar::TextDiff::from_lines(stored, text)
+        .unified_diff()
+        .context_radius(2)
+        .header("stored", "this run")
+        .to_string()
 }
 
 /// `a.yaml` and `a.yml` would each replace the other's.

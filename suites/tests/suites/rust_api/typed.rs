@@ -163,3 +163,14 @@ fn an_explanation_and_the_figures_can_be_read() -> Result {
     assert_eq!((pool.cpu_utilisation(), pool.node_hours(), pool.cost()), (Some(0.75), 1.0, Some(1.0)));
     Ok(())
 }
+
+#[test]
+fn a_clients_deletion_is_told_by_kind_and_namespace() -> Result {
+    towtank::run(bare().target("fake")?, async |tank| {
+        tank.apply("{apiVersion: v1, kind: Secret, metadata: {name: key}}").await?;
+        let secrets = towtank::kube::Api::<k8s_openapi::api::core::v1::Secret>::default_namespaced(tank.client());
+        secrets.delete("key", &Default::default()).await?;
+        assert_in_order(&tank.timeline(), &["Secret default/key created", "Secret default/key deleted"]);
+        Ok(())
+    })
+}

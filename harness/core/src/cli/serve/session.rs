@@ -103,7 +103,9 @@ impl<'a> Session<'a> {
         }
         Ok(match task {
             Task::Advance => {
-                let by = parse_wait(&parameter(request, "by").unwrap_or_default());
+                let by =
+                    parameter(request, "by").ok_or_else(|| Error::input("say how far in the path: advance?by=10m"))?;
+                let by = parse_wait(&by);
                 tank.advance(by.map_err(|cause| Error::input(format!("by: {cause}")))?).await;
                 wire::time(tank.running.runner.clock.now())
             }

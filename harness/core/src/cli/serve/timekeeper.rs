@@ -111,7 +111,7 @@ mod tests {
     fn a_clock_that_is_an_hour_behind_catches_up_and_skips_no_timer() {
         let mut cluster = Cluster::from_yaml("nodePools: [{name: pool, count: 1}]").unwrap().target("fake").unwrap();
         cluster.file.start_time = Some(Timekeeper::wall_second() - crate::input::hours(1));
-        let outcome = crate::run(cluster, async |tank| {
+        let outcome = crate::tank::run(cluster, async |tank| {
             let pod = "{restartPolicy: Never, containers: [{name: main, image: work, command: [sleep, '600']}]}";
             let spec = format!("{{completions: 3, template: {{spec: {pod}}}}}");
             tank.apply(&format!("{{apiVersion: batch/v1, kind: Job, metadata: {{name: work}}, spec: {spec}}}")).await?;

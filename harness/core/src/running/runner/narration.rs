@@ -21,8 +21,7 @@ pub(super) async fn answer(desk: &Desk, caller: Caller, request: Request<Bytes>)
     let Caller::User(actor) = caller else { return api.clone().handle(request).await };
     let (verb, method, sent) = (write_of(&request), request.method().clone(), request.body().clone());
     let is_controllers = caller.controller().is_some();
-    let may_go_by_age = is_controllers && method == Method::DELETE && !conduct.wall_clock.is_read();
-    let doomed = if may_go_by_age { object_at(desk, request.uri().path()).await } else { None };
+    let doomed = if method == Method::DELETE { object_at(desk, request.uri().path()).await } else { None };
 
     let response = api.clone().handle(request).await;
     let (code, is_refused) = (response.status().as_u16(), !response.status().is_success());
@@ -32,7 +31,8 @@ pub(super) async fn answer(desk: &Desk, caller: Caller, request: Request<Bytes>)
     let (head, body) = response.into_parts();
     let Ok(body) = body.collect().await.map(|body| body.to_bytes());
     let reply: Answer = serde_json::from_slice(&body).unwrap_or_default();
-    let subject = reply.subject().filter(|_| !is_refused);
+    let named = doomed.as_ref().and_then(|object| json::from_value::<Answer>(object).ok()?.subject());
+    let subject = named.or_else(|| reply.subject()).filter(|_| !is_refused);
 
     if is_controllers && is_refused && !reply.is_routine(&method, code) {
         let cause = if reply.message.is_empty() { String::from_utf8_lossy(&body) } else { (&reply.message).into() };
@@ -45,12 +45,8 @@ pub(super) async fn answer(desk: &Desk, caller: Caller, request: Request<Bytes>)
             wall_clock.see_creation(actor, &subject.uid);
         }
         match doomed {
-            Some(object) => {
-                // The reply may name neither its kind nor its namespace.
-                let subject =
-                    json::from_value::<Answer>(&object).ok().and_then(|it| it.subject()).unwrap_or(subject.clone());
-                wall_clock.see_deletion(actor, &subject.to_string(), &object, clock);
-            }
+            Some(_) if wall_clock.is_read() => {}
+            Some(object) => wall_clock.see_deletion(actor, &subject.to_string(), &object, clock),
             None => {
                 let sent = json::parse(&sent).unwrap_or_default();
                 wall_clock.see_write(actor, &subject.to_string(), &sent, clock, journal);
@@ -71,7 +67,7 @@ pub(super) async fn answer(desk: &Desk, caller: Caller, request: Request<Bytes>)
     Response::from_parts(head, ApiBody::whole(body))
 }
 
-/// The reply to a deletion need not hold the object.
+/// The reply to a deletion may name neither the kind nor the namespace.
 async fn object_at(desk: &Desk, path: &str) -> Option<Value> {
     let request = Request::get(path).extension(Trusted).body(Bytes::new()).ok()?;
     let Ok(body) = desk.api.clone().handle(request).await.into_body().collect().await;
