@@ -121,6 +121,13 @@ fn a_log_tells_the_lifecycle_and_that_nothing_ran() {
     let log = cluster.succeed("GET", &format!("{PODS}/a/log"), Value::Null);
     assert!(text(&log).contains("no container runs"), "{log}");
     assert!(text(&log).ends_with("2023-11-14T22:13:20Z it was bound to node-1\n"), "{log}");
+
+    let previous = || cluster.send(ADMIN, "GET", &format!("{PODS}/a/log?previous=true"), &Value::Null).1;
+    assert_eq!(previous()["message"], r#"previous terminated container "main" in pod "a" not found"#);
+    let ended = json!({"terminated": {"exitCode": 3, "finishedAt": "2023-11-14T22:13:20Z"}});
+    let restarted = json!({"name": "main", "restartCount": 1, "state": {"running": {}}, "lastState": ended});
+    cluster.succeed("PATCH", &format!("{PODS}/a/status"), json!({"status": {"containerStatuses": [restarted]}}));
+    assert!(text(&previous()).ends_with("main ended with exit code 3\n"), "{}", previous());
 }
 
 #[test]

@@ -24,11 +24,16 @@ pub fn read(cx: &Context<'_>, call: &Call<'_>) -> ApiResult<Payload> {
     if text_at(&pod, "spec.nodeName").is_empty() {
         return Ok(Payload::Raw { code: 204, content_type: PLAIN, body: Bytes::new() });
     }
-    let lines = lifecycle(&pod, container);
+    let is_set = |name| parameter(name).is_some_and(|flag| flag != "0" && !flag.eq_ignore_ascii_case("false"));
+    let state = &status(&pod, container)[if is_set("previous") { "lastState" } else { "state" }];
+    if is_set("previous") && state["terminated"].is_null() {
+        let (name, pod) = (&container["name"], call.name);
+        return Err(ApiError::bad_request(format!("previous terminated container {name} in pod {pod:?} not found")));
+    }
+    let lines = lifecycle(&pod, container, state);
     let tail = parameter("tailLines").and_then(|count| count.parse().ok()).unwrap_or(usize::MAX);
     let body = Bytes::from(lines[lines.len().saturating_sub(tail)..].concat());
-    let follows = parameter("follow").is_some_and(|flag| flag != "0" && !flag.eq_ignore_ascii_case("false"));
-    if follows && status(&pod, container)["state"]["terminated"].is_null() {
+    if is_set("follow") && state["terminated"].is_null() {
         return Ok(Payload::Stream { content_type: PLAIN, body: follow(cx, call, &pod, container, body) });
     }
     Ok(Payload::Raw { code: 200, content_type: PLAIN, body })
@@ -52,13 +57,13 @@ fn follow(cx: &Context<'_>, call: &Call<'_>, pod: &Value, container: &Value, so_
 
 /// The lines that a change of the pod adds, and whether they are the last.
 fn news(before: &Value, pod: &Value, container: &Value) -> (String, bool) {
-    let now = status(pod, container);
+    let (then, now) = (status(before, container), status(pod, container));
     let has_ended = !now["state"]["terminated"].is_null();
-    if !has_ended && now["lastState"]["terminated"] != status(before, container)["lastState"]["terminated"] {
+    if !has_ended && now["lastState"]["terminated"] != then["lastState"]["terminated"] {
         return (end(container, &now["lastState"]["terminated"]).unwrap_or_default(), true);
     }
-    let told = lifecycle(before, container);
-    (lifecycle(pod, container).into_iter().filter(|line| !told.contains(line)).collect(), has_ended)
+    let told = lifecycle(before, container, &then["state"]);
+    (lifecycle(pod, container, &now["state"]).into_iter().filter(|line| !told.contains(line)).collect(), has_ended)
 }
 
 fn choose_container<'a>(pod: &'a Value, pod_name: &str, wanted: &str) -> ApiResult<&'a Value> {
@@ -89,8 +94,7 @@ fn end(container: &Value, ended: &Value) -> Option<String> {
     Some(format!("{time} {name} ended with exit code {}\n", ended["exitCode"]))
 }
 
-fn lifecycle(pod: &Value, container: &Value) -> Vec<String> {
-    let state = &status(pod, container)["state"];
+fn lifecycle(pod: &Value, container: &Value, state: &Value) -> Vec<String> {
     let (name, ended) = (text(&container["name"]), &state["terminated"]);
     let moments = [
         (&pod["metadata"]["creationTimestamp"], "the pod was created".to_owned()),
