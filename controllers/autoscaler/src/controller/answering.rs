@@ -29,7 +29,6 @@ use crate::{
 };
 
 const NOT_FOUND: &str = "CapacityIsNotFound";
-const FOUND: &str = "Capacity is found in the cluster";
 
 /// The request that a loop works on.
 pub(super) struct Taken {
@@ -241,7 +240,7 @@ impl Autoscaler {
                 self.cx.set_verdict(&request, RequestVerdict::AwaitsNodes);
             }
             Some(Answer::Yes(capacity, nodes)) => {
-                statements.push((PROVISIONED, true, capacity.reason(), FOUND));
+                statements.push((PROVISIONED, true, capacity.reason(), "Capacity is found in the cluster"));
                 note = Some(AutoscalerHappening::Provisioned(capacity, nodes));
                 self.cx.clear_verdict(&request);
             }

@@ -162,9 +162,7 @@ pub fn main() -> ExitCode {
 }
 
 fn start_serving(ServeArgs { cluster, kubeconfig, speed, controllers }: ServeArgs) -> Result {
-    // Huge pages speed up a run, but an idle server would hold 2 MiB for each one that it has touched.
-    #[cfg(target_os = "linux")]
-    let _ = rustix::thread::disable_transparent_huge_pages(true);
+    serve::forgo_huge_pages();
     let cluster = cluster.over(Cluster::from_yaml(serve::DEFAULT_CLUSTER)?)?;
     let cluster = match &controllers[..] {
         [] => cluster,

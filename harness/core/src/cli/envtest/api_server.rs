@@ -19,7 +19,7 @@ use super::{
     until_stopped,
 };
 use crate::{
-    cli::serve::{Link, respond},
+    cli::serve::{Link, respond, warning_header},
     error::{Error, Result},
     input::Cluster,
     running::{Purpose, net::tls},
@@ -77,8 +77,7 @@ async fn warnings(settings: &Settings) -> Vec<HeaderValue> {
             .push("towtank's kube-apiserver starts empty: it lacks the objects of the one before on this etcd".into());
     }
     warnings.iter().for_each(crate::cli::warn);
-    let header = |text: &String| format!("299 - \"{}\"", text.replace('\\', "\\\\").replace('"', "\\\""));
-    warnings.iter().filter_map(|text| header(text).parse().ok()).collect()
+    warnings.iter().filter_map(|warning| warning_header(warning)).collect()
 }
 
 /// What a connection's certificate says of its requests.

@@ -12,12 +12,13 @@ mod extras;
 mod install;
 mod own_objects;
 
-use std::{env, io, path::Path};
+use std::{env, path::Path};
 
 use arguments::Arguments;
 pub(super) use install::install;
 use towtank_runtime::first_of;
 
+use super::serve::{failed, forgo_huge_pages};
 use crate::{
     error::{Error, Result},
     running::net::interruption,
@@ -36,9 +37,7 @@ pub(super) fn stand_in() -> Option<Result> {
         API_SERVER => (API_SERVER, api_server::run),
         _ => return None,
     };
-    // An idle server would hold 2 MiB for each huge page that it has touched.
-    #[cfg(target_os = "linux")]
-    let _ = rustix::thread::disable_transparent_huge_pages(true);
+    forgo_huge_pages();
     Some(Arguments::parse(words).and_then(|arguments| {
         // envtest looks here for flags of old releases, so no line may start with one.
         if arguments.has("help") || arguments.has("h") {
@@ -49,10 +48,6 @@ pub(super) fn stand_in() -> Option<Result> {
         }
         run(arguments)
     }))
-}
-
-fn failed(error: io::Error) -> Error {
-    Error::cluster(format!("cannot serve: {error}"))
 }
 
 /// Runs `work` until a signal comes, or the test process has gone without sending one.

@@ -18,7 +18,7 @@ pub(super) use cluster_thread::Link;
 use futures::FutureExt;
 pub(super) use sockets::respond;
 use towtank_runtime::first_of;
-pub(super) use wire::{Format, PREFIX, ParcelOfFiles, kind_of_failure};
+pub(super) use wire::{Format, PREFIX, ParcelOfFiles, kind_of_failure, warning_header};
 
 use crate::{
     error::{Error, Result},
@@ -33,11 +33,20 @@ pub(crate) const DEFAULT_KUBECONFIG: &str = "towtank.kubeconfig";
 /// Without a cluster file there is one node, as in kind, so that what a client installs can become ready.
 pub(crate) const DEFAULT_CLUSTER: &str = "nodePools: [{name: default, count: 1, allocatable: {cpu: 32, memory: 128Gi, ephemeral-storage: 512Gi, pods: 250}}]";
 
+pub(super) fn failed(error: io::Error) -> Error {
+    Error::cluster(format!("cannot serve: {error}"))
+}
+
+/// Huge pages speed up a run, but an idle server would hold 2 MiB for each one that it has touched.
+pub(super) fn forgo_huge_pages() {
+    #[cfg(target_os = "linux")]
+    let _ = rustix::thread::disable_transparent_huge_pages(true);
+}
+
 /// Runs until Ctrl-C.
 pub(crate) fn serve(mut cluster: Cluster, kubeconfig: &Path, speed: f64) -> Result {
     Kubeconfig::check_writable(kubeconfig)?;
     cluster = cluster.target("fake")?;
-    let failed = |error: io::Error| Error::cluster(format!("cannot serve: {error}"));
     let token = crate::running::net::tls::random_token()?;
     let identity = Identity::for_hosts(&["127.0.0.1", "localhost"])?;
     let purpose = Purpose::Serve { token: token.clone(), authority: identity.authority_pem.clone() };

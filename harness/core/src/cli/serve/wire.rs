@@ -95,10 +95,13 @@ pub(crate) fn kind_of_failure(code: StatusCode) -> Option<ErrorKind> {
     CODES.iter().find(|(_, known)| *known == code).map(|(kind, _)| *kind)
 }
 
-/// As the API server sends its own, so that kubectl and client-go show them.
+/// As the API server sends its own, so that kubectl and client-go show it.
+pub(crate) fn warning_header(warning: &str) -> Option<HeaderValue> {
+    HeaderValue::from_bytes(format!("299 - {}", Value::from(warning)).as_bytes()).ok()
+}
+
 pub(super) fn with_warnings(mut response: Response<Body>, warnings: &[String]) -> Response<Body> {
-    let values = warnings.iter().map(|warning| format!("299 - {}", Value::from(warning.as_str())));
-    for value in values.filter_map(|value| HeaderValue::from_bytes(value.as_bytes()).ok()).take(MOST_WARNINGS_SENT) {
+    for value in warnings.iter().filter_map(|warning| warning_header(warning)).take(MOST_WARNINGS_SENT) {
         response.headers_mut().append(header::WARNING, value);
     }
     response

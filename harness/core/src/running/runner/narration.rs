@@ -21,7 +21,8 @@ pub(super) async fn answer(desk: &Desk, caller: Caller, request: Request<Bytes>)
     let Caller::User(actor) = caller else { return api.clone().handle(request).await };
     let (verb, method, sent) = (write_of(&request), request.method().clone(), request.body().clone());
     let is_controllers = caller.controller().is_some();
-    let doomed = if method == Method::DELETE { object_at(desk, request.uri().path()).await } else { None };
+    let is_deletion = method == Method::DELETE && verb.is_some();
+    let doomed = if is_deletion { object_at(desk, request.uri().path()).await } else { None };
 
     let response = api.clone().handle(request).await;
     let (code, is_refused) = (response.status().as_u16(), !response.status().is_success());
