@@ -37,7 +37,9 @@ pub use devices::DeviceGroup;
 pub use disks::{VolumeDriver, VolumeDrivers};
 pub use fault::{Fault, FaultKind};
 pub use instance_type::{CapacityType, InstanceType};
-pub use kubelet::{Assumed, HOOK_ANNOTATION, Need, NeededKind, PodRun, PodRuns};
+pub use kubelet::{
+    Assumed, CHECKPOINT_ANNOTATION, GANG_ANNOTATION, HOOK_ANNOTATION, Need, NeededKind, PodRun, PodRuns,
+};
 pub use meter::Charge;
 pub use pool::{NodePool, POOL_LABEL, pool_reference};
 pub use preview::{catalogued, custom_gke_room, first_machine};

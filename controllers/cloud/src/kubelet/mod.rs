@@ -34,7 +34,7 @@ use self::{
 };
 pub use self::{
     needs::{Assumed, Need, NeededKind},
-    rules::{HOOK_ANNOTATION, PodRun, PodRuns},
+    rules::{CHECKPOINT_ANNOTATION, GANG_ANNOTATION, HOOK_ANNOTATION, PodRun, PodRuns},
 };
 use crate::{Cloud, Notice, What, node::Health};
 

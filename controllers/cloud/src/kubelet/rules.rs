@@ -15,6 +15,10 @@ const PREFIX: &str = "towtank/";
 pub(super) const ENDS_WITH_JOB: &str = "towtank/ends-with-job";
 /// On a pod that a deployment tool waits for. If nothing says how long it works, that takes no time.
 pub const HOOK_ANNOTATION: &str = "towtank/hook";
+/// On a pod whose work up to its last checkpoint outlives it. With `0s`, all of it does.
+pub const CHECKPOINT_ANNOTATION: &str = "towtank/checkpoint-every";
+/// On a pod that works only while so many pods of its job run.
+pub const GANG_ANNOTATION: &str = "towtank/gang";
 
 /// How the pods that match run. Where several rules set a value, the last one decides.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
