@@ -5,7 +5,7 @@ use std::{path::PathBuf, time::Duration};
 use clap::{Args, ValueEnum};
 use towtank_runtime::elapsed;
 
-use super::{inputs::read_configuration, parallel::in_parallel, print};
+use super::{parallel::in_parallel, print};
 use crate::{
     analysis::{
         compare::Comparison,
@@ -47,6 +47,7 @@ enum Format {
 }
 
 pub(super) fn compare(arguments: &CompareArgs) -> Result {
+    let read_configuration = |path: &std::path::Path| super::sides::read_one(path).map(|input| input.scenario);
     let load = arguments.load.as_deref().map(read_configuration).transpose()?;
     let mut sides = [("A", read_configuration(&arguments.a)?), ("B", read_configuration(&arguments.b)?)];
     if arguments.cluster.is_some() && sides.iter().all(|(_, side)| !side.cluster.written.is_null()) {

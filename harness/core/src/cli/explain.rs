@@ -6,7 +6,7 @@ use clap::Args;
 use http::Method;
 use serde::Serialize;
 
-use super::{ClusterArgs, inputs, output::JSON_FORMAT_VERSION, print, remote::Remote, serve::Format};
+use super::{ClusterArgs, output::JSON_FORMAT_VERSION, print, remote::Remote, serve::Format, sides};
 use crate::{
     error::{Error, Result},
     input::Objects,
@@ -76,7 +76,7 @@ pub(super) fn explain(arguments: &ExplainArgs) -> Result {
         let query = [("subject", Some(&*subject)), ("namespace", arguments.namespace.as_deref())];
         return arguments.remote.show(Method::GET, "explain", &query, None);
     }
-    let inputs = inputs::read(&arguments.paths, arguments.cluster.cluster.as_deref())?;
+    let inputs = sides::read_runs(&arguments.paths, arguments.cluster.cluster.as_deref(), None)?;
     let [input] = &inputs[..] else {
         let error = Error::input(format!("explain takes one scenario, and these are {}", inputs.len()));
         return Err(error.help(format!("name one, such as {}", inputs.first().map_or("", |input| &input.name))));

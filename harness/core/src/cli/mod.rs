@@ -13,6 +13,7 @@ mod remote;
 mod run;
 mod schema;
 mod serve;
+mod sides;
 mod snapshots;
 mod summary;
 mod sweep;

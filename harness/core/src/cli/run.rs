@@ -12,7 +12,7 @@ use clap::Args;
 
 use super::{
     ClusterArgs, complain, html,
-    inputs::{self, Input},
+    inputs::Input,
     output::{Format, Run},
     output_file::{self, Sort},
     parallel::in_parallel,
@@ -192,7 +192,7 @@ impl RunArgs {
     fn plan(&self) -> Result<Plan> {
         self.report.iter().try_for_each(|path| Sort::Report.check(path, self.inputs()))?;
         let (mode, (shard, shards)) = (self.snapshot_mode()?, self.shard);
-        let all = inputs::read(&self.paths, self.cluster.cluster.as_deref())?;
+        let all = super::sides::read_runs(&self.paths, self.cluster.cluster.as_deref(), self.load.as_deref())?;
         let mut orphans = Vec::new();
         if shard == 1 && mode != Mode::Ignore {
             let files: Vec<&Path> = all.iter().filter_map(|input| input.file.as_deref()).collect();
@@ -205,9 +205,7 @@ impl RunArgs {
         if self.report.is_some() && inputs.len() != 1 {
             return Err(Error::input(format!("a report shows one run, and these are {}", inputs.len())));
         }
-        let load = self.load.as_deref().map(inputs::read_configuration).transpose()?;
         for input in &mut inputs {
-            load.iter().for_each(|load| input.scenario.put_under(load));
             self.adjust(&mut input.scenario)?;
             if mode == Mode::Update && input.file.is_none() {
                 return Err(Error::input(format!("only a scenario file has snapshots, and {} is none", input.name)));
