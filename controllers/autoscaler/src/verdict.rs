@@ -160,10 +160,9 @@ impl Reason for UnremovableReason {
             NotReplicated => Pin::NotReplicated,
             NotSafeToEvictAnnotation => Pin::NotSafeToEvictAnnotation,
             LocalStorageRequested(_) => Pin::LocalStorageRequested,
-            UnmovableKubeSystemPod => Pin::UnmovableKubeSystemPod,
             NotEnoughPdb(_) => Pin::NotEnoughPdb,
             Booked(_) | ControllerNotFound | MinReplicasReached | CustomController(_) => return Vec::new(),
-            NoPlaceToMovePods | NoOtherPlace => return Vec::new(),
+            UnmovableKubeSystemPod | NoPlaceToMovePods | NoOtherPlace => return Vec::new(),
         };
         vec![Obstacle::Pinned { pin, pod: Some(blocking.pod.clone()), why: blocking.to_string() }]
     }

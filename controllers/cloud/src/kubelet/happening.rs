@@ -48,4 +48,8 @@ impl Reason for UnknownRunTime {
         let advice = "give it the annotation towtank/run-for, or a rule under podRuns";
         vec!["nothing says how long it runs".to_owned(), advice.to_owned()]
     }
+
+    fn is_hint(&self) -> bool {
+        true
+    }
 }

@@ -5,8 +5,23 @@ use std::fmt::Debug;
 use crate::{Key, json::Text};
 
 pub trait Reason: Debug + Send + Sync + 'static {
-    /// For people: the reason first, then any details.
+    /// For people: the reason first, then any details. A state that is in order has none, and stays out of reports.
     fn lines(&self) -> Vec<String>;
+
+    /// What an explanation adds to the lines, such as the arithmetic.
+    fn workings(&self) -> Vec<String> {
+        Vec::new()
+    }
+
+    /// Whether it is advice about the input, which stands once however many objects it is given for.
+    fn is_hint(&self) -> bool {
+        false
+    }
+
+    /// Whether it says when nodes go, which does not concern a pod that waits for one.
+    fn is_about_removal(&self) -> bool {
+        false
+    }
 
     /// What it comes to, for a finding. Analysis goes by this, and never by the wording.
     fn obstacles(&self) -> Vec<Obstacle> {
@@ -19,7 +34,7 @@ pub trait Reason: Debug + Send + Sync + 'static {
     }
 }
 
-/// A job that holds quota, an AdmissionCheck, a NodePool, a NodeClaim or a PersistentVolumeClaim.
+/// A job that holds quota, an AdmissionCheck, a pool, a NodePool, a NodeClaim or a PersistentVolumeClaim.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Blamed {
     pub kind: Text,
@@ -43,7 +58,6 @@ pub enum Pin {
     NotReplicated,
     NotSafeToEvictAnnotation,
     LocalStorageRequested,
-    UnmovableKubeSystemPod,
     NotEnoughPdb,
     MultiplePdbs,
     DoNotDisruptAnnotation,

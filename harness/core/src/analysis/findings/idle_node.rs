@@ -30,7 +30,6 @@ fn remedy(pin: Pin) -> &'static str {
             "remove the annotation, or keep the pod to a pool that need not shrink"
         }
         Pin::LocalStorageRequested => "name the volume in the pod's annotation safe-to-evict-local-volumes",
-        Pin::UnmovableKubeSystemPod => "give the pod a PodDisruptionBudget, or keep it to a system pool",
         Pin::NotEnoughPdb => "let the PodDisruptionBudget allow a disruption, or run more replicas",
         Pin::MultiplePdbs => "let only one PodDisruptionBudget select the pod",
     }
