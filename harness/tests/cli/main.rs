@@ -10,6 +10,7 @@ mod job_load;
 mod kueue_metrics;
 mod limits;
 mod load;
+mod patches;
 mod real_clients;
 mod rooms;
 mod run;

@@ -40,7 +40,7 @@ pub(crate) use job_load::{Arrival, JobLoad, Template};
 pub(crate) use manifest::Manifest;
 pub(crate) use metrics::MetricsChange;
 pub use objects::Objects;
-pub(crate) use patch::Patching;
+pub(crate) use patch::{Patch, Patching};
 pub(crate) use predicate::{Predicate, read_as};
 pub use scenario::Scenario;
 pub(crate) use service_route::ServiceRoute;

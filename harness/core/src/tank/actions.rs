@@ -8,7 +8,7 @@ use super::Tank;
 use crate::{
     error::{Error, Result},
     input::{
-        Document, JobLoad, Manifest, MetricsChange, Objects, Patching,
+        Document, JobLoad, Manifest, MetricsChange, Objects, Patch, Patching,
         builders::{ApiFaults, Fault, OrYaml, PodRun},
         read_api_faults, read_faults, read_pod_runs,
     },
@@ -56,7 +56,12 @@ impl Tank {
     }
 
     /// Merges each document of some YAML into the object that it names. A `null` removes a field, and a list
-    /// replaces the one that is there.
+    /// replaces the one that is there. In place of a manifest, a document can be a choice with fields beside it:
+    /// `{kind: Job, name: train-*, spec: {suspend: true}}`.
+    ///
+    /// # Errors
+    ///
+    /// If there is no such object.
     pub async fn patch(&self, yaml: &str) -> Result {
         self.patch_as(Patching::MERGE, yaml).await
     }
@@ -82,7 +87,9 @@ impl Tank {
     }
 
     async fn patch_as(&self, how: Patching, yaml: &str) -> Result {
-        self.running.applier().patch_manifests(&Manifest::parse(&Source::inline("patch", yaml))?, how).await
+        let documents = Document::all_of(&Source::inline("patch", yaml))?;
+        let patches = documents.iter().map(Patch::read).collect::<Result<Vec<_>>>()?;
+        self.running.applier().patch(&patches.concat(), how).await
     }
 
     /// Deletes objects, and their dependants in the background, as kubectl does.

@@ -151,7 +151,7 @@ impl Action {
     async fn take(&self, tank: &Tank) -> Result {
         match self {
             Self::Apply(manifests) => tank.running.applier().apply_manifests(manifests).await?,
-            Self::Patch(patches, how) => tank.running.applier().patch_manifests(patches, *how).await?,
+            Self::Patch(patches, how) => tank.running.applier().patch(patches, *how).await?,
             Self::Delete(objects) => tank.delete(objects).await?,
             Self::DeleteManifests(manifests) => tank.running.applier().delete_manifests(manifests).await?,
             Self::Metrics(change) => tank.running.change_metrics(change).await,

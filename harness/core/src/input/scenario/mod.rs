@@ -9,6 +9,7 @@ mod step;
 
 use std::{fmt, path::Path, time::Duration};
 
+pub(super) use query::read_choice;
 use serde::{Deserialize, de::IgnoredAny};
 #[cfg(feature = "cli")]
 pub(crate) use single::verbs;

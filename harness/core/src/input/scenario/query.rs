@@ -87,7 +87,7 @@ pub(super) fn read_claim(document: &Document) -> Result<(Expectation, Duration)>
     ))
 }
 
-pub(super) fn read_choice(document: &Document) -> Result<Objects> {
+pub(crate) fn read_choice(document: &Document) -> Result<Objects> {
     refuse_empty_values(document)?;
     document.read::<Choice>().map(Objects::from)
 }

@@ -18,10 +18,10 @@ type Argument = fn(&mut SchemaGenerator) -> Value;
 /// Each verb, what it does, and the schema of its argument.
 const STEPS: &[(&str, &str, Argument)] = &[
     ("apply", "Creates or updates objects.", |_| manifests()),
-    ("patch", "Merges each object into the one that it names.", |_| manifests()),
-    ("patchStatus", "Merges each object's status into the one that it names.", |_| manifests()),
-    ("strategicPatch", "Like patch, but merges lists by their items' keys, as kubectl patch does.", |_| manifests()),
-    ("strategicPatchStatus", "Like patchStatus, but merges lists by their items' keys.", |_| manifests()),
+    ("patch", "Merges fields into the object that a manifest names, or into each of a choice.", patches),
+    ("patchStatus", "Like patch, for the status.", patches),
+    ("strategicPatch", "Like patch, but merges lists by their items' keys, as kubectl patch does.", patches),
+    ("strategicPatchStatus", "Like patchStatus, but merges lists by their items' keys.", patches),
     ("delete", "Deletes objects.", |types| json!({"anyOf": [manifests(), of::<Choice>(types)]})),
     ("load", "Sets what a workload's pods use.", of::<UsageSetting>),
     ("metric", "Sets what a metric reads.", of::<MetricSetting>),
@@ -95,6 +95,13 @@ fn one_or_many<T: JsonSchema>(types: &mut SchemaGenerator) -> Value {
 
 fn alone_or_listed(one: &Value) -> Value {
     json!({"anyOf": [one, {"type": "array", "items": one}]})
+}
+
+fn patches(types: &mut SchemaGenerator) -> Value {
+    let mut choice = Choice::json_schema(types).to_value();
+    choice["description"] = "Some objects of one kind, and beside that the fields to merge into each.".into();
+    choice["additionalProperties"] = true.into();
+    alone_or_listed(&json!({"anyOf": [manifests(), choice]}))
 }
 
 fn manifests() -> Value {

@@ -7,7 +7,7 @@ use towtank_runtime::HumanDuration;
 use super::query::{read_choice, read_claim, read_wait, refuse_empty_values};
 use crate::{
     error::Result,
-    input::{ApiFaults, Document, Expectation, JobLoad, Manifest, MetricsChange, Objects, Patching},
+    input::{ApiFaults, Document, Expectation, JobLoad, Manifest, MetricsChange, Objects, Patch, Patching},
     text::Place,
 };
 
@@ -50,7 +50,7 @@ pub(crate) struct Step {
 #[derive(Clone)]
 pub(crate) enum Action {
     Apply(Vec<Manifest>),
-    Patch(Vec<Manifest>, Patching),
+    Patch(Vec<Patch>, Patching),
     Delete(Objects),
     DeleteManifests(Vec<Manifest>),
     Metrics(MetricsChange),
@@ -135,7 +135,7 @@ fn manifests(argument: &Document) -> Result<Vec<Manifest>> {
 }
 
 fn read_patch(argument: &Document, how: Patching) -> Result<Action> {
-    manifests(argument).map(|patches| Action::Patch(patches, how))
+    Patch::read(argument).map(|patches| Action::Patch(patches, how))
 }
 
 fn read_delete(argument: &Document) -> Result<Action> {

@@ -10,7 +10,7 @@ use super::{Applier, refusal};
 use crate::{
     api::{Kind, Reply},
     error::{Error, ErrorKind, Result},
-    input::{Manifest, Objects, Patching},
+    input::{Manifest, Objects, Patch, Patching},
     text::secrets::is_secret_kind,
 };
 
@@ -55,19 +55,39 @@ impl Applier<'_> {
         patch
     }
 
-    pub(crate) async fn patch_manifests(&self, manifests: &[Manifest], how: Patching) -> Result {
-        for manifest in manifests {
-            let kind = self.kind_of(manifest).await?;
-            self.assume_for_manifest(manifest, &[]).await?;
-            let path = format!("{}{}{STRICT}", named_by(&kind, manifest)?.path(), how.subresource());
-            let reply = self.admin.write_as(Method::PATCH, &path, how.media_type(), &manifest.object).await?;
-            let written = self.finish_write(&kind, manifest, &reply, Some(&describe_patch(manifest))).await;
-            written.map_err(|error| match reply.code {
-                415 => error.help("only built-in kinds take a strategic patch, so use a plain one"),
-                _ => error,
-            })?;
+    pub(crate) async fn patch(&self, patches: &[Patch], how: Patching) -> Result {
+        let mut written = Vec::new();
+        for patch in patches {
+            for (index, manifest) in self.aim(patch).await?.into_iter().enumerate() {
+                let kind = self.kind_of(&manifest).await?;
+                self.assume_for_manifest(&manifest, &[]).await?;
+                let path = format!("{}{}{STRICT}", named_by(&kind, &manifest)?.path(), how.subresource());
+                let reply = self.admin.write_as(Method::PATCH, &path, how.media_type(), &manifest.object).await?;
+                // What followed from patching the first can have taken it away.
+                if reply.code == 404 && index > 0 {
+                    continue;
+                }
+                let outcome = self.finish_write(&kind, &manifest, &reply, Some(&describe_patch(&manifest))).await;
+                outcome.map_err(|error| match reply.code {
+                    415 => error.help("only built-in kinds take a strategic patch, so use a plain one"),
+                    _ => error,
+                })?;
+                written.push(manifest);
+            }
         }
-        self.take_kueue_config(manifests).await
+        self.take_kueue_config(&written).await
+    }
+
+    /// A manifest for each object that the patch is for.
+    async fn aim(&self, patch: &Patch) -> Result<Vec<Manifest>> {
+        let Some(choice) = &patch.choice else { return Ok(vec![patch.manifest.clone()]) };
+        let place = |key| patch.manifest.document.place(key);
+        self.runner.settle().await;
+        let (_, found) = self.admin.select(choice).await.map_err(|error| error.at(place("kind")))?;
+        if found.is_empty() {
+            return Err(Error::new(ErrorKind::Refused, format!("there is no {choice} to patch")).at(place("")));
+        }
+        Ok(found.iter().map(|object| patch.aimed_at(object)).collect())
     }
 
     pub(crate) async fn delete_manifests(&self, manifests: &[Manifest]) -> Result {
