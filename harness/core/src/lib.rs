@@ -23,7 +23,7 @@ mod tank;
 mod cli;
 
 #[cfg(feature = "kueue")]
-pub use analysis::history::{Figures, Losses, MachineFigures, Waits};
+pub use analysis::history::{Figures, JobFigures, Losses, MachineFigures, Slowdown, Turnaround, Waits};
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub use cli::main as __main;

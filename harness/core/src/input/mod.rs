@@ -7,6 +7,8 @@ mod document;
 mod durations;
 mod enclosures;
 mod faults;
+pub(crate) mod figure;
+mod figure_claim;
 mod files;
 #[cfg(feature = "cli")]
 pub(crate) mod import;

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::figures::{Figures, Losses, MachineFigures, Waits};
+use super::{Figures, Losses, MachineFigures, Waits};
 
 impl Figures {
     /// How many jobs have completed.

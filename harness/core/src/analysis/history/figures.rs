@@ -4,48 +4,33 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use super::{Ending, History, JobHistory, PoolHistory, Series, Work};
+use super::{History, JobFigures, JobHistory, PoolHistory, Series, Waits, job_figures::Group};
 
-/// A run in numbers, as `towtank compare` gives them. See [`Tank::figures`](crate::Tank::figures).
+/// A run in numbers, as `towtank run` gives them. See [`Tank::figures`](crate::Tank::figures).
+///
+/// It dereferences to the figures of all jobs.
 #[derive(Clone, Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Figures {
-    pub(crate) completed: usize,
-    pub(crate) failed: usize,
-    pub(crate) deleted: usize,
-    pub(crate) unfinished: usize,
-    pub(crate) waits: Waits,
-    /// Each queue as a whole, and then each of its priorities.
+    #[serde(flatten)]
+    pub(crate) all: JobFigures,
+    /// Each priority, and then each queue as a whole and by priority.
+    pub(crate) groups: Vec<JobFigures>,
+    /// The waits of the groups that have a queue.
     pub(crate) waits_by_queue: Vec<Waits>,
-    pub(crate) preemptions: Losses,
-    pub(crate) other_evictions: Losses,
     pub(crate) quotas: Vec<QuotaFigures>,
     pub(crate) machines: MachineFigures,
     pub(crate) pools: Vec<MachineFigures>,
+    /// With the jobs' cost and the idle cost, it adds up to the bill.
+    pub(crate) cost_of_other_pods: Option<f64>,
 }
 
-/// For some jobs, all the time between arrival and end in which none of a job's pods ran.
-#[derive(Clone, Debug, Serialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Waits {
-    /// Absent for all, as is the priority.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub(crate) queue: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub(crate) priority: Option<String>,
-    pub(crate) jobs: usize,
-    /// They count with their waits so far.
-    pub(crate) never_ran: usize,
-    pub(crate) median_seconds: f64,
-    pub(crate) p95_seconds: f64,
-    pub(crate) max_seconds: f64,
-}
+impl std::ops::Deref for Figures {
+    type Target = JobFigures;
 
-/// Jobs that were stopped, and the work that they lost.
-#[derive(Clone, Debug, Default, Serialize)]
-pub struct Losses {
-    pub(crate) count: usize,
-    pub(crate) lost: Work,
+    fn deref(&self) -> &JobFigures {
+        &self.all
+    }
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -69,30 +54,26 @@ pub struct MachineFigures {
     pub(crate) node_hours: f64,
     /// Nothing if a machine is unpriced, as a sum without it would favour the side that has it.
     pub(crate) cost: Option<f64>,
+    /// The part that no pod took.
+    pub(crate) idle_cost: Option<f64>,
 }
 
 impl Figures {
     pub(crate) fn of(history: &History) -> Self {
         let History { jobs, length, .. } = history;
-        let ended = |how| jobs.iter().filter(|job| job.end.map(|(_, ending)| ending) == how).count();
-        let losses = |by_preemption: bool| {
-            let mut losses = Losses::default();
-            for eviction in jobs.iter().flat_map(|job| &job.evictions).filter(|it| it.is_preemption == by_preemption) {
-                losses.count += 1;
-                losses.lost += eviction.lost;
-            }
-            losses
-        };
-        let mut groups: BTreeMap<(&str, Option<&str>), Vec<&JobHistory>> = BTreeMap::new();
+        let machines = MachineFigures::of(&history.pools, *length);
+        let mut groups: BTreeMap<Group<'_>, Vec<&JobHistory>> = BTreeMap::new();
         for job in jobs {
-            groups.entry((&job.queue, None)).or_default().push(job);
-            groups.entry((&job.queue, Some(&job.priority))).or_default().push(job);
+            let (queue, priority) = (Some(&*job.queue), Some(&*job.priority));
+            for group in [(None, priority), (queue, None), (queue, priority)] {
+                groups.entry(group).or_default().push(job);
+            }
         }
-        let waits_by_queue = groups.into_iter().map(|((queue, priority), jobs)| Waits {
-            queue: Some(queue.to_owned()),
-            priority: priority.map(str::to_owned),
-            ..Waits::of(&jobs, *length)
-        });
+        let of_group =
+            |(group, jobs): (Group<'_>, Vec<&JobHistory>)| JobFigures::of(group, &jobs, *length, machines.cost);
+        let all = of_group(((None, None), jobs.iter().collect()));
+        let groups: Vec<JobFigures> = groups.into_iter().map(of_group).collect();
+        let used_cost = history.pools.iter().fold(0.0, |sum, pool| sum + pool.used_cost);
         let quotas = history.quotas.iter().map(|quota| QuotaFigures {
             queue: quota.queue.clone(),
             resource: quota.resource.clone(),
@@ -103,36 +84,13 @@ impl Figures {
             ..MachineFigures::of(std::slice::from_ref(pool), *length)
         };
         Self {
-            completed: ended(Some(Ending::Completed)),
-            failed: ended(Some(Ending::Failed)),
-            deleted: ended(Some(Ending::Deleted)),
-            unfinished: ended(None),
-            waits: Waits::of(&jobs.iter().collect::<Vec<_>>(), *length),
-            waits_by_queue: waits_by_queue.collect(),
-            preemptions: losses(true),
-            other_evictions: losses(false),
+            cost_of_other_pods: all.cost_of_jobs.map(|of_jobs| rest(used_cost, of_jobs)),
+            all,
+            waits_by_queue: groups.iter().filter(|it| it.queue.is_some()).map(|it| it.waits.clone()).collect(),
+            groups,
             quotas: quotas.collect(),
-            machines: MachineFigures::of(&history.pools, *length),
+            machines,
             pools: history.pools.iter().map(of_pool).collect(),
-        }
-    }
-}
-
-impl Waits {
-    fn of(jobs: &[&JobHistory], run_length: f64) -> Self {
-        let mut waits: Vec<f64> = jobs.iter().map(|job| (job.wait(run_length) * 1e3).round() / 1e3).collect();
-        waits.sort_by(f64::total_cmp);
-        // By nearest rank, so each is a wait that some job had.
-        let percentile =
-            |percent: usize| waits.get((waits.len() * percent).div_ceil(100).max(1) - 1).map_or(0.0, |w| *w);
-        Self {
-            queue: None,
-            priority: None,
-            jobs: jobs.len(),
-            never_ran: jobs.iter().filter(|job| !job.has_run()).count(),
-            median_seconds: percentile(50),
-            p95_seconds: percentile(95),
-            max_seconds: percentile(100),
         }
     }
 }
@@ -143,17 +101,26 @@ impl MachineFigures {
             pools.iter().fold(0.0, |sum, pool| sum + series(pool).hours(run_length))
         };
         let (gpus, used_gpus) = (hours(|pool| &pool.gpus), hours(|pool| &pool.used_gpus));
+        // Nodes that a user made are on no bill, which does not make them free.
+        let has_bill = pools.is_empty() || pools.iter().any(|pool| pool.is_billed);
+        let cost = (has_bill && pools.iter().all(|pool| !pool.is_unpriced)).then(|| hours(|pool| &pool.hourly_cost));
         Self {
             pool: None,
             cpu_utilisation: share(hours(|pool| &pool.used_cpus), hours(|pool| &pool.cpus)),
             gpu_utilisation: share(used_gpus, gpus),
             idle_gpu_hours: (gpus - used_gpus).max(0.0),
             node_hours: hours(|pool| &pool.nodes),
-            cost: pools.iter().all(|pool| !pool.is_unpriced).then(|| hours(|pool| &pool.hourly_cost)),
+            cost,
+            idle_cost: cost.map(|cost| rest(cost, pools.iter().map(|pool| pool.used_cost).sum())),
         }
     }
 }
 
 fn share(part: f64, whole: f64) -> Option<f64> {
     (whole > 0.0).then(|| part / whole)
+}
+
+/// What sums of floats leave over is nothing.
+fn rest(whole: f64, part: f64) -> f64 {
+    if whole - part > whole * 1e-9 { whole - part } else { 0.0 }
 }

@@ -287,7 +287,7 @@ impl JobHistory {
 
 impl Eviction {
     fn new(at: f64, is_preemption: bool, reason: String) -> Self {
-        Self { at, is_preemption, reason, lost: Work::default() }
+        Self { at, is_preemption, reason, lost: Work::default(), lost_seconds: 0.0 }
     }
 }
 

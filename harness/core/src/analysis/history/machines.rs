@@ -101,10 +101,10 @@ impl Machines {
     pub fn finish(mut self, bill: &[Charge], started: Timestamp) -> Vec<PoolHistory> {
         let mut turns = Vec::new();
         for charge in bill {
-            let Some(price) = charge.hourly_price else {
-                self.pools.entry(charge.pool.clone()).or_default().1.is_unpriced = true;
-                continue;
-            };
+            let (_, pool) = self.pools.entry(charge.pool.clone()).or_default();
+            pool.is_billed = true;
+            pool.is_unpriced |= charge.hourly_price.is_none();
+            let Some(price) = charge.hourly_price else { continue };
             // In billionths, so that what is added and taken off again leaves nothing.
             let price = (price * 1e9).round() as i128;
             turns.push((&charge.pool, charge.from, price));

@@ -5,8 +5,10 @@
 mod accessors;
 mod devices;
 mod figures;
+mod job_figures;
 mod jobs;
 mod machines;
+mod measures;
 mod quotas;
 mod recorder;
 mod series;
@@ -14,11 +16,15 @@ mod standing;
 
 use std::sync::Arc;
 
-pub use figures::{Figures, Losses, MachineFigures, Waits};
+pub use figures::{Figures, MachineFigures};
+pub use job_figures::{JobFigures, Losses, Slowdown, Turnaround, Waits};
 pub(crate) use recorder::{Notes, Recording};
 use serde::Serialize;
 pub(crate) use series::Series;
 use towtank_runtime::Timestamp;
+
+/// For its slowdown a shorter job counts as this long, or a few seconds' jobs would swamp the figure.
+const SHORTEST_RUN: f64 = 60.0;
 
 pub(crate) struct History {
     pub started: Timestamp,
@@ -52,6 +58,14 @@ pub(crate) struct JobHistory {
     pub spans: Vec<Span>,
     pub evictions: Vec<Eviction>,
     pub end: Option<(f64, Ending)>,
+    /// What its pods have run, lost work included.
+    pub work: Work,
+    /// The most pods that it has needed at once.
+    pub width: usize,
+    /// How long it says that it runs, or 0.
+    pub declared_seconds: f64,
+    /// Its part of the bill.
+    pub cost: f64,
 }
 
 #[derive(Clone)]
@@ -89,9 +103,11 @@ pub(crate) struct Eviction {
     pub is_preemption: bool,
     pub reason: String,
     pub lost: Work,
+    /// The most that any one pod lost.
+    pub lost_seconds: f64,
 }
 
-/// What pods had done when they were stopped.
+/// How long pods ran, and that times what they asked for.
 #[derive(Clone, Copy, Debug, Default, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Work {
@@ -121,6 +137,12 @@ pub(crate) struct PoolHistory {
     pub hourly_cost: Series,
     /// Whether any of its machines has no price.
     pub is_unpriced: bool,
+    /// Whether the cloud made any of its nodes.
+    #[serde(skip)]
+    pub is_billed: bool,
+    /// The part of its cost that pods took, be they jobs' or not.
+    #[serde(skip)]
+    pub used_cost: f64,
 }
 
 impl Phase {
@@ -143,6 +165,24 @@ impl JobHistory {
         let ends = self.spans.iter().skip(1).map(|next| next.from).chain([self.end.map_or(run_length, |end| end.0)]);
         let idle = self.spans.iter().zip(ends).filter(|(span, _)| span.phase != Phase::Running);
         idle.fold(0.0, |sum, (span, end)| sum + end - span.from)
+    }
+
+    /// From its arrival to its end, or the run's.
+    pub fn turnaround(&self, run_length: f64) -> f64 {
+        self.end.map_or(run_length, |end| end.0) - self.arrived
+    }
+
+    /// Its turnaround over the time that it needs with nothing in its way.
+    pub fn slowdown(&self, run_length: f64) -> f64 {
+        let turnaround = self.turnaround(run_length);
+        let lost = |part: fn(&Eviction) -> f64| self.evictions.iter().map(part).sum::<f64>();
+        let in_full = turnaround - self.wait(run_length) - lost(|eviction| eviction.lost_seconds);
+        // Pods that took turns have worked while the job waited.
+        let kept = (self.work.pod_hours - lost(|eviction| eviction.lost.pod_hours)) * 3_600.0;
+        let done = in_full.max(kept / self.width.max(1) as f64);
+        let is_over = matches!(self.end, Some((_, Ending::Completed | Ending::Failed))) && self.has_run();
+        let left = if is_over { 0.0 } else { (self.declared_seconds - done).max(0.0) };
+        ((turnaround + left) / (done + left).max(SHORTEST_RUN)).max(1.0)
     }
 
     pub fn has_run(&self) -> bool {

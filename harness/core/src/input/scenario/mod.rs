@@ -10,6 +10,7 @@ mod step;
 use std::{fmt, path::Path, time::Duration};
 
 pub(super) use query::read_choice;
+pub(crate) use query::refuse_empty_values;
 use serde::{Deserialize, de::IgnoredAny};
 #[cfg(feature = "cli")]
 pub(crate) use single::verbs;

@@ -93,7 +93,7 @@ pub(crate) fn read_choice(document: &Document) -> Result<Objects> {
 }
 
 /// Such as a template leaves behind. Taken for an absent key, it would make a claim weaker or a deletion wider.
-pub(super) fn refuse_empty_values(document: &Document) -> Result {
+pub(crate) fn refuse_empty_values(document: &Document) -> Result {
     let is_empty = |value: &Node| value.is_null() || value.as_str().is_some_and(|text| text.trim().is_empty());
     match document.node.entries().iter().find(|entry| is_empty(&entry.value)) {
         Some(Entry { key, .. }) => {
