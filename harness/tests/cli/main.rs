@@ -3,6 +3,7 @@
 mod action;
 mod compare;
 mod envtest;
+mod explain;
 mod import;
 mod input;
 mod job_kinds;

@@ -15,6 +15,7 @@ mod schema;
 mod serve;
 mod sides;
 mod snapshots;
+mod sooner;
 mod summary;
 mod sweep;
 

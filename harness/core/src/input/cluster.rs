@@ -29,6 +29,8 @@ pub struct Cluster {
     pub(crate) api_flags: towtank_fakeapi::Flags,
     /// The file as it was written.
     pub(crate) written: Value,
+    /// The same, with its lines.
+    pub(crate) document: Option<Document>,
     pub(crate) target: Option<Target>,
     pub(crate) upstream: Option<Upstream>,
     /// Why no real target can run it.
@@ -153,7 +155,7 @@ impl Cluster {
         #[cfg(feature = "kueue")]
         let file = file.with_kueues_release().map_err(|cause| document.error("versions.kueue", cause))?;
         file.check(&written).map_err(|(path, cause)| document.error(&path, format!("{path}: {cause}")))?;
-        Ok(Self { file, written, ..Self::default() })
+        Ok(Self { file, written, document: Some(document.clone()), ..Self::default() })
     }
 
     /// Sets what generated names, UIDs and tie-breaks come from. It is 0 otherwise.

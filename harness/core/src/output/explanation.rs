@@ -8,7 +8,7 @@ use std::{
 use serde::Serialize;
 use towtank_runtime::{ObjectRef, duration::format};
 
-use super::{Timeline, in_seconds};
+use super::{Timeline, in_seconds, sooner::Sooner};
 use crate::text::{Tamed, printable};
 
 /// How many lines of a timeline are shown. The JSON has them all.
@@ -39,6 +39,8 @@ pub struct Account {
     pub(crate) history: Timeline,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) outlook: Option<Outlook>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) sooner: Option<Sooner>,
 }
 
 /// One controller's reason for holding an object, or one that it depends on.
@@ -207,7 +209,9 @@ impl Account {
         let Some(outlook) = &self.outlook else { return Ok(()) };
         write_timeline(f, "From here", &outlook.timeline)?;
         write_causes(f, "In the end", &outlook.causes)?;
-        writeln!(f, "\n{}", self.conclusion(outlook, now))
+        writeln!(f, "\n{}", self.conclusion(outlook, now))?;
+        let start = (outlook.fate == Fate::Starts).then_some(outlook.at);
+        self.sooner.iter().try_for_each(|sooner| sooner.write(f, now, start))
     }
 
     fn conclusion(&self, outlook: &Outlook, now: Duration) -> String {

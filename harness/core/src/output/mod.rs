@@ -5,6 +5,7 @@ mod explanation;
 mod finding;
 mod releases;
 mod report;
+pub(crate) mod sooner;
 mod table;
 mod timeline;
 

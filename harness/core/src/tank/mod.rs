@@ -6,6 +6,7 @@ mod ending;
 #[cfg(feature = "kueue")]
 mod figures;
 mod play;
+pub(crate) mod playback;
 mod questions;
 mod rest;
 mod sweep;

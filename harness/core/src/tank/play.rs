@@ -21,17 +21,7 @@ const LONGEST_UNTIMED_RUN: Duration = crate::input::hours(24);
 impl Tank {
     /// Takes the steps of a scenario, on this cluster.
     pub async fn play(&self, scenario: &Scenario) -> Result {
-        if scenario.assumes_missing {
-            self.running.intake.assume_missing();
-        }
-        if scenario.starts_stand_ins {
-            self.running.systems.stand_ins.start_on_demand();
-        }
-        for claim in scenario.steps.iter().flat_map(Step::claims).filter(|claim| claim.is_about_state()) {
-            let Subject::Objects(objects) = &claim.subject else { continue };
-            let kind = self.running.admin.kind_if_served(&objects.kind).await?;
-            self.running.witness.attend_to(kind.as_ref(), &self.running.runner.journal);
-        }
+        self.get_ready_for(scenario).await?;
         for (index, step) in scenario.steps.iter().enumerate() {
             let Err(error) = step.take(self).await else { continue };
             let is_due_to_faults = self.running.has_faults
@@ -43,6 +33,21 @@ impl Tank {
             if !is_due_to_faults {
                 return Err(error);
             }
+        }
+        Ok(())
+    }
+
+    pub(super) async fn get_ready_for(&self, scenario: &Scenario) -> Result {
+        if scenario.assumes_missing {
+            self.running.intake.assume_missing();
+        }
+        if scenario.starts_stand_ins {
+            self.running.systems.stand_ins.start_on_demand();
+        }
+        for claim in scenario.steps.iter().flat_map(Step::claims).filter(|claim| claim.is_about_state()) {
+            let Subject::Objects(objects) = &claim.subject else { continue };
+            let kind = self.running.admin.kind_if_served(&objects.kind).await?;
+            self.running.witness.attend_to(kind.as_ref(), &self.running.runner.journal);
         }
         Ok(())
     }
@@ -128,7 +133,7 @@ impl Scenario {
 }
 
 impl Step {
-    async fn take(&self, tank: &Tank) -> Result {
+    pub(super) async fn take(&self, tank: &Tank) -> Result {
         let outcome = match (self.action.take(tank).await, &self.refused) {
             (outcome, None) => outcome,
             (Err(error), Some(wanted)) if error.kind() == ErrorKind::Refused && error.message().contains(wanted) => {

@@ -2,19 +2,16 @@
 
 use std::time::Duration;
 
-use towtank_runtime::{elapsed, later};
-
-use super::Tank;
+use super::{Tank, playback::Playback};
 use crate::{
     analysis::{
         claims::Trial,
-        explain::{self, Forecast},
-        findings,
+        explain, findings,
         report::{self, Reasons},
     },
     error::Result,
     input::{Expectation, Objects, limits},
-    output::{Bill, Explanation, Fate, Finding, Report},
+    output::{Bill, Explanation, Finding, Report},
     text::printable,
 };
 
@@ -149,25 +146,8 @@ impl Tank {
     /// Like [`explain`](Self::explain), and then lets time pass, for at most `within`, to say when each job starts
     /// and each node goes, or that it never will.
     pub async fn forecast<K>(&self, objects: &Objects<K>, within: Duration) -> Result<Explanation> {
-        let (view, clock) = (self.view(), &self.running.runner.clock);
         let mut explanation = self.explain(objects).await?;
-        let mut forecast = Forecast::begin(view, &mut explanation).await?;
-        let end = later(clock.now(), within.min(limits::LONGEST_WAIT));
-        while forecast.is_open() {
-            let otherwise = match clock.next_due() {
-                None if view.lacking().is_empty() => Some(Fate::Never),
-                None => Some(Fate::Unknown),
-                Some(due) if due > end => {
-                    self.advance(elapsed(clock.now(), end)).await;
-                    Some(Fate::NotYet)
-                }
-                Some(due) => {
-                    self.advance(elapsed(clock.now(), due).max(Duration::from_millis(1))).await;
-                    None
-                }
-            };
-            forecast.look(view, otherwise).await?;
-        }
+        Playback::without_steps(self).forecast(&mut explanation, within).await?;
         Ok(explanation)
     }
 }

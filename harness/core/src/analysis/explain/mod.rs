@@ -3,10 +3,14 @@
 mod causes;
 mod family;
 mod outlook;
+#[cfg(feature = "cli")]
+pub(crate) mod remedies;
 
 use causes::Verdicts;
 use family::{Family, Relatives};
 pub(crate) use outlook::Forecast;
+#[cfg(feature = "cli")]
+pub(crate) use outlook::Lookout;
 use towtank_runtime::{
     ObjectRef,
     json::{Value, text},
@@ -46,6 +50,7 @@ pub(crate) async fn explain(view: ClusterView<'_>, objects: &Objects) -> Result<
             pods: if is_node(&reference) { causes::tenants(&relatives, &reference) } else { Vec::new() },
             history,
             outlook: None,
+            sooner: None,
             reference,
         });
     }

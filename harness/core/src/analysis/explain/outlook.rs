@@ -1,6 +1,8 @@
 //! Watches, as time passes, for a job to start or a node to go.
 
-use towtank_runtime::{ObjectRef, Timestamp, journal::Turn};
+use std::time::Duration;
+
+use towtank_runtime::{ObjectRef, Timestamp, journal::Turn, json::Value};
 
 use super::{
     Progress, causes_of,
@@ -51,6 +53,71 @@ impl<'a> Forecast<'a> {
     }
 }
 
+/// Watches one object by its name, in a replay where it may not exist yet.
+pub(crate) struct Lookout {
+    subject: ObjectRef,
+    relatives: Relatives,
+    is_there: bool,
+    pub was_seen: bool,
+    /// When it last ceased to wait.
+    pub started: Option<Duration>,
+    /// Whether it has ended or gone.
+    pub is_over: bool,
+}
+
+impl Lookout {
+    pub async fn new(view: ClusterView<'_>, subject: &ObjectRef) -> Self {
+        let (subject, relatives) = (subject.clone(), Relatives::of(view).await);
+        Self { subject, relatives, is_there: false, was_seen: false, started: None, is_over: false }
+    }
+
+    pub async fn look(&mut self, view: ClusterView<'_>) -> Result {
+        let object = read(view, &self.subject).await?;
+        if let Some(uid) = object["metadata"]["uid"].as_str() {
+            self.started.take_if(|_| self.subject.uid != uid);
+            (self.subject.uid, self.was_seen) = (uid.into(), true);
+        }
+        // To find what became of one that is gone takes a search of the journal.
+        let was_there = std::mem::replace(&mut self.is_there, object["metadata"]["uid"].is_string());
+        if !was_there && !self.is_there {
+            return Ok(());
+        }
+        let fate = fate(view, &self.subject, &object, &self.relatives);
+        self.is_over = matches!(fate, Some(Fate::Ends | Fate::Removed));
+        match fate {
+            Some(Fate::Starts) => self.started = self.started.or(Some(view.elapsed())),
+            Some(_) => {}
+            None => self.started = None,
+        }
+        Ok(())
+    }
+
+    /// As it is in this run.
+    pub fn subject(&self) -> &ObjectRef {
+        &self.subject
+    }
+}
+
+/// The server's refusal, if there is no such object.
+async fn read(view: ClusterView<'_>, subject: &ObjectRef) -> Result<Value> {
+    let reply = view.api().get(&subject.path()).await?;
+    if reply.code == 404 { Ok(reply.body) } else { reply.success() }
+}
+
+/// Nothing while a job waits, or a node stays.
+fn fate(view: ClusterView<'_>, subject: &ObjectRef, object: &Value, relatives: &Relatives) -> Option<Fate> {
+    if object["metadata"]["uid"] != subject.uid.as_str() {
+        return Some(if was_seen_to_succeed(view, subject) { Fate::Starts } else { Fate::Removed });
+    }
+    match progress(subject, object, relatives) {
+        Progress::Runs if !is_node(subject) => Some(Fate::Starts),
+        // Pods that take no time have run, though they were never seen running.
+        Progress::Ended if has_succeeded(&subject.resource.kind, object) => Some(Fate::Starts),
+        Progress::Ended => Some(Fate::Ends),
+        _ => None,
+    }
+}
+
 /// Nothing while its fate is open.
 async fn outlook(
     view: ClusterView<'_>,
@@ -60,21 +127,8 @@ async fn outlook(
     otherwise: Option<Fate>,
 ) -> Result<Option<Outlook>> {
     let subject = &watch.account.reference;
-    let reply = view.api().get(&subject.path()).await?;
-    let object = if reply.code == 404 { reply.body } else { reply.success()? };
-    let is_gone = object["metadata"]["uid"] != subject.uid.as_str();
-    let fate = match progress(subject, &object, relatives) {
-        _ if is_gone && was_seen_to_succeed(view, subject) => Fate::Starts,
-        _ if is_gone => Fate::Removed,
-        Progress::Runs if !is_node(subject) => Fate::Starts,
-        // Pods that take no time have run, though they were never seen running.
-        Progress::Ended if has_succeeded(&subject.resource.kind, &object) => Fate::Starts,
-        Progress::Ended => Fate::Ends,
-        _ => match otherwise {
-            Some(fate) => fate,
-            None => return Ok(None),
-        },
-    };
+    let object = read(view, subject).await?;
+    let Some(fate) = fate(view, subject, &object, relatives).or(otherwise) else { return Ok(None) };
     let family = relatives.family(subject, &object);
     let mut causes = Vec::new();
     if Some(fate) == otherwise {
@@ -99,6 +153,6 @@ fn was_seen_to_succeed(view: ClusterView<'_>, subject: &ObjectRef) -> bool {
     own.any(|note| note.what.turn() == Some(Turn::Succeeded))
 }
 
-fn has_succeeded(kind: &str, object: &towtank_runtime::json::Value) -> bool {
+fn has_succeeded(kind: &str, object: &Value) -> bool {
     matches!(crate::api::state::of(kind, object), "Complete" | "Succeeded")
 }

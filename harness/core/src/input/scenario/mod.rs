@@ -1,5 +1,7 @@
 //! Scenario files: a cluster, and the steps to take on it.
 
+#[cfg(feature = "cli")]
+mod amend;
 mod query;
 #[cfg(feature = "cli")]
 pub(crate) mod schema;
