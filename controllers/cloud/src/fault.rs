@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use towtank_runtime::HumanDuration;
 
-use crate::{CapacityType, Invalid, Launch};
+use crate::{CapacityType, Invalid, Launch, LossRate};
 
 /// Something that goes wrong in the cloud. It concerns the machines that match all of the fields given.
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
@@ -30,6 +30,10 @@ pub struct Fault {
     pub count: Option<u32>,
     /// For a quota: the most CPUs that the matching machines may have together.
     pub cpus: Option<u32>,
+    /// For a spot eviction: how often each machine is lost, such as `1/20h` or `5%/h`. Without it, all go at once.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<String>")]
+    pub rate: Option<LossRate>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
@@ -65,6 +69,7 @@ impl Fault {
             node: None,
             count: None,
             cpus: None,
+            rate: None,
         }
     }
 
@@ -87,8 +92,9 @@ impl Fault {
             kind if kind != Quota && self.cpus.is_some() => ("cpus", "only a quota has cpus"),
             StockOut | Quota | ZoneLoss if self.count.is_some() => ("count", "this kind of fault has no count"),
             StockOut | Quota | ZoneLoss if self.node.is_some() => ("node", "this kind of fault names no node"),
-            SpotEviction if self.lasts.is_some() => {
-                ("for", "an eviction is over at once; add a stockOut to make it last")
+            kind if kind != SpotEviction && self.rate.is_some() => ("rate", "only a spotEviction has a rate"),
+            SpotEviction if self.lasts.is_some() && self.rate.is_none() => {
+                ("for", "an eviction is over at once; add a stockOut to make it last, or give it a rate")
             }
             SpotEviction if self.capacity_type == Some(CapacityType::OnDemand) => {
                 ("capacityType", "only spot machines are evicted")
@@ -107,6 +113,7 @@ impl fmt::Display for Fault {
             FaultKind::Quota => write!(f, "quota of {} CPUs", self.cpus.unwrap_or_default()),
             FaultKind::NeverJoins => write!(f, "failure of new nodes to join"),
             FaultKind::NeverReady => write!(f, "failure of new nodes to turn Ready"),
+            FaultKind::SpotEviction if let Some(rate) = &self.rate => write!(f, "spot evictions at {rate} a machine"),
             FaultKind::SpotEviction => write!(f, "spot eviction"),
             FaultKind::NodeLoss => write!(f, "node loss"),
             FaultKind::ZoneLoss => write!(f, "zone loss"),

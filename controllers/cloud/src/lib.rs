@@ -17,6 +17,7 @@ mod happening;
 mod instance_type;
 mod kubelet;
 mod load_balancer;
+mod loss_rate;
 mod meter;
 mod node;
 mod outfit;
@@ -40,6 +41,7 @@ pub use instance_type::{CapacityType, InstanceType};
 pub use kubelet::{
     Assumed, CHECKPOINT_ANNOTATION, GANG_ANNOTATION, HOOK_ANNOTATION, Need, NeededKind, PodRun, PodRuns,
 };
+pub use loss_rate::LossRate;
 pub use meter::Charge;
 pub use pool::{NodePool, POOL_LABEL, pool_reference};
 pub use preview::{catalogued, custom_gke_room, first_machine};
@@ -60,7 +62,10 @@ pub fn install(manager: &Manager, config: &Config, pools: &[NodePool], runs: &Po
     manager.add("cloud-spot-drain", move |cx| spot_drain::SpotDrain::new(cx, for_drains.clone()));
     disks::install(manager, &cloud);
     let (shared, runs, assumed) = (cloud.clone(), runs.clone(), assumed.clone());
-    manager.add("kubelet", move |cx| kubelet::Kubelet::new(cx, shared.clone(), runs.clone(), assumed.clone()));
+    let progress = kubelet::Progress::default();
+    manager.add("kubelet", move |cx| {
+        kubelet::Kubelet::new(cx, shared.clone(), runs.clone(), assumed.clone(), progress.clone())
+    });
     load_balancer::install(manager);
     cloud
 }

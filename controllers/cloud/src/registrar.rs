@@ -7,7 +7,7 @@ use towtank_runtime::{
 };
 
 use crate::{
-    Cloud, FaultKind, Notice, What,
+    Cloud, Fault, FaultKind, Notice, What,
     happening::CloudHappening,
     node::{self, Health},
     provider::{Instance, node_of},
@@ -44,7 +44,8 @@ impl Registrar {
         let mut fleet = self.cloud.fleet();
         for happening in fleet.turn_faults() {
             // Each evicted machine has a note of its own.
-            if !matches!(&happening, CloudHappening::FaultBegan(fault) if fault.kind == FaultKind::SpotEviction) {
+            let is_momentary = |fault: &Fault| fault.kind == FaultKind::SpotEviction && fault.rate.is_none();
+            if !matches!(&happening, CloudHappening::FaultBegan(fault) if is_momentary(fault)) {
                 self.cx.note(&subject, happening);
             }
         }
@@ -161,6 +162,10 @@ impl Controller for Registrar {
             };
             happening.into_iter().for_each(|happening| self.cx.note(&named(notice.node()), happening));
             queue.add(Task::Machine(notice.node().to_owned()));
+            // A machine that comes or goes may be the next to be lost.
+            if self.cloud.fleet().has_rated_fault() {
+                queue.add(Task::Faults);
+            }
         }
         for node in self.nodes.drain().into_iter().filter(|change| change.old.is_none()).flat_map(|change| change.new) {
             if node_of(&node.spec.provider_id).is_empty() {

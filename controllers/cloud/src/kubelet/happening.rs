@@ -53,3 +53,12 @@ impl Reason for UnknownRunTime {
         true
     }
 }
+
+#[derive(Debug)]
+pub(super) struct GangNotWhole;
+
+impl Reason for GangNotWhole {
+    fn lines(&self) -> Vec<String> {
+        vec!["it makes no progress until all pods of its gang run".to_owned()]
+    }
+}

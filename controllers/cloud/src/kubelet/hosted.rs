@@ -6,9 +6,10 @@ use towtank_objects::{Pod, PodPhase};
 use towtank_runtime::{Context, EventType, Timestamp, View, elapsed};
 
 use super::{
-    happening::{KubeletHappening, UnknownRunTime},
+    happening::{GangNotWhole, KubeletHappening, UnknownRunTime},
     holds::{Held, Holds},
     life::{KILLED, Life, Moment},
+    progress::Pace,
     rules::ENDS_WITH_JOB,
     supplies::Supplies,
 };
@@ -18,6 +19,7 @@ pub(super) struct Hosted {
     pub holds: Holds,
     /// The verdict that stands on it, if it is held.
     pub held: Option<Held>,
+    pub awaits_gang: bool,
     pub started: Timestamp,
     pub address: Ipv4Addr,
     /// When its deletion was first seen.
@@ -72,7 +74,16 @@ impl Hosted {
         match &self.held {
             Some(held) => cx.set_verdict(pod, held.clone()),
             None if !self.life.has_end() && is_meant_to_end() => cx.set_verdict(pod, UnknownRunTime),
+            None if self.awaits_gang => cx.set_verdict(pod, GangNotWhole),
             None => {}
+        }
+    }
+
+    pub fn set_pace(&mut self, pace: Pace) {
+        self.awaits_gang = pace == Pace::Halted;
+        match pace {
+            Pace::Halted => self.life.pace(None, Duration::ZERO),
+            Pace::Resumed { kept, at } => self.life.pace(Some(elapsed(self.started, at.unwrap_or(self.started))), kept),
         }
     }
 

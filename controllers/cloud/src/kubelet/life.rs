@@ -38,6 +38,10 @@ struct Course {
     warmup: Warmup,
     /// Nothing if it runs until it is stopped.
     ending: Option<Ending>,
+    /// Its first run makes no progress before this, or none at all.
+    works_from: Option<Duration>,
+    /// How much of its first run earlier pods have done.
+    kept: Duration,
 }
 
 /// Where a pod can be held up.
@@ -115,8 +119,13 @@ impl Life {
             let ending = command::ending(container).unwrap_or_else(|AtLeast(after)| Ending { after, exit_code: 0 });
             (!container.is_sidecar()).then_some(ending)
         });
-        let course =
-            |(ending, container)| Course { not_before: Some(Duration::ZERO), warmup: Warmup::of(container), ending };
+        let course = |(ending, container)| Course {
+            not_before: Some(Duration::ZERO),
+            warmup: Warmup::of(container),
+            ending,
+            works_from: Some(Duration::ZERO),
+            kept: Duration::ZERO,
+        };
         Self {
             start_delay: start_delay.unwrap_or_default(),
             stop_delay: stop_delay.unwrap_or_default(),
@@ -129,6 +138,16 @@ impl Life {
 
     pub fn has_end(&self) -> bool {
         self.main.iter().all(|course| course.ending.is_some())
+    }
+
+    /// The pod's work is that of its longest containers. One that only ever crashes does none.
+    pub fn pace(&mut self, works_from: Option<Duration>, kept: Duration) {
+        let restarts = self.restarts_failures;
+        let work = |course: &Course| course.ending.filter(|it| it.exit_code == 0 || !restarts).map(|it| it.after);
+        let Some(longest) = self.main.iter().filter_map(work).max() else { return };
+        for course in self.main.iter_mut().filter(|course| work(course) == Some(longest)) {
+            (course.works_from, course.kept) = (works_from, kept);
+        }
     }
 
     /// Sets the age from which the stage can be passed; without one, it cannot.
@@ -208,12 +227,13 @@ impl Life {
             let state = State::Running { since, started: started <= age, ready: ready <= age };
             (state, [started, ready].into_iter().find(|turn| age < *turn))
         };
-        let Some(Ending { after, exit_code }) = course.ending else {
+        let (Some(Ending { after, exit_code }), Some(works_from)) = (course.ending, course.works_from) else {
             let (state, next) = running(start);
             return (ContainerMoment { state, ..WAITING }, next);
         };
         let run_from = |from: Duration| Run { from, until: from.saturating_add(after), exit_code };
-        let (mut run, mut restarts, mut last) = (run_from(start), 0, None);
+        let until = start.max(works_from).saturating_add(after.saturating_sub(course.kept));
+        let (mut run, mut restarts, mut last) = (Run { from: start, until, exit_code }, 0, None);
         loop {
             if age < run.until {
                 let (state, next) = running(run.from);

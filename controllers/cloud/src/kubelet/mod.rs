@@ -8,6 +8,7 @@ mod hosted;
 mod life;
 mod needs;
 mod probes;
+mod progress;
 mod rules;
 mod shell;
 mod status;
@@ -23,6 +24,7 @@ use towtank_runtime::{
     later,
 };
 
+pub(crate) use self::progress::Progress;
 use self::{
     admission::{Admission, Rejection},
     happening::KubeletHappening,
@@ -50,6 +52,8 @@ pub(crate) struct Kubelet {
     cx: Context,
     cloud: Cloud,
     runs: PodRuns,
+    progress: Progress,
+    is_new: bool,
     rng: fastrand::Rng,
     pods: Feed<Pod>,
     nodes: Feed<Node>,
@@ -74,8 +78,8 @@ struct Work {
 }
 
 impl Kubelet {
-    pub fn new(cx: Context, cloud: Cloud, runs: PodRuns, assumed: Assumed) -> Self {
-        let pods = cx.feed::<Pod>().only(|change| change.latest().is_bound());
+    pub fn new(cx: Context, cloud: Cloud, runs: PodRuns, assumed: Assumed, progress: Progress) -> Self {
+        let pods = cx.feed::<Pod>().only(|change| change.states().any(|it| it.is_bound() || progress::is_followed(it)));
         let nodes = cx.feed().only(|change| change.new.as_deref().is_some_and(answers) && change.alters(Health::of));
         let (notices, rng) = (cloud.subscribe(&cx), cx.rng());
         let ((admission, hosted, due, timers), supplies) = (
@@ -86,6 +90,8 @@ impl Kubelet {
             cx,
             cloud,
             runs,
+            progress,
+            is_new: true,
             rng,
             pods,
             nodes,
@@ -101,8 +107,13 @@ impl Kubelet {
     }
 
     fn see_pod(&mut self, change: &Change<Pod>) {
-        self.admission.see(change);
         let pod = change.latest();
+        let changed = self.progress.lock().see(change, self.cx.now());
+        self.change_pace(changed);
+        if !pod.is_bound() {
+            return;
+        }
+        self.admission.see(change);
         if change.new.is_none() || pod.is_finished() {
             self.forget(&pod.key());
             self.cx.clear_verdict(pod);
@@ -112,6 +123,34 @@ impl Kubelet {
             self.refresh(pod.key(), !pod.is_deleting());
         } else if change.new.is_some() && pod.is_finished() && pod.is_deleting() {
             self.refresh(pod.key(), false);
+        }
+    }
+
+    /// A pod whose time is up in this very instant is left to end.
+    fn change_pace(&mut self, keys: Vec<Key>) {
+        for key in keys {
+            let (Some(pod), Some(hosted)) = (self.pods.get(&key), self.hosted.get_mut(&key)) else { continue };
+            let is_over = hosted.moment(&pod, self.cx.now()).0.is_over();
+            let Some(pace) = self.progress.lock().pace_of(&pod).filter(|_| !is_over) else { continue };
+            hosted.set_pace(pace);
+            self.cx.clear_verdict(&pod);
+            hosted.give_verdict(&self.cx, &pod);
+            self.due.insert(key);
+        }
+    }
+
+    fn see_notice(&mut self, notice: &Notice) {
+        let is_reachable = match notice.what {
+            What::Recovered => true,
+            What::Lost | What::Evicted | What::Terminated => false,
+            What::Launched | What::Warned => return,
+        };
+        for pod in self.pods.linked_to(notice.node()) {
+            let changed = self.progress.lock().set_reachable(&pod, is_reachable, self.cx.now());
+            self.change_pace(changed);
+        }
+        if is_reachable {
+            self.refresh_node(notice.node());
         }
     }
 
@@ -200,8 +239,20 @@ impl Kubelet {
         let address = Ipv4Addr::from_bits(POD_NETWORK.to_bits() | self.pods_started);
         let started = pod.status.start_time.unwrap_or(self.cx.now());
         let holds = Holds::new(pod, started, &mut life);
-        let hosted =
-            Hosted { life, holds, held: None, started, address, told_to_stop: None, reported: None, wake: None };
+        let mut hosted = Hosted {
+            life,
+            holds,
+            held: None,
+            awaits_gang: false,
+            started,
+            address,
+            told_to_stop: None,
+            reported: None,
+            wake: None,
+        };
+        if let Some(pace) = self.progress.lock().pace_of(pod) {
+            hosted.set_pace(pace);
+        }
         // One from before a restart may say that it is held.
         if pod.status.start_time.is_some() {
             self.cx.clear_verdict(pod);
@@ -295,12 +346,14 @@ impl Controller for Kubelet {
     type Key = ();
 
     fn observe(&mut self, queue: &mut Queue<()>) {
+        if std::mem::take(&mut self.is_new) {
+            let exists = |key: &Key, uid: &str| self.pods.get(key).is_some_and(|pod| pod.uid() == uid);
+            self.progress.lock().keep_only(exists, self.cx.now());
+        }
         self.pods.drain().iter().for_each(|change| self.see_pod(change));
         self.due.extend(self.supplies.drain());
         self.nodes.drain().iter().for_each(|change| self.refresh_node(change.latest().name()));
-        for notice in self.notices.drain().iter().filter(|notice| notice.what == What::Recovered) {
-            self.refresh_node(notice.node());
-        }
+        self.notices.drain().iter().for_each(|notice| self.see_notice(notice));
         // A pod that went before its time must not keep the cluster from rest.
         if !self.due.is_empty() || self.timers.first().map(|(time, _)| *time) != self.alarm {
             queue.add(());

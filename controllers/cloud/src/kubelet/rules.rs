@@ -17,8 +17,10 @@ pub(super) const ENDS_WITH_JOB: &str = "towtank/ends-with-job";
 pub const HOOK_ANNOTATION: &str = "towtank/hook";
 /// On a pod whose work up to its last checkpoint outlives it. With `0s`, all of it does.
 pub const CHECKPOINT_ANNOTATION: &str = "towtank/checkpoint-every";
-/// On a pod that works only while so many pods of its job run.
+/// On a pod that works only while all pods of its job run, if it is `true`.
 pub const GANG_ANNOTATION: &str = "towtank/gang";
+/// What the pods of one job have in common, where they have no one controller for all of its life.
+pub(super) const JOB_ANNOTATION: &str = "towtank/job";
 
 /// How the pods that match run. Where several rules set a value, the last one decides.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
@@ -101,8 +103,13 @@ impl PodRun {
             "run-for" => self.run_for = span()?,
             "stop-delay" => self.stop_delay = span()?,
             "exit-code" => self.exit_code = Some(value.parse().map_err(|_| "write a number from 0 to 255")?),
-            _ if [ENDS_WITH_JOB, HOOK_ANNOTATION].iter().any(|mark| key == &mark[PREFIX.len()..]) => {}
-            _ => return Err("the kubelet knows run-for, exit-code, start-delay and stop-delay".to_owned()),
+            "checkpoint-every" => _ = span()?,
+            "gang" => _ = value.parse::<bool>().map_err(|_| "write \"true\" or \"false\"")?,
+            _ if [ENDS_WITH_JOB, HOOK_ANNOTATION, JOB_ANNOTATION].iter().any(|it| key == &it[PREFIX.len()..]) => {}
+            _ => {
+                let known = "run-for, exit-code, start-delay, stop-delay, gang and checkpoint-every";
+                return Err(format!("the kubelet knows {known}"));
+            }
         }
         Ok(())
     }

@@ -1,6 +1,11 @@
 //! The machines that exist, the faults that befall them, and their bill.
 
-use std::{cell::Cell, collections::BTreeMap, sync::Arc, time::Duration};
+use std::{
+    cell::Cell,
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
 
 use towtank_objects::NODE_MONITOR_GRACE_PERIOD;
 use towtank_runtime::{Clock, Lookup, Timestamp, Topic};
@@ -24,6 +29,8 @@ pub(crate) struct Instance {
     pub evicted_at: Option<Timestamp>,
     /// The indexes of the faults that keep it silent.
     lost_to: Vec<usize>,
+    /// Its entries among the fleet's `dooms`.
+    dooms: Vec<(Timestamp, usize)>,
     /// Its index in the bill.
     charge: usize,
 }
@@ -67,6 +74,10 @@ pub(crate) struct Fleet {
     /// The node pool of each adopted machine whose name does not tell it.
     adopted: BTreeMap<String, String>,
     faults: Vec<Scheduled>,
+    /// When a fault with a rate, by its index, is to strike a machine.
+    dooms: BTreeSet<(Timestamp, usize, String)>,
+    /// Those times come from this, and take no draw from `rng`.
+    doom_seed: u64,
     bill: Vec<Charge>,
 }
 
@@ -75,6 +86,8 @@ impl Fleet {
         let (instances, members, departed, numbers, adopted) = Default::default();
         Self {
             clock,
+            dooms: BTreeSet::new(),
+            doom_seed: rng.get_seed(),
             rng,
             notices,
             instances,
@@ -108,7 +121,11 @@ impl Fleet {
     fn remove(&mut self, node: &str) -> Option<Instance> {
         self.instance(node)?;
         self.set_membership(node, false);
-        self.instances.remove(node)
+        let instance = self.instances.remove(node)?;
+        for (time, fault) in &instance.dooms {
+            self.dooms.remove(&(*time, *fault, node.to_owned()));
+        }
+        Some(instance)
     }
 
     pub fn adopted_by(&self, node: &str) -> Option<&str> {
@@ -230,6 +247,7 @@ impl Fleet {
         });
         self.announce(&node, What::Launched);
         self.departed.remove(&node);
+        let dooms = (0..self.faults.len()).filter_map(|fault| self.doom(fault, &launch)).collect();
         self.instances.entry(node).or_insert(Instance {
             launch: Arc::new(launch),
             must_register: joins,
@@ -239,6 +257,7 @@ impl Fleet {
             original: false,
             evicted_at: None,
             lost_to: Vec::new(),
+            dooms,
             charge: self.bill.len() - 1,
         })
     }
@@ -321,18 +340,62 @@ impl Fleet {
                 self.recover_from(index);
             }
         }
+        while self.dooms.first().is_some_and(|(time, ..)| *time <= now) {
+            let Some((_, fault, node)) = self.dooms.pop_first() else { break };
+            if self.faults[fault].strikes_left > 0 && self.instance(&node).is_some_and(|it| it.evicted_at.is_none()) {
+                self.faults[fault].strikes_left -= 1;
+                self.take_back(&node);
+            }
+        }
         turns
+    }
+
+    pub fn has_rated_fault(&self) -> bool {
+        self.faults.iter().any(|scheduled| scheduled.fault.rate.is_some())
+    }
+
+    /// Draws when a fault with a rate strikes a machine, if it does while it lasts.
+    fn doom(&mut self, index: usize, launch: &Launch) -> Option<(Timestamp, usize)> {
+        let scheduled = &self.faults[index];
+        let rate = scheduled.fault.rate.as_ref().filter(|_| scheduled.begun && !scheduled.ended)?;
+        let earlier = self.faults[..index].iter().filter(|other| other.fault.rate.is_some()).count();
+        let seed = fastrand::Rng::with_seed(self.doom_seed.wrapping_add(earlier as u64)).u64(..);
+        let time = self.clock.after(scheduled.concerns(launch).then(|| rate.lifetime(seed, &launch.node))??);
+        if scheduled.strikes_left == 0 || scheduled.until.is_some_and(|until| until <= time) {
+            return None;
+        }
+        self.dooms.insert((time, index, launch.node.clone()));
+        Some((time, index))
+    }
+
+    /// After its provider's notice, if that gives any.
+    fn take_back(&mut self, node: &str) {
+        let Some(instance) = self.instances.get_mut(node) else { return };
+        if instance.launch.spot_notice.is_zero() {
+            return self.evict(node);
+        }
+        instance.evicted_at = Some(self.clock.after(instance.launch.spot_notice));
+        self.announce(node, What::Warned);
     }
 
     pub fn next_turn(&self) -> Option<Timestamp> {
         let next =
             |fault: &Scheduled| if fault.begun { fault.until.filter(|_| !fault.ended) } else { Some(fault.from) };
-        self.faults.iter().filter_map(next).min()
+        self.faults.iter().filter_map(next).chain(self.dooms.first().map(|(time, ..)| *time)).min()
+    }
+
+    fn doom_running(&mut self, index: usize) {
+        for launch in self.instances.values().map(|instance| instance.launch.clone()).collect::<Vec<_>>() {
+            if let (Some(doom), Some(instance)) = (self.doom(index, &launch), self.instances.get_mut(&launch.node)) {
+                instance.dooms.push(doom);
+            }
+        }
     }
 
     fn strike_running(&mut self, index: usize) {
         let scheduled @ Scheduled { fault, strikes_left, .. } = &self.faults[index];
         let evicts = match fault.kind {
+            FaultKind::SpotEviction if fault.rate.is_some() => return self.doom_running(index),
             FaultKind::SpotEviction => true,
             FaultKind::NodeLoss | FaultKind::ZoneLoss => false,
             _ => return,
@@ -343,13 +406,9 @@ impl Fleet {
         let struck: Vec<String> = struck.iter().take(*strikes_left).map(|it| it.launch.node.clone()).collect();
         let noticed = self.clock.after(NODE_MONITOR_GRACE_PERIOD);
         for node in &struck {
-            let Some(instance) = self.instances.get_mut(node) else { continue };
-            if evicts && instance.launch.spot_notice.is_zero() {
-                self.evict(node);
-            } else if evicts {
-                instance.evicted_at = Some(self.clock.after(instance.launch.spot_notice));
-                self.announce(node, What::Warned);
-            } else {
+            if evicts {
+                self.take_back(node);
+            } else if let Some(instance) = self.instances.get_mut(node) {
                 instance.lost_to.push(index);
                 instance.given_up_at.get_or_insert(noticed);
                 self.announce(node, What::Lost);

@@ -15,6 +15,8 @@ use crate::journal::Happened;
 
 /// Of the annotations that say how a pod runs.
 const RUN_PREFIX: &str = "towtank/";
+/// Tells the kubelet which pods are of one job, whichever child owns them.
+const JOB_ANNOTATION: &str = "towtank/job";
 /// What was last written to a child, so that the next patch can remove what has gone.
 const WRITTEN_ANNOTATION: &str = "towtank/last-written";
 
@@ -54,6 +56,11 @@ impl Plan {
         run_annotations.retain(|key, _| {
             key.starts_with(RUN_PREFIX) && ![KEEP_FOR_ANNOTATION, TRACE_NAME_ANNOTATION].contains(&key)
         });
+        let spans_pods =
+            ["towtank/gang", "towtank/checkpoint-every"].iter().any(|key| run_annotations.get(key).is_some());
+        if spans_pods && run_annotations.get(JOB_ANNOTATION).is_none() {
+            run_annotations.insert(JOB_ANNOTATION, object.uid.as_str());
+        }
         Self {
             writes: Vec::new(),
             status: if status.is_object() { status.clone() } else { json!({}) },

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use serde_json::Value;
+use towtank_runtime::duration;
 
 use super::{Keys, setters};
 
@@ -63,6 +64,11 @@ impl Fault {
     /// Running spot machines are taken away.
     pub fn spot_eviction() -> Self {
         Self::of("spotEviction")
+    }
+
+    /// Each spot machine is taken away at a time of its own, on average after `mean_life`.
+    pub fn spot_evictions_every(mean_life: Duration) -> Self {
+        Self::spot_eviction().set("rate", format!("1/{}", duration::format(mean_life)))
     }
 
     /// Running machines stop answering.
