@@ -20,9 +20,18 @@ spec:
 ";
 
 fn run(steps: &str, files: &[(&str, &[u8])]) -> Finished {
-    let folder = folder_with(&[("scenario.yaml", &format!("{CLUSTER}\nsteps:{steps}"))]);
+    run_on(CLUSTER, steps, files)
+}
+
+fn run_on(cluster: &str, steps: &str, files: &[(&str, &[u8])]) -> Finished {
+    let folder = folder_with(&[("scenario.yaml", &format!("{cluster}\nsteps:{steps}"))]);
     files.iter().for_each(|(name, bytes)| fs::write(folder.path().join(name), bytes).unwrap());
     finish(towtank().current_dir(&folder).args(["run", "scenario.yaml"]))
+}
+
+/// The times of the timeline's lines that end so.
+fn times_of<'a>(stdout: &'a str, ending: &str) -> Vec<&'a str> {
+    stdout.lines().filter(|line| line.ends_with(ending)).filter_map(|line| line.split_whitespace().next()).collect()
 }
 
 #[test]
@@ -79,4 +88,127 @@ fn a_load_that_cannot_work_fails_at_once(#[case] step: &str, #[case] place: &str
     let misspelt = TEMPLATE.replace("restartPolicy", "restartPolcy");
     let Finished { code, stderr, .. } = run(&format!(" [{step}]"), &[("job.yaml", misspelt.as_bytes())]);
     assert!(code == Some(2) && stderr.contains(place) && stderr.contains(cause), "{stderr}");
+}
+
+const TWO_NODES: &str = "cluster: {nodePools: [{name: main, count: 2, allocatable: {cpu: 8, memory: 64Gi}}]}";
+
+#[rstest]
+#[case(false, &["10m0s", "20m0s"])]
+#[case(true, &["40m0s"])]
+fn a_gang_works_only_once_all_of_it_runs(#[case] gang: bool, #[case] ends: &[&str]) {
+    let steps = format!(
+        "
+  - jobs: {{name: first, count: 1, each: {{cpu: 8, duration: 30m}}}}
+  - jobs: {{count: 1, each: {{pods: 2, cpu: 8, duration: 10m, gang: {gang}}}}}
+  - wait: 1h"
+    );
+    let stdout = run_on(TWO_NODES, &steps, &[]).stdout;
+    assert_eq!(times_of(&stdout, "of Job default/job-1 succeeded"), ends, "{stdout}");
+}
+
+/// An hour's work is suspended from 25m to 30m. The Job's controller takes no time over either.
+#[rstest]
+#[case("", "1h30m0s")]
+#[case("checkpointEvery: 10m", "1h10m0s")]
+#[case("checkpointEvery: 0s", "1h5m0s")]
+#[case("checkpointEvery: 10m, gang: true", "1h10m0s")]
+fn work_up_to_the_last_checkpoint_outlives_its_pods(#[case] traits: &str, #[case] end: &str) {
+    let steps = format!(
+        "
+  - jobs: {{count: 1, each: {{pods: 2, duration: 1h, {traits}}}}}
+  - wait: 25m
+  - patch: {{kind: Job, name: job-1, spec: {{suspend: true}}}}
+  - wait: 2m
+  - crash: {{controller: kubelet, for: 1m}}
+  - wait: 3m
+  - patch: {{kind: Job, name: job-1, spec: {{suspend: false}}}}
+  - wait: 2h"
+    );
+    let Finished { stdout, stderr, .. } = run(&steps, &[]);
+    assert_eq!(times_of(&stdout, "2 pods of Job default/job-1 succeeded"), [end], "{stdout}{stderr}");
+}
+
+/// One node is silent from 25m to 28m, which is too short for its pod to be evicted.
+#[rstest]
+#[case("gang: false", "1h0m0s")]
+#[case("gang: true", "1h28m0s")]
+#[case("gang: true, checkpointEvery: 10m", "1h8m0s")]
+fn losing_one_pod_of_a_gang_stops_them_all(#[case] traits: &str, #[case] end: &str) {
+    let steps = format!(
+        "
+  - jobs: {{count: 1, each: {{pods: 2, cpu: 8, duration: 1h, {traits}}}}}
+  - fault: {{kind: nodeLoss, count: 1, at: 25m, for: 3m}}
+  - wait: 2h"
+    );
+    let stdout = run_on(TWO_NODES, &steps, &[]).stdout;
+    assert_eq!(times_of(&stdout, "2 pods of Job default/job-1 succeeded"), [end], "{stdout}");
+}
+
+#[test]
+fn spot_machines_are_lost_at_their_rate_and_a_gang_that_has_checkpoints_gets_through() {
+    let cluster = "cluster:
+  cloud: {faults: [{kind: spotEviction, rate: 1/2h, for: 1d}]}
+  nodePools: [{name: spot, instanceType: m5.2xlarge, capacityType: spot, minCount: 0, maxCount: 4}]";
+    let steps = "
+  - jobs: {count: 1, keepFor: 2d, each: {pods: 2, cpu: 6, duration: 12h, gang: true, checkpointEvery: 5m}}
+  - wait: 12h30m
+  - expect: {kind: Job, name: job-1, state: Running}
+  - wait: 11h
+  - expect: {kind: Job, name: job-1, state: Complete}";
+    let Finished { code, stdout, stderr } = run_on(cluster, steps, &[]);
+    assert_eq!(code, Some(0), "{stdout}{stderr}");
+    // Two machines for about 14 hours make 14 losses.
+    let notices = times_of(&stdout, "takes its spot machine back in 2m0s").len();
+    assert!((7..=25).contains(&notices), "{notices}: {stdout}");
+}
+
+#[test]
+fn a_machine_is_lost_at_the_same_time_whatever_other_machines_there_are() {
+    let losses = |others: u32| {
+        let pool = |name, count| {
+            format!("{{name: {name}, count: {count}, capacityType: spot, allocatable: {{cpu: 1, memory: 1Gi}}}}")
+        };
+        let cluster = format!("cluster: {{nodePools: [{}, {}]}}", pool("a", others), pool("b", 1));
+        let stdout = run_on(&cluster, " [fault: {kind: spotEviction, rate: 50%/h}, wait: 2d]", &[]).stdout;
+        times_of(&stdout, "b-0 evicted: the cloud took its spot machine back").join(" ")
+    };
+    assert!(!losses(1).is_empty());
+    assert_eq!(losses(1), losses(3));
+}
+
+#[test]
+fn a_slurm_job_runs_on_nodes_with_its_type_of_gpu() {
+    let cluster = "cluster:
+  nodePools:
+    - {name: small, count: 2, labels: {model: t4}, allocatable: {cpu: 64, memory: 1Ti, nvidia.com/gpu: 8}}
+    - {name: large, labels: {model: a100}, allocatable: {cpu: 8, memory: 64Gi, nvidia.com/gpu: 8}}";
+    let sacct = "JobID|Submit|Elapsed|AllocTRES\n7|2026-03-02T09:00:00|01:00:00|cpu=8,gres/gpu:a100=8,mem=64G,node=2\n\
+                 7.batch|2026-03-02T09:00:00|01:00:00|cpu=4,gres/gpu:a100=4,mem=32G,node=1\n";
+    let steps = "
+  - trace: {file: sacct.txt, gpuTypeLabel: model}
+  - wait: 1m
+  - expect: [{kind: Pod, count: 2}, {kind: Pod, state: Running, matches: {spec: {nodeName: large-0}}, count: 2}]";
+    let Finished { code, stdout, stderr } = run_on(cluster, steps, &[("sacct.txt", sacct.as_bytes())]);
+    assert!(
+        code == Some(0) && stdout.contains("sacct.txt: 1 of 2 rows is left out: 1 step of a job"),
+        "{stdout}{stderr}"
+    );
+}
+
+#[test]
+fn the_workers_of_another_kind_are_a_gang_on_the_nodes_named() {
+    let template = "{apiVersion: kubeflow.org/v1, kind: PyTorchJob, spec: {pytorchReplicaSpecs: {
+      Master: {template: {spec: {containers: [{name: pytorch, image: mine}]}}},
+      Worker: {template: {spec: {containers: [{name: pytorch, image: mine}]}}}}}}";
+    let steps = format!(
+        "
+  - jobs: {{name: first, count: 1, each: {{cpu: 8, duration: 30m}}}}
+  - jobs: {{count: 1, template: {template}, each: {{pods: 2, cpu: 8, duration: 10m, gang: true, nodeSelector: {{agentpool: main}}}}}}
+  - wait: 39m
+  - expect: {{kind: Pod, state: Running, matches: {{spec: {{nodeSelector: {{agentpool: main}}}}}}, count: 2}}
+  - wait: 2m
+  - expect: {{kind: Pod, state: Running, count: 0}}"
+    );
+    let Finished { code, stdout, stderr } = run_on(TWO_NODES, &steps, &[]);
+    assert_eq!(code, Some(0), "{stdout}{stderr}");
 }

@@ -6,14 +6,14 @@ mod template;
 mod trace;
 mod traits;
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use fastrand::Rng;
 #[cfg(feature = "cli")]
 pub(crate) use stream::Keys as StreamKeys;
 use stream::Stream;
 pub(crate) use template::Template;
-use towtank_runtime::{Quantity, names};
+use towtank_runtime::{Quantity, json::Value, names};
 #[cfg(feature = "cli")]
 pub(crate) use trace::Keys as TraceKeys;
 use trace::Trace;
@@ -66,6 +66,21 @@ pub(crate) struct Shape {
     pub cpu: Option<Quantity>,
     pub memory: Option<Quantity>,
     pub duration: Option<Duration>,
+    pub gang: Option<bool>,
+    pub checkpoint_every: Option<Duration>,
+    pub extras: Option<Arc<Extras>>,
+}
+
+/// What few jobs' pods have.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Extras {
+    pub node_selector: BTreeMap<String, String>,
+    /// A label of nodes, and the values of which it must have one.
+    pub gpu_types: Option<(String, Vec<String>)>,
+    /// Extended resources besides whole GPUs.
+    pub resources: BTreeMap<String, u64>,
+    /// Fields of a pod's spec, as a dump has them.
+    pub spec: Option<Value>,
 }
 
 impl JobLoad {
@@ -87,10 +102,10 @@ impl JobLoad {
         }
     }
 
-    pub fn warning(&self) -> Option<&str> {
+    pub fn warnings(&self) -> &[String] {
         match &self.origin {
-            Origin::Stream(_) => None,
-            Origin::Trace(trace) => trace.warning.as_deref(),
+            Origin::Stream(_) => &[],
+            Origin::Trace(trace) => &trace.warnings,
         }
     }
 }
@@ -107,7 +122,28 @@ impl Shape {
             cpu: self.cpu.or(other.cpu),
             memory: self.memory.or(other.memory),
             duration: self.duration.or(other.duration),
+            gang: self.gang.or(other.gang),
+            checkpoint_every: self.checkpoint_every.or(other.checkpoint_every),
+            extras: match (self.extras, other.extras) {
+                (Some(own), Some(other)) => Arc::unwrap_or_clone(own).or(Arc::unwrap_or_clone(other)).if_any(),
+                (own, other) => own.or(other),
+            },
         }
+    }
+}
+
+impl Extras {
+    fn or(self, other: Self) -> Self {
+        Self {
+            node_selector: other.node_selector.into_iter().chain(self.node_selector).collect(),
+            gpu_types: self.gpu_types.or(other.gpu_types),
+            resources: other.resources.into_iter().chain(self.resources).collect(),
+            spec: self.spec.or(other.spec),
+        }
+    }
+
+    fn if_any(self) -> Option<Arc<Self>> {
+        (self != Self::default()).then(|| Arc::new(self))
     }
 }
 

@@ -188,6 +188,16 @@ mod tests {
     }
 
     #[test]
+    fn gangs_and_checkpoints_are_drawn_beside_the_other_traits() {
+        let of =
+            |more: &str| draw(&format!("{{count: 400, each: {{gpus: [1, 2], duration: 1m, {more}}}}}"), 7).unwrap();
+        let (plain, mixed) = (of(""), of("gang: [true, false], checkpointEvery: [0s, 1h]"));
+        assert!(plain.iter().zip(&mixed).all(|(one, other)| one.shape.gpus == other.shape.gpus));
+        let small_gangs = mixed.iter().filter(|job| (job.shape.gang, job.shape.gpus) == (Some(true), Some(1))).count();
+        assert!((70..130).contains(&small_gangs), "{small_gangs}");
+    }
+
+    #[test]
     fn even_arrivals_start_at_once_and_end_before_the_time_is_up() {
         let jobs = draw("{rate: 3/h, spacing: even, for: 1h, each: {duration: 1m}}", 0).unwrap();
         assert_eq!(jobs.iter().map(|job| job.after.as_secs()).collect::<Vec<_>>(), [0, 1200, 2400]);

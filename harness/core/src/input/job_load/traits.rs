@@ -1,6 +1,6 @@
 //! What the jobs of a load are like: `each`, and the entries of `mix`.
 
-use std::{borrow::Cow, sync::Arc, time::Duration};
+use std::{borrow::Cow, collections::BTreeMap, sync::Arc, time::Duration};
 
 use fastrand::Rng;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
@@ -10,14 +10,14 @@ use serde::{
 };
 use towtank_runtime::{HumanDuration, Quantity, json::Value, names};
 
-use super::{LONGEST, MOST_GPUS, MOST_PODS, Shape};
+use super::{Extras, LONGEST, MOST_GPUS, MOST_PODS, Shape};
 use crate::{error::Result, input::Document};
 
 /// The 95th percentile of the standard normal distribution.
 const Z_95: f64 = 1.644_853_626_951_472;
 
 #[derive(Clone, Default, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub(super) struct Traits {
     pub weight: Option<f64>,
     namespace: OneOf<Arc<str>>,
@@ -30,14 +30,23 @@ pub(super) struct Traits {
     #[schemars(with = "Value")]
     memory: OneOf<Quantity>,
     duration: OneOf<Length>,
+    /// Its pods make progress only while all of them run.
+    gang: OneOf<bool>,
+    /// Work up to the last checkpoint outlives an eviction. With `0s`, all of it does.
+    checkpoint_every: OneOf<HumanDuration>,
+    node_selector: OneOf<BTreeMap<String, String>>,
 }
 
 impl Traits {
     /// The `each` of a step.
     pub fn common_to(step: &Document) -> Result<Self> {
-        let traits = step.get("each").map(|each| Self::read(&each)).transpose()?.unwrap_or_default();
+        Ok(step.get("each").map(|each| Self::unweighted(&each)).transpose()?.unwrap_or_default())
+    }
+
+    pub fn unweighted(document: &Document) -> Result<Self> {
+        let traits = Self::read(document)?;
         match traits.weight {
-            Some(_) => Err(step.error("each.weight", "only an entry of `mix` has a weight")),
+            Some(_) => Err(document.error("weight", "only an entry of `mix` has a weight")),
             None => Ok(traits),
         }
     }
@@ -57,6 +66,9 @@ impl Traits {
         self.priority.check("priority", |name| check_name(name))?;
         self.pods.check("pods", |pods| check_pods(*pods))?;
         self.gpus.check("gpus", |gpus| check_gpus(*gpus))?;
+        self.node_selector.check("nodeSelector", |labels| {
+            labels.iter().try_for_each(|(key, value)| check_key(key).and_then(|()| check_label_value(value)))
+        })?;
         self.cpu.check("cpu", |amount| check_amount(*amount))?;
         self.memory.check("memory", |amount| check_amount(*amount))
     }
@@ -65,9 +77,16 @@ impl Traits {
         !self.duration.0.is_empty()
     }
 
+    /// The number of pods, unless that is left open or to chance.
+    pub fn fixed_pods(&self) -> Option<u32> {
+        self.pods.0.first().copied().filter(|_| self.pods.0.len() == 1)
+    }
+
     /// It always takes as many draws, so a change to one trait leaves the others of every job as they were.
     pub fn draw(&self, rng: &mut Rng) -> Shape {
         let chances = [rng.f64(), rng.f64()];
+        // One more draw from `rng` would change every later job of the loads that users have stored.
+        let aside = &mut Rng::with_seed(chances[0].to_bits());
         Shape {
             namespace: self.namespace.draw(rng),
             queue: self.queue.draw(rng),
@@ -77,6 +96,12 @@ impl Traits {
             cpu: self.cpu.draw(rng),
             memory: self.memory.draw(rng),
             duration: self.duration.draw(rng).map(|length| length.at(chances)),
+            gang: self.gang.draw(aside),
+            checkpoint_every: self.checkpoint_every.draw(aside).map(|every| every.0),
+            extras: self
+                .node_selector
+                .draw(aside)
+                .and_then(|node_selector| Extras { node_selector, ..Extras::default() }.if_any()),
         }
     }
 }
@@ -90,6 +115,16 @@ pub(super) fn check_namespace(name: &str) -> Result<(), String> {
 pub(super) fn check_name(name: &str) -> Result<(), String> {
     let is_valid = names::subdomain(name).is_empty() && names::label_value(name).is_empty();
     require(is_valid, || format!("{name:?} is no name of an object: use at most 63 of a-z, 0-9, `-` and `.`"))
+}
+
+/// Of a label or a resource.
+pub(super) fn check_key(key: &str) -> Result<(), String> {
+    require(names::qualified_name(key).is_empty(), || format!("{key:?} is no name such as example.com/model"))
+}
+
+pub(super) fn check_label_value(value: &str) -> Result<(), String> {
+    let is_valid = names::label_value(value).is_empty();
+    require(is_valid, || format!("{value:?} is no value of a label: use at most 63 letters, digits, `-`, `_` and `.`"))
 }
 
 pub(super) fn check_pods(pods: u32) -> Result<(), String> {

@@ -20,7 +20,7 @@ impl Applier<'_> {
             }
             let arrivals = load.arrivals(self.systems.manager.rng(&format!("load {name}")));
             self.try_out(load, &arrivals).await?;
-            load.warning().into_iter().for_each(|warning| self.runner.journal.warn(None, warning));
+            load.warnings().iter().for_each(|warning| self.runner.journal.warn(None, warning));
             let last = duration::format(arrivals.last().map(|last| last.after).unwrap_or_default());
             let plural = if arrivals.len() == 1 { "" } else { "s" };
             let kind = template.manifest.kind();
@@ -34,6 +34,7 @@ impl Applier<'_> {
     /// A dry run for each namespace and queue, so that a faulty template fails now, with its line.
     async fn try_out(&self, load: &JobLoad, arrivals: &[Arrival]) -> Result {
         let template = &load.template.manifest;
+        load.template.check_fits(arrivals)?;
         self.check_job(template).await?;
         let (kind, mut tried) =
             (self.admin.kind(Some(template.api_version()), template.kind()).await?, BTreeSet::new());

@@ -1,7 +1,5 @@
 //! What the title of a column says: which field it holds, and in what unit.
 
-use std::collections::BTreeMap;
-
 use serde::Deserialize;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, schemars::JsonSchema)]
@@ -17,10 +15,28 @@ pub(super) enum Field {
     Gpus,
     Cpu,
     Memory,
+    Start,
+    End,
+    TotalGpus,
+    TotalCpu,
+    TotalMemory,
+    GpuFraction,
+    GpuType,
+    Gang,
+    CheckpointEvery,
+    /// How the job ended. Only a format has this and the following.
+    #[serde(skip)]
+    State,
+    /// A JSON object of the whole job's other extended resources.
+    #[serde(skip)]
+    Resources,
+    /// A JSON object of fields of a pod's spec.
+    #[serde(skip)]
+    Placement,
 }
 
 /// Each field's own name, and then others for it, without case or punctuation.
-const TITLES: [(Field, &str); 10] = [
+const TITLES: [(Field, &str); 19] = [
     (Field::Arrival, "arrival arrivaltime submit submitted submittime submittedat submissiontime created createdat"),
     (Field::Duration, "duration runtime elapsed"),
     (Field::Name, "name job jobname jobid id"),
@@ -31,6 +47,15 @@ const TITLES: [(Field, &str); 10] = [
     (Field::Gpus, "gpus gpu numgpus gpusperpod"),
     (Field::Cpu, "cpu cpus cores"),
     (Field::Memory, "memory mem"),
+    (Field::Start, "start starttime started startedat"),
+    (Field::End, "end endtime ended endedat finish finishtime finished finishedat completiontime completedat"),
+    (Field::TotalGpus, "totalGpus totalgpu gpustotal gpusperjob"),
+    (Field::TotalCpu, "totalCpu totalcpus totalcores cpustotal cpusperjob"),
+    (Field::TotalMemory, "totalMemory totalmem memorytotal memoryperjob"),
+    (Field::GpuFraction, "gpuFraction gpushare"),
+    (Field::GpuType, "gpuType gpumodel gpuspec"),
+    (Field::Gang, "gang"),
+    (Field::CheckpointEvery, "checkpointEvery checkpointinterval"),
 ];
 
 const SECONDS: [(&str, f64); 5] = [
@@ -55,15 +80,26 @@ const BYTES: [(&str, f64); 9] = [
 
 impl Field {
     pub fn name(self) -> &'static str {
-        TITLES[self as usize].1.split(' ').next().unwrap_or_default()
+        TITLES.get(self as usize).and_then(|(_, titles)| titles.split(' ').next()).unwrap_or_default()
+    }
+
+    /// The same amount, for a whole job.
+    pub fn total(self) -> Option<Self> {
+        match self {
+            Self::Gpus => Some(Self::TotalGpus),
+            Self::Cpu => Some(Self::TotalCpu),
+            Self::Memory => Some(Self::TotalMemory),
+            _ => None,
+        }
     }
 
     /// The size of a unit that the field may be given in, in seconds, bytes or cores.
     pub fn unit(self, word: &str) -> Option<f64> {
         let units: &[(&str, f64)] = match self {
-            Self::Arrival | Self::Duration => &SECONDS,
-            Self::Memory => &BYTES,
-            Self::Cpu => &[("m milli millicores", 0.001), ("core cores", 1.0)],
+            Self::Arrival | Self::Duration | Self::Start | Self::End | Self::CheckpointEvery => &SECONDS,
+            Self::Memory | Self::TotalMemory => &BYTES,
+            Self::Cpu | Self::TotalCpu => &[("m milli millicores", 0.001), ("core cores", 1.0)],
+            Self::GpuFraction => &[("m milli", 0.001), ("percent pct", 0.01)],
             _ => &[],
         };
         let is_meant = |words: &str| words.split(' ').any(|known| known.eq_ignore_ascii_case(word));
@@ -71,29 +107,21 @@ impl Field {
     }
 }
 
-#[derive(Clone, Debug)]
-pub(super) struct Column {
-    pub field: Field,
-    pub title: String,
-    pub unit: Option<f64>,
+/// The field that a title stands for in any trace, among those that are `open`, and its unit.
+pub(super) fn usual_meaning(title: &str, open: impl Fn(Field) -> bool) -> Option<(Field, Option<f64>)> {
+    let (plain, open) = (squashed(title), TITLES.iter().filter(|(field, _)| open(*field)));
+    open.flat_map(|(field, titles)| titles.split(' ').map(|known| (*field, known))).find_map(|(field, known)| {
+        match plain.strip_prefix(&known.to_ascii_lowercase())? {
+            "" | "utc" => Some((field, None)),
+            rest => Some((field, Some(field.unit(rest.strip_prefix("in").unwrap_or(rest))?))),
+        }
+    })
 }
 
-impl Column {
-    /// `chosen` has the titles that the user gave for fields, which then have no other.
-    pub fn titled(title: &str, chosen: &BTreeMap<Field, String>) -> Option<Self> {
-        let (column, plain) = (|field, unit| Self { field, title: title.to_owned(), unit }, squashed(title));
-        if let Some((field, _)) = chosen.iter().find(|(_, wanted)| is_same_title(wanted, title)) {
-            let mut words = title.rsplit(|character: char| !character.is_alphanumeric());
-            return Some(column(*field, words.find(|word| !word.is_empty()).and_then(|last| field.unit(last))));
-        }
-        let open = TITLES.iter().filter(|(field, _)| !chosen.contains_key(field));
-        open.flat_map(|(field, titles)| titles.split(' ').map(|known| (*field, known))).find_map(|(field, known)| {
-            match plain.strip_prefix(known)? {
-                "" | "utc" => Some(column(field, None)),
-                rest => Some(column(field, Some(field.unit(rest.strip_prefix("in").unwrap_or(rest))?))),
-            }
-        })
-    }
+/// For a title that is known to hold the field.
+pub(super) fn unit_in(title: &str, field: Field) -> Option<f64> {
+    let mut words = title.rsplit(|character: char| !character.is_alphanumeric());
+    words.find(|word| !word.is_empty()).and_then(|last| field.unit(last))
 }
 
 pub(super) fn is_same_title(one: &str, other: &str) -> bool {

@@ -45,6 +45,10 @@ pub(super) struct Moment {
 
 /// `order` decides only for a date of numbers that does not start with a year of four digits.
 pub(super) fn read(text: &str, order: DateOrder) -> Option<Moment> {
+    // ISO 8601 would take 12271022 for a day in the year 1227.
+    if text.bytes().all(|byte| byte.is_ascii_digit()) && !text.starts_with("20") && !text.starts_with("199") {
+        return None;
+    }
     if let Ok(time) = text.parse() {
         return Some(Moment { time, has_zone: true });
     }

@@ -1,72 +1,160 @@
-//! From the cells of a trace to its jobs.
+//! From the rows of a trace to its jobs: which are replayed, when, for how long and under what name.
 
-use std::{collections::BTreeSet, sync::Arc, time::Duration};
+use std::{collections::BTreeSet, time::Duration};
 
-use towtank_runtime::{Quantity, duration, elapsed, names, quantity::Format};
+use fastrand::Rng;
+use towtank_runtime::names;
 
 use super::{
     Keys,
     columns::Field,
-    dates::{self, DateOrder, Moment},
-    numbers::{self, Mark, split_unit},
-    sheet::{Row, Sheet},
+    mapping::Mapping,
+    measures::{Measures, bounded},
+    shapes::Shapes,
+    sheet::Sheet,
+    tally::{Altered, LeftOut, Tally},
+    times::Times,
 };
 use crate::{
-    error::{Error, Result},
+    error::Result,
     input::{
-        Arrival,
-        job_load::{LONGEST, LONGEST_NAME, Shape, traits},
+        Arrival, Document,
+        job_load::{LONGEST_NAME, MOST_JOBS, Shape, traits::Traits},
     },
 };
 
-const NUMERIC: [Field; 6] = [Field::Arrival, Field::Duration, Field::Pods, Field::Gpus, Field::Cpu, Field::Memory];
-/// As seconds since 1970, this is in 2001: no trace lasts that long.
-const UNIX_TIME: f64 = 1e9;
-/// The years 2009 to 2064, as a spreadsheet counts days.
-const SPREADSHEET_DAYS: std::ops::Range<f64> = 40_000.0..60_000.0;
-/// Of CPUs or bytes. Its thousandths still fit an integer.
-const LARGEST_AMOUNT: f64 = 1e15;
-
-struct Reader<'a> {
-    sheet: &'a Sheet,
-    mark: Option<Mark>,
+pub(super) struct Rows<'a> {
+    pub step: &'a Document,
+    pub keys: &'a Keys,
+    pub sheet: &'a Sheet,
+    pub mapping: &'a Mapping,
+    pub each: &'a Traits,
+    pub tally: Tally,
 }
 
-/// In order of arrival. `is_timed` says that a row may lack its duration.
-pub(super) fn read(sheet: &Sheet, keys: &Keys, prefix: &str, is_timed: bool) -> Result<Vec<Arrival>> {
-    let reader = Reader { sheet, mark: keys.decimal.or_else(|| evident_mark(sheet)) };
-    let mut rows: Vec<(Duration, &Row)> = reader.arrivals(keys.date_order)?.into_iter().zip(&sheet.rows).collect();
-    rows.sort_by_key(|(after, _)| *after);
-    let (mut jobs, mut taken) = (Vec::new(), BTreeSet::new());
-    for (after, row) in rows {
-        let shape = reader.shape(row)?;
-        if shape.duration.is_none() && !is_timed {
-            let help = "add or name the column, as in `columns: {duration: Wall}`, or give `each: {duration: 1h}`";
-            return Err(sheet.error(row.line, "", "this job has no `duration`").help(help));
+/// A row that is still to be replayed.
+struct Kept {
+    row: usize,
+    after: Duration,
+    duration: Option<Duration>,
+}
+
+impl Rows<'_> {
+    /// In order of arrival, each with the rules of `map` that hold for it.
+    pub fn jobs(&mut self, prefix: &str) -> Result<Vec<(Arrival, Vec<usize>)>> {
+        let (sheet, measures) = (self.sheet, Measures::new(self.sheet, self.keys.decimal));
+        let mut kept = self.in_window(measures)?;
+        self.time(measures, &mut kept)?;
+        if let Some(too_many) = kept.get(MOST_JOBS) {
+            let error = sheet.table.error(too_many.row, "", format!("a trace holds at most {MOST_JOBS} jobs"));
+            return Err(error.help("replay a part of it, as in `from: 30d` and `for: 7d`"));
         }
-        let written = sheet.cell(row, Field::Name);
-        let name = job_name(written, prefix, jobs.len() + 1, &mut taken);
-        let written_name = written.filter(|written| *written != name).map(|text| text.chars().take(1_000).collect());
-        jobs.push(Arrival { after, name, written_name, shape });
+        kept.sort_by_key(|job| job.after);
+        let shapes = Shapes { measures, keys: self.keys, usual_pods: self.each.fixed_pods() };
+        let (mut jobs, mut taken) = (Vec::new(), BTreeSet::new());
+        for Kept { row, after, duration } in kept {
+            let rules = self.mapping.rules_for(&sheet.table, row);
+            let traits = || rules.iter().filter_map(|at| self.mapping.rules[*at].traits.as_ref());
+            // This only shows which traits they set.
+            let mapped = traits().fold(Shape::default(), |shape, traits| shape.or(traits.draw(&mut Rng::with_seed(0))));
+            let mapped = Shape { pods: traits().find_map(Traits::fixed_pods), ..mapped };
+            if duration.or(mapped.duration).is_none() && !self.each.has_duration() {
+                let help = "add or name the column, as in `columns: {duration: Wall}`, or give `each: {duration: 1h}`";
+                return Err(sheet.table.error(row, "", "this job has no `duration`").help(help));
+            }
+            let shape = Shape { duration, ..shapes.of(row, &mapped, &mut self.tally)? };
+            sheet.table.rows[row].altered.into_iter().for_each(|how| self.tally.alter(how));
+            let written = sheet.cell(row, Field::Name);
+            let name = job_name(written, prefix, jobs.len() + 1, &mut taken);
+            let written_name = written.filter(|it| *it != name).map(|text| text.chars().take(1_000).collect());
+            jobs.push((Arrival { after, name, written_name, shape }, rules));
+        }
+        Ok(jobs)
     }
-    Ok(jobs)
-}
 
-fn evident_mark(sheet: &Sheet) -> Option<Mark> {
-    let cells = sheet.rows.iter().flat_map(|row| NUMERIC.iter().filter_map(|field| sheet.cell(row, *field)));
-    let marked = cells.filter(|cell| cell.contains([',', '.']));
-    let marks: BTreeSet<Mark> = marked.filter_map(|cell| numbers::evident_mark(split_unit(cell).0)).collect();
-    let has_commas = || {
-        sheet
-            .rows
-            .iter()
-            .any(|row| NUMERIC[1..].iter().any(|field| sheet.cell(row, *field).is_some_and(|cell| cell.contains(','))))
-    };
-    match (marks.len(), sheet.delimiter) {
-        (_, None) => Some(Mark::Point),
-        (0, Some(b',')) if !has_commas() => Some(Mark::Point),
-        (1, _) => marks.first().copied(),
-        _ => None,
+    fn why_left_out(&self, row: usize) -> Option<LeftOut> {
+        let sheet = self.sheet;
+        let lacks = |field| sheet.has(field) && sheet.cell(row, field).is_none();
+        let is_untimed = sheet.cell(row, Field::Duration).is_none();
+        let is_skipped = |at: &usize| self.mapping.rules[*at].traits.is_none();
+        match sheet.table.rows[row].left_out {
+            Some(why) => Some(why),
+            None if self.mapping.rules_for(&sheet.table, row).iter().any(is_skipped) => Some(LeftOut::Skipped),
+            None if lacks(Field::Start) && (is_untimed || sheet.format.is_known()) => Some(LeftOut::NeverStarted),
+            None if lacks(Field::End) && is_untimed => Some(LeftOut::NotEnded),
+            None => None,
+        }
+    }
+
+    /// Offsets count from the step, and dates and a log's times from the earliest job.
+    fn in_window(&mut self, measures: Measures) -> Result<Vec<Kept>> {
+        let (sheet, mut rows, mut reasons) = (self.sheet, Vec::new(), Vec::new());
+        for row in 0..sheet.table.rows.len() {
+            // A row of totals or units has no start either, and is no job that never started.
+            let is_explained =
+                sheet.table.rows[row].left_out.is_some() || sheet.is_one_column(Field::Arrival, Field::Start);
+            match (self.why_left_out(row), sheet.cell(row, Field::Arrival)) {
+                (Some(why @ LeftOut::Step), _) | (Some(why @ LeftOut::Skipped), None) => self.tally.leave_out(why),
+                (Some(why), None) if is_explained => self.tally.leave_out(why),
+                (_, None) => return Err(sheet.table.error(row, "", "this row has no `arrival`")),
+                (why, Some(_)) => {
+                    rows.push(row);
+                    reasons.push(why);
+                }
+            }
+        }
+        let times = Times::read(measures, &rows, &[Field::Arrival], self.keys.date_order)?;
+        let of_jobs = || times.seconds.iter().zip(&reasons).filter(|(_, why)| why.is_none()).map(|(time, _)| *time);
+        let span = of_jobs().reduce(f64::min).zip(of_jobs().reduce(f64::max));
+        let window = times.window(self.keys, span.unwrap_or_default().0, sheet.format.has_own_clock);
+        let window = window.map_err(|cause| self.step.error("from", format!("from: {cause}")))?;
+        if let Some((first, last)) = span.filter(|_| !of_jobs().any(|time| window.contains(&time))) {
+            let error =
+                self.step.error("from", format!("no job of {} arrives in this window", sheet.table.source.name));
+            return Err(error.help(format!("they arrive from {} to {}", times.show(first), times.show(last))));
+        }
+        let mut kept = Vec::new();
+        for ((row, why), time) in rows.into_iter().zip(reasons).zip(times.seconds) {
+            let is_outside = time >= window.end || (time < window.start && self.keys.from.is_some());
+            if let Some(why) = is_outside.then_some(LeftOut::OutsideWindow).or(why) {
+                self.tally.leave_out(why);
+                continue;
+            }
+            let too_late = |_| sheet.error(row, Field::Arrival, "this is more than 10 years into the trace");
+            kept.push(Kept { row, after: bounded(time - window.start).map_err(too_late)?, duration: None });
+        }
+        Ok(kept)
+    }
+
+    /// Gives each its duration, and leaves out those that this shows not to have run.
+    fn time(&mut self, measures: Measures, kept: &mut Vec<Kept>) -> Result {
+        let sheet = self.sheet;
+        let has = |row, field| sheet.cell(row, field).is_some();
+        let is_spanned = |row: &usize| !has(*row, Field::Duration) && has(*row, Field::Start) && has(*row, Field::End);
+        let spanned: Vec<usize> = kept.iter().map(|job| job.row).filter(is_spanned).collect();
+        let times = Times::read(measures, &spanned, &[Field::Start, Field::End], self.keys.date_order)?;
+        let mut spans = times.seconds.chunks(2).map(|span| span[1] - span[0]);
+        for Kept { row, after, .. } in std::mem::take(kept) {
+            let written = sheet.value(row, Field::Duration, |cell| measures.seconds(cell, Field::Duration))?;
+            let seconds = if is_spanned(&row) { spans.next() } else { written };
+            let state = sheet.cell(row, Field::State).unwrap_or_default().to_ascii_lowercase();
+            match seconds {
+                Some(..0.0) => self.tally.leave_out(LeftOut::Backwards),
+                Some(0.0) if state.starts_with("cancel") || state == "pending" => {
+                    self.tally.leave_out(LeftOut::NeverStarted)
+                }
+                _ => {
+                    if sheet.format.is_known() && !has(row, Field::End) && (sheet.has(Field::End) || state == "running")
+                    {
+                        self.tally.alter(Altered::StillRunning);
+                    }
+                    let field = if written.is_some() { Field::Duration } else { Field::End };
+                    let duration = seconds.map(bounded).transpose().map_err(|cause| sheet.error(row, field, cause))?;
+                    kept.push(Kept { row, after, duration });
+                }
+            }
+        }
+        Ok(())
     }
 }
 
@@ -83,165 +171,4 @@ fn job_name(written: Option<&str>, prefix: &str, number: usize, taken: &mut BTre
     let own = Some(name.trim_end_matches('-').to_owned()).filter(|name| !name.is_empty());
     let mut candidates = own.into_iter().chain((number..).map(|number| format!("{stem}-{number}")));
     candidates.find(|candidate| taken.insert(candidate.clone())).unwrap_or_default()
-}
-
-impl Reader<'_> {
-    fn shape(&self, row: &Row) -> Result<Shape> {
-        let name = |field, check: fn(&str) -> Result<(), String>| {
-            self.value(row, field, |cell| check(cell).map(|()| Arc::from(cell)))
-        };
-        let count = |field, check: fn(u32) -> Result<(), String>| {
-            self.value(row, field, |cell| match numbers::read(cell, self.mark).map_err(|cause| about(cell, cause))? {
-                number if number.fract() == 0.0 => check(number as u32).map(|()| number as u32),
-                _ => Err(about(cell, "is not a whole number")),
-            })
-        };
-        Ok(Shape {
-            namespace: name(Field::Namespace, traits::check_namespace)?,
-            queue: name(Field::Queue, traits::check_name)?,
-            priority: name(Field::Priority, traits::check_name)?,
-            pods: count(Field::Pods, traits::check_pods)?,
-            gpus: count(Field::Gpus, traits::check_gpus)?,
-            cpu: self.value(row, Field::Cpu, |cell| {
-                Ok(Quantity::from_milli((self.measure(cell, Field::Cpu, Some(1.0))? * 1e3).round() as i64))
-            })?,
-            memory: self.value(row, Field::Memory, |cell| {
-                let bytes = self.measure(cell, Field::Memory, None)?.round() as i64;
-                Ok(Quantity::from_value(bytes, if bytes % 1_000_000 == 0 { Format::Decimal } else { Format::Binary }))
-            })?,
-            duration: self.value(row, Field::Duration, |cell| bounded(self.seconds(cell, Field::Duration)?))?,
-        })
-    }
-
-    fn value<T>(&self, row: &Row, field: Field, read: impl Fn(&str) -> Result<T, String>) -> Result<Option<T>> {
-        self.sheet.cell(row, field).map(read).transpose().map_err(|cause| self.error(row, field, cause))
-    }
-
-    fn error(&self, row: &Row, field: Field, cause: impl std::fmt::Display) -> Error {
-        let title = self.sheet.column(field).map_or(field.name(), |column| &column.title);
-        self.sheet.error(row.line, self.sheet.cell(row, field).unwrap_or_default(), format!("{title}: {cause}"))
-    }
-
-    /// A number with its own unit, or else the column's, or else the default.
-    fn measure(&self, cell: &str, field: Field, default: Option<f64>) -> Result<f64, String> {
-        let (number, word) = split_unit(cell);
-        let number = numbers::read(number, self.mark).map_err(|cause| about(cell, cause))?;
-        let unit = match word {
-            "" => self.unit_of(field).or(default).or((number == 0.0).then_some(1.0)),
-            _ => Some(field.unit(word).ok_or_else(|| about(cell, "has an unknown unit"))?),
-        };
-        let unit =
-            unit.ok_or_else(|| about(cell, "has no unit: write it as in 16Gi, or title the column memory_gib"))?;
-        match field {
-            Field::Cpu | Field::Memory if number * unit > LARGEST_AMOUNT => {
-                Err(about(cell, "is more than any node has"))
-            }
-            _ => Ok(number * unit),
-        }
-    }
-
-    fn unit_of(&self, field: Field) -> Option<f64> {
-        self.sheet.column(field)?.unit
-    }
-
-    /// `5400`, `1,5 h`, `1h30m`, `01:30:00`, or Slurm's `2-01:30:00`.
-    fn seconds(&self, cell: &str, field: Field) -> Result<f64, String> {
-        if !cell.contains(':') {
-            let has_several_units = split_unit(cell).0.contains(char::is_alphabetic);
-            return match duration::parse_human(&cell.replace(' ', "")) {
-                Ok(length) if has_several_units => Ok(length.as_secs_f64()),
-                _ => self.measure(cell, field, Some(1.0)),
-            };
-        }
-        let (days, clock) = cell.split_once('-').unwrap_or(("0", cell));
-        let parts =
-            std::iter::once(days).chain(clock.split(':')).map(|part| numbers::read(part, Some(Mark::Point)).ok());
-        match parts.collect::<Option<Vec<f64>>>().as_deref() {
-            Some(&[days, hours, minutes, seconds]) if minutes < 60.0 && seconds < 60.0 => {
-                Ok(((days * 24.0 + hours) * 60.0 + minutes) * 60.0 + seconds)
-            }
-            Some([_, _, _]) => Err(about(cell, "could be hours and minutes, or minutes and seconds: write H:MM:SS")),
-            _ => Err(about(cell, "is not a length of time, such as 5400, 1h30m or 01:30:00")),
-        }
-    }
-
-    /// Offsets count from the step, and dates from the earliest of them.
-    fn arrivals(&self, order: Option<DateOrder>) -> Result<Vec<Duration>> {
-        let mut cells = Vec::new();
-        for row in &self.sheet.rows {
-            let missing = || self.sheet.error(row.line, "", "this row has no `arrival`");
-            cells.push((row, self.sheet.cell(row, Field::Arrival).ok_or_else(missing)?));
-        }
-        let is_date = |cell| DateOrder::ALL.iter().any(|o| dates::read(cell, *o).is_some());
-        let has_dates = is_date(cells[0].1) && self.unit_of(Field::Arrival).is_none();
-        let seconds = if has_dates { self.dated(&cells, order)? } else { self.counted(&cells)? };
-        let in_bounds = |(seconds, (row, _)): (f64, &(&Row, &str))| {
-            bounded(seconds).map_err(|_| self.error(row, Field::Arrival, "this is more than 10 years into the trace"))
-        };
-        seconds.into_iter().zip(&cells).map(in_bounds).collect()
-    }
-
-    fn counted(&self, cells: &[(&Row, &str)]) -> Result<Vec<f64>> {
-        let read = |(row, cell): &(&Row, &str)| {
-            self.seconds(cell, Field::Arrival).map_err(|cause| {
-                let help = "an arrival is a time from the start, such as 90 or 1h30m, or a date: 2026-03-02T14:05:00Z";
-                self.error(row, Field::Arrival, cause).help(help)
-            })
-        };
-        let seconds: Vec<f64> = cells.iter().map(read).collect::<Result<_>>()?;
-        let is_bare = self.unit_of(Field::Arrival).is_none() && numbers::read(cells[0].1, self.mark).is_ok();
-        if is_bare && seconds.iter().all(|number| SPREADSHEET_DAYS.contains(number)) {
-            let error = self.error(cells[0].0, Field::Arrival, "these could be seconds, or a spreadsheet's dates");
-            return Err(error.help("title the column arrival_seconds, or save it formatted as dates"));
-        }
-        let earliest = seconds.iter().copied().fold(f64::INFINITY, f64::min);
-        if earliest < UNIX_TIME {
-            return Ok(seconds);
-        }
-        // Unix times may as well be in thousandths, millionths or billionths of a second.
-        let scale = [1e9, 1e6, 1e3].into_iter().find(|scale| earliest >= UNIX_TIME * scale).unwrap_or(1.0);
-        Ok(seconds.into_iter().map(|time| (time - earliest) / scale).collect())
-    }
-
-    fn dated(&self, cells: &[(&Row, &str)], order: Option<DateOrder>) -> Result<Vec<f64>> {
-        let all = |order| -> Result<Vec<Moment>, usize> {
-            cells.iter().enumerate().map(|(index, (_, cell))| dates::read(cell, order).ok_or(index)).collect()
-        };
-        let fault =
-            |index: usize, cause: &str| self.error(cells[index].0, Field::Arrival, about(cells[index].1, cause));
-        let orders = order.as_ref().map_or_else(|| dates::usual_orders(cells[0].1), std::slice::from_ref);
-        let readings: Vec<_> = orders.iter().map(|order| all(*order)).collect();
-        let mut whole = readings.iter().flatten();
-        let Some(moments) = whole.next() else {
-            let furthest = readings.iter().filter_map(|reading| reading.as_ref().err()).max().unwrap_or(&0);
-            let help =
-                "write every date alike, as in 2026-03-02T14:05:00Z, or give `dateOrder`; a zone is UTC or an offset";
-            return Err(fault(*furthest, "is not a date like those above it").help(help));
-        };
-        if let Some(other) = whole.find(|other| spacing(other) != spacing(moments)) {
-            let index = moments.iter().zip(other).position(|(one, other)| one != other).unwrap_or(0);
-            let help = "add `dateOrder` to the step: dayFirst, monthFirst or yearFirst";
-            return Err(fault(index, "could have its day, month and year in more than one order").help(help));
-        }
-        match moments.iter().position(|moment| moment.has_zone != moments[0].has_zone) {
-            Some(index) => Err(fault(index, "and the first date differ in having a time zone")),
-            None => Ok(spacing(moments)),
-        }
-    }
-}
-
-/// The seconds since the earliest.
-fn spacing(moments: &[Moment]) -> Vec<f64> {
-    let earliest = moments.iter().map(|moment| moment.time).min().unwrap_or_default();
-    moments.iter().map(|moment| elapsed(earliest, moment.time).as_secs_f64()).collect()
-}
-
-/// To the millisecond, as the clock goes.
-fn bounded(seconds: f64) -> Result<Duration, String> {
-    let length = Duration::from_millis((seconds * 1e3).round() as u64);
-    if length > LONGEST { Err("a job runs for at most 10 years".to_owned()) } else { Ok(length) }
-}
-
-fn about(cell: &str, cause: impl std::fmt::Display) -> String {
-    format!("{:?} {cause}", cell.chars().take(80).collect::<String>())
 }

@@ -1,217 +1,182 @@
-//! The cells of a CSV or JSON Lines file.
+//! Which column of a trace holds which field.
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use csv::StringRecord;
-use towtank_runtime::json::Value;
-use towtank_runtime::yaml::Position;
-
-use super::columns::{Column, Field, is_same_title};
+use super::{
+    Keys,
+    columns::{Field, is_same_title, unit_in, usual_meaning},
+    formats::{Format, is_among},
+    layouts,
+    table::{Cells, Table},
+};
 use crate::{
     error::{Error, Result},
-    input::job_load::MOST_JOBS,
     text::Source,
 };
 
-/// How many lines may stand above the header.
-const MOST_TITLE_LINES: usize = 50;
-const DELIMITERS: [u8; 4] = *b",;\t|";
-/// What exports write for a value that they do not have.
-const ABSENT: [&str; 7] = ["", "-", "na", "n/a", "null", "nan", "\\n"];
-
-type Chosen = BTreeMap<Field, String>;
-
 pub(super) struct Sheet {
-    source: Arc<Source>,
-    /// Nothing for JSON Lines.
-    pub delimiter: Option<u8>,
-    columns: Vec<Column>,
-    pub rows: Vec<Row>,
-    /// The titles of the other columns.
-    pub ignored: Vec<String>,
+    pub table: Table,
+    pub format: &'static Format,
+    columns: BTreeMap<Field, Column>,
 }
 
-pub(super) struct Row {
-    pub line: usize,
-    /// In the order of the sheet's columns.
-    cells: StringRecord,
+struct Column {
+    place: usize,
+    unit: Option<f64>,
 }
 
 impl Sheet {
-    pub fn read(source: &Arc<Source>, chosen: &Chosen) -> Result<Self> {
-        let text = source.text.replace("\r\n", "\n").replace('\r', "\n");
-        let source = Source::new(source.name.clone(), text, source.folder.clone());
-        let mut sheet = Self {
-            source: source.clone(),
-            delimiter: None,
-            columns: Vec::new(),
-            rows: Vec::new(),
-            ignored: Vec::new(),
-        };
-        let start = source.text.trim_start();
-        if start.strip_prefix('[').is_some_and(|rest| rest.trim_start().starts_with('{')) {
-            let error = sheet.error(1, "", "this is one JSON array, not JSON Lines");
-            return Err(error.help("put each job on a line of its own, as `jq -c '.[]'` does"));
+    /// `is_timed` says that the step gives a duration for the jobs that have none.
+    pub fn read(source: &Arc<Source>, keys: &Keys, is_timed: bool) -> Result<Self> {
+        let (mut table, format) = layouts::read(source, &keys.columns)?;
+        for title in &keys.ignore {
+            table.place_of(title).ok_or_else(|| table.no_such_column(title, "ignore"))?;
         }
-        let header = if start.starts_with('{') { sheet.read_json(chosen)? } else { sheet.read_csv(chosen)? };
-        if let Some((field, title)) = chosen.iter().find(|(field, _)| sheet.column(**field).is_none()) {
-            let error = sheet.error(header, "", format!("there is no column {title:?} for `{}`", field.name()));
-            return Err(error.suggest(title, sheet.ignored.iter().map(String::as_str)));
+        for column in &mut table.columns {
+            column.is_ignored = keys.ignore.iter().any(|title| is_same_title(title, &column.title));
         }
-        if sheet.rows.is_empty() {
-            return Err(sheet.error(header, "", "this trace holds no job"));
+        (format.refine)(&mut table, keys)?;
+        let mut sheet = Self { table, format, columns: BTreeMap::new() };
+        sheet.take_chosen(keys)?;
+        sheet.take_formats();
+        sheet.take_usual(keys)?;
+        let are_times_chosen = [Field::Start, Field::End].iter().any(|field| keys.columns.contains_key(field));
+        if !format.is_known() && !are_times_chosen && (is_timed || !sheet.needs_start_and_end()) {
+            sheet.columns.retain(|field, _| !matches!(field, Field::Start | Field::End));
+        }
+        let header = sheet.table.header;
+        if !sheet.has(Field::Arrival) {
+            let error = sheet.table.error_at(header, "", "no column says when a job is submitted, its `arrival`");
+            return Err(error.help(format.advice));
+        }
+        if sheet.table.rows.is_empty() {
+            return Err(sheet.table.error_at(header, "", "this trace holds no job"));
         }
         Ok(sheet)
     }
 
-    pub fn column(&self, field: Field) -> Option<&Column> {
-        self.columns.iter().find(|column| column.field == field)
-    }
-
-    pub fn cell<'a>(&self, row: &'a Row, field: Field) -> Option<&'a str> {
-        let cell = row.cells.get(self.columns.iter().position(|column| column.field == field)?)?;
-        // A queue or a namespace may well be called `na`.
-        let is_name = matches!(field, Field::Namespace | Field::Queue | Field::Priority) && cell == "na";
-        (is_name || !ABSENT.iter().any(|absent| absent.eq_ignore_ascii_case(cell))).then_some(cell)
-    }
-
-    /// It points at `cell`, where the line has that.
-    pub fn error(&self, line: usize, cell: &str, message: impl ToString) -> Error {
-        let text = self.source.text.lines().nth(line - 1).unwrap_or_default();
-        let is_edge = |next: Option<char>| next.is_none_or(|next| ",;\t|\": }".contains(next));
-        let is_whole =
-            |at: &usize| is_edge(text[..*at].chars().last()) && is_edge(text[at + cell.len()..].chars().next());
-        let at = text.match_indices(cell).map(|(at, _)| at).take(1_000).find(is_whole).filter(|_| !cell.is_empty());
-        let column = text[..at.unwrap_or(0)].chars().count() + 1;
-        Error::input(message).at(self.source.place(Position { line, column }))
-    }
-
-    /// Gives the line of the header.
-    fn read_csv(&mut self, chosen: &Chosen) -> Result<usize> {
-        let source = self.source.clone();
-        let (header, offset, delimiter) = find_header(&source.text, chosen).ok_or_else(|| {
-            let error = self.error(1, "", "no line of this trace is a header with a column `arrival`");
-            error.help("name the column that says when a job is submitted, as in `columns: {arrival: Start}`")
-        })?;
-        self.delimiter = Some(delimiter);
-        let (text, mut record) = (&source.text[offset..], StringRecord::new());
-        let mut reader = csv_reader(text, delimiter);
-        let (mut titles, mut used): (Vec<String>, Vec<usize>) = Default::default();
-        let (mut start, mut next_line) = (0, header);
-        while reader.read_record(&mut record).map_err(|error| self.error(next_line, "", error))? {
-            let written = &text[start..reader.position().byte() as usize];
-            let line = next_line + written.bytes().take_while(|byte| *byte == b'\n').count();
-            (start, next_line) = (start + written.len(), next_line + written.matches('\n').count());
-            let cells: Vec<&str> = record.iter().map(unquoted).collect();
-            let filled = cells.iter().rposition(|cell| !cell.is_empty()).map_or(0, |last| last + 1);
-            if written.matches('"').count() % 2 == 1 && record.iter().any(|cell| cell.contains('\n')) {
-                return Err(self.error(line, "", "a quote in this row is never closed"));
+    fn take_chosen(&mut self, keys: &Keys) -> Result {
+        for (field, title) in &keys.columns {
+            let mut places = (0..self.table.columns.len()).filter(|at| is_same_title(self.title_at(*at), title));
+            let place = places.next().ok_or_else(|| self.table.no_such_column(title, field.name()))?;
+            if let Some(second) =
+                places.next().filter(|at| *field != Field::Name && !self.table.columns[*at].is_derived)
+            {
+                return Err(self.rivalry(*field, place, second));
             }
-            if titles.is_empty() {
-                titles = cells[..filled].iter().map(|title| (*title).to_owned()).collect();
-                for (index, title) in titles.iter().enumerate() {
-                    used.extend(self.add_column(title, line, chosen)?.map(|_| index));
-                }
-                continue;
-            }
-            let is_comment = cells.first().is_some_and(|first| first.starts_with('#'))
-                && (filled == 1 || cells.len() < titles.len());
-            let is_header_again = filled > 0 && used.iter().all(|at| cells.get(*at) == Some(&titles[*at].as_str()));
-            if filled == 0 || is_comment || is_header_again {
-                continue;
-            }
-            if filled > titles.len() || cells.len() < titles.len() {
-                let counts = format!("this row has {} cells, and the header {}", cells.len(), titles.len());
-                let help =
-                    format!("give each row every cell, and quote a value that holds {:?}", char::from(delimiter));
-                return Err(self.error(line, "", counts).help(help));
-            }
-            self.add_row(Row { line, cells: used.iter().map(|index| cells[*index]).collect() })?;
+            self.columns.insert(*field, Column { place, unit: unit_in(self.title_at(place), *field) });
         }
-        Ok(header)
-    }
-
-    fn read_json(&mut self, chosen: &Chosen) -> Result<usize> {
-        let source = self.source.clone();
-        let mut places: BTreeMap<String, Option<usize>> = BTreeMap::new();
-        for (text, line) in source.text.lines().zip(1..).filter(|(text, _)| !text.trim().is_empty()) {
-            let object: BTreeMap<String, Value> = serde_json::from_str(text).map_err(|error| {
-                let cause = error.to_string();
-                let cause = cause.split(" at line ").next().unwrap_or_default();
-                self.error(line, "", format!("this line is not one JSON object: {cause}"))
-            })?;
-            let mut cells = vec![String::new(); Field::Memory as usize + 1];
-            for (key, value) in object {
-                let place = match places.get(&key) {
-                    Some(place) => *place,
-                    None => self.add_column(&key, line, chosen)?,
-                };
-                places.insert(key, place);
-                if let Some(place) = place {
-                    cells[place] = value.as_str().map_or_else(|| value.to_string(), |text| text.trim().to_owned());
-                }
-            }
-            self.add_row(Row { line, cells: cells.into() })?;
-        }
-        Ok(1)
-    }
-
-    /// Gives its place among the columns, unless it is ignored.
-    fn add_column(&mut self, title: &str, line: usize, chosen: &Chosen) -> Result<Option<usize>> {
-        let column = Column::titled(title, chosen);
-        let rival = column.as_ref().and_then(|column| self.column(column.field));
-        match (column, rival) {
-            (Some(column), None) => {
-                self.columns.push(column);
-                Ok(Some(self.columns.len() - 1))
-            }
-            // Which of an ID and a name is taken changes no result.
-            (_, Some(rival)) if rival.field != Field::Name => {
-                let (field, first) = (rival.field.name(), &rival.title);
-                let help = match is_same_title(first, title) {
-                    true => "remove or rename one".to_owned(),
-                    false => format!("choose one, as in `columns: {{{field}: {first}}}`"),
-                };
-                Err(self.error(line, title, format!("both {first:?} and {title:?} could be `{field}`")).help(help))
-            }
-            _ => {
-                self.ignored.extend(Some(title.to_owned()).filter(|title| !title.is_empty()));
-                Ok(None)
-            }
-        }
-    }
-
-    fn add_row(&mut self, row: Row) -> Result {
-        if self.rows.len() == MOST_JOBS {
-            return Err(self.error(row.line, "", format!("a trace holds at most {MOST_JOBS} jobs")));
-        }
-        self.rows.push(row);
         Ok(())
     }
-}
 
-/// The line that names the arrival and most other fields, where it starts, and its delimiter.
-fn find_header(text: &str, chosen: &Chosen) -> Option<(usize, usize, u8)> {
-    let (mut best, mut most, mut offset) = (None, (0, 0), 0);
-    for (written, line) in text.split_inclusive('\n').take(MOST_TITLE_LINES + 1).zip(1..) {
-        for delimiter in DELIMITERS {
-            let titles = csv_reader(written, delimiter).into_records().next().and_then(Result::ok).unwrap_or_default();
-            let columns: Vec<Column> = titles.iter().filter_map(|title| Column::titled(title, chosen)).collect();
-            if (columns.len(), titles.len()) > most && columns.iter().any(|column| column.field == Field::Arrival) {
-                (best, most) = (Some((line, offset, delimiter)), (columns.len(), titles.len()));
+    fn take_formats(&mut self) {
+        // Whoever has made a job's amount that of a pod means the job to be one pod.
+        let is_jobs_amount = |(field, column): (&Field, &Column)| {
+            let of_job = self.format.columns.iter().filter(|(total, _)| Some(*total) == field.total());
+            let mut titles = of_job.map(|(_, titles)| *titles).chain(field.total().map(|_| self.format.passed_over));
+            titles.any(|titles| is_among(self.title_at(column.place), titles))
+        };
+        let is_one_pod = self.columns.iter().any(is_jobs_amount);
+        for (field, titles) in self.format.columns.iter().filter(|(field, _)| !(is_one_pod && *field == Field::Pods)) {
+            if let Some(place) = titles.split(' ').find_map(|title| self.table.place_of(title)) {
+                let unit = unit_in(self.title_at(place), *field);
+                self.columns.entry(*field).or_insert(Column { place, unit });
             }
         }
-        offset += written.len();
     }
-    best
-}
 
-fn csv_reader(text: &str, delimiter: u8) -> csv::Reader<&[u8]> {
-    csv::ReaderBuilder::new().delimiter(delimiter).has_headers(false).flexible(true).from_reader(text.as_bytes())
-}
+    fn take_usual(&mut self, keys: &Keys) -> Result {
+        let taken: Vec<usize> = self.columns.values().map(|column| column.place).collect();
+        for (place, cells) in self.table.columns.iter().enumerate() {
+            let meaning = usual_meaning(&cells.title, |field| !keys.columns.contains_key(&field));
+            let Some((field, unit)) = meaning.filter(|_| !cells.is_ignored && !taken.contains(&place)) else {
+                continue;
+            };
+            if field != Field::Name && is_among(&cells.title, self.format.passed_over) {
+                continue;
+            }
+            match self.columns.get(&field) {
+                None => _ = self.columns.insert(field, Column { place, unit }),
+                // Which of an ID and a name is taken changes no result.
+                Some(_) if field == Field::Name => {}
+                Some(first) if self.table.columns[first.place].is_derived => {
+                    self.columns.insert(field, Column { place, unit });
+                }
+                Some(_) if matches!(field, Field::Start | Field::End | Field::GpuType) => {}
+                Some(first) => return Err(self.rivalry(field, first.place, place)),
+            }
+        }
+        Ok(())
+    }
 
-/// After a space, the reader takes quotes for a part of the value.
-fn unquoted(cell: &str) -> &str {
-    let cell = cell.trim();
-    cell.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')).unwrap_or(cell).trim()
+    fn rivalry(&self, field: Field, first: usize, second: usize) -> Error {
+        let (field, first, second) = (field.name(), self.title_at(first), self.title_at(second));
+        let help = match is_same_title(first, second) {
+            true => "remove or rename one".to_owned(),
+            false => format!("choose one, as in `columns: {{{field}: {first}}}`"),
+        };
+        let message = format!("both {first:?} and {second:?} could be `{field}`");
+        self.table.error_at(self.table.header, second, message).help(help)
+    }
+
+    fn needs_start_and_end(&self) -> bool {
+        let lacks_duration = |row| self.cell(row, Field::Duration).is_none();
+        self.has(Field::Start) && self.has(Field::End) && (0..self.table.rows.len()).any(lacks_duration)
+    }
+
+    fn title_at(&self, place: usize) -> &str {
+        &self.table.columns[place].title
+    }
+
+    /// The titles of the columns that nothing reads and that nobody has passed over.
+    pub fn unused(&self, mapped: &[usize]) -> Vec<&str> {
+        let is_used = |place| mapped.contains(&place) || self.columns.values().any(|column| column.place == place);
+        let is_passed = |it: &Cells| it.is_ignored || it.is_derived || is_among(&it.title, self.format.passed_over);
+        let unused = self.table.columns.iter().enumerate().filter(|(place, it)| !is_used(*place) && !is_passed(it));
+        unused.map(|(_, column)| &*column.title).filter(|title| !title.is_empty()).collect()
+    }
+
+    /// A scheduler gives a job all of its nodes at once.
+    pub fn has_gangs(&self) -> bool {
+        let is_formats = |pods: &Column| {
+            let mut own = self.format.columns.iter().filter(|(field, _)| *field == Field::Pods);
+            own.any(|(_, titles)| is_among(self.title_at(pods.place), titles))
+        };
+        self.format.is_known() && self.columns.get(&Field::Pods).is_none_or(is_formats)
+    }
+
+    pub fn has(&self, field: Field) -> bool {
+        self.columns.contains_key(&field)
+    }
+
+    pub fn is_one_column(&self, one: Field, other: Field) -> bool {
+        self.columns.get(&one).zip(self.columns.get(&other)).is_some_and(|(one, other)| one.place == other.place)
+    }
+
+    /// The size of the unit that its title names.
+    pub fn unit_of(&self, field: Field) -> Option<f64> {
+        self.columns.get(&field)?.unit
+    }
+
+    pub fn cell(&self, row: usize, field: Field) -> Option<&str> {
+        let cells = &self.table.columns[self.columns.get(&field)?.place];
+        match field {
+            // A queue or a namespace may well be called `na`.
+            Field::Namespace | Field::Queue | Field::Priority if ["na", "nat"].contains(&cells.written(row)) => {
+                Some(cells.written(row))
+            }
+            _ => cells.get(row).filter(|cell| !self.format.absent.iter().any(|it| it.eq_ignore_ascii_case(cell))),
+        }
+    }
+
+    pub fn value<T>(&self, row: usize, field: Field, read: impl Fn(&str) -> Result<T, String>) -> Result<Option<T>> {
+        self.cell(row, field).map(read).transpose().map_err(|cause| self.error(row, field, cause))
+    }
+
+    pub fn error(&self, row: usize, field: Field, cause: impl std::fmt::Display) -> Error {
+        match self.columns.get(&field) {
+            Some(column) => self.table.error_in(&self.table.columns[column.place], row, cause),
+            None => self.table.error(row, "", format!("{}: {cause}", field.name())),
+        }
+    }
 }
