@@ -1,5 +1,7 @@
 //! The controller that keeps Nodes in step with the cloud's machines, and lets faults happen on time.
 
+use std::time::Duration;
+
 use towtank_objects::Node;
 use towtank_runtime::{
     ApiError, Context, Controller, Delete, Feed, Inbox, Object, ObjectRef, Queue, Resource, Timestamp, View, Wake,
@@ -15,6 +17,7 @@ use crate::{
 
 /// The network agent lifts this taint when the node turns Ready.
 const NETWORK_TAINT: &str = "node.cilium.io/agent-not-ready";
+const RELAUNCH_AFTER: Duration = Duration::from_secs(60);
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Task {
@@ -41,15 +44,16 @@ impl Registrar {
 
     fn turn_faults(&self) -> Wake {
         let subject = Resource::new("towtank/v1", "Cloud", "clouds").named("", "fault");
-        let mut fleet = self.cloud.fleet();
-        for happening in fleet.turn_faults() {
+        let turns = self.cloud.fleet().turn_faults();
+        for happening in turns {
             // Each evicted machine has a note of its own.
             let is_momentary = |fault: &Fault| fault.kind == FaultKind::SpotEviction && fault.rate.is_none();
             if !matches!(&happening, CloudHappening::FaultBegan(fault) if is_momentary(fault)) {
                 self.cx.note(&subject, happening);
             }
         }
-        fleet.next_turn().into()
+        let retry = self.cloud.fill_vacancies().then(|| self.cx.clock().after(RELAUNCH_AFTER));
+        self.cloud.fleet().next_turn().into_iter().chain(retry).min().into()
     }
 
     async fn follow_machine(&self, name: &str) -> Result<Wake, ApiError> {

@@ -169,11 +169,24 @@ fn a_machine_is_lost_at_the_same_time_whatever_other_machines_there_are() {
             format!("{{name: {name}, count: {count}, capacityType: spot, allocatable: {{cpu: 1, memory: 1Gi}}}}")
         };
         let cluster = format!("cluster: {{nodePools: [{}, {}]}}", pool("a", others), pool("b", 1));
-        let stdout = run_on(&cluster, " [fault: {kind: spotEviction, rate: 50%/h}, wait: 2d]", &[]).stdout;
+        let stdout = run_on(&cluster, " [fault: {kind: spotEviction, rate: 50%/h, for: 12h}, wait: 12h]", &[]).stdout;
         times_of(&stdout, "b-0 evicted: the cloud took its spot machine back").join(" ")
     };
     assert!(!losses(1).is_empty());
     assert_eq!(losses(1), losses(3));
+}
+
+#[test]
+fn a_fixed_pool_replaces_its_losses_once_there_is_stock() {
+    let cluster = "cluster: {nodePools: [{name: a, count: 3, capacityType: spot, allocatable: {cpu: 1, memory: 1Gi}}]}";
+    let steps = "
+  - fault: [{kind: spotEviction, rate: 1/1m, count: 2}, {kind: stockOut, for: 1h}]
+  - wait: 59m
+  - expect: {kind: Node, count: 1}
+  - wait: 5m
+  - expect: {kind: Node, state: Ready, count: 3}";
+    let Finished { code, stdout, stderr } = run_on(cluster, steps, &[]);
+    assert_eq!(code, Some(0), "{stdout}{stderr}");
 }
 
 #[test]

@@ -44,6 +44,7 @@ pub static AKS: Profile = Profile {
     ],
     spot_notice: Duration::from_secs(30),
     drains_on_spot_notice: true,
+    replaces_spot_machines: false,
     autoscaler: AutoscalerProfile {
         gpu_labels: &["accelerator", "kubernetes.azure.com/accelerator"],
         // `CreateAzureNodeInfoComparator`, in the autoscaler's `processors/nodegroupset/azure_nodegroups.go`.

@@ -39,6 +39,7 @@ pub static GKE: Profile = Profile {
     agents: &[Agent("fluentbit-gke", 105, 230), Agent("gke-metadata-server", 100, 100), Agent("kube-proxy", 100, 0)],
     spot_notice: Duration::from_secs(30),
     drains_on_spot_notice: false,
+    replaces_spot_machines: true,
     autoscaler: AutoscalerProfile {
         gpu_labels: &[ACCELERATOR_LABEL],
         // `CreateGceNodeInfoComparator`, in the autoscaler's `processors/nodegroupset/gce_nodegroups.go`, and the pools' names.

@@ -73,6 +73,8 @@ pub struct Profile {
     pub spot_notice: Duration,
     /// Whether a node pool evicts pods at that notice. If not, the kubelet shuts them down, whatever their budgets say.
     pub(crate) drains_on_spot_notice: bool,
+    /// Whether a pool of a fixed size makes up for the spot machines that it loses at a rate.
+    pub(crate) replaces_spot_machines: bool,
     pub autoscaler: AutoscalerProfile,
     /// Nothing where no provider for Karpenter is imitated.
     pub karpenter: Option<&'static KarpenterProfile>,

@@ -27,6 +27,7 @@ pub static PLAIN: Profile = Profile {
     },
     agents: &[],
     spot_notice: Duration::ZERO,
+    replaces_spot_machines: true,
     autoscaler: AutoscalerProfile { atomic_increase_waits: false, defaults: UPSTREAM_DEFAULTS, ..AKS.autoscaler },
     karpenter: None,
     ..AKS

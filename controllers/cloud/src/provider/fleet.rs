@@ -31,6 +31,8 @@ pub(crate) struct Instance {
     lost_to: Vec<usize>,
     /// Its entries among the fleet's `dooms`.
     dooms: Vec<(Timestamp, usize)>,
+    /// Whether one of those has struck it.
+    is_lost_at_rate: bool,
     /// Its index in the bill.
     charge: usize,
 }
@@ -78,6 +80,8 @@ pub(crate) struct Fleet {
     dooms: BTreeSet<(Timestamp, usize, String)>,
     /// Those times come from this, and take no draw from `rng`.
     doom_seed: u64,
+    /// The node pool of each machine that has been lost so, until its replacement is seen to.
+    pub vacancies: Vec<String>,
     bill: Vec<Charge>,
 }
 
@@ -87,6 +91,7 @@ impl Fleet {
         Self {
             clock,
             dooms: BTreeSet::new(),
+            vacancies: Vec::new(),
             doom_seed: rng.get_seed(),
             rng,
             notices,
@@ -258,6 +263,7 @@ impl Fleet {
             evicted_at: None,
             lost_to: Vec::new(),
             dooms,
+            is_lost_at_rate: false,
             charge: self.bill.len() - 1,
         })
     }
@@ -273,6 +279,9 @@ impl Fleet {
     }
 
     pub fn evict(&mut self, node: &str) {
+        let pool = self.instance(node).filter(|it| it.is_lost_at_rate).map(|it| it.launch.pool.clone());
+        let pool = pool.filter(|pool| self.members(pool).contains(provider_id(node).as_str()));
+        self.vacancies.extend(pool);
         self.stop(node, self.clock.after(NODE_MONITOR_GRACE_PERIOD), What::Evicted);
     }
 
@@ -342,7 +351,9 @@ impl Fleet {
         }
         while self.dooms.first().is_some_and(|(time, ..)| *time <= now) {
             let Some((_, fault, node)) = self.dooms.pop_first() else { break };
-            if self.faults[fault].strikes_left > 0 && self.instance(&node).is_some_and(|it| it.evicted_at.is_none()) {
+            let spared = self.instances.get_mut(&node).filter(|instance| instance.evicted_at.is_none());
+            if let Some(instance) = spared.filter(|_| self.faults[fault].strikes_left > 0) {
+                instance.is_lost_at_rate = true;
                 self.faults[fault].strikes_left -= 1;
                 self.take_back(&node);
             }

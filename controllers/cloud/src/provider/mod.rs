@@ -241,6 +241,16 @@ impl Cloud {
         Ok(())
     }
 
+    /// Replaces what pools of a fixed size have lost at a rate. Says whether a launch was refused, and must be tried again.
+    pub(crate) fn fill_vacancies(&self) -> bool {
+        let mut vacancies = std::mem::take(&mut self.fleet().vacancies);
+        let is_kept_up = |pool: &Pool| pool.written.max_count.is_none() && pool.profile.replaces_spot_machines;
+        vacancies.retain(|pool| self.pool(pool).is_some_and(is_kept_up) && self.grow(pool, 1).is_err());
+        let is_refused = !vacancies.is_empty();
+        self.fleet().vacancies = vacancies;
+        is_refused
+    }
+
     /// The Node that a pool's next machine would become, once Ready.
     pub fn describe_node(&self, pool: &str) -> Option<Node> {
         deal(&self.fleet(), self.pool(pool)?, 1).first().map(node::imagined)
