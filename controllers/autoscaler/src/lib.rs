@@ -12,6 +12,7 @@ mod hinting_simulator;
 mod limits;
 mod now;
 mod pools;
+mod refusal;
 mod requests;
 mod scale_down;
 mod scale_up;

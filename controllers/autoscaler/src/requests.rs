@@ -15,7 +15,7 @@ use towtank_objects::{
         BOOKING_EXPIRED, CAPACITY_REVOKED, CONSUME_ANNOTATION, FAILED, PROVISIONED, ProvisioningRequest, StoredTemplate,
     },
 };
-use towtank_runtime::{Addressed, Cache, GoDuration, Key, Meta, Timestamp, View, json::Text};
+use towtank_runtime::{Addressed, Cache, GoDuration, Key, Meta, Timestamp, View, json::Text, later};
 
 use crate::{Config, now::Now, verdict::Unsupported};
 
@@ -99,6 +99,11 @@ pub(crate) fn id_of(request: &ProvisioningRequest) -> (Timestamp, Key) {
     (request.created(), request.key())
 }
 
+pub(crate) fn booked_until(request: &ProvisioningRequest) -> Option<Timestamp> {
+    let provisioned = request.status.conditions.of_type(PROVISIONED).filter(|condition| condition.is_true())?;
+    Some(later(provisioned.last_transition_time.unwrap_or_default(), BOOKING_TIME.0))
+}
+
 fn answered_at(request: &ProvisioningRequest) -> Option<(Timestamp, Key)> {
     // GKE's may wait, and then run, for longer.
     if request.spec.provisioning_class_name == gke::QUEUED_CLASS {
@@ -154,10 +159,15 @@ impl Live {
 
     /// Whether its booking has run out or, if it has none, its time to wait.
     pub fn has_expired(&self, now: &Now) -> bool {
-        match self.request.status.conditions.of_type(PROVISIONED).filter(|condition| condition.is_true()) {
-            Some(provisioned) => now.is_after(provisioned.last_transition_time.unwrap_or_default(), BOOKING_TIME),
+        match booked_until(&self.request) {
+            Some(expiry) => now.has_reached(expiry),
             None => self.class != Class::Queued && now.is_after(self.request.created(), LIFETIME),
         }
+    }
+
+    /// How long after a refusal it is tried again.
+    pub fn backoff(&self, config: &Config) -> GoDuration {
+        self.retry_after.unwrap_or(config.provisioning_request_initial_backoff_time)
     }
 
     /// Whether it is to be tried now. As upstream, a yes to a retry doubles the next wait.
@@ -166,7 +176,7 @@ impl Live {
             return false;
         }
         let Some(refused) = self.request.status.conditions.of_type(PROVISIONED) else { return self.awaits.is_none() };
-        let wait = self.retry_after.unwrap_or(config.provisioning_request_initial_backoff_time);
+        let wait = self.backoff(config);
         let is_due = refused.is_false()
             && self.awaits.is_none()
             && now.is_after(refused.last_transition_time.unwrap_or_default(), wait);

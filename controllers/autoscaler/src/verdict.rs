@@ -56,7 +56,10 @@ pub(crate) enum RequestVerdict {
         pool: String,
         refusal: Refusal,
     },
-    NotProvisioned(CapacityNotFound),
+    /// With the reason and the message of the condition, whoever wrote it.
+    Failed(String, String),
+    /// Another provider has it, and says this.
+    Elsewhere(String),
 }
 
 /// Why this autoscaler leaves a request alone.
@@ -117,7 +120,8 @@ impl Reason for RequestVerdict {
             Self::AwaitsStock { pool, refusal } => {
                 vec![format!("it is in the cloud's queue for pool {pool}: {}", refusal.message)]
             }
-            Self::NotProvisioned(cause) => cause.lines(),
+            Self::Failed(reason, message) => vec![format!("it has failed ({reason}): {message}")],
+            Self::Elsewhere(said) => vec![format!("another provider has taken it up, and says: {said}")],
         }
     }
 

@@ -16,6 +16,7 @@
 //! }
 //! ```
 
+mod closed;
 mod daemon;
 pub mod devices;
 mod filters;
@@ -28,6 +29,7 @@ mod scheduling_key;
 mod snapshot;
 mod volumes;
 
+pub use closed::{ClosedNodes, Closure};
 pub use daemon::{daemon_pod, daemon_spec};
 pub use filters::PreFilterState;
 pub use inter_pod_affinity::{Domains, term_selects};

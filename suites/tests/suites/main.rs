@@ -35,3 +35,4 @@ mod stand_ins;
 mod support;
 mod sweeps;
 mod volumes;
+mod why_it_waits;

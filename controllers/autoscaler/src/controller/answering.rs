@@ -10,10 +10,10 @@ use std::sync::Arc;
 use towtank_cloud::{gke, node_of};
 use towtank_fit::{NodeState, Snapshot};
 use towtank_objects::{
-    Condition, Pod,
-    provisioning::{ACCEPTED, BOOKING_EXPIRED, FAILED, PROVISIONED, ProvisioningRequest},
+    Condition, Conditions, Pod,
+    provisioning::{ACCEPTED, BOOKING_EXPIRED, CAPACITY_REVOKED, FAILED, PROVISIONED, ProvisioningRequest},
 };
-use towtank_runtime::{Delete, Key, Timestamp, View, if_unchanged, json::json};
+use towtank_runtime::{Cache, Delete, Key, Timestamp, View, if_unchanged, json::json, later};
 
 use super::{Autoscaler, growing::anywhere};
 use crate::{
@@ -22,10 +22,11 @@ use crate::{
     hinting_simulator::HintingSimulator,
     now::Now,
     pools::is_starting,
-    requests::{Capacity, Class, MOST_PODS, Nodes, id_of},
+    refusal::{NotProvisioned, Unseen},
+    requests::{Capacity, Class, MOST_PODS, Nodes, booked_until, id_of},
     scale_up::{Decision, ScaleUpPlan, Scope, estimator},
     template::TemplateNodeInfo,
-    verdict::{CapacityNotFound, RequestVerdict, Room},
+    verdict::{CapacityNotFound, RequestVerdict, Room, Unsupported},
 };
 
 const NOT_FOUND: &str = "CapacityIsNotFound";
@@ -39,7 +40,7 @@ pub(super) struct Taken {
 
 pub(super) enum Answer {
     Yes(Capacity, Nodes),
-    No(CapacityNotFound),
+    No(CapacityNotFound, Unseen),
     /// The cloud answers at this time.
     Later(Timestamp),
 }
@@ -48,6 +49,31 @@ pub(super) enum Answer {
 pub(super) type Statement<'a> = (&'a str, bool, &'a str, &'a str);
 
 impl Autoscaler {
+    /// Keeps the verdict true to what the request says, whoever has answered it.
+    pub(super) fn follow_answer(&self, request: &ProvisioningRequest, unsupported: Option<&Unsupported>) {
+        let conditions = &request.status.conditions;
+        let is_granted = [PROVISIONED, BOOKING_EXPIRED, CAPACITY_REVOKED].iter().any(|kind| conditions.is_true(kind));
+        let said = conditions.of_type(PROVISIONED).or(conditions.last());
+        let verdict = match (conditions.of_type(FAILED).filter(|failed| failed.is_true()), unsupported, said) {
+            // Its own verdict says more.
+            (Some(failed), None, _) if failed.reason == NOT_FOUND => return,
+            // Only its owner still waits.
+            (Some(Condition { reason, message, .. }), ..) => {
+                request.controller().map(|_| RequestVerdict::Failed(reason.to_string(), message.to_string()))
+            }
+            _ if is_granted => None,
+            (None, None, _) => return,
+            (None, Some(_), Some(Condition { kind, status, message, .. })) => {
+                Some(RequestVerdict::Elsewhere(format!("{kind}={status} {message}").trim_end().to_owned()))
+            }
+            (None, Some(unsupported), None) => Some(RequestVerdict::Unanswered(unsupported.clone())),
+        };
+        match verdict {
+            Some(verdict) => self.cx.set_verdict(request, verdict),
+            None => self.cx.clear_verdict(request),
+        }
+    }
+
     pub(super) async fn expire_requests(&mut self, now: &Now) {
         let expired = self.requests.live.values().filter(|live| live.has_expired(now));
         for (request, was_booked) in
@@ -83,7 +109,7 @@ impl Autoscaler {
             let answer = match fates {
                 Some(ready) if ready.contains(&false) => continue,
                 Some(_) => Answer::Yes(*capacity, Nodes::Ready),
-                None => Answer::No(CapacityNotFound::NodesDidNotCome),
+                None => Answer::No(CapacityNotFound::NodesDidNotCome, Unseen::default()),
             };
             let taken = Taken { request: live.request.clone(), class: live.class, pods: Arc::default() };
             self.publish_answer(taken, Some(answer), now).await;
@@ -152,7 +178,7 @@ impl Autoscaler {
     fn provision_in(&mut self, trial: &mut Snapshot, taken: &Taken, snapshot: &Snapshot, now: &Now) -> Answer {
         let pods = &taken.pods;
         if pods.len() > MOST_PODS {
-            return Answer::No(CapacityNotFound::TooManyPods);
+            return Answer::No(CapacityNotFound::TooManyPods, Unseen::default());
         }
         let left = HintingSimulator::default().try_schedule_pods(trial, pods, &anywhere);
         if left.is_empty() {
@@ -169,23 +195,27 @@ impl Autoscaler {
             return Answer::Yes(Capacity::IsFound, if is_promise { Nodes::Promised } else { Nodes::Ready });
         }
         let room = Room { placed: pods.len() - left.len(), of: pods.len() };
-        if taken.class == Class::CheckCapacity {
-            return Answer::No(CapacityNotFound::NoRoom(room));
-        }
-        match self.decide(&left, true, Scope::Usual, trial, now) {
-            Decision::Grow(plan) => match self.carry_out(&plan, &Purpose::Request(taken.request.key()), now) {
-                Ok(()) => {
-                    self.note_shortfall(&taken.request, &plan, trial, now);
-                    self.answered_at(&plan, now)
-                        .map_or(Answer::Yes(Capacity::IsProvisioned, Nodes::Promised), Answer::Later)
+        let cause = if taken.class == Class::CheckCapacity {
+            CapacityNotFound::NoRoom(room)
+        } else {
+            match self.decide(&left, true, Scope::Usual, trial, now) {
+                Decision::Grow(plan) => match self.carry_out(&plan, &Purpose::Request(taken.request.key()), now) {
+                    Ok(()) => {
+                        self.note_shortfall(&taken.request, &plan, trial, now);
+                        let promised = Answer::Yes(Capacity::IsProvisioned, Nodes::Promised);
+                        return self.answered_at(&plan, now).map_or(promised, Answer::Later);
+                    }
+                    Err(refused) => CapacityNotFound::IncreaseRefused(room, refused),
+                },
+                Decision::Refuse(refusals) => {
+                    let groups = refusals.iter().flat_map(|refused| refused.details(&self.pools));
+                    CapacityNotFound::NoScaleUp(room, groups.collect())
                 }
-                Err(refused) => Answer::No(CapacityNotFound::IncreaseRefused(room, refused)),
-            },
-            Decision::Refuse(refusals) => {
-                let groups = refusals.iter().flat_map(|refused| refused.details(&self.pools));
-                Answer::No(CapacityNotFound::NoScaleUp(room, groups.collect()))
             }
-        }
+        };
+        trial.clone_from(snapshot);
+        let expiry = |request: &Key| booked_until(&*self.api.requests.get(request)?);
+        Answer::No(cause, Unseen::to(pods, room.placed, trial, expiry))
     }
 
     /// When `AtomicIncreaseSize` returns, if not at once.
@@ -244,7 +274,8 @@ impl Autoscaler {
                 note = Some(AutoscalerHappening::Provisioned(capacity, nodes));
                 self.cx.clear_verdict(&request);
             }
-            Some(Answer::No(cause)) => {
+            Some(Answer::No(cause, unseen)) => {
+                let mut next_try = None;
                 if class == Class::CheckCapacity
                     && request.spec.parameters.get("noRetry").is_some_and(|it| it == "true")
                 {
@@ -259,8 +290,11 @@ impl Autoscaler {
                     ));
                     let is_first = request.status.conditions.iter().all(|condition| condition.kind != PROVISIONED);
                     note = is_first.then(|| AutoscalerHappening::NotProvisioned(cause.clone()));
+                    let wait = self.requests.live.get(&id_of(&request)).map(|live| live.backoff(&self.config));
+                    next_try = wait.map(|wait| later(self.cx.clock().stamp(), wait.0));
                 }
-                self.cx.set_verdict(&request, RequestVerdict::NotProvisioned(cause));
+                let (clock, pods) = (self.cx.clock().clone(), Cache::clone(&self.api.pods));
+                self.cx.set_verdict(&request, NotProvisioned { cause, unseen, next_try, clock, pods });
             }
         }
         if let Some(live) = self.requests.live.get_mut(&id_of(&request)) {

@@ -38,7 +38,7 @@ use crate::{
     requests::{Class, Requests},
     scale_down::{Planner, UnremovableReason},
     status::{Status, Writer},
-    verdict::{PodVerdict, RequestVerdict},
+    verdict::PodVerdict,
 };
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -246,9 +246,7 @@ impl Autoscaler {
         let changes = self.api.requests.drain();
         for change in &changes {
             let class = Class::of(change.latest(), &self.config, self.cloud.is_on_gke());
-            if let (Err(reason), Some(request)) = (&class, &change.new) {
-                self.cx.set_verdict(request, RequestVerdict::Unanswered(reason.clone()));
-            }
+            change.new.iter().for_each(|request| self.follow_answer(request, class.as_ref().err()));
             if self.config.enable_provisioning_requests {
                 self.requests.see(change.old.as_deref(), change.new.as_ref(), class.ok());
             }

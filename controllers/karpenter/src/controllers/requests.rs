@@ -2,7 +2,7 @@
 
 use towtank_objects::{
     Conditions,
-    provisioning::{PROVISIONED, ProvisioningRequest},
+    provisioning::{FAILED, PROVISIONED, ProvisioningRequest},
 };
 use towtank_runtime::{ApiError, Context, Controller, Feed, Key, Queue, View, Wake};
 
@@ -34,7 +34,10 @@ impl Controller for Requests {
 
     async fn reconcile(&mut self, key: &Key) -> Result<Wake, ApiError> {
         match self.requests.get(key) {
-            Some(request) if self.pools.is_empty() || request.status.conditions.is_true(PROVISIONED) => {
+            Some(request)
+                if self.pools.is_empty()
+                    || [PROVISIONED, FAILED].iter().any(|kind| request.status.conditions.is_true(kind)) =>
+            {
                 self.cx.clear_verdict(&request);
             }
             Some(request) => self.cx.set_verdict(&request, UnansweredRequest),

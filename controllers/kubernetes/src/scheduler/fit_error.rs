@@ -6,7 +6,7 @@ use towtank_fit::{Rejection, Rejections, SpreadRule, VolumeHold, devices::Claims
 use towtank_objects::{Pod, ResourceClaim};
 use towtank_runtime::journal::{Blamed, Reason};
 
-use super::{claim_binder::LatestDevices, preempt::Candidate, volume_binder::blamed_claim};
+use super::{claim_binder::LatestDevices, preempt::Candidate, room::Room, volume_binder::blamed_claim};
 
 pub const NO_NODES: &str = "no nodes available to schedule pods";
 
@@ -65,15 +65,25 @@ pub struct NoFit {
     pub fit_error: Arc<FitError>,
     pub pod: Arc<Pod>,
     pub devices: LatestDevices,
+    pub room: Arc<Room>,
 }
 
 impl Reason for NoFit {
     fn lines(&self) -> Vec<String> {
         let FitError { rejections, summary, no_preemption, nomination, .. } = &*self.fit_error;
         let mut lines = vec![summary.clone()];
-        if rejections.iter().any(|(rejection, _)| matches!(rejection, Rejection::NodeResourcesFit { .. })) {
+        let account = self.room.account(&self.pod);
+        let lacks_room = rejections.iter().any(|(it, _)| matches!(it, Rejection::NodeResourcesFit { .. }));
+        if lacks_room {
             lines.push(format!("it requests {}", self.pod.spec.requests()));
+            lines.extend(account.closest.iter().map(ToString::to_string));
+            lines.extend(account.kept.iter().map(ToString::to_string));
         }
+        if summary != NO_NODES {
+            lines
+                .extend(account.unmatched.iter().map(|label| format!("no node has the label {label} that it selects")));
+        }
+        lines.extend(account.closed.iter().map(ToString::to_string));
         lines.extend(self.fit_error.volumes.iter().map(VolumeHold::to_string));
         if let Some((claims, devices)) = self.fit_error.claims.as_ref().zip(self.devices.lock().as_ref()) {
             lines.extend(claims.account(&self.pod, devices));
@@ -82,8 +92,13 @@ impl Reason for NoFit {
             Nomination::Set(candidate) => {
                 lines.push(format!("it waits for preempted pods to leave {}", candidate.node))
             }
+            Nomination::Keep if no_preemption.is_none() && lacks_room => {
+                lines.push("it preempts nothing: its scheduler's profile has DefaultPreemption off".to_owned());
+            }
             Nomination::Keep => lines.extend(no_preemption.iter().map(|why| format!("preemption: {why}"))),
-            Nomination::Clear => {}
+            Nomination::Clear => {
+                lines.extend(account.no_victims.iter().filter(|_| lacks_room).map(ToString::to_string))
+            }
         }
         lines
     }

@@ -10,6 +10,7 @@ mod preempt;
 mod profile;
 mod queue;
 mod resource_score;
+mod room;
 mod score;
 mod spread_score;
 #[cfg(test)]
@@ -34,6 +35,7 @@ use self::{
     planner::Planner,
     profile::{DEFAULT_NAME, Profile},
     queue::{QueuedPodInfo, SchedulingQueue},
+    room::Room,
     volume_binder::{PreBind, VolumeBinder},
 };
 use crate::{
@@ -78,6 +80,7 @@ pub struct Scheduler {
     binder: VolumeBinder,
     claims: ClaimBinder,
     planner: Planner,
+    room: Arc<Room>,
     waiting: SchedulingQueue,
     /// The nodes of pods that the planner has placed and the feed has yet to show as bound.
     assumed: Lookup<Key, String>,
@@ -103,6 +106,7 @@ impl Scheduler {
             binder: VolumeBinder::default(),
             claims: ClaimBinder::new(matcher),
             planner,
+            room: Room::new(cx.cache(), cx.cache()),
             waiting: SchedulingQueue::new(cx.clock().clone(), settings.backoff),
             assumed: Lookup::default(),
             failed_retries: (Timestamp::MIN, 0),
@@ -268,7 +272,12 @@ impl Scheduler {
         let condition = Condition { observed_generation: Some(pod.metadata.generation), ..condition };
         self.cx.set_verdict(
             pod,
-            NoFit { fit_error: fit_error.clone(), pod: pod.clone(), devices: self.claims.latest.clone() },
+            NoFit {
+                fit_error: fit_error.clone(),
+                pod: pod.clone(),
+                devices: self.claims.latest.clone(),
+                room: self.room.clone(),
+            },
         );
         if !conditions.set(condition) && nominated == pod.status.nominated_node_name {
             return Ok(());
@@ -308,6 +317,7 @@ impl Controller for Scheduler {
     type Key = ();
 
     fn observe(&mut self, queue: &mut Queue<()>) {
+        self.room.forget();
         let mut events = Vec::new();
         if !self.namespaces.drain().is_empty() {
             self.planner.set_namespaces(&self.namespaces.list());

@@ -234,6 +234,11 @@ impl Assignment {
         self.pod_sets.iter().map(spelled).collect()
     }
 
+    /// What stood against each flavor that was tried.
+    pub fn objections(&self) -> impl Iterator<Item = &FlavorReason> {
+        self.pod_sets.values().flat_map(|assigned| &assigned.reasons)
+    }
+
     /// Why it does not fit now.
     pub fn reason(&self, demand: &Demand) -> PendingReason {
         let faulty = self.pod_sets.iter().find_map(|(index, assigned)| Some((*index, assigned.site_fault.clone()?)));

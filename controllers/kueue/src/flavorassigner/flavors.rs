@@ -16,7 +16,7 @@ use crate::{
     demand::{Amounts, PodSetResources},
     pending::FlavorReason,
     preemption::{self, Preemptor},
-    quota::{Amount, FlavorResource, FlavorResourceQuantities},
+    quota::{Amount, FlavorResource, FlavorResourceQuantities, NodeId},
     release::FeatureGate,
     release::rules::admission as rules,
     snapshot::{Group, Offer, Snapshot},
@@ -247,14 +247,21 @@ fn fits_resource_quota(
     }
     let lacking = tree.flavor_resources.quantity(fr, total - free);
     reasons.push(FlavorReason::InsufficientUnusedQuota { flavor: flavor.into(), resource: resource.into(), lacking });
-    let policies = &snapshot.queue(queue).spec().preemption;
-    let preempts_while_borrowing = policies.borrow_within_cohort.policy != BorrowPolicy::Never
-        || (snapshot.config.fair_sharing.is_some() && policies.reclaim_within_cohort != PreemptionPolicy::Never);
-    if total <= tree.resource_node(queue, fr).limits.nominal || reach.below_root || preempts_while_borrowing {
+    if may_preempt_for(snapshot, queue, fr, total) {
         simulate_preemption(snapshot, applicant, fr, total)
     } else {
         GranularMode { grade: PreemptionMode::NoFit, level: reach.level }
     }
+}
+
+/// Whether preemption is considered at all for a request.
+pub fn may_preempt_for(snapshot: &Snapshot, queue: NodeId, fr: FlavorResource, total: Amount) -> bool {
+    let (tree, policies) = (&snapshot.tree, &snapshot.queue(queue).spec().preemption);
+    let preempts_while_borrowing = policies.borrow_within_cohort.policy != BorrowPolicy::Never
+        || (snapshot.config.fair_sharing.is_some() && policies.reclaim_within_cohort != PreemptionPolicy::Never);
+    total <= tree.resource_node(queue, fr).limits.nominal
+        || preempts_while_borrowing
+        || tree.find_height_of_lowest_subtree_that_fits(queue, fr, total).below_root
 }
 
 /// Looks for victims for this FlavorResource alone.

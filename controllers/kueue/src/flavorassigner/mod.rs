@@ -10,6 +10,7 @@ mod slice;
 use std::{collections::BTreeMap, sync::Arc};
 
 pub use assignment::{Assignment, FlavorAssignmentMode};
+pub use flavors::may_preempt_for;
 pub use slice::OldSlice;
 
 use crate::{

@@ -3,18 +3,32 @@
 use std::{fmt, sync::Arc};
 
 use towtank_runtime::{
-    Key, Quantity, View,
+    Key, View,
     journal::{Blamed, Obstacle, Reason},
     json::Text,
 };
 
+use super::{Hindrance, Shortage};
 use crate::{api::Workload, scheduler::LOOP_LENGTH, workload::Withheld};
 
 #[derive(Debug)]
 pub struct WorkloadVerdict {
     pub wait: Wait,
-    pub shortages: Vec<Arc<Shortage>>,
+    pub grounds: Arc<Grounds>,
+    /// What is true of this Workload alone.
+    pub own: Vec<Hindrance>,
+    /// Where its priority comes from, if that bears on the grounds.
+    pub priority: Option<Hindrance>,
+    /// The verdict on the Workload that it is behind.
+    pub head: Option<Arc<WorkloadVerdict>>,
     pub unavailable_resource: Option<Text>,
+}
+
+/// What the Workloads of one queue, priority and demand have in common.
+#[derive(Debug, Default)]
+pub struct Grounds {
+    pub shortages: Vec<Arc<Shortage>>,
+    pub hindrances: Vec<Hindrance>,
 }
 
 /// Each `message` is that of one of the Workload's or the ClusterQueue's conditions.
@@ -73,40 +87,8 @@ pub enum Wait {
     },
 }
 
-/// Quota that could hold the request, but not with what is in use now.
-#[derive(Debug)]
-pub struct Shortage {
-    pub resource: Text,
-    pub flavor: Text,
-    pub unused: Quantity,
-    pub capacity: Quantity,
-    /// The largest.
-    pub holdings: Vec<Holding>,
-    /// How many others there are, and what they hold.
-    pub others: Option<(usize, Quantity)>,
-    /// There if it keeps the queue from quota that its cohort has.
-    pub borrowing_limit: Option<Quantity>,
-    pub lenders: Vec<Lender>,
-}
-
-#[derive(Debug)]
-pub struct Holding {
-    pub title: Title,
-    pub amount: Quantity,
-    /// Its ClusterQueue, if that is another.
-    pub elsewhere: Option<Text>,
-}
-
-/// A ClusterQueue that keeps unused quota from its cohort.
-#[derive(Debug)]
-pub struct Lender {
-    pub queue: Text,
-    pub unused: Quantity,
-    pub lending_limit: Quantity,
-}
-
 /// How a user knows a Workload: by its job, if it has one.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Title(Blamed);
 
 impl Title {
@@ -128,7 +110,7 @@ impl fmt::Display for Title {
 
 impl From<Wait> for WorkloadVerdict {
     fn from(wait: Wait) -> Self {
-        Self { wait, shortages: Vec::new(), unavailable_resource: None }
+        Self { wait, grounds: Arc::default(), own: Vec::new(), priority: None, head: None, unavailable_resource: None }
     }
 }
 
@@ -139,7 +121,18 @@ impl Reason for WorkloadVerdict {
             let said = checks.iter().filter(|(_, message)| !message.is_empty());
             lines.extend(said.map(|(name, message)| format!("{name}: {message}")));
         }
-        lines.extend(self.shortages.iter().flat_map(|shortage| shortage.lines()));
+        let of_head = self.head.as_ref().map(|head| head.lines()).unwrap_or_default();
+        let shortages = self.grounds.shortages.iter().flat_map(|shortage| shortage.lines());
+        let [own, shared] = [&self.own, &self.grounds.hindrances].map(|all| all.iter().map(Hindrance::to_string));
+        for line in own.chain(shortages).chain(shared).chain(self.priority.iter().map(Hindrance::to_string)) {
+            if !lines.contains(&line) && !of_head.contains(&line) {
+                lines.push(line);
+            }
+        }
+        if let Some((wait, details)) = of_head.split_first() {
+            lines.push(format!("that one waits: {wait}"));
+            lines.extend(details.iter().map(|detail| format!("  {detail}")));
+        }
         lines
     }
 
@@ -157,8 +150,14 @@ impl Reason for WorkloadVerdict {
             Wait::Behind { head, .. } => vec![head.0.clone()],
             _ => Vec::new(),
         };
-        let holdings = self.shortages.iter().flat_map(|shortage| &shortage.holdings);
+        let holdings = self.grounds.shortages.iter().flat_map(|shortage| &shortage.holdings);
         blamed.extend(holdings.map(|holding| holding.title.0.clone()));
+        blamed.extend(self.head.iter().flat_map(|head| head.blames()));
+        for hindrance in &self.own {
+            if let Hindrance::Unready(holders) = hindrance {
+                blamed.extend(holders.named.iter().map(|title| title.0.clone()));
+            }
+        }
         blamed
     }
 }
@@ -219,26 +218,5 @@ impl fmt::Display for Wait {
             }
             Self::Inadmissible { message } => f.write_str(message),
         }
-    }
-}
-
-impl Shortage {
-    fn lines(&self) -> Vec<String> {
-        let Self { resource, flavor, unused, capacity, .. } = self;
-        let holdings = self.holdings.iter().map(|Holding { title, amount, elsewhere }| match elsewhere {
-            Some(queue) => format!("{title} holds {amount} in {queue}"),
-            None => format!("{title} holds {amount}"),
-        });
-        let named: Vec<_> =
-            holdings.chain(self.others.map(|(count, sum)| format!("{count} more hold {sum}"))).collect();
-        let mut lines =
-            vec![format!("{unused} of {capacity} {resource} free in flavor {flavor}: {}", named.join(", "))];
-        lines.extend(
-            self.borrowing_limit.map(|limit| format!("its cohort has more, but its borrowingLimit is {limit}")),
-        );
-        lines.extend(self.lenders.iter().map(|Lender { queue, unused, lending_limit }| {
-            format!("ClusterQueue {queue} keeps {unused} unused, as its lendingLimit is {lending_limit}")
-        }));
-        lines
     }
 }

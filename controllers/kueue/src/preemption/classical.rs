@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use super::{PreemptionReason, Search, cheaper};
 use crate::api::BorrowPolicy;
+use crate::journal::BorrowRule;
 use crate::quota::NodeId;
 use crate::snapshot::WorkloadInfo;
 
@@ -44,6 +45,33 @@ pub(super) fn search(search: &mut Search) -> bool {
         search.put_back();
     }
     false
+}
+
+/// Takes all that the most promising pass of a search that fails would take.
+pub(super) fn exhaust(search: &mut Search) {
+    let (candidates, preemptor) = (candidates(search), search.preemptor);
+    let tries_without_borrowing = passes(search, &candidates).contains(&false);
+    let (own, others): (Vec<_>, Vec<_>) = candidates.iter().partition(|it| it.class == Class::OwnQueue);
+    own.iter().for_each(|candidate| search.take(&candidate.holder, candidate.reason));
+    let borrows =
+        preemptor.charges.iter().any(|(fr, amount)| search.snapshot.tree.borrows_with(preemptor.queue, *fr, *amount));
+    for candidate in others {
+        if candidate_is_valid(search, candidate, borrows || !tries_without_borrowing) {
+            search.take(&candidate.holder, candidate.reason);
+        }
+    }
+}
+
+/// What keeps a preemptor that borrows from a holder in another queue, if anything does.
+pub(super) fn borrow_rule_against(search: &Search, holder: &WorkloadInfo) -> Option<BorrowRule> {
+    let rule = &search.snapshot.queue(search.preemptor.queue).spec().preemption.borrow_within_cohort;
+    let (theirs, mine) = (holder.rank.priority, search.preemptor.rank.priority);
+    match rule.max_priority_threshold {
+        _ if rule.policy == BorrowPolicy::Never => Some(BorrowRule::Never),
+        _ if theirs >= mine => Some(BorrowRule::NotLower { theirs, mine }),
+        Some(threshold) if theirs > threshold.into() => Some(BorrowRule::Threshold { theirs, threshold }),
+        _ => None,
+    }
 }
 
 /// For each pass over the candidates, whether the preemptor may borrow in it.
@@ -114,11 +142,7 @@ fn borrowers(search: &Search, cohort: NodeId, except: NodeId) -> Vec<NodeId> {
 }
 
 fn from_other_queue(search: &Search, holder: Arc<WorkloadInfo>, ancestor: NodeId, entitled: bool) -> Candidate {
-    let rule = &search.snapshot.queue(search.preemptor.queue).spec().preemption.borrow_within_cohort;
-    let priority = holder.rank.priority;
-    let yields_to_borrower = rule.policy != BorrowPolicy::Never
-        && priority < search.preemptor.rank.priority
-        && rule.max_priority_threshold.is_none_or(|threshold| priority <= threshold.into());
+    let yields_to_borrower = borrow_rule_against(search, &holder).is_none();
     let (class, reason) = match (entitled, yields_to_borrower) {
         (true, _) => (Class::Entitled, PreemptionReason::Reclamation),
         (false, true) => (Class::OtherQueue, PreemptionReason::ReclaimWhileBorrowing),

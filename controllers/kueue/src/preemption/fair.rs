@@ -7,7 +7,8 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 
 use super::{PreemptionReason, Search, cheaper};
-use crate::quota::{Amount, DominantResourceShare, NodeId};
+use crate::journal::{Protection, Shares};
+use crate::quota::{Amount, DominantResourceShare, NodeId, Tree};
 use crate::snapshot::WorkloadInfo;
 use crate::{config::PreemptionStrategy, release::FeatureGate};
 
@@ -102,24 +103,40 @@ fn run_second_fs_strategy(search: &mut Search, candidates: Candidates) -> bool {
     false
 }
 
-/// Compares the two children of the common ancestor that lead to the preemptor and to the holder.
+/// Why a search that has failed has left a candidate alone.
+pub(super) fn protection(search: &mut Search, strategies: &[PreemptionStrategy], holder: &WorkloadInfo) -> Protection {
+    assume_preemptor(search, 1);
+    let is_refused = !strategies.iter().any(|rule| allows(search, *rule, holder));
+    let shares = branches(search, holder).filter(|_| is_refused).map(|(mine, theirs)| {
+        let tree = &mut search.snapshot.tree;
+        let [mine, shown] = [mine, theirs].map(|node| (tree.owner(node), tree.share(node).rounded()));
+        let theirs_without = final_share(tree, theirs, holder).rounded();
+        Box::new(Shares { mine, theirs: shown, theirs_without, strategies: strategies.to_vec() })
+    });
+    assume_preemptor(search, -1);
+    shares.map_or(Protection::WeighedOnce, Protection::Shares)
+}
+
+/// The two children of the common ancestor that lead to the preemptor and to the holder.
+fn branches(search: &Search, holder: &WorkloadInfo) -> Option<(NodeId, NodeId)> {
+    let (tree, queue) = (&search.snapshot.tree, search.preemptor.queue);
+    tree.branch(queue, holder.queue).last().zip(tree.branch(holder.queue, queue).last())
+}
+
+fn final_share(tree: &mut Tree, node: NodeId, holder: &WorkloadInfo) -> DominantResourceShare {
+    tree.charge(holder.queue, &holder.usage.quota, -1);
+    let share = tree.share(node);
+    tree.charge(holder.queue, &holder.usage.quota, 1);
+    share
+}
+
 fn allows(search: &mut Search, rule: PreemptionStrategy, holder: &WorkloadInfo) -> bool {
+    let Some((mine, theirs)) = branches(search, holder) else { return false };
     let tree = &mut search.snapshot.tree;
-    let branch = |from, other| tree.path(from).take_while(|node| tree.path(other).all(|id| id != *node)).last();
-    let (Some(mine), Some(theirs)) =
-        (branch(search.preemptor.queue, holder.queue), branch(holder.queue, search.preemptor.queue))
-    else {
-        return false;
-    };
     let my_share = tree.share(mine);
     match rule {
         PreemptionStrategy::LessThanInitialShare => my_share.compare(&tree.share(theirs)).is_lt(),
-        PreemptionStrategy::LessThanOrEqualToFinalShare => {
-            tree.charge(holder.queue, &holder.usage.quota, -1);
-            let their_final_share = tree.share(theirs);
-            tree.charge(holder.queue, &holder.usage.quota, 1);
-            my_share.compare(&their_final_share).is_le()
-        }
+        PreemptionStrategy::LessThanOrEqualToFinalShare => my_share.compare(&final_share(tree, theirs, holder)).is_le(),
     }
 }
 

@@ -5,10 +5,13 @@
 
 mod classical;
 mod fair;
+mod review;
 
 use std::cmp::{Ordering, Reverse};
 use std::sync::Arc;
 use std::time::Duration;
+
+pub use review::{Review, review};
 
 use crate::api::PreemptionPolicy;
 use crate::quota::{FlavorResource, FlavorResourceQuantities, NodeId};
@@ -115,25 +118,36 @@ impl Search<'_> {
         }
     }
 
-    /// The holders of a queue that use what is contested and that the preemptor's policy lets it evict, best first.
-    fn candidates(&self, queue: NodeId) -> Vec<Arc<WorkloadInfo>> {
-        let Preemptor { rank, frs_need_preemption, .. } = self.preemptor;
+    fn policy_towards(&self, queue: NodeId) -> PreemptionPolicy {
         let policies = &self.snapshot.queue(self.preemptor.queue).spec().preemption;
-        let policy =
-            if queue == self.preemptor.queue { policies.within_cluster_queue } else { policies.reclaim_within_cohort };
-        if policy == PreemptionPolicy::Never {
-            return Vec::new();
-        }
+        if queue == self.preemptor.queue { policies.within_cluster_queue } else { policies.reclaim_within_cohort }
+    }
+
+    /// Whether the preemptor's policy lets it evict a holder of a queue that has some rank.
+    fn allowed_in(&self, queue: NodeId) -> impl Fn(&Rank) -> bool + use<> {
+        let (rank, policy) = (self.preemptor.rank, self.policy_towards(queue));
         let buffered = self.snapshot.config.enabled(FeatureGate::SchedulerTimestampPreemptionBuffer);
         let older_than = rank.since + if buffered { TIMESTAMP_BUFFER } else { Duration::ZERO };
-        let allowed = |other: &Rank| match policy {
+        move |other| match policy {
+            PreemptionPolicy::Never => false,
             PreemptionPolicy::LowerOrNewerEqualPriority if other.priority == rank.priority => other.since > older_than,
             PreemptionPolicy::Any => true,
             _ => other.priority < rank.priority,
-        };
-        let contends = |holder: &WorkloadInfo| frs_need_preemption.iter().any(|fr| holder.usage.quota.contains_key(fr));
-        let holders = self.snapshot.queue(queue).holders.values();
-        let mut found: Vec<_> = holders.filter(|holder| allowed(&holder.rank) && contends(holder)).cloned().collect();
+        }
+    }
+
+    fn contends(&self, holder: &WorkloadInfo) -> bool {
+        self.preemptor.frs_need_preemption.iter().any(|fr| holder.usage.quota.contains_key(fr))
+    }
+
+    /// The holders of a queue that use what is contested and that the preemptor's policy lets it evict, best first.
+    fn candidates(&self, queue: NodeId) -> Vec<Arc<WorkloadInfo>> {
+        if self.policy_towards(queue) == PreemptionPolicy::Never {
+            return Vec::new();
+        }
+        let (allowed, holders) = (self.allowed_in(queue), self.snapshot.queue(queue).holders.values());
+        let mut found: Vec<_> =
+            holders.filter(|holder| allowed(&holder.rank) && self.contends(holder)).cloned().collect();
         found.sort_by(|a, b| {
             let consumed = |holder: &WorkloadInfo| self.snapshot.consumption_of(queue, &holder.local_queue);
             b.evicted.cmp(&a.evicted).then(consumed(b).total_cmp(&consumed(a))).then_with(|| cheaper(a, b))

@@ -11,6 +11,8 @@ use std::collections::BTreeMap;
 pub use flavor_resource::{Amount, FlavorResource, FlavorResourceQuantities, FlavorResources, amount_of, quantity_of};
 pub use share::DominantResourceShare;
 
+use crate::journal::QuotaOwner;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct NodeId(usize);
 
@@ -189,6 +191,16 @@ impl Tree {
         self.path(id).last().unwrap_or(id)
     }
 
+    /// The path of a node, up to where it meets that of another.
+    pub fn branch(&self, id: NodeId, other: NodeId) -> impl Iterator<Item = NodeId> {
+        self.path(id).take_while(move |node| self.path(other).all(|id| id != *node))
+    }
+
+    pub fn owner(&self, id: NodeId) -> QuotaOwner {
+        let name = &self.node(id).name;
+        QuotaOwner { is_cohort: self.cohort(name) == Some(id), name: name.as_str().into() }
+    }
+
     /// As in `/cohort/queue`.
     pub fn path_name(&self, id: NodeId) -> String {
         self.path(id).fold(String::new(), |below, id| format!("/{}{below}", self.node(id).name))
@@ -237,6 +249,10 @@ impl Tree {
 
     pub fn borrows_any(&self, id: NodeId, frs: &[FlavorResource]) -> bool {
         frs.iter().any(|fr| self.borrows_with(id, *fr, 0))
+    }
+
+    pub fn borrowed(&self, id: NodeId) -> impl Iterator<Item = FlavorResource> {
+        self.node(id).resource_nodes.iter().filter(|(_, it)| it.usage > it.quota).map(|(fr, _)| *fr)
     }
 
     /// What of a request goes on to the node's parent.

@@ -34,6 +34,8 @@ pub(super) struct Entry {
     pub pending: Box<PendingWorkload>,
     pub nomination: Arc<Nomination>,
     pub fate: Fate,
+    /// The queues of the entries for whose sake it is skipped.
+    pub rivals: Vec<NodeId>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -170,17 +172,18 @@ impl Scheduler {
                 nomination
             }
         };
-        Entry { queue, pending, nomination, fate: Fate::Waits }
+        Entry { queue, pending, nomination, fate: Fate::Waits, rivals: Vec::new() }
     }
 
     /// Returns the head to its heap. Unless it is inadmissible there, gives what it remembers for the next cycle.
-    fn put_back(&mut self, Entry { queue, mut pending, nomination, fate }: Entry) -> Option<FlavorMemory> {
+    fn put_back(&mut self, Entry { queue, mut pending, nomination, fate, rivals }: Entry) -> Option<FlavorMemory> {
         match fate {
             Fate::Waits => {
                 pending.memory.clone_from(&nomination.assignment.memory);
                 self.report(&mut pending, nomination.status.clone());
             }
             Fate::Skipped(why) => {
+                self.rivals.insert(queue, rivals);
                 let scans_on = self.snapshot.enabled(FeatureGate::FlavorFungibilityPreserveScanProgress);
                 pending.memory = if scans_on { nomination.assignment.memory.clone() } else { FlavorMemory::new() };
                 self.report(&mut pending, PendingStatus::new(PendingReason::Skipped(why)));

@@ -123,6 +123,10 @@ impl ClusterQueueHeap {
         active.or_else(|| local.inadmissible.remove(ticket).map(|pending| (pending, Standing::Inadmissible)))
     }
 
+    pub fn active(&self, ticket: &Ticket) -> Option<&PendingWorkload> {
+        self.locals[ticket.local].active.get(ticket).map(Box::as_ref)
+    }
+
     /// The first Workload that is not inadmissible.
     pub fn head(&self, consumption: impl Fn(&Key) -> f64) -> Option<Ticket> {
         let is_active = |ticket: &&Ticket| self.locals[ticket.local].active.contains_key(*ticket);

@@ -20,6 +20,7 @@ use std::{
 };
 
 use cycle::Memo;
+pub use explain::Machines;
 use heap::{ClusterQueueHeap, PendingWorkload, Standing, Ticket};
 pub use reports::Report;
 use reports::Reports;
@@ -103,6 +104,10 @@ pub struct Scheduler {
     pub unreported: Reports,
     /// Why the last second pass of a Workload came to nothing.
     pub unplaced: BTreeMap<Key, String>,
+    /// For a queue whose head was skipped, the queues whose heads had gone before it and kept what it needs.
+    rivals: BTreeMap<NodeId, Vec<NodeId>>,
+    /// Only explanations read them, and only once a flavor has a topology.
+    pub machines: Option<Machines>,
     /// How often each Workload has been sent back since anything else happened.
     setbacks: BTreeMap<Key, u32>,
     /// Kept only where metrics are served.
@@ -132,6 +137,7 @@ impl Scheduler {
             self.seats.extend(heap.tickets().map(seat));
             self.heaps[queue.index()] = heap;
         }
+        self.rivals.clear();
         self.memos.clear();
         self.memos.resize_with(self.heaps.len(), || None);
         self.awake.clear();

@@ -56,14 +56,7 @@ impl Scheduler {
         };
         let (assignments, demands) = (workload.assignments(), self.demands_after_checks(workload, lookups));
         let failed_node = workload.status.unhealthy_nodes.first();
-        let order = |(index, assignment): (usize, &'_ PodSetAssignment)| {
-            let is_due =
-                if failed_node.is_some() { is_displaced(workload, assignment) } else { assignment.awaits_topology() };
-            let demand = demands.iter().find(|demand| is_due && demand.name == assignment.name)?;
-            let flavor = assignments[index].flavors.values().find(|flavor| self.snapshot.topologies.covers(flavor))?;
-            Some(PodSetOrder { index, flavor, demand, count: assignment.count.unwrap_or(demand.count) })
-        };
-        let orders: Vec<_> = assignments.iter().enumerate().filter_map(order).collect();
+        let orders = self.orders_due(workload, &demands);
 
         let placed = self.check_quota_again(holder.queue, assignments).and_then(|()| {
             self.place_again(workload, &orders).map_err(|Misfit { index, reason }| {
@@ -92,7 +85,24 @@ impl Scheduler {
         }
     }
 
-    fn demands_after_checks(&self, workload: &Workload, lookups: &Lookups) -> Vec<PodSetResources> {
+    /// The pod sets that have no place yet, or have lost it.
+    pub(super) fn orders_due<'a>(
+        &self,
+        workload: &'a Workload,
+        demands: &'a [PodSetResources],
+    ) -> Vec<PodSetOrder<'a>> {
+        let has_failed_node = !workload.status.unhealthy_nodes.is_empty();
+        let order = |(index, assignment): (usize, &'a PodSetAssignment)| {
+            let is_due =
+                if has_failed_node { is_displaced(workload, assignment) } else { assignment.awaits_topology() };
+            let demand = demands.iter().find(|demand| is_due && demand.name == assignment.name)?;
+            let flavor = assignment.flavors.values().find(|flavor| self.snapshot.topologies.covers(flavor))?;
+            Some(PodSetOrder { index, flavor, demand, count: assignment.count.unwrap_or(demand.count) })
+        };
+        workload.assignments().iter().enumerate().filter_map(order).collect()
+    }
+
+    pub(super) fn demands_after_checks(&self, workload: &Workload, lookups: &Lookups) -> Vec<PodSetResources> {
         let mut demands = lookups.demand(workload, &self.snapshot.config).pod_sets;
         for update in workload.checks_in(CheckState::Ready).flat_map(|check| &check.pod_set_updates) {
             for demand in demands.iter_mut().filter(|demand| demand.name == update.name) {
@@ -117,7 +127,7 @@ impl Scheduler {
     }
 
     /// See [`rules::SECOND_PASS_NEEDS_QUOTA_AGAIN`]. Upstream draws the resource that it keeps; here it is the best one.
-    fn check_quota_again(
+    pub(super) fn check_quota_again(
         &mut self,
         queue: NodeId,
         assignments: &[PodSetAssignment],

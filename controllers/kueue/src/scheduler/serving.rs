@@ -11,6 +11,7 @@ use super::{
 use crate::{
     api::{Admission, PreemptionPolicy, TopologyAssignment, Workload},
     flavorassigner::{self, Applicant, FlavorAssignmentMode, FlavorMemory, Nomination, OldSlice},
+    journal::MOST_NAMED,
     pending::Skip,
     preemption::{self, Target},
     quota::{Amount, NodeId},
@@ -73,7 +74,13 @@ pub(super) fn serve(snapshot: &mut Snapshot, entries: &mut [Entry]) -> Vec<Decis
             match entry.fate {
                 Fate::Reserves => decisions.push(reservation(snapshot, entry)),
                 Fate::Preempts => decisions.extend(evictions(snapshot, entry)),
-                _ => continue,
+                _ => {
+                    // Only a cycle that decides nothing is the last, and so the one that is explained.
+                    if decisions.is_empty() {
+                        entry.rivals = rivals(snapshot, entry, &charged);
+                    }
+                    continue;
+                }
             }
             entry.nomination.usage.clone()
         } else {
@@ -84,6 +91,16 @@ pub(super) fn serve(snapshot: &mut Snapshot, entries: &mut [Entry]) -> Vec<Decis
     }
     charged.iter().for_each(|(queue, usage)| snapshot.charge(*queue, usage, -1));
     decisions
+}
+
+/// The queues of the earlier entries that were charged for quota or nodes which this one wants.
+fn rivals(snapshot: &Snapshot, entry: &Entry, charged: &[(NodeId, Usage)]) -> Vec<NodeId> {
+    let (wanted, root) = (&entry.nomination.usage, snapshot.queue(entry.queue).root);
+    let competes = |(queue, kept): &&(NodeId, Usage)| {
+        let keeps_quota = || kept.quota.iter().any(|(fr, amount)| *amount > 0 && wanted.quota.contains_key(fr));
+        (snapshot.queue(*queue).root == root && keeps_quota()) || !(kept.placed.is_empty() || wanted.placed.is_empty())
+    };
+    charged.iter().filter(competes).map(|(queue, _)| *queue).take(MOST_NAMED).collect()
 }
 
 /// Upstream counts a slice that is being replaced among the victims, so it cannot be preempted in the same cycle too.

@@ -14,7 +14,7 @@ use super::{Setup, Tally, WorkloadInfo};
 use crate::{
     api::{
         Admission, AdmissionMode, CheckRule, ClusterQueue, ClusterQueueSpec, MULTIKUEUE_CONTROLLER,
-        PROVISIONING_CONTROLLER, ResourceFlavor, ResourceGroup, StopPolicy,
+        PROVISIONING_CONTROLLER, PreemptionPolicy, ResourceFlavor, ResourceGroup, StopPolicy,
     },
     config::Config,
     quota::{FlavorResource, FlavorResources, NodeId, Tree},
@@ -129,6 +129,12 @@ impl ClusterQueueSnapshot {
 
     pub fn is_active(&self) -> bool {
         self.inactive.is_none()
+    }
+
+    /// Whether its policies let it preempt anything.
+    pub fn preempts(&self) -> bool {
+        let policies = &self.spec().preemption;
+        [policies.within_cluster_queue, policies.reclaim_within_cohort] != [PreemptionPolicy::Never; 2]
     }
 
     pub fn group_of(&self, resource: &str) -> Option<usize> {

@@ -2,6 +2,7 @@
 //!
 //! `TASFlavorSnapshot` in `pkg/cache/scheduler/tas_flavor_snapshot.go`.
 
+mod account;
 mod balancing;
 mod layout;
 mod packing;

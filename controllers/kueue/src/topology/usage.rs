@@ -101,6 +101,21 @@ impl Topologies {
         }
     }
 
+    /// What some placed pods take of the nodes of a flavor.
+    pub fn taken_in(&self, flavor: &str, placed: &[Placed]) -> Resources {
+        let mut taken = Resources::default();
+        let Some(layout) = self.layouts.get(flavor) else { return taken };
+        let is_seen = |placed: &&Placed| {
+            let is_shared = layout.shares_nodes && self.layouts.get(&placed.flavor).is_some_and(|own| own.shares_nodes);
+            (placed.flavor == flavor || is_shared) && layout.leaf(&placed.domain.values).is_some()
+        };
+        for Placed { domain, per_pod, .. } in placed.iter().filter(is_seen) {
+            taken += &per_pod.times(domain.count.into());
+            taken.pods += i64::from(domain.count);
+        }
+        taken
+    }
+
     pub fn has_room_for(&self, placed: &[Placed]) -> bool {
         placed.iter().all(|Placed { flavor, domain, per_pod, never_fits, .. }| {
             let Some(layout) = self.layouts.get(flavor) else { return true };

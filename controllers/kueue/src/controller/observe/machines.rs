@@ -5,10 +5,12 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
-use towtank_runtime::Change;
+use towtank_runtime::{Cache, Change};
 
 use super::Observer;
-use crate::{release::rules::topology as rules, snapshot::ClusterQueueSnapshot, topology::bystanding};
+use crate::{
+    release::rules::topology as rules, scheduler::Machines, snapshot::ClusterQueueSnapshot, topology::bystanding,
+};
 
 /// How often upstream looks for nodes that pods which it did not place have left.
 const FREED_NODES_PERIOD: Duration = Duration::from_secs(10);
@@ -20,6 +22,12 @@ impl Observer<'_> {
         }
         let cx = &self.core.cx;
         let (nodes, pods) = self.core.feeds.machines.get_or_insert_with(|| (cx.feed(), cx.feed()));
+        let lookups = &self.core.lookups;
+        self.scheduler.machines.get_or_insert_with(|| Machines {
+            nodes: Cache::clone(nodes),
+            pods: Cache::clone(pods),
+            lookups: lookups.clone(),
+        });
         let topologies = &mut self.scheduler.snapshot.topologies;
         let (mut room_moved, mut freed) = (false, BTreeSet::new());
         for Change { old, new } in pods.drain() {

@@ -3,6 +3,7 @@
 mod causes;
 mod family;
 mod outlook;
+mod preempted;
 #[cfg(feature = "cli")]
 pub(crate) mod remedies;
 
@@ -74,6 +75,10 @@ async fn causes_of(
         }
         found.splice(..0, causes::setback(&family, &view.journal().pages().notes));
     }
+    found.splice(
+        ..0,
+        preempted::by_the_scheduler(view, &family, progress(subject, object, relatives) == Progress::Waits),
+    );
     Ok(found)
 }
 
