@@ -1,11 +1,12 @@
 //! What a job kind has to say of itself, and the row that is made of it.
 
 use towtank_kueue::Integration;
-use towtank_runtime::{Manager, Resource, json::Value};
+use towtank_runtime::{Context, Manager, Resource, json::Value};
 
 use crate::{
     JOB_KINDS, KEEP_FOR_ANNOTATION, Operator, Size, StandIns,
     outline::{self, Slip},
+    sighting::{self, Sightings},
     stand_in::{self, Operated},
 };
 
@@ -43,6 +44,7 @@ pub struct JobKind {
     pub serves: bool,
     /// Its API group has other kinds, which may not be served.
     pub shares_group: bool,
+    pub follow: fn(&Context) -> Sightings,
     pub(crate) integration: Option<Integration>,
     pub(crate) crds: fn() -> Vec<Value>,
     outline: fn() -> Value,
@@ -69,6 +71,7 @@ impl JobKind {
             resize: K::RESIZE,
             serves: K::SERVES,
             shares_group: K::SHARES_GROUP,
+            follow: sighting::follow::<K>,
             integration: K::INTEGRATION,
             crds: K::crds,
             outline: K::outline,

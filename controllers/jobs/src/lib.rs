@@ -9,11 +9,13 @@ mod journal;
 mod kinds;
 mod outline;
 mod schema;
+mod sighting;
 mod stand_in;
 
 pub use job_kind::{JobKind, JobState};
 pub use kinds::{JOB_KINDS, Operator};
 pub use outline::Slip;
+pub use sighting::{Sighting, Sightings};
 pub use stand_in::{KEEP_FOR_ANNOTATION, RUN_FOR_ANNOTATION, StandIns, TRACE_NAME_ANNOTATION};
 use towtank_kueue::Integration;
 use towtank_objects::Size;

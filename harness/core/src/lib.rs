@@ -22,8 +22,6 @@ mod tank;
 #[cfg(feature = "cli")]
 mod cli;
 
-#[cfg(feature = "kueue")]
-pub use analysis::history::{Figures, JobFigures, Losses, MachineFigures, Slowdown, Turnaround, Waits};
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub use cli::main as __main;
@@ -35,6 +33,7 @@ pub use input::{
 };
 pub use k8s_openapi;
 pub use kube;
+pub use output::figures::{Figures, JobFigures, Losses, MachineFigures, Slowdown, Turnaround, Waits};
 pub use output::{Account, Bill, Cause, Explanation, Fate, Finding, Report};
 pub use running::{ApiBody, ApiService};
 pub use tank::{ControllerBuilder, Exit, Sweep, SweepResult, Tank, run, sweep};

@@ -4,6 +4,8 @@ mod action;
 mod compare;
 mod envtest;
 mod explain;
+mod figure_claims;
+mod figures;
 mod import;
 mod input;
 mod job_kinds;

@@ -96,6 +96,27 @@ impl<'a> ClusterView<'a> {
         self.0.systems.cloud.pools()
     }
 
+    /// The node pools and Karpenter's NodePools, each with whether its machines have a price.
+    pub async fn offered_pools(self) -> Vec<(String, bool)> {
+        let has_price = |pool: &str| self.0.systems.cloud.hourly_price_of(pool).is_some();
+        let mut pools: Vec<_> = self.pools().map(|pool| (pool.name.clone(), has_price(&pool.name))).collect();
+        let karpenters = crate::input::Objects::of("nodepools.karpenter.sh");
+        if let Ok(Some(_)) = self.api().kind_if_served(&karpenters.kind).await
+            && let Ok(listing) = self.api().list(&karpenters).await
+        {
+            pools.extend(listing.objects().filter_map(|it| Some((it["metadata"]["name"].as_str()?.to_owned(), true))));
+        }
+        pools
+    }
+
+    /// Tells a controller what becomes of machines, sooner than Kubernetes knows it.
+    pub fn notices(
+        self,
+    ) -> impl Fn(&towtank_runtime::Context) -> towtank_runtime::Inbox<towtank_cloud::Notice> + use<> {
+        let cloud = self.0.systems.cloud.clone();
+        move |cx| cloud.subscribe(cx)
+    }
+
     pub fn pool_of(self, provider_id: &str) -> Option<&'a str> {
         self.0.systems.cloud.pool_of(provider_id)
     }

@@ -53,7 +53,7 @@ pub(super) struct RunArgs {
     /// Test the real Kueue in place of ours: kueue, or kueue:manifest=, chart= or program= [env: TOWTANK_UPSTREAM]
     #[arg(long)]
     upstream: Option<String>,
-    /// Store each scenario's timeline and outcome in snapshots/ beside it, to be compared in later runs
+    /// Store each scenario's timeline and outcome, or the `snapshots` that it names, in snapshots/ beside it, to be compared in later runs
     #[arg(long, conflicts_with_all = ["cluster", "seed", "duration", "target", "upstream"])]
     update_snapshots: bool,
     /// Repeat each run over this many seeds, shuffled, check the invariants, and group the outcomes
@@ -220,7 +220,8 @@ impl Input {
     fn run(&self, mode: Mode, page: Option<&Path>) -> Run {
         let outcome = page.map_or_else(|| self.scenario.run(), |page| html::run(&self.scenario, &self.name, page));
         let outcome = outcome.and_then(|report| {
-            match self.file.iter().try_for_each(|file| snapshots::check(file, &report, mode)) {
+            let chosen = self.scenario.snapshots.as_deref();
+            match self.file.iter().try_for_each(|file| snapshots::check(file, chosen, &report, mode)) {
                 Ok(()) => Ok(report),
                 Err(error) => Err(error.with_report(report)),
             }

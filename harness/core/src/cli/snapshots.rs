@@ -1,4 +1,4 @@
-//! The stored timeline and outcome of a scenario, in `snapshots/` beside it. They are files that insta reads too.
+//! The stored timeline, outcome and figures of a scenario, in `snapshots/` beside it. They are files that insta reads too.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -8,12 +8,14 @@ use std::{
 
 use crate::{
     error::{Error, ErrorKind, Result},
-    input::files_below,
+    input::{files_below, scenario::Snapshot},
     output::Report,
 };
 
 const FOLDER: &str = "snapshots";
 const HEADER: &str = "---\nsource: towtank\n---\n";
+const PARTS: [(Snapshot, &str); 3] =
+    [(Snapshot::Outcome, "outcome"), (Snapshot::Timeline, "timeline"), (Snapshot::Figures, "figures")];
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Mode {
@@ -44,24 +46,36 @@ struct Stored {
     path: PathBuf,
 }
 
-/// Only the fake has an exact timeline.
-pub(super) fn check(scenario: &Path, report: &Report, mode: Mode) -> Result {
-    let timeline = report.is_exact.then(|| ("timeline", report.timeline()));
+/// `chosen` is what the scenario's file asks to have stored.
+pub(super) fn check(scenario: &Path, chosen: Option<&[Snapshot]>, report: &Report, mode: Mode) -> Result {
     let mut differences = Vec::new();
-    for (what, text) in [("outcome", report.outcome().to_owned())].into_iter().chain(timeline) {
+    for (part, what) in PARTS.into_iter().filter(|_| mode != Mode::Ignore) {
         let path = path_of(scenario, what);
         let failed = |error: io::Error| Error::input(format!("cannot use {}: {error}", path.display()));
         let stored = match fs::read_to_string(&path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => None,
             read => Some(content_of(&read.map_err(failed)?)),
         };
-        let text = format!("{}\n", text.trim_end());
+        let amiss = |message: String| {
+            mode.report(Error::new(ErrorKind::Expectation, message).help("run it with --update-snapshots"))
+        };
+        if !chosen.map_or(part != Snapshot::Figures, |chosen| chosen.contains(&part)) {
+            match (mode, stored) {
+                (_, None) => {}
+                (Mode::Update, _) => fs::remove_file(&path).map_err(failed)?,
+                _ => amiss(format!("{} no longer asks for the snapshot {}", scenario.display(), path.display()))?,
+            }
+            continue;
+        }
+        let Some(text) = text_of(part, report) else { continue };
         match (mode, stored) {
+            (Mode::Compare { .. }, None) if chosen.is_some() => {
+                amiss(format!("{} has no stored {what}, though it asks for that", scenario.display()))?;
+            }
             (Mode::Compare { .. }, None)
                 if stored_in(&scenario.with_file_name(""))?.iter().any(|it| it.what == what) =>
             {
-                let message = format!("{} has no stored {what}, though its neighbours have", scenario.display());
-                mode.report(Error::new(ErrorKind::Expectation, message).help("run it with --update-snapshots"))?;
+                amiss(format!("{} has no stored {what}, though its neighbours have", scenario.display()))?;
             }
             (Mode::Ignore, _) | (Mode::Compare { .. }, None) => {}
             (_, Some(stored)) if stored == text => {}
@@ -70,8 +84,9 @@ pub(super) fn check(scenario: &Path, report: &Report, mode: Mode) -> Result {
                 fs::write(&path, format!("{HEADER}{text}")).map_err(failed)?;
             }
             (Mode::Compare { .. }, Some(stored)) => {
-                let diff = diff(&stored, &text);
-                differences.push(format!("the {what} differs from {}\n{}", path.display(), diff.trim_end()));
+                let (diff, differ) =
+                    (diff(&stored, &text), if part == Snapshot::Figures { "differ" } else { "differs" });
+                differences.push(format!("the {what} {differ} from {}\n{}", path.display(), diff.trim_end()));
             }
         }
     }
@@ -80,6 +95,17 @@ pub(super) fn check(scenario: &Path, report: &Report, mode: Mode) -> Result {
     }
     let error = Error::new(ErrorKind::Expectation, differences.join("\n\n"));
     Err(if report.is_exact { error.help("if the change is meant, run again with --update-snapshots") } else { error })
+}
+
+/// Only the fake has an exact timeline, and figures.
+fn text_of(part: Snapshot, report: &Report) -> Option<String> {
+    let text = match part {
+        Snapshot::Outcome => report.outcome().to_owned(),
+        _ if !report.is_exact => return None,
+        Snapshot::Timeline => report.timeline(),
+        Snapshot::Figures => report.figures()?.to_string(),
+    };
+    Some(format!("{}\n", text.trim_end()))
 }
 
 /// One longer time or name pads every line anew, so padding shows only if nothing else differs.
@@ -143,7 +169,7 @@ fn stored_in(folder: &Path) -> Result<Vec<Stored>> {
     let files = if folder.is_dir() { files_below(&folder)? } else { Vec::new() };
     let parse = |path: PathBuf| {
         let (stem, what) = path.file_name()?.to_str()?.strip_suffix(".snap")?.rsplit_once('.')?;
-        Some(Stored { stem: stem.to_owned(), what: ["outcome", "timeline"].into_iter().find(|it| *it == what)?, path })
+        Some(Stored { stem: stem.to_owned(), what: PARTS.into_iter().find(|it| it.1 == what)?.1, path })
     };
     Ok(files.into_iter().filter_map(parse).collect())
 }

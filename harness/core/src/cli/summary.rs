@@ -11,7 +11,7 @@ const MOST_BYTES: usize = 900_000;
 /// For one failure, so that a long diff leaves room for the others.
 const MOST_BYTES_OF_BLOCK: usize = 30_000;
 
-/// Failures first, each with its error or diff, and then every run with its warnings.
+/// Failures first, each with its error or diff, then every run with its warnings, and the figures that fit.
 pub(super) fn markdown(runs: &[Run]) -> String {
     let failures = runs.iter().filter(|run| run.result() != "skipped").filter_map(|run| {
         Some(format!("### {}\n\n{}\n", code(&run.name), block(&run.outcome.as_ref().err()?.to_string())))
@@ -28,7 +28,25 @@ pub(super) fn markdown(runs: &[Run]) -> String {
     if left_out > 0 {
         page += &format!("{left_out} more failures are in the log.\n\n");
     }
-    page + &list
+    page += &list;
+    for figures in runs.iter().filter_map(|run| block_of_figures(run, runs.len() == 1)) {
+        if page.len() + figures.len() > MOST_BYTES {
+            return page + "\nMore figures are in the JSON output.\n";
+        }
+        page += &figures;
+    }
+    page
+}
+
+fn block_of_figures(run: &Run, is_alone: bool) -> Option<String> {
+    let figures = run.report()?.figures().filter(|figures| figures.are_telling() && run.result() != "error")?;
+    let tables = markdown::block("text", figures.to_string().trim_end());
+    Some(match is_alone {
+        true => format!("\n### Figures\n\n{tables}"),
+        false => {
+            format!("\n<details><summary>\n\nFigures of {}\n\n</summary>\n\n{tables}\n</details>\n", code(&run.name))
+        }
+    })
 }
 
 fn block_of_runs(runs: &[Run]) -> String {

@@ -9,6 +9,7 @@ use towtank_runtime::HumanDuration;
 use super::{
     Document,
     figure::{Figure, Measure, Unit},
+    left_out::KUEUE,
     scenario::refuse_empty_values,
 };
 use crate::{error::Result, text::Place};
@@ -21,7 +22,7 @@ const ROUNDING: f64 = 1e-9;
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 #[schemars(rename = "FigureClaim")]
 #[expect(dead_code, reason = "the bounds are read from the document, which knows their lines")]
-pub(crate) struct FigureKeys {
+pub(super) struct FigureKeys {
     figure: Figure,
     /// A LocalQueue: `name`, or `namespace/name`.
     queue: Option<String>,
@@ -56,7 +57,15 @@ pub(crate) struct FigureClaim {
 }
 
 impl FigureClaim {
+    /// Whether a claim is about a figure, and not about objects.
+    pub fn is_meant_by(document: &Document) -> bool {
+        ["figure", "atLeast", "atMost"].into_iter().any(|key| document.node.get(key).is_some())
+    }
+
     pub fn read(document: &Document) -> Result<Self> {
+        if !KUEUE.is_built {
+            return Err(KUEUE.needed_by("a claim on a figure").at(document.place("figure")));
+        }
         refuse_empty_values(document)?;
         let FigureKeys { figure, queue, priority, pool, cluster_queue, resource, .. } = document.read()?;
         let measure = Measure { figure, queue, priority, pool, cluster_queue, resource };

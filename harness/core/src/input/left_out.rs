@@ -97,7 +97,7 @@ impl System {
         format!("{}, or go without it on purpose: `cluster.controllers([\"-{}\"])`", self.remedy(), self.name)
     }
 
-    fn needed_by(&self, what: &str) -> Error {
+    pub fn needed_by(&self, what: &str) -> Error {
         Error::input(self.lack(what)).help(self.remedy())
     }
 

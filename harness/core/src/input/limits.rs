@@ -13,6 +13,8 @@ const MOST_PODS_OF_AN_OWNER: i64 = 200_000;
 pub(crate) const LONGEST_WAIT: Duration = Duration::from_secs(3_650 * 86_400);
 /// A served cluster keeps at least so many of the latest entries of its timeline.
 pub(crate) const SERVED_NOTES: usize = 20_000;
+/// The jobs, nodes and bound pods of which a served cluster keeps figures.
+pub(crate) const SERVED_RECORDS: usize = 200_000;
 
 /// A group, its version, and the resources that say how many pods they want.
 const OWNERS: [(&str, &str, &[&str]); 4] = [

@@ -2,6 +2,7 @@
 
 mod bill;
 mod explanation;
+pub(crate) mod figures;
 mod finding;
 mod releases;
 mod report;

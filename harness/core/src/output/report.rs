@@ -8,10 +8,11 @@ use std::{
 use serde::Serialize;
 use towtank_runtime::duration;
 
-use super::{Bill, Finding, Releases, Table, Timeline, in_seconds};
+use super::{Bill, Finding, Releases, Table, Timeline, figures::Figures, in_seconds};
 use crate::text::{Tamed, printable};
 
-/// All that a run has to show. It prints as `towtank run` does; the [releases](Self::releases) only with `{:#}`.
+/// All that a run has to show. It prints as `towtank run` does; the [releases](Self::releases) and the
+/// [figures](Self::figures) only with `{:#}`.
 #[derive(Clone, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Report {
@@ -27,6 +28,8 @@ pub struct Report {
     pub(crate) timeline: Timeline,
     pub(crate) end_state: Vec<Table>,
     pub(crate) bill: Bill,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) figures: Option<Figures>,
     pub(crate) waiting: Vec<Waiting>,
     pub(crate) findings: Vec<Finding>,
     pub(crate) warnings: Vec<String>,
@@ -65,6 +68,11 @@ impl Report {
         &self.bill
     }
 
+    /// The figures of the run. A scenario has them on the fake, in a build with the `kueue` feature.
+    pub fn figures(&self) -> Option<&Figures> {
+        self.figures.as_ref()
+    }
+
     /// See [`Tank::findings`](crate::Tank::findings).
     pub fn findings(&self) -> &[Finding] {
         &self.findings
@@ -78,12 +86,12 @@ impl Report {
 
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let names_releases = f.alternate();
+        let is_whole = f.alternate();
         let f = &mut Tamed(f);
         write!(f, "Timeline\n\n{}", self.timeline)?;
         let why = self.stopped.as_ref().map(|why| format!(" ({why})")).unwrap_or_default();
         writeln!(f, "\nState at {}{why}", duration::format(self.elapsed))?;
-        if names_releases {
+        if is_whole {
             f.write_str(&self.releases.line())?;
         }
         for table in &self.end_state {
@@ -91,6 +99,11 @@ impl fmt::Display for Report {
         }
         if self.bill.total() > 0.0 {
             write!(f, "\nCost\n\n{}", self.bill)?;
+        }
+        match self.figures.as_ref().filter(|figures| figures.are_telling()) {
+            Some(figures) if is_whole => write!(f, "\nFigures\n\n{figures}")?,
+            None if is_whole && !self.is_exact => f.write_str("\nFigures are kept on the fake only.\n")?,
+            _ => {}
         }
         if !self.waiting.is_empty() {
             f.write_str("\nStill waiting\n\n")?;

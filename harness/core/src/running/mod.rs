@@ -45,6 +45,9 @@ use crate::{
     text::printable,
 };
 
+/// It runs among the controllers, and is none that a user can choose.
+pub(crate) const FIGURES_RECORDER: &str = "figures";
+
 pub(crate) struct Running {
     pub systems: Systems,
     pub runner: Runner,

@@ -133,8 +133,9 @@ impl Systems {
     #[cfg(feature = "cli")]
     pub fn choose_anew(&self, api: &towtank_fakeapi::ApiServer, controllers: Controllers) -> Result {
         let parts = kueue::parts(&controllers);
-        self.chosen.replace(choose(&controllers, &self.manager.names())?);
-        self.manager.stop(|name| !controllers.include(name));
+        let names = Vec::from_iter(self.manager.names().into_iter().filter(|name| *name != super::FIGURES_RECORDER));
+        self.chosen.replace(choose(&controllers, &names)?);
+        self.manager.stop(|name| names.contains(&name) && !controllers.include(name));
         let earlier = self.choice.replace(controllers);
         api.install(self.needed_of(Extensions::default())).map_err(Error::cluster)?;
         self.manager.note_added_kinds();

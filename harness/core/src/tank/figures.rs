@@ -1,18 +1,13 @@
-//! The figures of a Rust test.
+//! The figures of a run, and claims on them.
+
+use towtank_runtime::duration;
 
 use super::Tank;
 use crate::{
-    analysis::{
-        ClusterView,
-        history::{Figures, Notes, Recording},
-    },
-    error::{Error, Result},
-    input::Cluster,
+    analysis::history::{Figures, Notes, Recording},
+    error::{Error, ErrorKind, Result},
+    input::{Cluster, figure::FigureClaim, limits::SERVED_RECORDS, scenario::CLAIMS_FIGURES},
 };
-
-pub(super) async fn record(cluster: &Cluster, view: ClusterView<'_>) -> Option<Recording> {
-    if cluster.keeps_figures { Some(Recording::start(view, Notes::Keep).await) } else { None }
-}
 
 impl Cluster {
     /// Follows every job, queue and node from the start, for [`Tank::figures`]. The run itself stays the same.
@@ -29,7 +24,48 @@ impl Tank {
     ///
     /// Unless the cluster was started [`with_figures`](Cluster::with_figures).
     pub async fn figures(&self) -> Result<Figures> {
-        let unrecorded = || Error::input("this cluster keeps no figures").help("start it with `Cluster::with_figures`");
-        Ok(Figures::of(&self.recording.as_ref().ok_or_else(unrecorded)?.so_far(self.view()).await))
+        let help = match self.running.systems.is_bare() {
+            true => "it runs no controllers",
+            false => "start it with `Cluster::with_figures`",
+        };
+        let recording = self.recording.get().ok_or_else(|| Error::input("this cluster keeps no figures").help(help))?;
+        let history = recording.so_far(self.view()).await.ok_or_else(|| {
+            Error::input(format!("a served cluster keeps no figures beyond {SERVED_RECORDS} jobs, pods and nodes"))
+        })?;
+        Ok(Figures::of(&history))
+    }
+
+    /// Call it only while nothing has been missed.
+    pub(super) async fn keep_figures(&self) {
+        if self.recording.get().is_none() {
+            let recording = Recording::start(self.view(), Notes::Ignore).await;
+            self.recording.get_or_init(|| recording);
+        }
+    }
+
+    pub(super) async fn figures_if_kept(&self) -> Option<Figures> {
+        self.figures().await.ok()
+    }
+
+    /// `figures` holds those of this instant, once a claim has needed them.
+    pub(super) async fn expect_figure(&self, claim: &FigureClaim, figures: &mut Option<Figures>) -> Result {
+        if !self.is_fake() {
+            return Err(Error::new(ErrorKind::Skipped, CLAIMS_FIGURES));
+        }
+        let figures = match figures {
+            Some(figures) => figures,
+            None => figures.insert(self.figures().await?),
+        };
+        let value = match figures.value(&claim.measure) {
+            // The jobs or the machines may be yet to come.
+            Err(_) if self.running.has_faults => return Ok(()),
+            value => value.map_err(|error| error.at(claim.place.clone()))?,
+        };
+        if claim.holds(value) {
+            return Ok(());
+        }
+        let (at, value) = (duration::format(self.elapsed()), claim.measure.figure.unit().show_exactly(value));
+        let error = Error::new(ErrorKind::Expectation, format!("at {at}, expected {claim}, but it is {value}"));
+        Err(error.at(claim.place.clone()))
     }
 }

@@ -3,7 +3,7 @@
 mod actions;
 mod controller;
 mod ending;
-#[cfg(feature = "kueue")]
+#[cfg_attr(not(feature = "kueue"), path = "figures_absent.rs")]
 mod figures;
 mod play;
 pub(crate) mod playback;
@@ -42,11 +42,14 @@ pub(crate) fn run_for<T>(
     running::run(cluster, purpose, async |running| {
         let tank = Tank {
             #[cfg(feature = "kueue")]
-            recording: figures::record(cluster, ClusterView::of(&running)).await,
+            recording: Default::default(),
             running,
             snapshots: RefCell::default(),
             vacuous: Vacuous::default(),
         };
+        if cluster.keeps_figures {
+            tank.keep_figures().await;
+        }
         let outcome = match body(&tank).await {
             Ok(value) => tank.judge_choices().await.map(|()| value),
             failure => failure,
@@ -63,7 +66,7 @@ pub struct Tank {
     snapshots: RefCell<Vec<(String, String)>>,
     vacuous: Vacuous,
     #[cfg(feature = "kueue")]
-    recording: Option<crate::analysis::history::Recording>,
+    recording: std::cell::OnceCell<crate::analysis::history::Recording>,
 }
 
 impl fmt::Debug for Tank {

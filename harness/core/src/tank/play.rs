@@ -8,8 +8,8 @@ use super::{Tank, run_for};
 use crate::{
     error::{Error, ErrorKind, Result},
     input::{
-        Cluster, Scenario, Subject,
-        scenario::{Action, Ending, Step},
+        Cluster, Controllers, Scenario, Subject,
+        scenario::{Action, Ending, Expected, Step},
     },
     output::Report,
     running::Purpose,
@@ -44,6 +44,10 @@ impl Tank {
         if scenario.starts_stand_ins {
             self.running.systems.stand_ins.start_on_demand();
         }
+        // What has happened in the first instant can still be read from the objects.
+        if scenario.steps.iter().any(Step::claims_a_figure) && self.elapsed().is_zero() {
+            self.keep_figures().await;
+        }
         for claim in scenario.steps.iter().flat_map(Step::claims).filter(|claim| claim.is_about_state()) {
             let Subject::Objects(objects) = &claim.subject else { continue };
             let kind = self.running.admin.kind_if_served(&objects.kind).await?;
@@ -68,6 +72,9 @@ impl Scenario {
     }
 
     pub(crate) async fn run_on(&self, tank: &Tank) -> Result<Report> {
+        if tank.is_fake() && (self.needs_figures() || self.can_keep_figures_unnoticed()) {
+            tank.keep_figures().await;
+        }
         if let Err(error) = tank.play(self).await {
             return Err(error.with_report(tank.report().await?));
         }
@@ -82,6 +89,14 @@ impl Scenario {
             Ok(None) => {}
         }
         Ok(report)
+    }
+
+    /// The requests of a cache that only the recorder needs would draw on the seed: that of a controller which is off,
+    /// and that of devices which no pod has claimed yet.
+    fn can_keep_figures_unnoticed(&self) -> bool {
+        let draws = self.cluster.is_shuffled || self.steps.iter().any(|it| matches!(it.action, Action::ApiFaults(_)));
+        let has_devices = self.cluster.file.node_pools.iter().any(|pool| pool.devices.is_some());
+        !draws || (self.cluster.controllers == Controllers::All && !has_devices)
     }
 
     /// A patch can come too early under faults, but an invalid one is refused in any run. Only a run tells them apart.
@@ -164,8 +179,13 @@ impl Action {
             Self::Wait(duration) => tank.advance(*duration).await,
             Self::WaitUntil(expectation, within) => tank.wait_until(expectation, *within).await?,
             Self::Expect(claims) => {
+                let mut figures = None;
                 for claim in claims {
-                    match tank.expect(claim).await {
+                    let outcome = match claim {
+                        Expected::Objects(claim) => tank.expect(claim).await,
+                        Expected::Figure(claim) => tank.expect_figure(claim, &mut figures).await,
+                    };
+                    match outcome {
                         // The next may be bad input, which faults do not excuse.
                         Err(error) if tank.running.has_faults && error.kind() == ErrorKind::Expectation => {}
                         outcome => outcome?,

@@ -131,7 +131,8 @@ impl Tank {
 
     /// The timeline, the state now as tables, what waits, the warnings and the outcome.
     pub async fn report(&self) -> Result<Report> {
-        report::report(self.view(), self.outcome().await?).await
+        let report = report::report(self.view(), self.outcome().await?).await?;
+        Ok(Report { figures: self.figures_if_kept().await, ..report })
     }
 
     /// The chain of causes behind the present state of jobs, Workloads, pods or nodes. The clock does not move.

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use towtank_objects::{Pod, ResourceClaim, ResourceSlice};
 use towtank_runtime::{Change, View};
 
-use crate::analysis::gpus::gpu_devices;
+use crate::analysis::gpus::{gpu_devices, gpus_in};
 
 /// Driver, pool and name.
 type DeviceId = [String; 3];
@@ -62,9 +62,9 @@ impl Devices {
         changes
     }
 
-    /// It is known until the pod is forgotten, though the claim may be freed first.
+    /// By both routes. It is known until the pod is forgotten, though a claim may be freed first.
     pub fn gpus_of(&self, pod: &Pod) -> f64 {
-        self.shares.get(pod.uid()).map_or(0.0, |claims| claims.values().sum())
+        gpus_in(pod.requests()) as f64 + self.shares.get(pod.uid()).map_or(0.0, |claims| claims.values().sum())
     }
 
     pub fn forget(&mut self, pod: &Pod) {

@@ -1,67 +1,24 @@
-//! A run in numbers.
+//! Sums up a history.
 
 use std::collections::BTreeMap;
 
-use serde::Serialize;
-
-use super::{History, JobFigures, JobHistory, PoolHistory, Series, Waits, job_figures::Group};
-
-/// A run in numbers, as `towtank run` gives them. See [`Tank::figures`](crate::Tank::figures).
-///
-/// It dereferences to the figures of all jobs.
-#[derive(Clone, Debug, Serialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Figures {
-    #[serde(flatten)]
-    pub(crate) all: JobFigures,
-    /// Each priority, and then each queue as a whole and by priority.
-    pub(crate) groups: Vec<JobFigures>,
-    /// The waits of the groups that have a queue.
-    pub(crate) waits_by_queue: Vec<Waits>,
-    pub(crate) quotas: Vec<QuotaFigures>,
-    pub(crate) machines: MachineFigures,
-    pub(crate) pools: Vec<MachineFigures>,
-    /// With the jobs' cost and the idle cost, it adds up to the bill.
-    pub(crate) cost_of_other_pods: Option<f64>,
-}
-
-impl std::ops::Deref for Figures {
-    type Target = JobFigures;
-
-    fn deref(&self) -> &JobFigures {
-        &self.all
-    }
-}
-
-#[derive(Clone, Debug, Serialize)]
-pub(crate) struct QuotaFigures {
-    pub(crate) queue: String,
-    pub(crate) resource: String,
-    /// Reserved over nominal, so borrowing can take it above 1. Nothing without a nominal quota.
-    pub(crate) utilisation: Option<f64>,
-}
-
-/// How some nodes were used, and what they cost.
-#[derive(Clone, Debug, Serialize)]
-#[serde(rename_all = "camelCase")]
-pub struct MachineFigures {
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub(crate) pool: Option<String>,
-    /// Requested by bound pods over allocatable. Nothing where nothing was allocatable.
-    pub(crate) cpu_utilisation: Option<f64>,
-    pub(crate) gpu_utilisation: Option<f64>,
-    pub(crate) idle_gpu_hours: f64,
-    pub(crate) node_hours: f64,
-    /// Nothing if a machine is unpriced, as a sum without it would favour the side that has it.
-    pub(crate) cost: Option<f64>,
-    /// The part that no pod took.
-    pub(crate) idle_cost: Option<f64>,
-}
+use super::{Figures, History, JobFigures, JobHistory, MachineFigures, PoolHistory, Series, job_figures::Group};
+use crate::output::figures::QuotaFigures;
 
 impl Figures {
     pub(crate) fn of(history: &History) -> Self {
         let History { jobs, length, .. } = history;
-        let machines = MachineFigures::of(&history.pools, *length);
+        let priced = |machines: MachineFigures, has_price: bool| match has_price {
+            true => machines,
+            false => MachineFigures { cost: None, idle_cost: None, ..machines },
+        };
+        // A cluster that has had no node is free only if a node would have cost something.
+        let has_price = !history.pools.is_empty() || history.offered_pools.iter().any(|(_, has_price)| *has_price);
+        let machines = priced(MachineFigures::of(&history.pools, *length), has_price);
+        let unused = history.offered_pools.iter().filter(|(name, _)| history.pools.iter().all(|it| it.name != *name));
+        let unused = unused.map(|(name, has_price)| {
+            priced(MachineFigures { pool: Some(name.clone()), ..MachineFigures::of(&[], *length) }, *has_price)
+        });
         let mut groups: BTreeMap<Group<'_>, Vec<&JobHistory>> = BTreeMap::new();
         for job in jobs {
             let (queue, priority) = (Some(&*job.queue), Some(&*job.priority));
@@ -90,6 +47,7 @@ impl Figures {
             groups,
             quotas: quotas.collect(),
             machines,
+            unused_pools: unused.collect(),
             pools: history.pools.iter().map(of_pool).collect(),
         }
     }

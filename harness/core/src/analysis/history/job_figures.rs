@@ -1,73 +1,7 @@
 //! Some jobs in numbers.
 
-use serde::Serialize;
-
-use super::{Ending, JobHistory, Work};
-
-/// The figures of all jobs, or of those of one queue, one priority or both.
-#[derive(Clone, Debug, Serialize)]
-#[serde(rename_all = "camelCase")]
-pub struct JobFigures {
-    /// Absent for all, as is the priority.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub(crate) queue: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub(crate) priority: Option<String>,
-    pub(crate) completed: usize,
-    pub(crate) failed: usize,
-    pub(crate) deleted: usize,
-    pub(crate) unfinished: usize,
-    pub(crate) waits: Waits,
-    pub(crate) turnaround: Turnaround,
-    pub(crate) slowdown: Slowdown,
-    pub(crate) preemptions: Losses,
-    pub(crate) other_evictions: Losses,
-    pub(crate) work: Work,
-    /// Nothing if the bill is not known, as is the share.
-    pub(crate) cost_of_jobs: Option<f64>,
-    pub(crate) cost_share: Option<f64>,
-}
-
-/// For some jobs, all the time between arrival and end in which a job lacked some of the pods that it needs at once.
-#[derive(Clone, Debug, Serialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Waits {
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub(crate) queue: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub(crate) priority: Option<String>,
-    pub(crate) jobs: usize,
-    /// They count with their waits so far.
-    pub(crate) never_ran: usize,
-    pub(crate) median_seconds: f64,
-    pub(crate) mean_seconds: f64,
-    pub(crate) p95_seconds: f64,
-    pub(crate) max_seconds: f64,
-}
-
-/// For some jobs, the time from arrival to end. An unfinished job counts with its time so far.
-#[derive(Clone, Debug, Serialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Turnaround {
-    pub(crate) median_seconds: f64,
-    pub(crate) p95_seconds: f64,
-    pub(crate) max_seconds: f64,
-}
-
-/// For some jobs, the turnaround over the time that a job needs with nothing in its way, or over a minute if that is more.
-#[derive(Clone, Debug, Serialize)]
-pub struct Slowdown {
-    pub(crate) median: f64,
-    pub(crate) p95: f64,
-    pub(crate) max: f64,
-}
-
-/// Jobs that were stopped, and the work that they lost.
-#[derive(Clone, Debug, Default, Serialize)]
-pub struct Losses {
-    pub(crate) count: usize,
-    pub(crate) lost: Work,
-}
+use super::{Ending, JobFigures, JobHistory, Waits, Work};
+use crate::output::figures::{Losses, Slowdown, Turnaround};
 
 /// A queue and a priority. Nothing stands for all.
 pub(super) type Group<'a> = (Option<&'a str>, Option<&'a str>);

@@ -5,24 +5,25 @@ use std::{
     sync::Arc,
 };
 
-use towtank_jobs::{JobKind, JobState, RUN_FOR_ANNOTATION};
+use towtank_jobs::{JobKind, JobState, RUN_FOR_ANNOTATION, Sighting};
 use towtank_kueue::{
     GROUP_LABEL, PRIORITY_LABEL, QUEUE_LABEL,
     api::{JOB_UID_LABEL, WORKLOAD_ANNOTATION, Workload},
     workload::{EVICTED, PREEMPTED},
 };
-use towtank_objects::{Conditions, Job, Pod, PodPhase, PodTemplate};
+use towtank_objects::{Job, Pod, PodTemplate};
 use towtank_runtime::{
-    Change, Key, Labels, Meta, Raw, View,
+    Change, Key, Labels, Meta, OwnerReference, View,
     journal::{Note, Turn, Verdict},
 };
 
 use super::{
     Eviction, JobHistory, Phase, Span, Work,
+    crew::disruption,
     devices::Devices,
+    need,
     standing::{Standing, without_uids},
 };
-use crate::analysis::gpus::gpus_in;
 
 /// Owners can form a circle.
 const DEEPEST_PART: usize = 8;
@@ -31,6 +32,8 @@ const LONGEST_ANNOTATION: usize = 200;
 
 #[derive(Clone, Default)]
 pub(super) struct Jobs {
+    /// Whether it keeps words too: titles, sizes and reasons. Figures need none.
+    has_words: bool,
     histories: Vec<JobHistory>,
     /// By place among the histories, as are the following.
     live: BTreeMap<usize, Standing>,
@@ -63,55 +66,82 @@ impl Texts {
 }
 
 impl Jobs {
+    pub fn new(has_words: bool) -> Self {
+        Self { has_words, ..Self::default() }
+    }
+
+    pub fn count(&self) -> usize {
+        self.histories.len()
+    }
+
     pub fn on_job(&mut self, change: &Change<Job>, at: f64) {
-        let job = change.latest();
-        let Some(index) = self.follow("Job", change, at) else { return };
+        let (job, is_gone) = (change.latest(), change.new.is_none());
+        let Some(index) = self.follow("Job", job.meta(), change.old.is_none(), is_gone, at) else {
+            return self.on_part(job, is_gone);
+        };
         if change.old.is_none() {
             let history = &mut self.histories[index];
-            history.size = self.texts.shared(&size(job.spec.parallelism.unwrap_or(1), &job.spec.template));
+            history.declared_seconds = need::seconds_of_job(job);
+            if self.has_words {
+                history.size = self.texts.shared(&size(job.spec.parallelism.unwrap_or(1), &job.spec.template));
+            }
             if history.priority.is_empty() {
                 history.priority = self.texts.shared(&job.spec.template.spec().priority_class_name);
             }
         }
         if let Some(standing) = self.live.get_mut(&index) {
-            (standing.job, standing.is_deleted) = (Some(job.clone()), change.new.is_none() || job.is_deleting());
+            (standing.job, standing.is_deleted) = (Some(job.clone()), is_gone || job.is_deleting());
             self.changed.insert(index);
         }
     }
 
-    pub fn on_other_job(&mut self, kind: &JobKind, change: &Change<Raw>, at: f64) {
-        let object = change.latest();
-        let Some(state) = kind.state.map(|state| state(&object.json["spec"], &object.json["status"])) else { return };
-        let Some(index) = self.follow(&kind.resource.kind, change, at) else { return };
-        let is_deleted = change.new.is_none() || object.is_deleting();
-        let has_served = is_deleted && state == JobState::Ready && object.annotation(RUN_FOR_ANNOTATION).is_some();
-        self.served.extend(has_served.then(|| object.uid().to_owned()));
+    fn on_part(&mut self, job: &Job, is_gone: bool) {
+        let Some(index) = self.owner_of(job.meta()) else { return };
+        let Some(standing) = self.live.get_mut(&index) else { return };
+        standing.has_parts = true;
+        match !is_gone && !job.is_deleting() && need::is_short(job, need::of_job(job)) {
+            true => standing.short_parts.insert(job.uid().to_owned()),
+            false => standing.short_parts.remove(job.uid()),
+        };
+        self.changed.insert(index);
+    }
+
+    pub fn on_other_job(&mut self, kind: &JobKind, sighting: &Sighting, at: f64) {
+        let Sighting { meta, state, is_new, is_gone } = sighting;
+        let Some(index) = self.follow(&kind.resource.kind, meta, *is_new, *is_gone, at) else { return };
+        let is_deleted = *is_gone || meta.deletion_timestamp.is_some();
+        let has_served = is_deleted && *state == JobState::Ready && meta.annotations.get(RUN_FOR_ANNOTATION).is_some();
+        self.served.extend(has_served.then(|| meta.uid.to_string()));
         if let Some(standing) = self.live.get_mut(&index) {
             (standing.state, standing.is_deleted) =
-                (Some(if has_served { JobState::Complete } else { state }), is_deleted);
+                (Some(if has_served { JobState::Complete } else { *state }), is_deleted);
+            // Its components can be of kinds whose pods cannot be told.
+            standing.has_parts |= kind.resource.kind == "AppWrapper";
             self.changed.insert(index);
         }
     }
 
     /// Finds or starts the history of a job of any kind. A part of another job has none.
-    fn follow(&mut self, kind: &str, change: &Change<impl View>, at: f64) -> Option<usize> {
-        let job = change.latest();
-        if let Some(whole) = job.controller().filter(|owner| JobKind::named(&owner.kind).is_some()) {
-            match change.new {
-                Some(_) => self.wholes.insert(job.uid().to_owned(), whole.uid.to_string()),
-                None => self.wholes.remove(job.uid()),
+    fn follow(&mut self, kind: &str, job: &Meta, is_new: bool, is_gone: bool, at: f64) -> Option<usize> {
+        if let Some(whole) = controller_of(job).filter(|owner| JobKind::named(&owner.kind).is_some()) {
+            match is_gone {
+                false => self.wholes.insert(job.uid.to_string(), whole.uid.to_string()),
+                true => self.wholes.remove(&*job.uid),
             };
             return None;
         }
-        let index = self.index_of(job.uid(), at);
-        if change.old.is_none() {
+        let index = self.index_of(&job.uid, at);
+        if is_new {
             let history = &mut self.histories[index];
-            history.name(kind, job.meta());
-            history.is_submitted = job.controller().is_none();
-            history.annotations = shown_annotations(&job.meta().annotations);
-            let queue = job.label(QUEUE_LABEL).map(|queue| format!("{}/{queue}", job.namespace()));
+            if self.has_words {
+                history.name(kind, job);
+                history.annotations = shown_annotations(&job.annotations);
+            }
+            history.is_submitted = controller_of(job).is_none();
+            history.declared_seconds = history.declared_seconds.max(need::seconds_in(&job.annotations));
+            let queue = job.labels.get(QUEUE_LABEL).map(|queue| format!("{}/{queue}", job.namespace));
             history.queue = self.texts.shared(&queue.unwrap_or_default());
-            history.priority = self.texts.shared(job.label(PRIORITY_LABEL).unwrap_or_default());
+            history.priority = self.texts.shared(job.labels.get(PRIORITY_LABEL).unwrap_or_default());
         }
         Some(index)
     }
@@ -156,69 +186,67 @@ impl Jobs {
         let index = self.index_of(owner.map(|owner| &*owner.uid).or(named).unwrap_or(workload.uid()), at);
         self.by_workload.insert(workload.key(), index);
         let history = &mut self.histories[index];
-        if history.title.is_empty() {
+        let declared = workload.spec.pod_sets.iter().map(|set| need::seconds_in(set.template.annotations()));
+        history.declared_seconds = declared.fold(history.declared_seconds, f64::max);
+        if self.has_words && history.title.is_empty() {
             history.name("Workload", &workload.metadata);
             if owner.is_some() {
                 (history.title, history.stable_title) = (workload.title(), workload.title());
             }
         }
-        if history.size.is_empty() {
+        if self.has_words && history.size.is_empty() {
             let sizes: Vec<String> = workload.spec.pod_sets.iter().map(|set| size(set.count, &set.template)).collect();
             history.size = self.texts.shared(&sizes.join("; "));
         }
         index
     }
 
-    pub fn on_pod(&mut self, change: &Change<Pod>, devices: &Devices, at: f64) {
-        let pod = change.latest();
-        let Some((index, standing)) = self.job_of(pod).and_then(|index| Some((index, self.live.get_mut(&index)?)))
-        else {
-            return;
-        };
+    /// `index` is that of [`job_of`](Self::job_of).
+    pub fn on_pod(&mut self, index: usize, change: &Change<Pod>, devices: &Devices, at: f64) {
+        let (pod, history) = (change.latest(), &mut self.histories[index]);
+        let Some(standing) = self.live.get_mut(&index) else { return };
         self.changed.insert(index);
-        standing.has_had_pods = true;
-        standing.pending.remove(pod.uid());
-        let is_active = change.new.is_some() && pod.is_active();
-        if is_active && pod.status.phase == PodPhase::Pending {
-            standing.pending.insert(pod.uid().to_owned(), pod.clone());
-        } else if is_active {
-            standing.running.entry(pod.uid().to_owned()).or_insert(at);
-        } else if let Some(since) = standing.running.remove(pod.uid()) {
-            let evictions = &mut self.histories[index].evictions;
-            let is_evicted = standing.workload.as_ref().is_some_and(|workload| workload.is_evicted());
-            let disruption = pod.status.conditions.of_type("DisruptionTarget").filter(|found| found.is_true());
-            match disruption {
-                _ if pod.status.phase == PodPhase::Succeeded => return,
-                _ if is_evicted => {}
-                None => return,
-                // Pods that go in one instant go in one eviction.
-                Some(_) if evictions.last().is_some_and(|last| last.at == at) => {}
-                Some(cause) => {
-                    evictions.push(Eviction::new(
-                        at,
-                        cause.reason == "PreemptionByScheduler",
-                        cause.message.to_string(),
-                    ));
-                    self.stopped.insert(pod.uid().to_owned(), index);
-                }
+        let Some(loss) = standing.crew.see(change, devices, history, at) else { return };
+        let evictions = &mut history.evictions;
+        match disruption(pod) {
+            _ if standing.workload.as_ref().is_some_and(|workload| workload.is_evicted()) => {}
+            None => return,
+            // Pods that go in one instant go in one eviction.
+            Some(_) if evictions.last().is_some_and(|last| last.at == at) => {}
+            Some(cause) => {
+                evictions.push(Eviction::new(at, cause.reason == "PreemptionByScheduler", cause.message.to_string()));
+                self.stopped.insert(pod.uid().to_owned(), index);
             }
-            let (hours, requests) = ((at - since) / 3_600.0, pod.requests());
-            if let Some(eviction) = evictions.last_mut() {
-                let (cpus, gpus) = (requests.cpu as f64 / 1e3, gpus_in(requests) as f64 + devices.gpus_of(pod));
-                eviction.lost += Work { pod_hours: hours, cpu_hours: hours * cpus, gpu_hours: hours * gpus };
-            }
+        }
+        if let Some(eviction) = evictions.last_mut() {
+            eviction.lost += loss.work;
+            eviction.lost_seconds = eviction.lost_seconds.max(loss.seconds);
         }
     }
 
-    fn job_of(&self, pod: &Pod) -> Option<usize> {
-        let above = |uid: &&str| self.wholes.get(*uid).map(String::as_str);
-        let owner = std::iter::successors(pod.controller().map(|owner| &*owner.uid), above).take(DEEPEST_PART).last();
+    /// The pod's machine is lost, or is back.
+    pub fn set_reachable(&mut self, pod: &Pod, is_reachable: bool, at: f64) {
+        let Some(index) = self.job_of(pod) else { return };
+        if let Some(standing) = self.live.get_mut(&index) {
+            standing.crew.set_reachable(pod, is_reachable, at);
+            self.changed.insert(index);
+        }
+    }
+
+    /// Its place among the histories.
+    pub fn job_of(&self, pod: &Pod) -> Option<usize> {
         let by_name = || {
             let workload =
                 pod.label(GROUP_LABEL).or(pod.annotation(GROUP_LABEL)).or(pod.annotation(WORKLOAD_ANNOTATION))?;
             self.by_workload.get(&Key::new(pod.namespace(), workload))
         };
-        owner.and_then(|uid| self.by_uid.get(uid)).or_else(|| self.by_uid.get(pod.uid())).or_else(by_name).copied()
+        self.owner_of(pod.meta()).or_else(|| self.by_uid.get(pod.uid()).or_else(by_name).copied())
+    }
+
+    fn owner_of(&self, object: &Meta) -> Option<usize> {
+        let above = |uid: &&str| self.wholes.get(*uid).map(String::as_str);
+        let owners = std::iter::successors(controller_of(object).map(|owner| &*owner.uid), above);
+        self.by_uid.get(owners.take(DEEPEST_PART).last()?).copied()
     }
 
     fn index_of(&mut self, uid: &str, at: f64) -> usize {
@@ -243,28 +271,39 @@ impl Jobs {
             }
         }
         for index in std::mem::take(&mut self.changed) {
-            let (Some(standing), history) = (self.live.get(&index), &mut self.histories[index]) else { continue };
-            let last = history.spans.last();
+            let (Some(standing), history) = (self.live.get_mut(&index), &mut self.histories[index]) else { continue };
             if let Some(ending) = standing.ending() {
                 history.end = Some((at, ending));
+                standing.crew.book(history, at);
                 self.live.remove(&index);
-            } else if let Some((phase, reason)) = standing.phase(last.map(|span| span.phase))
-                && last.is_none_or(|last| last.phase != phase || !is_alike(phase, &last.reason, &reason))
-            {
+                continue;
+            }
+            let last = history.spans.last();
+            let Some(phase) = standing.phase(last.map(|span| span.phase)) else { continue };
+            if matches!(phase, Phase::Starting | Phase::Running) {
+                history.width = history.width.max(standing.width());
+            }
+            if phase == Phase::Running {
+                standing.crew.be_whole(at);
+            }
+            let reason = if self.has_words { standing.reason(phase) } else { String::new() };
+            if last.is_none_or(|last| last.phase != phase || !is_alike(phase, &last.reason, &reason)) {
                 history.spans.push(Span { from: at, phase, reason: self.texts.shared(&reason) });
             }
         }
     }
 
     /// A job that still waits gets its controllers' whole verdicts, which are too costly to ask for on the way.
-    pub fn finish(mut self, verdicts: Vec<(&'static str, Verdict)>) -> Vec<JobHistory> {
+    pub fn finish(mut self, verdicts: Vec<(&'static str, Verdict)>, run_length: f64) -> Vec<JobHistory> {
         let mut by_subject: BTreeMap<String, Vec<String>> = BTreeMap::new();
         for (_, verdict) in verdicts {
             by_subject.entry(verdict.subject.uid.into()).or_default().extend(verdict.reason.lines());
         }
         for (index, standing) in &self.live {
+            standing.crew.book(&mut self.histories[*index], run_length);
             let objects = [standing.job.as_ref().map(View::uid), standing.workload.as_ref().map(View::uid)];
-            let subjects = objects.into_iter().flatten().chain(standing.pending.keys().take(1).map(String::as_str));
+            let subjects =
+                objects.into_iter().flatten().chain(standing.crew.pending.keys().take(1).map(String::as_str));
             let lines: Vec<String> = subjects.filter_map(|uid| by_subject.remove(uid)).flatten().collect();
             let last = self.histories[*index].spans.last_mut();
             if let Some(span) = last.filter(|span| span.phase != Phase::Running && !lines.is_empty()) {
@@ -289,6 +328,10 @@ impl Eviction {
     fn new(at: f64, is_preemption: bool, reason: String) -> Self {
         Self { at, is_preemption, reason, lost: Work::default(), lost_seconds: 0.0 }
     }
+}
+
+fn controller_of(object: &Meta) -> Option<&OwnerReference> {
+    object.owner_references.iter().find(|owner| owner.controller)
 }
 
 /// How much is lacking changes with every admission and every node, and makes no new reason.

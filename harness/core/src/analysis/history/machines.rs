@@ -6,7 +6,7 @@ use towtank_cloud::{Charge, POOL_LABEL};
 use towtank_objects::{Node, Pod};
 use towtank_runtime::{Change, Resources, Timestamp, View, duration, elapsed};
 
-use super::PoolHistory;
+use super::{JobHistory, PoolHistory, costs::Costs, devices::Devices};
 use crate::analysis::gpus::gpus_in;
 
 const KARPENTER_POOL_LABEL: &str = "karpenter.sh/nodepool";
@@ -17,6 +17,7 @@ const NO_POOL: &str = "(no pool)";
 pub(super) struct Machines {
     nodes: BTreeMap<String, Machine>,
     pools: BTreeMap<String, (Amounts, PoolHistory)>,
+    pub costs: Costs,
 }
 
 /// Nodes, millicores, those in use, GPUs, and those in use.
@@ -44,6 +45,7 @@ impl Machines {
         let node = change.latest();
         let pool = node.label(KARPENTER_POOL_LABEL).or(node.label(POOL_LABEL)).unwrap_or(NO_POOL);
         let room = Resources::from(&node.status.allocatable);
+        self.costs.offer(node.name(), &room, gpus_in(&room));
         self.change(node.name(), at, |machine| {
             machine.pool = change.new.is_some().then(|| pool.to_owned());
             let [nodes, cpu, _, gpus, _] = &mut machine.amounts;
@@ -51,12 +53,13 @@ impl Machines {
         });
     }
 
-    pub fn on_pod(&mut self, change: &Change<Pod>, at: f64) {
+    pub fn on_pod(&mut self, change: &Change<Pod>, job: Option<usize>, devices: &Devices, at: f64) {
         let [old, new] =
             [&change.old, &change.new].map(|pod| pod.as_deref().filter(|pod| pod.is_bound() && !pod.is_finished()));
         if old.map(Pod::requests) == new.map(Pod::requests) {
             return;
         }
+        self.costs.on_pod(change, new.is_some(), job, devices, at);
         for (pod, sign) in [(old, -1), (new, 1)] {
             let Some(pod) = pod else { continue };
             self.change(&pod.spec.node_name, at, |Machine { amounts: [_, _, cpu, _, gpus], .. }| {
@@ -68,6 +71,7 @@ impl Machines {
 
     pub fn add_devices(&mut self, node: &str, gpus: i64, at: f64) {
         self.change(node, at, |machine| machine.devices += gpus);
+        self.costs.offer(node, &Resources::default(), self.nodes.get(node).map_or(0, |machine| machine.devices));
     }
 
     pub fn take_devices(&mut self, node: &str, gpus: i64, at: f64) {
@@ -98,13 +102,22 @@ impl Machines {
         history.used_gpus.set(at, used_gpus);
     }
 
-    pub fn finish(mut self, bill: &[Charge], started: Timestamp) -> Vec<PoolHistory> {
-        let mut turns = Vec::new();
+    /// It charges the jobs, too.
+    pub fn finish(
+        mut self,
+        bill: &[Charge],
+        started: Timestamp,
+        length: f64,
+        jobs: &mut [JobHistory],
+    ) -> Vec<PoolHistory> {
+        let (mut turns, seconds) = (Vec::new(), |time| duration::seconds(elapsed(started, time)));
         for charge in bill {
             let (_, pool) = self.pools.entry(charge.pool.clone()).or_default();
             pool.is_billed = true;
             pool.is_unpriced |= charge.hourly_price.is_none();
             let Some(price) = charge.hourly_price else { continue };
+            let billed = (seconds(charge.from), charge.until.map_or(length, seconds));
+            pool.used_cost += self.costs.split(&charge.node, billed, price, jobs);
             // In billionths, so that what is added and taken off again leaves nothing.
             let price = (price * 1e9).round() as i128;
             turns.push((&charge.pool, charge.from, price));
@@ -115,7 +128,7 @@ impl Machines {
             let ((_, history), mut hourly) = (self.pools.entry(turns[0].0.clone()).or_default(), 0);
             for (_, time, price) in turns {
                 hourly += price;
-                history.hourly_cost.set(duration::seconds(elapsed(started, *time)), hourly as f64 / 1e9);
+                history.hourly_cost.set(seconds(*time), hourly as f64 / 1e9);
             }
         }
         self.pools.into_iter().map(|(name, (_, history))| PoolHistory { name, ..history }).collect()

@@ -75,7 +75,7 @@ impl Figures {
     }
 
     /// As `namespace/name`.
-    pub(super) fn queue_named(&self, written: &str) -> Result<&str> {
+    fn queue_named(&self, written: &str) -> Result<&str> {
         let queues = self.groups.iter().filter(|it| it.priority.is_none()).filter_map(|it| it.queue.as_deref());
         let as_written = |queue| if written.contains('/') { queue } else { without_namespace(queue) };
         match queues.clone().filter(|queue| as_written(*queue) == written).collect::<Vec<_>>()[..] {
@@ -92,8 +92,10 @@ impl Figures {
 
     fn chosen_machines(&self, measure: &Measure) -> Result<&MachineFigures> {
         let Some(name) = &measure.pool else { return Ok(&self.machines) };
-        let known = self.pools.iter().filter_map(|pool| pool.pool.as_deref());
-        self.pool(name).ok_or_else(|| unknown(format!("no pool `{name}` has had a node"), name, known))
+        let pools = self.pools.iter().chain(&self.unused_pools);
+        let (mut found, known) = (pools.clone(), pools.filter_map(|pool| pool.pool.as_deref()));
+        let found = found.find(|pool| pool.pool.as_ref() == Some(name));
+        found.ok_or_else(|| unknown(format!("there is no pool `{name}`"), name, known))
     }
 
     fn lack_of(&self, measure: &Measure, is_of_jobs: bool) -> Error {
@@ -104,8 +106,12 @@ impl Figures {
             Figure::Cost | Figure::IdleCost | Figure::CostShare => {
                 let unpriced = self.pools.iter().filter(|pool| pool.cost.is_none());
                 let unpriced: Vec<&str> = unpriced.filter_map(|pool| pool.pool.as_deref()).collect();
-                lacks(&format!("the machines of {} have no price", listed(&unpriced)))
-                    .help("give each pool a `price`, or an `instanceType` that has one")
+                let why = match &measure.pool {
+                    Some(_) => "its machines have no price".to_owned(),
+                    None if unpriced.is_empty() => "no machine has a price".to_owned(),
+                    None => format!("the machines of {} have no price", listed(&unpriced)),
+                };
+                lacks(&why).help("give each pool a `price`, or an `instanceType` that has one")
             }
             Figure::QuotaUsed => lacks("its nominal quota is 0, or no time has passed"),
             Figure::CpuUtilisation => lacks("no node has had CPUs for any time"),
@@ -115,7 +121,7 @@ impl Figures {
 }
 
 impl JobFigures {
-    pub(super) fn value(&self, figure: Figure) -> Option<f64> {
+    fn value(&self, figure: Figure) -> Option<f64> {
         let [preempted, evicted] = [&self.preemptions, &self.other_evictions];
         Some(match figure {
             Figure::Jobs => self.waits.jobs as f64,
@@ -150,7 +156,7 @@ impl JobFigures {
 }
 
 impl MachineFigures {
-    pub(super) fn value(&self, figure: Figure) -> Option<f64> {
+    fn value(&self, figure: Figure) -> Option<f64> {
         match figure {
             Figure::CpuUtilisation => self.cpu_utilisation,
             Figure::GpuUtilisation => self.gpu_utilisation,

@@ -1,14 +1,16 @@
-//! What became of each job, queue and pool over a run. It is recorded only for figures or an HTML report.
+//! What became of each job, queue and pool over a run.
 //!
 //! Times are seconds since the cluster started.
 
-mod accessors;
+mod costs;
+mod crew;
 mod devices;
 mod figures;
 mod job_figures;
 mod jobs;
 mod machines;
 mod measures;
+mod need;
 mod quotas;
 mod recorder;
 mod series;
@@ -16,12 +18,12 @@ mod standing;
 
 use std::sync::Arc;
 
-pub use figures::{Figures, MachineFigures};
-pub use job_figures::{JobFigures, Losses, Slowdown, Turnaround, Waits};
 pub(crate) use recorder::{Notes, Recording};
 use serde::Serialize;
 pub(crate) use series::Series;
 use towtank_runtime::Timestamp;
+
+pub(crate) use crate::output::figures::{Figures, JobFigures, MachineFigures, Waits, Work};
 
 /// For its slowdown a shorter job counts as this long, or a few seconds' jobs would swamp the figure.
 const SHORTEST_RUN: f64 = 60.0;
@@ -33,6 +35,8 @@ pub(crate) struct History {
     pub jobs: Vec<JobHistory>,
     pub quotas: Vec<QuotaHistory>,
     pub pools: Vec<PoolHistory>,
+    /// The pools that could have had a node, each with whether it has a price.
+    pub offered_pools: Vec<(String, bool)>,
     pub releases: crate::output::Releases,
     pub warnings: Vec<String>,
 }
@@ -60,6 +64,8 @@ pub(crate) struct JobHistory {
     pub end: Option<(f64, Ending)>,
     /// What its pods have run, lost work included.
     pub work: Work,
+    /// How long its pods that have succeeded ran, in all. A gang's do not count, as they also ran while they waited.
+    pub done_pod_seconds: f64,
     /// The most pods that it has needed at once.
     pub width: usize,
     /// How long it says that it runs, or 0.
@@ -81,7 +87,7 @@ pub(crate) enum Phase {
     Waiting,
     /// It has quota, and waits for an admission check.
     Gated,
-    /// It may run, and none of its pods does.
+    /// It may run, and lacks some of the pods that it needs at once.
     Starting,
     Running,
     /// It has lost its quota, and has none again yet.
@@ -105,15 +111,6 @@ pub(crate) struct Eviction {
     pub lost: Work,
     /// The most that any one pod lost.
     pub lost_seconds: f64,
-}
-
-/// How long pods ran, and that times what they asked for.
-#[derive(Clone, Copy, Debug, Default, Serialize)]
-#[serde(rename_all = "camelCase")]
-pub(crate) struct Work {
-    pub pod_hours: f64,
-    pub cpu_hours: f64,
-    pub gpu_hours: f64,
 }
 
 /// One resource of one ClusterQueue, over all its flavors.
@@ -175,25 +172,16 @@ impl JobHistory {
     /// Its turnaround over the time that it needs with nothing in its way.
     pub fn slowdown(&self, run_length: f64) -> f64 {
         let turnaround = self.turnaround(run_length);
-        let lost = |part: fn(&Eviction) -> f64| self.evictions.iter().map(part).sum::<f64>();
-        let in_full = turnaround - self.wait(run_length) - lost(|eviction| eviction.lost_seconds);
+        let lost: f64 = self.evictions.iter().map(|eviction| eviction.lost_seconds).sum();
         // Pods that took turns have worked while the job waited.
-        let kept = (self.work.pod_hours - lost(|eviction| eviction.lost.pod_hours)) * 3_600.0;
-        let done = in_full.max(kept / self.width.max(1) as f64);
+        let done = (turnaround - self.wait(run_length) - lost).max(self.done_pod_seconds / self.width.max(1) as f64);
         let is_over = matches!(self.end, Some((_, Ending::Completed | Ending::Failed))) && self.has_run();
+        // A job that is cut short counts with the least that its slowdown could have come to.
         let left = if is_over { 0.0 } else { (self.declared_seconds - done).max(0.0) };
         ((turnaround + left) / (done + left).max(SHORTEST_RUN)).max(1.0)
     }
 
     pub fn has_run(&self) -> bool {
         self.spans.iter().any(|span| span.phase == Phase::Running) || matches!(self.end, Some((_, Ending::Completed)))
-    }
-}
-
-impl std::ops::AddAssign for Work {
-    fn add_assign(&mut self, other: Self) {
-        self.pod_hours += other.pod_hours;
-        self.cpu_hours += other.cpu_hours;
-        self.gpu_hours += other.gpu_hours;
     }
 }

@@ -1,9 +1,6 @@
 //! Where a job stands at the end of an instant, in the words of the controller that keeps it there.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    sync::Arc,
-};
+use std::{collections::BTreeSet, sync::Arc};
 
 use towtank_jobs::JobState;
 use towtank_kueue::{
@@ -13,7 +10,7 @@ use towtank_kueue::{
 use towtank_objects::{Conditions, Job, Pod};
 use towtank_runtime::View;
 
-use super::{Ending, Phase};
+use super::{Ending, Phase, crew::Crew, need};
 
 /// The objects of a job that has not ended.
 #[derive(Clone, Default)]
@@ -24,11 +21,11 @@ pub(super) struct Standing {
     pub workload: Option<Arc<Workload>>,
     /// The slice that is to replace an elastic job's Workload. The job runs on while it waits.
     successor: Option<Arc<Workload>>,
-    /// By UID.
-    pub pending: BTreeMap<String, Arc<Pod>>,
-    /// By UID, with the time that each started.
-    pub running: BTreeMap<String, f64>,
-    pub has_had_pods: bool,
+    pub crew: Crew,
+    /// Whether other objects make its pods, perhaps one after the other.
+    pub has_parts: bool,
+    /// The UIDs of the Jobs among them that have not made all their pods.
+    pub short_parts: BTreeSet<String>,
     pub is_deleted: bool,
 }
 
@@ -70,24 +67,68 @@ impl Standing {
     }
 
     /// Nothing if it stays as it is, as between its last pod's end and its own.
-    pub fn phase(&self, now: Option<Phase>) -> Option<(Phase, String)> {
+    pub fn phase(&self, now: Option<Phase>) -> Option<Phase> {
         let is_suspended =
             self.job.as_ref().is_some_and(|job| job.spec.suspend) || self.state == Some(JobState::Suspended);
-        match self.workload.as_deref() {
-            Some(workload) if workload.is_evicted() || !workload.is_admitted() => return Some(held_by_kueue(workload)),
-            None if is_suspended => return Some((Phase::Waiting, "it is suspended, and has no Workload".to_owned())),
-            _ => {}
-        }
         // A Workload alone, or one whose pods cannot be told, runs while it is admitted.
         let seems_to_run = self.workload.is_some() || self.state == Some(JobState::Ready);
-        if !self.running.is_empty() || (self.job.is_none() && !self.has_had_pods && seems_to_run) {
-            return Some((Phase::Running, self.placement()));
+        Some(match self.workload.as_deref() {
+            Some(workload) if workload.is_evicted() => Phase::Evicted,
+            Some(workload) if !workload.has_quota() => Phase::Waiting,
+            Some(workload) if !workload.is_admitted() => Phase::Gated,
+            None if is_suspended => Phase::Waiting,
+            _ if self.job.is_none() && !self.crew.has_had_pods && seems_to_run => Phase::Running,
+            _ if self.lacks_pods() => Phase::Starting,
+            _ if self.crew.working() > 0 => Phase::Running,
+            _ if now == Some(Phase::Running) => return None,
+            _ => Phase::Starting,
+        })
+    }
+
+    /// The most pods that it can need now, where that is known.
+    fn most_needed(&self) -> Option<usize> {
+        // An elastic job runs on with what it has, while a larger slice waits.
+        let admitted = self.workload.as_deref().map(need::of_workload);
+        self.job.as_deref().map(need::of_job).into_iter().chain(admitted).min()
+    }
+
+    /// The moment between a pod's end and its controller's answer to that is no lack.
+    fn lacks_pods(&self) -> bool {
+        let (working, most) = (self.crew.working(), self.most_needed());
+        if most.is_some_and(|most| working >= most) {
+            return false;
         }
-        match self.pending.values().next() {
-            Some(pod) => Some((Phase::Starting, why_pending(pod))),
-            None if now == Some(Phase::Running) => None,
-            None => Some((Phase::Starting, "it has no pod".to_owned())),
+        let are_unmade = match (&self.job, most) {
+            (Some(job), Some(most)) => need::is_short(job, most),
+            _ if self.has_parts => !self.short_parts.is_empty(),
+            (_, Some(most)) => self.state != Some(JobState::Ready) && working + self.crew.finished < most,
+            (_, None) => false,
+        };
+        are_unmade || self.crew.held_up() > 0
+    }
+
+    /// How many pods it needs at once now.
+    pub fn width(&self) -> usize {
+        self.job.as_ref().and_then(|_| self.most_needed()).unwrap_or(self.crew.working() + self.crew.held_up())
+    }
+
+    pub fn reason(&self, phase: Phase) -> String {
+        match (phase, self.workload.as_deref()) {
+            (Phase::Running, _) => self.placement(),
+            (Phase::Starting, _) => self.lack(),
+            (_, Some(workload)) => held_by_kueue(workload),
+            (_, None) => "it is suspended, and has no Workload".to_owned(),
         }
+    }
+
+    fn lack(&self) -> String {
+        let why = match self.crew.pending.values().next() {
+            Some(pod) => why_pending(pod),
+            None if self.crew.cut_off > 0 => "a machine of its pods is lost".to_owned(),
+            None if self.crew.working() > 0 => "the others have not been made".to_owned(),
+            None => "it has no pod".to_owned(),
+        };
+        if self.crew.working() > 0 { format!("only some of its pods run: {why}") } else { why }
     }
 
     fn placement(&self) -> String {
@@ -100,15 +141,14 @@ impl Standing {
     }
 }
 
-fn held_by_kueue(workload: &Workload) -> (Phase, String) {
+fn held_by_kueue(workload: &Workload) -> String {
     let said = workload.condition(QUOTA_RESERVED).map(|condition| without_uids(&condition.message));
     if let Some(evicted) = workload.true_condition(EVICTED) {
-        let reason = said.filter(|_| !workload.has_quota()).unwrap_or_else(|| without_uids(&evicted.message));
-        return (Phase::Evicted, reason);
+        return said.filter(|_| !workload.has_quota()).unwrap_or_else(|| without_uids(&evicted.message));
     }
     if !workload.has_quota() {
         let untried = if workload.spec.active { "it is in line behind others" } else { "it is deactivated" };
-        return (Phase::Waiting, said.unwrap_or_else(|| untried.to_owned()));
+        return said.unwrap_or_else(|| untried.to_owned());
     }
     let unmet = workload.status.admission_checks.iter().filter(|check| check.state != CheckState::Ready);
     let checks: Vec<String> = unmet
@@ -118,7 +158,7 @@ fn held_by_kueue(workload: &Workload) -> (Phase, String) {
         })
         .collect();
     let awaited = if checks.is_empty() { "room in its topology".to_owned() } else { checks.join("; ") };
-    (Phase::Gated, format!("it has quota, and waits for {awaited}"))
+    format!("it has quota, and waits for {awaited}")
 }
 
 fn why_pending(pod: &Pod) -> String {

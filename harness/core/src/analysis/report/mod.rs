@@ -61,6 +61,7 @@ pub(crate) async fn report(view: ClusterView<'_>, outcome: String) -> Result<Rep
         timeline: view.timeline(|_| true),
         end_state,
         bill: Bill::new(view.charges(), view.started(), view.now()),
+        figures: None,
         waiting: Reasons::gather(view).await?.waiting(),
         findings: findings::find(view).await?,
         warnings: view.warnings(),

@@ -47,6 +47,7 @@ pub(super) fn forgo_huge_pages() {
 pub(crate) fn serve(mut cluster: Cluster, kubeconfig: &Path, speed: f64) -> Result {
     Kubeconfig::check_writable(kubeconfig)?;
     cluster = cluster.target("fake")?;
+    cluster.keeps_figures = cluster.controllers != crate::input::Controllers::None;
     let token = crate::running::net::tls::random_token()?;
     let identity = Identity::for_hosts(&["127.0.0.1", "localhost"])?;
     let purpose = Purpose::Serve { token: token.clone(), authority: identity.authority_pem.clone() };

@@ -16,7 +16,7 @@ pub(crate) use query::refuse_empty_values;
 use serde::{Deserialize, de::IgnoredAny};
 #[cfg(feature = "cli")]
 pub(crate) use single::verbs;
-pub(crate) use step::{Action, Step};
+pub(crate) use step::{Action, Expected, Step};
 
 use super::{Cluster, Document, JobLoad};
 use crate::{error::Result, text::Source};
@@ -31,7 +31,21 @@ pub struct Scenario {
     pub(crate) starts_stand_ins: bool,
     /// Whether what its pods need, and no manifest holds, is assumed.
     pub(crate) assumes_missing: bool,
+    /// What is stored of a run, if the file says it.
+    pub(crate) snapshots: Option<Vec<Snapshot>>,
 }
+
+/// A part of a run that can be stored.
+#[derive(Clone, Copy, PartialEq, Deserialize, schemars::JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub(crate) enum Snapshot {
+    Outcome,
+    Timeline,
+    Figures,
+}
+
+/// Why a real target skips a scenario that claims figures.
+pub(crate) const CLAIMS_FIGURES: &str = "it claims figures, which are exact only on the fake";
 
 /// What follows the last step.
 #[derive(Clone, Copy)]
@@ -59,6 +73,8 @@ struct Keys {
     /// Assumes the Secrets, ConfigMaps, claims and ServiceAccounts that pods need and that are absent when they are applied.
     #[serde(default)]
     assume_missing: bool,
+    /// What --update-snapshots stores; the timeline and the outcome if absent.
+    snapshots: Option<Vec<Snapshot>>,
 }
 
 impl Scenario {
@@ -83,15 +99,24 @@ impl Scenario {
         };
         let steps: Vec<Step> =
             document.get("steps").iter().flat_map(Document::one_or_many).map(Step::read).collect::<Result<_>>()?;
-        let cluster = Cluster { fake_only: keys.fake_only, ..cluster.seed(keys.seed) };
-        Ok(Self { cluster, assumes_missing: keys.assume_missing, ..Self::of_steps(steps) })
+        let claims_figures = steps.iter().any(Step::claims_a_figure);
+        let fake_only = keys.fake_only.or_else(|| claims_figures.then(|| CLAIMS_FIGURES.to_owned()));
+        let cluster = Cluster { fake_only, ..cluster.seed(keys.seed) };
+        Ok(Self { cluster, assumes_missing: keys.assume_missing, snapshots: keys.snapshots, ..Self::of_steps(steps) })
     }
 
     fn of_steps(steps: Vec<Step>) -> Self {
         let needs_one = |load: &JobLoad| super::kueue::JobKind::of_object(&load.template.manifest.object).is_some();
         let starts_stand_ins =
             steps.iter().any(|step| matches!(&step.action, Action::Jobs(loads) if loads.iter().any(needs_one)));
-        Self { cluster: Cluster::new(), steps, ending: Ending::AtOnce, starts_stand_ins, assumes_missing: false }
+        Self {
+            cluster: Cluster::new(),
+            steps,
+            ending: Ending::AtOnce,
+            starts_stand_ins,
+            assumes_missing: false,
+            snapshots: None,
+        }
     }
 
     /// Applies the manifests, and runs until nothing more is due.
@@ -103,6 +128,7 @@ impl Scenario {
             assumes_missing: !manifests.is_empty(),
             steps: Step::applying(manifests).into_iter().collect(),
             ending: Ending::WhenIdle,
+            snapshots: None,
         }
     }
 
@@ -111,8 +137,14 @@ impl Scenario {
         self.prepare(self.cluster.clone())
     }
 
+    pub(crate) fn needs_figures(&self) -> bool {
+        self.steps.iter().any(Step::claims_a_figure)
+            || self.snapshots.iter().flatten().any(|it| *it == Snapshot::Figures)
+    }
+
     /// Tells a cluster what it must know of the steps.
     pub(crate) fn prepare(&self, mut cluster: Cluster) -> Cluster {
+        cluster.keeps_figures |= self.steps.iter().any(Step::claims_a_figure);
         // Only a pool without a size must know its cloud before anything is applied.
         if cluster.file.node_pools.iter().any(towtank_cloud::NodePool::has_default_size) {
             let applied =

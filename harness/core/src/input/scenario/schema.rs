@@ -11,7 +11,7 @@ use super::{
     query::{Choice, Claim},
     step::Crash,
 };
-use crate::input::{ApiFaults, ClusterFile, StreamKeys, TraceKeys};
+use crate::input::{ApiFaults, ClusterFile, StreamKeys, TraceKeys, figure_claim::FigureKeys};
 
 type Argument = fn(&mut SchemaGenerator) -> Value;
 
@@ -32,7 +32,9 @@ const STEPS: &[(&str, &str, Argument)] = &[
     }),
     ("wait", "Lets time pass.", of::<HumanDuration>),
     ("waitUntil", "Lets time pass until a claim holds.", of::<Claim>),
-    ("expect", "Fails the run unless the claims hold now.", one_or_many::<Claim>),
+    ("expect", "Fails the run unless the claims hold now.", |types| {
+        alone_or_listed(&json!({"anyOf": [of::<Claim>(types), of::<FigureKeys>(types)]}))
+    }),
     ("get", "Puts kubectl's table in the timeline.", of::<Choice>),
     ("fault", "Makes the cloud fail.", one_or_many::<Fault>),
     ("apiFaults", "Makes the API server fail the controllers.", of::<ApiFaults>),

@@ -7,6 +7,7 @@ use towtank_runtime::HumanDuration;
 use super::query::{read_choice, read_claim, read_wait, refuse_empty_values};
 use crate::{
     error::Result,
+    input::figure::FigureClaim,
     input::{ApiFaults, Document, Expectation, JobLoad, Manifest, MetricsChange, Objects, Patch, Patching},
     text::Place,
 };
@@ -27,7 +28,7 @@ pub(super) const VERBS: &[(&str, Reader)] = &[
     ("jobs", |argument| JobLoad::read_streams(argument).map(Action::Jobs)),
     ("trace", |argument| JobLoad::read_traces(argument).map(Action::Jobs)),
     ("wait", |argument| read_wait(argument).map(Action::Wait)),
-    ("waitUntil", |argument| read_claim(argument).map(|(expectation, within)| Action::WaitUntil(expectation, within))),
+    ("waitUntil", read_wait_until),
     ("expect", read_expect),
     ("get", |argument| read_choice(argument).map(Action::Get)),
     ("fault", |argument| crate::input::read_faults(argument).map(Action::Fault)),
@@ -57,7 +58,7 @@ pub(crate) enum Action {
     Jobs(Vec<JobLoad>),
     Wait(Duration),
     WaitUntil(Expectation, Duration),
-    Expect(Vec<Expectation>),
+    Expect(Vec<Expected>),
     Get(Objects),
     Fault(Vec<towtank_cloud::Fault>),
     PodRuns(Vec<towtank_cloud::PodRun>),
@@ -65,6 +66,13 @@ pub(crate) enum Action {
     Crash(Crash),
     Bill(String),
     Snapshot(String),
+}
+
+/// One claim of an `expect`.
+#[derive(Clone)]
+pub(crate) enum Expected {
+    Objects(Box<Expectation>),
+    Figure(Box<FigureClaim>),
 }
 
 /// Kills a controller, and starts it afresh.
@@ -108,17 +116,24 @@ impl Step {
         Ok(Self { action: read(&document.part(&entry.value))?, refused, place: document.place(&entry.key) })
     }
 
-    pub fn claims(&self) -> &[Expectation] {
-        match &self.action {
-            Action::WaitUntil(claim, _) => std::slice::from_ref(claim),
-            Action::Expect(claims) => claims,
-            _ => &[],
-        }
+    fn expected(&self) -> &[Expected] {
+        if let Action::Expect(claims) = &self.action { claims } else { &[] }
+    }
+
+    /// Those about objects.
+    pub fn claims(&self) -> impl Iterator<Item = &Expectation> {
+        let awaited = if let Action::WaitUntil(claim, _) = &self.action { Some(claim) } else { None };
+        let expected = self.expected().iter();
+        expected.filter_map(|it| if let Expected::Objects(claim) = it { Some(&**claim) } else { None }).chain(awaited)
+    }
+
+    pub fn claims_a_figure(&self) -> bool {
+        self.expected().iter().any(|claim| matches!(claim, Expected::Figure(_)))
     }
 
     pub fn reads_events(&self) -> bool {
         matches!(&self.action, Action::Get(objects) | Action::Delete(objects) if objects.are_events())
-            || self.claims().iter().any(Expectation::is_about_events)
+            || self.claims().any(Expectation::is_about_events)
     }
 }
 
@@ -145,12 +160,22 @@ fn read_delete(argument: &Document) -> Result<Action> {
     read_choice(argument).map(Action::Delete)
 }
 
+fn read_wait_until(argument: &Document) -> Result<Action> {
+    // Most figures move with time alone, and so have no instant at which a write makes them hold.
+    if FigureClaim::is_meant_by(argument) {
+        let error = argument.error("figure", "`waitUntil` waits for objects, and not for a figure");
+        return Err(error.help("wait for a time or for {kind: Job, state: Complete}, and then `expect` the figure"));
+    }
+    read_claim(argument).map(|(expectation, within)| Action::WaitUntil(expectation, within))
+}
+
 fn read_expect(argument: &Document) -> Result<Action> {
     let read = |claim: Document| match claim.node.get("within") {
+        _ if FigureClaim::is_meant_by(&claim) => Ok(Expected::Figure(FigureClaim::read(&claim)?.into())),
         Some(_) => Err(claim.error("within", "`expect` does not wait").help("use `waitUntil`")),
-        None => Ok(read_claim(&claim)?.0),
+        None => Ok(Expected::Objects(read_claim(&claim)?.0.into())),
     };
-    let claims: Vec<Expectation> = argument.one_or_many().into_iter().map(read).collect::<Result<_>>()?;
+    let claims: Vec<Expected> = argument.one_or_many().into_iter().map(read).collect::<Result<_>>()?;
     if claims.is_empty() {
         return Err(argument
             .error("", "this claims nothing")
