@@ -66,6 +66,9 @@ fn bad_faults_are_refused() -> Result {
         assert_eq!(counted.message(), "this kind of fault has no count");
         let certain = tank.api_faults(ApiFaults::new().errors(2.0)).unwrap_err();
         assert_eq!(certain.message(), "`errors` is a chance, from 0 to 1");
+        let endless = tank.fault(Fault::spot_evictions_every(towtank::hours(0))).await.unwrap_err();
+        assert!(endless.message().contains("\"1/0s\" is not a rate"), "{endless}");
+        tank.fault(Fault::spot_evictions_every(towtank::hours(20)).lasting(towtank::hours(1))).await?;
         let others = [Fault::quota(8), Fault::never_joins(), Fault::never_ready(), Fault::spot_eviction()];
         for fault in others.into_iter().chain([Fault::node_loss().on_demand().node("a"), Fault::zone_loss("z")]) {
             tank.fault(fault).await?;

@@ -67,6 +67,10 @@ impl Fault {
     }
 
     /// Each spot machine is taken away at a time of its own, on average after `mean_life`.
+    ///
+    /// ```
+    /// let one_in_twenty_an_hour = towtank::Fault::spot_evictions_every(towtank::hours(20)).pool("gpu");
+    /// ```
     pub fn spot_evictions_every(mean_life: Duration) -> Self {
         Self::spot_eviction().set("rate", format!("1/{}", duration::format(mean_life)))
     }
