@@ -28,6 +28,11 @@ impl HintingSimulator {
         self.next_slot = 0;
     }
 
+    /// The slot where the pod has gone in this loop.
+    pub fn slot_of(&self, pod: &Pod) -> Option<usize> {
+        self.hints.get(&(fingerprint(pod.uid()), 0)).copied()
+    }
+
     /// Gives the pods that found no place.
     pub fn try_schedule_pods(
         &mut self,

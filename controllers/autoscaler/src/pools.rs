@@ -17,7 +17,7 @@ use crate::{
 };
 
 /// Until this age an unready node counts as starting.
-const STARTUP_TIME: GoDuration = GoDuration::from_secs(15 * 60);
+pub(crate) const STARTUP_TIME: GoDuration = GoDuration::from_secs(15 * 60);
 
 pub(crate) struct NodeGroup {
     pub name: String,
@@ -85,15 +85,15 @@ pub(crate) struct History {
 }
 
 impl History {
-    /// The flag that holds scale-down back, if one does.
-    pub fn cooldown(&self, config: &Config, now: &Now) -> Option<&'static str> {
+    /// The flag that holds scale-down back, if one does, and until when.
+    pub fn cooldown(&self, config: &Config, now: &Now) -> Option<(&'static str, Timestamp)> {
         let delays = [
             (self.added, config.scale_down_delay_after_add, "scale-down-delay-after-add"),
             (self.failed, config.scale_down_delay_after_failure, "scale-down-delay-after-failure"),
             (self.deleted, config.delay_after_delete(), "scale-down-delay-after-delete"),
         ];
         let running = delays.into_iter().find(|(from, delay, _)| from.is_some_and(|from| !now.is_after(from, *delay)));
-        running.map(|(_, _, flag)| flag)
+        running.and_then(|(from, delay, flag)| Some((flag, later(from?, delay.0))))
     }
 }
 

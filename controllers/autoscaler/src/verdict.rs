@@ -1,16 +1,17 @@
-//! Why the autoscaler leaves a pod, a ProvisioningRequest or a node as it is, and the wording of that.
+//! Why the autoscaler leaves a pod or a ProvisioningRequest as it is, and the wording of that.
 
-use std::{fmt, sync::Arc};
+use std::{fmt, sync::Arc, time::Duration};
 
 use towtank_cloud::Refusal;
 use towtank_runtime::{
-    Key, Timestamp,
-    journal::{Obstacle, Pin, Reason},
+    Key, Timestamp, duration,
+    journal::{Blamed, Obstacle, Reason},
 };
 
 use crate::{
+    pool_verdict::{Upcoming, blame_pool},
     requests::{ATOMIC, CHECK_CAPACITY, MOST_PODS},
-    scale_down::{BlockingPod, BlockingPodReason, UnremovableReason},
+    scale_down::{BlockingPod, BlockingPodReason},
     scale_up::NoScaleUpReason,
 };
 
@@ -19,6 +20,9 @@ use crate::{
 pub(crate) enum PodVerdict {
     Expendable,
     Fits,
+    AwaitsNode(Arc<Upcoming>),
+    /// The loop from which it counts, since the start of the run.
+    TooYoung(Duration),
     ConsumesRequest(Key),
     ClusterUnhealthy,
     MaxNodesTotalReached(u32),
@@ -106,6 +110,22 @@ impl Reason for PodVerdict {
             .chain(groups.iter().map(ToString::to_string))
             .collect()
     }
+
+    fn workings(&self) -> Vec<String> {
+        let Self::AwaitsNode(upcoming) = self else { return Vec::new() };
+        upcoming.workings()
+    }
+
+    fn blames(&self) -> Vec<Blamed> {
+        match self {
+            Self::AwaitsNode(upcoming) => vec![blame_pool(&upcoming.pool)],
+            Self::NoScaleUp(groups) | Self::NoPriority { groups, .. } => {
+                let backing_off = groups.iter().filter(|group| matches!(group.reason, NoScaleUpReason::Backoff(_)));
+                backing_off.map(|group| blame_pool(&group.pool)).collect()
+            }
+            _ => Vec::new(),
+        }
+    }
 }
 
 impl Reason for RequestVerdict {
@@ -152,26 +172,6 @@ impl Reason for CapacityNotFound {
     }
 }
 
-impl Reason for UnremovableReason {
-    fn lines(&self) -> Vec<String> {
-        vec![self.to_string()]
-    }
-
-    fn obstacles(&self) -> Vec<Obstacle> {
-        use BlockingPodReason::*;
-        let Self::BlockedByPod(blocking) = self else { return Vec::new() };
-        let pin = match blocking.reason {
-            NotReplicated => Pin::NotReplicated,
-            NotSafeToEvictAnnotation => Pin::NotSafeToEvictAnnotation,
-            LocalStorageRequested(_) => Pin::LocalStorageRequested,
-            NotEnoughPdb(_) => Pin::NotEnoughPdb,
-            Booked(_) | ControllerNotFound | MinReplicasReached | CustomController(_) => return Vec::new(),
-            UnmovableKubeSystemPod | NoPlaceToMovePods | NoOtherPlace => return Vec::new(),
-        };
-        vec![Obstacle::Pinned { pin, pod: Some(blocking.pod.clone()), why: blocking.to_string() }]
-    }
-}
-
 impl fmt::Display for PodVerdict {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
@@ -179,6 +179,14 @@ impl fmt::Display for PodVerdict {
                 write!(f, "no node is added for it: its priority is below expendable-pods-priority-cutoff")
             }
             Self::Fits => write!(f, "it fits on a node that is there or on its way"),
+            Self::AwaitsNode(upcoming) => {
+                write!(f, "it fits on a node that is there or on its way: a new one of pool {}", upcoming.pool)
+            }
+            Self::TooYoung(until) => write!(
+                f,
+                "no node is added for it before {}: new-pod-scale-up-delay, or its own pod-scale-up-delay, has not passed",
+                duration::format(*until)
+            ),
             Self::ConsumesRequest(key) => write!(f, "no node is added for it: it consumes ProvisioningRequest {key}"),
             Self::ClusterUnhealthy => write!(f, "no pool grows while too many nodes are unready"),
             Self::MaxNodesTotalReached(most) => {
@@ -224,21 +232,6 @@ impl fmt::Display for Unsupported {
 impl fmt::Display for Room {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "the cluster has room for {}/{} of its pods", self.placed, self.of)
-    }
-}
-
-impl fmt::Display for UnremovableReason {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::NodeGroupMinSizeReached => write!(f, "kept: its pool is at its minimum"),
-            Self::ScaleDownInCooldown(flag) => write!(f, "kept until {flag} has passed"),
-            Self::ScaleDownDisabledAnnotation => write!(f, "kept: it is annotated scale-down-disabled"),
-            Self::ScaleDownUnreadyDisabled => write!(f, "kept: it is not Ready, and scale-down-unready-enabled is off"),
-            Self::NotUnderutilized(utilization) => write!(f, "kept: pods request {utilization}"),
-            Self::BlockedByPod(blocking) => write!(f, "kept: {blocking}"),
-            Self::CurrentlyBeingDeleted => write!(f, "it is being removed"),
-            Self::NotUnneededLongEnough(grace) => write!(f, "unneeded: it may go after {grace} of that"),
-        }
     }
 }
 

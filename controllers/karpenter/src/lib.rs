@@ -18,6 +18,7 @@ mod pods;
 mod provider;
 mod requirements;
 mod scheduling;
+mod standing;
 mod type_set;
 mod verdict;
 mod zones;
@@ -33,9 +34,10 @@ use towtank_runtime::{Context, Manager, Topic};
 pub fn install(manager: &Manager, config: &Config, cloud: &Cloud) {
     let signed = |cx: Context| cx.with_event_source("karpenter");
     let (provider, outcomes) = (Provider::new(config, cloud), Topic::default());
-    let shared = provider.clone();
+    let (shared, journal) = (provider.clone(), manager.journal().clone());
     manager.add("karpenter", move |cx| {
         shared.forget();
+        journal.explain_with(cx.name(), standing::explainer(&cx));
         Planning::new(cx, shared.clone())
     });
     let shared = (provider.clone(), outcomes.clone());

@@ -8,7 +8,7 @@ use towtank_runtime::{
 };
 
 use crate::{
-    api::DO_NOT_DISRUPT,
+    api::{DO_NOT_DISRUPT, DisruptionReason},
     disruption::Undisruptable,
     happening::counted,
     scheduling::{Cause, NoCompatibleInstanceTypes, SchedulingError},
@@ -52,8 +52,18 @@ pub enum Unusable {
 #[derive(Debug)]
 pub enum NodeVerdict {
     Undisruptable(Vec<Undisruptable>),
+    /// Chosen, and waiting to be confirmed. `failures` are its earlier replacements that did not come up.
+    Proposed {
+        reason: DisruptionReason,
+        failures: usize,
+    },
+    /// The loop has stopped at a disruption of other nodes.
+    AwaitsTurn,
     /// The names of their NodeClaims.
-    AwaitsReplacements(Vec<String>),
+    AwaitsReplacements {
+        claims: Vec<String>,
+        failures: usize,
+    },
     /// The names of the VolumeAttachments that are left.
     AwaitsDetachment(Vec<String>),
     /// `refused` are the pods whose eviction a PodDisruptionBudget forbids.
@@ -61,6 +71,7 @@ pub enum NodeVerdict {
         waiting: usize,
         do_not_disrupt: Vec<Key>,
         refused: Vec<Key>,
+        has_deadline: bool,
     },
 }
 
@@ -118,7 +129,13 @@ impl Reason for PodVerdict {
             Self::Nominated { claim, .. } => Vec::from_iter(claim.as_deref().map(node_claim)),
             Self::NoNode { cause, unusable } => {
                 let untried = unusable.iter().filter_map(Unusable::pool).map(node_pool);
-                cause.errors().iter().filter_map(blamed_by).chain(untried).collect()
+                // A pool that is not meant for the pod is to blame only if none is.
+                let is_apt = |error: &&SchedulingError| {
+                    !matches!(error.cause, Cause::Taints(_) | Cause::IncompatibleRequirements { .. })
+                };
+                let has_apt = cause.errors().iter().any(|error| is_apt(&error));
+                let errors = cause.errors().iter().filter(|error| !has_apt || is_apt(error));
+                errors.filter_map(blamed_by).chain(untried).collect()
             }
         }
     }
@@ -172,11 +189,15 @@ impl Reason for NodeVerdict {
     fn lines(&self) -> Vec<String> {
         match self {
             Self::Undisruptable(reasons) => reasons.iter().map(|reason| format!("{reason:#}")).collect(),
-            Self::AwaitsReplacements(claims) => {
+            Self::AwaitsReplacements { claims, .. } => {
                 vec![format!("waits for its replacement, NodeClaim {}", claims.join(", "))]
             }
             Self::AwaitsDetachment(names) => vec![format!("waits for VolumeAttachment {} to go", names.join(", "))],
-            Self::Draining { waiting, do_not_disrupt, refused } => {
+            Self::AwaitsTurn => vec!["not weighed now: Karpenter is disrupting other nodes first".to_owned()],
+            Self::Proposed { reason, .. } => {
+                vec![format!("chosen for disruption as {}, if a second look after 15s agrees", reason.name())]
+            }
+            Self::Draining { waiting, do_not_disrupt, refused, .. } => {
                 let forbidden = |pod| format!("a PodDisruptionBudget forbids the eviction of Pod {pod}");
                 let details = do_not_disrupt.iter().map(annotated).chain(refused.iter().map(forbidden));
                 once(format!("its drain waits for {}", counted(*waiting, "pod"))).chain(details).collect()
@@ -184,10 +205,27 @@ impl Reason for NodeVerdict {
         }
     }
 
+    fn workings(&self) -> Vec<String> {
+        match self {
+            Self::Undisruptable(reasons) => reasons.iter().filter_map(meaning).map(str::to_owned).collect(),
+            Self::Proposed { failures, .. } | Self::AwaitsReplacements { failures, .. } if *failures > 0 => {
+                vec![format!(
+                    "it has stayed after {}, as its replacement did not come up",
+                    counted(*failures, "earlier attempt")
+                )]
+            }
+            _ => Vec::new(),
+        }
+    }
+
     fn obstacles(&self) -> Vec<Obstacle> {
         match self {
             Self::Undisruptable(reasons) => reasons.iter().filter_map(pinned_by).collect(),
-            Self::AwaitsReplacements(_) | Self::AwaitsDetachment(_) => Vec::new(),
+            Self::Proposed { .. }
+            | Self::AwaitsTurn
+            | Self::AwaitsReplacements { .. }
+            | Self::AwaitsDetachment(_)
+            | Self::Draining { has_deadline: true, .. } => Vec::new(),
             Self::Draining { do_not_disrupt, .. } => {
                 let pin = Pin::DoNotDisruptAnnotation;
                 let pinned = |pod: &Key| Obstacle::Pinned { pin, pod: Some(pod.clone()), why: annotated(pod) };
@@ -199,10 +237,30 @@ impl Reason for NodeVerdict {
     fn blames(&self) -> Vec<Blamed> {
         match self {
             Self::Undisruptable(reasons) => reasons.iter().flat_map(blamed_for_keeping).collect(),
-            Self::AwaitsReplacements(claims) => claims.iter().map(|claim| node_claim(claim)).collect(),
-            Self::Draining { .. } | Self::AwaitsDetachment(_) => Vec::new(),
+            Self::AwaitsReplacements { claims, .. } => claims.iter().map(|claim| node_claim(claim)).collect(),
+            Self::Proposed { .. } | Self::AwaitsTurn | Self::Draining { .. } | Self::AwaitsDetachment(_) => Vec::new(),
         }
     }
+}
+
+/// Where upstream's words leave the rule unsaid.
+fn meaning(reason: &Undisruptable) -> Option<&'static str> {
+    use Undisruptable::*;
+    Some(match reason {
+        NoCheaperNode => {
+            "its pods do not all fit on the other nodes, and no cheaper instance type that they and a NodePool allow \
+             holds the rest beside the DaemonSets; requests count, not use"
+        }
+        SeveralReplacements(_) => "consolidation replaces a node by at most one, and its pods would need more",
+        SpotToSpotDisabled => {
+            "its pods do not all fit on the other nodes, and the feature gate SpotToSpotConsolidation is off"
+        }
+        SpotToSpotTooFewTypes { .. } => {
+            "the NodePool's requirements leave too few cheaper instance types to choose among"
+        }
+        Pdb(_) => "that PodDisruptionBudget allows 0 disruptions now",
+        _ => return None,
+    })
 }
 
 fn annotated(pod: &Key) -> String {

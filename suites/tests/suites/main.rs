@@ -35,4 +35,5 @@ mod stand_ins;
 mod support;
 mod sweeps;
 mod volumes;
+mod why_it_scales;
 mod why_it_waits;

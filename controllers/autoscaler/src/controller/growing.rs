@@ -8,7 +8,7 @@ use std::{cmp::Reverse, sync::Arc};
 use towtank_cloud::pool_reference;
 use towtank_fit::{NodeState, Snapshot};
 use towtank_objects::Pod;
-use towtank_runtime::{EventType, GoDuration, Key, View, duration};
+use towtank_runtime::{EventType, GoDuration, Key, Timestamp, View, duration, later};
 
 use super::Autoscaler;
 use crate::{
@@ -39,7 +39,10 @@ impl Autoscaler {
         let mut pods = self.pods_without_room(snapshot);
         let taken = self.take_request(now).await;
         self.book_capacity(snapshot, now).await;
-        pods.retain(|pod| self.is_old_enough(pod, now));
+        for young in pods.extract_if(.., |pod| !self.is_old_enough(pod, now)).collect::<Vec<_>>() {
+            let verdict = PodVerdict::TooYoung(self.loop_at(self.counts_from(&young)));
+            self.tell(&[young], &verdict);
+        }
         let request = taken.as_ref().filter(|taken| taken.pods.first().is_some_and(|pod| self.is_old_enough(pod, now)));
 
         let all = || pods.iter().chain(request.iter().flat_map(|request| request.pods.iter()));
@@ -92,7 +95,7 @@ impl Autoscaler {
         let mut left = self.pending_simulator.try_schedule_pods(snapshot, &pods, &anywhere);
         let mut unplaced = left.iter().peekable();
         pods.retain(|pod| unplaced.next_if(|left| Arc::ptr_eq(left, pod)).is_none());
-        self.tell(&pods, &PodVerdict::Fits);
+        self.explain_placed(pods);
 
         left.retain(|pod| !is_daemon(pod));
         let config = self.config.clone();
@@ -115,10 +118,14 @@ impl Autoscaler {
     }
 
     fn is_old_enough(&self, pod: &Pod, now: &Now) -> bool {
+        now.has_reached(self.counts_from(pod))
+    }
+
+    fn counts_from(&self, pod: &Pod) -> Timestamp {
         let own = pod
             .annotation("cluster-autoscaler.kubernetes.io/pod-scale-up-delay")
             .and_then(|text| duration::parse(text).ok());
-        now.is_after(pod.created(), GoDuration(own.unwrap_or_default()).max(self.config.new_pod_scale_up_delay))
+        later(pod.created(), own.unwrap_or_default().max(self.config.new_pod_scale_up_delay.0))
     }
 
     /// Gives the pods to which this is news. Without an autoscaled pool or a ComputeClass it has nothing to tell.
@@ -152,7 +159,8 @@ impl Autoscaler {
             };
             if let Some(plan) = plan {
                 if self.carry_out(&plan, &Purpose::PendingPods(plan.helped.len()), now).is_ok() {
-                    self.tell(&plan.helped, &PodVerdict::Fits);
+                    let verdict = plan.steps.first().map_or(PodVerdict::Fits, |step| self.awaiting(step.pool));
+                    self.tell(&plan.helped, &verdict);
                 }
                 return;
             }
@@ -279,6 +287,7 @@ impl Autoscaler {
                 &pool_reference(&name),
                 AutoscalerHappening::ScaleUpFailed { from, to, refusal: refusal.clone(), backoff },
             );
+            self.explain_backoff(pool);
             return Err(IncreaseRefused { pool: name, refusal });
         }
         self.log(EventType::Normal, "ScaledUpGroup", format!("Scale-up: group {name} size set {sizes}"));
@@ -286,6 +295,7 @@ impl Autoscaler {
             &pool_reference(&name),
             AutoscalerHappening::ScaledUp { from, to, purpose: purpose.clone(), expander },
         );
+        self.explain_growth(ScaleUpInfo { pool, from, to }, purpose, expander);
         let pool = &mut self.pools[pool];
         pool.machines = self.cloud.members(&name);
         pool.increase = Some(ScaleUpRequest { nodes: pool.increase.map_or(0, |it| it.nodes) + to - from, at: now.at });

@@ -4,6 +4,7 @@
 
 mod answering;
 mod classes;
+mod explaining;
 mod growing;
 mod queueing;
 mod removal;
@@ -26,7 +27,7 @@ use towtank_runtime::{
     Wake, later,
 };
 
-use self::removal::Removal;
+use self::{explaining::Told, removal::Removal};
 use crate::{
     Config,
     cluster::Cluster,
@@ -71,6 +72,8 @@ pub(crate) struct Autoscaler {
     /// These two are kept only so that the next are cheap to make.
     last_simulation: Snapshot,
     last_trial: Snapshot,
+    /// The pool of each node that stands in for one on its way, by its slot.
+    stand_ins: BTreeMap<usize, usize>,
     pending_simulator: HintingSimulator,
     booking_simulator: HintingSimulator,
     /// Where plain pods and a request both wait, they take turns.
@@ -81,7 +84,7 @@ pub(crate) struct Autoscaler {
     planner: Planner,
     history: History,
     /// The last verdict on each node, by its slot.
-    kept: Vec<Option<UnremovableReason>>,
+    kept: Vec<Option<Told>>,
     removals: BTreeMap<String, Removal>,
     new_removals: Vec<String>,
     /// After a restart or a failed write, a node may be tainted for a removal that is not under way.
@@ -155,6 +158,7 @@ impl Autoscaler {
             in_call: None,
             last_simulation: Snapshot::default(),
             last_trial: Snapshot::default(),
+            stand_ins: BTreeMap::new(),
             pending_simulator: HintingSimulator::default(),
             booking_simulator: HintingSimulator::default(),
             is_turn_of_request: false,
@@ -293,6 +297,7 @@ impl Autoscaler {
         if self.config.is_too_unready(self.total.unready, self.total.registered()) {
             self.planner = Planner::default();
             self.explain_standstill();
+            self.explain_all_nodes(&UnremovableReason::ClusterUnhealthy);
             self.log(EventType::Warning, "ClusterUnhealthy", "Cluster is unhealthy".to_owned());
             return self.running_status(now);
         }
@@ -301,6 +306,8 @@ impl Autoscaler {
         let pods_are_new = self.grow(&mut snapshot, now).await;
         if self.config.scale_down_enabled {
             self.shrink(&mut snapshot, pods_are_new, now).await;
+        } else {
+            self.explain_all_nodes(&UnremovableReason::ScaleDownOff);
         }
         self.last_simulation = snapshot;
         if self.config.enforces_min_size() {

@@ -3,19 +3,23 @@
 //! Follows `isScaleDownInCooldown` and `updateSoftDeletionTaints` in `core/static_autoscaler.go`, and `StartDeletion`
 //! in `core/scaledown/actuation/actuator.go`.
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
 use towtank_fit::Snapshot;
 use towtank_objects::{NO_SCHEDULE, Node, PREFER_NO_SCHEDULE, Pod, Taint};
-use towtank_runtime::{ApiError, EventType, View, if_unchanged, join_all, json::json};
+use towtank_runtime::{
+    ApiError, EventType, View, if_unchanged, join_all,
+    json::{Text, json},
+    later,
+};
 
 use super::{Autoscaler, Sources, removal::Removal};
 use crate::{
     cluster::{CANDIDATE_TAINT, TO_BE_DELETED_TAINT},
-    happening::AutoscalerHappening,
+    kept::NodeVerdict,
     limits::ResourcesLeft,
     now::Now,
-    scale_down::{BlockingPod, BlockingPodReason, DrainabilityRules, Owner, Survey, Unneeded, UnremovableReason},
+    scale_down::{DrainabilityRules, Owner, Survey, Unneeded, UnremovableReason},
 };
 
 const MOST_CONFLICTS: u32 = 5;
@@ -49,38 +53,34 @@ impl Autoscaler {
 
         let cooldown =
             if self.config.scale_down_delay_type_local { None } else { self.history.cooldown(&self.config, now) };
+        let acts = cooldown.is_none() && !pods_are_new;
+        let removable = if acts { self.removable(now) } else { Vec::new() };
+        let may_go: BTreeSet<Text> = removable.iter().map(|it| it.node.metadata.name.clone()).collect();
         self.kept.resize(self.cluster.snapshot.slots().len(), None);
-        for (slot, keep) in kept {
-            let held = cooldown.filter(|_| matches!(keep, UnremovableReason::NotUnneededLongEnough(_)));
-            let keep = held.map_or(keep, UnremovableReason::ScaleDownInCooldown);
-            if self.kept[slot].as_ref() != Some(&keep) {
-                self.explain(slot, keep);
+        for (slot, mut keep) in kept {
+            if matches!(keep, UnremovableReason::NotUnneededLongEnough(_)) {
+                let overdue = acts.then(|| self.holds_overdue(slot, &may_go, now)).flatten();
+                keep = cooldown.map(UnremovableReason::ScaleDownInCooldown).or(overdue).unwrap_or(keep);
             }
+            self.explain_node(slot, keep, snapshot);
         }
-        if cooldown.is_none() && !pods_are_new {
-            for unneeded in self.within_parallelism(self.removable(now)) {
-                self.start_removal(unneeded, now).await;
-            }
+        for unneeded in self.within_parallelism(removable) {
+            self.start_removal(unneeded, now).await;
         }
         self.update_soft_taints(now).await;
     }
 
-    fn explain(&mut self, slot: usize, keep: UnremovableReason) {
-        let earlier = self.kept[slot].as_ref();
-        let Some(node) = self.cluster.snapshot.slots()[slot].as_ref() else {
-            return;
-        };
-        let node = node.node();
-        // A booking comes with every gated Job, so it is no news.
-        if let UnremovableReason::BlockedByPod(blocking) = &keep
-            && let BlockingPod { reason, .. } = &**blocking
-            && !matches!(reason, BlockingPodReason::Booked(_))
-            && !matches!(earlier, Some(UnremovableReason::BlockedByPod(earlier)) if earlier.reason == *reason)
-        {
-            self.cx.note(node, AutoscalerHappening::BlockedByPod(blocking.clone()));
-        }
-        self.cx.set_verdict(node, keep.clone());
-        self.kept[slot] = Some(keep);
+    /// What keeps an unneeded node whose time is up, if this loop does not remove it.
+    fn holds_overdue(&self, slot: usize, may_go: &BTreeSet<Text>, now: &Now) -> Option<UnremovableReason> {
+        let name = self.cluster.snapshot.slots()[slot].as_ref()?.name();
+        let is_up = |it: &&Unneeded| later(it.since, it.grace.0) <= now.at && it.since < now.at;
+        let pool = &self.pools[self.planner.unneeded.get(name).filter(is_up)?.pool];
+        Some(match may_go.contains(name) {
+            true if pool.is_atomic => UnremovableReason::AtomicScaleDownFailed,
+            true => UnremovableReason::AwaitsTurn,
+            false if self.limits.iter().all(|limit| limit.min == 0) => UnremovableReason::NodeGroupMinSizeReached,
+            false => UnremovableReason::MinimalResourceLimitExceeded,
+        })
     }
 
     pub(super) fn forget_verdict(&mut self, node: &str) {
@@ -139,7 +139,8 @@ impl Autoscaler {
             self.log(EventType::Normal, "ScaleDown", message);
         }
         self.cx.note(node, unneeded.to_be_deleted(now.at));
-        self.cx.set_verdict(node, UnremovableReason::CurrentlyBeingDeleted);
+        let reason = UnremovableReason::CurrentlyBeingDeleted;
+        self.cx.set_verdict(node, NodeVerdict { pool: self.pools[*pool].name.clone(), reason, detail: None });
         self.forget_verdict(name);
         self.history.deleted = Some(now.at);
         let starts = self.cx.clock().after(self.config.node_delete_delay_after_taint.0);

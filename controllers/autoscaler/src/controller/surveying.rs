@@ -47,6 +47,7 @@ impl Autoscaler {
                 self.cx.note(&pool_reference(&name), AutoscalerHappening::ScaleUpTimedOut { waited, backoff });
                 let message = format!("Nodes added to group {name} failed to register within {waited}");
                 self.log(EventType::Warning, "ScaleUpTimedOut", message);
+                self.explain_backoff(index);
             }
         }
     }
@@ -128,9 +129,12 @@ impl Autoscaler {
     pub(super) fn with_upcoming_nodes(&mut self, now: &Now) -> Snapshot {
         let mut snapshot = std::mem::take(&mut self.last_simulation);
         snapshot.clone_from(&self.cluster.snapshot);
-        for pool in &self.pools {
-            (0..pool.upcoming)
-                .for_each(|number| drop(pool.template.add_to(&mut snapshot, &format!("upcoming-{number}"))));
+        self.stand_ins.clear();
+        for (index, pool) in self.pools.iter().enumerate() {
+            for number in 0..pool.upcoming {
+                let name = pool.template.add_to(&mut snapshot, &format!("upcoming-{number}"));
+                self.stand_ins.extend(snapshot.slot_of(&name).map(|slot| (slot, index)));
+            }
         }
         // Only now, so that no stand-in takes the slot, and so the facts, of a real node.
         for (node, facts) in self.cluster.nodes() {

@@ -46,7 +46,7 @@ pub(crate) struct Unneeded {
     pub moving: Vec<Arc<Pod>>,
     is_ready: bool,
     /// How long it must be unneeded.
-    grace: GoDuration,
+    pub grace: GoDuration,
     /// Its pods cannot all go at once within their budgets.
     is_risky: bool,
 }
@@ -64,13 +64,23 @@ struct RecentlyUnremovable {
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum UnremovableReason {
     NodeGroupMinSizeReached,
-    ScaleDownInCooldown(&'static str),
+    /// The flag, and when its delay ends.
+    ScaleDownInCooldown((&'static str, Timestamp)),
     ScaleDownDisabledAnnotation,
     ScaleDownUnreadyDisabled,
     NotUnderutilized(Utilization),
     BlockedByPod(Arc<BlockingPod>),
     NotUnneededLongEnough(GoDuration),
     CurrentlyBeingDeleted,
+    /// So many others are unneeded that its removal was not simulated.
+    NotUnneededOtherReason,
+    MinimalResourceLimitExceeded,
+    /// Its time is up, but too many others are going.
+    AwaitsTurn,
+    /// Its time is up, but its slice goes only whole.
+    AtomicScaleDownFailed,
+    ScaleDownOff,
+    ClusterUnhealthy,
 }
 
 pub(crate) struct Survey<'a> {
@@ -84,6 +94,11 @@ impl Planner {
     /// Tells it that the cluster has changed, or that a timer has run out.
     pub fn invalidate(&mut self) {
         self.blocked.values_mut().for_each(|blocked| blocked.is_stale = true);
+    }
+
+    /// When a node that could not be drained is looked at again.
+    pub fn recheck_of(&self, node: &str) -> Option<Timestamp> {
+        self.blocked.get(node).map(|blocked| blocked.due)
     }
 
     pub fn next_recheck(&self) -> Option<Timestamp> {
@@ -125,6 +140,7 @@ impl Planner {
         let (limit, mut unneeded) = (self.most_unneeded(config), BTreeMap::new());
         for (state, facts, pool, utilization) in candidates {
             if unneeded.len() >= limit && !survey.pools[pool].is_atomic {
+                kept.push((state.slot(), UnremovableReason::NotUnneededOtherReason));
                 continue;
             }
             let (node, name) = (state.node().clone(), state.node().metadata.name.clone());

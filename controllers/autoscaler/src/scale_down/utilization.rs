@@ -73,13 +73,21 @@ impl Utilization {
 
     /// Since 1.34.3 a node at exactly the threshold may go.
     pub fn is_low(self, policy: &Policy, config: &Config) -> bool {
-        self.highest().1
-            <= match self {
-                Self::Gpu(..) => policy.gpu_threshold.unwrap_or(config.scale_down_gpu_utilization_threshold),
-                Self::Plain { .. } | Self::Devices(_) => {
-                    policy.threshold.unwrap_or(config.scale_down_utilization_threshold)
-                }
+        self.highest().1 <= self.threshold(policy, config).1
+    }
+
+    /// The setting that it is held against, and its value.
+    pub fn threshold(self, policy: &Policy, config: &Config) -> (&'static str, f64) {
+        let (own, flag) = match self {
+            Self::Gpu(..) => (
+                policy.gpu_threshold,
+                ("scale-down-gpu-utilization-threshold", config.scale_down_gpu_utilization_threshold),
+            ),
+            Self::Plain { .. } | Self::Devices(_) => {
+                (policy.threshold, ("scale-down-utilization-threshold", config.scale_down_utilization_threshold))
             }
+        };
+        own.map_or(flag, |own| ("its ComputeClass's threshold", own))
     }
 
     /// As Go prints upstream's struct in an event.

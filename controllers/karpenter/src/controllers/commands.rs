@@ -54,7 +54,8 @@ impl Planning {
         self.nominations.add(&command.nominations, self.cx.now());
         if !replacements.is_empty() {
             for candidate in &command.candidates {
-                self.cx.set_verdict(&candidate.node, NodeVerdict::AwaitsReplacements(replacements.clone()));
+                let (claims, failures) = (replacements.clone(), self.disrupting.failures_of(candidate));
+                self.cx.set_verdict(&candidate.node, NodeVerdict::AwaitsReplacements { claims, failures });
             }
         }
         self.underway.push(Underway { command, started: self.cx.now(), replacements });
@@ -78,6 +79,7 @@ impl Planning {
                     let reason = command.method.reason().name();
                     for Candidate { node, claim, .. } in &command.candidates {
                         self.cx.delete(claim, Delete::Gracefully).await?;
+                        self.cx.clear_verdict(node);
                         let event = EventKind::normal("DisruptionTerminating");
                         self.recorder.publish(node, event, &format!("Disrupting Node: {reason}"));
                         self.recorder.publish(claim, event, &format!("Disrupting NodeClaim: {reason}"));
@@ -89,6 +91,8 @@ impl Planning {
                 }
                 failed => {
                     for candidate in &command.candidates {
+                        *self.disrupting.failures.entry(candidate.claim.name().to_owned()).or_default() += 1;
+                        self.cx.clear_verdict(&candidate.node);
                         self.cx.note(
                             &candidate.node,
                             match failed {

@@ -5,12 +5,16 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use towtank_runtime::{ApiError, Clock, Timestamp, View, Wake, later};
+use towtank_runtime::{ApiError, Clock, Timestamp, View, Wake, elapsed, later};
 
 use super::{Planning, recorder::EventKind};
 use crate::{
-    cluster::Cluster,
-    disruption::{Assessment, BLOCKED, Command, Judge, Kept, Method, Proposal, UNCONSOLIDATABLE, Undisruptable},
+    api::CONSOLIDATABLE,
+    cluster::{Cluster, StateNode},
+    disruption::{
+        Assessment, BLOCKED, Candidate, Command, Judge, Kept, Method, Proposal, UNCONSOLIDATABLE, Undisruptable,
+    },
+    pods,
     scheduling::Scheduler,
     verdict::NodeVerdict,
 };
@@ -34,6 +38,8 @@ pub struct Disrupting {
     settled: BTreeMap<Method, Timestamp>,
     /// By NodeClaim UID, why single-node consolidation kept it when it settled.
     examined: BTreeMap<String, Undisruptable>,
+    /// By the name of a NodeClaim, how often its replacement has not come up.
+    pub failures: BTreeMap<String, usize>,
 }
 
 enum Outcome {
@@ -44,14 +50,18 @@ enum Outcome {
 
 impl Disrupting {
     pub fn new(now: Timestamp) -> Self {
-        let (settled, examined) = Default::default();
-        Self { rested: now, paused_until: None, proposed: None, changed: now, settled, examined }
+        let (settled, examined, failures) = Default::default();
+        Self { rested: now, paused_until: None, proposed: None, changed: now, settled, examined, failures }
     }
 
     pub fn notice_change(&mut self, now: Timestamp) {
         self.changed = now;
         self.settled.clear();
         self.examined.clear();
+    }
+
+    pub fn failures_of(&self, candidate: &Candidate) -> usize {
+        self.failures.get(candidate.claim.name()).copied().unwrap_or(0)
     }
 
     /// The first run that will see a change made now.
@@ -88,6 +98,10 @@ impl Planning {
             }
             Outcome::Validate(command) => {
                 self.report_proposal(&command, None);
+                for candidate in &command.candidates {
+                    let (reason, failures) = (command.method.reason(), self.disrupting.failures_of(candidate));
+                    self.cx.set_verdict(&candidate.node, NodeVerdict::Proposed { reason, failures });
+                }
                 self.disrupting.proposed = Some(command);
                 Ok(self.pause_until(clock.after(VALIDATION_DELAY)))
             }
@@ -123,7 +137,9 @@ impl Planning {
             if let Some(until) = self.disrupting.settled_until(method, &clock).filter(|_| !eligible.is_empty()) {
                 judge.assessment.expiries.push(until);
                 judge.assessment.kept.extend(eligible.iter().filter_map(|candidate| {
-                    let reason = self.disrupting.examined.get(candidate.claim.uid())?.clone();
+                    let rests = Undisruptable::AlreadyConsolidated { until: elapsed(clock.started(), until) };
+                    let examined = self.disrupting.examined.get(candidate.claim.uid()).cloned();
+                    let reason = examined.or((method == Method::SingleNode).then_some(rests))?;
                     Some(Kept { position: candidate.position, event: None, reason })
                 }));
                 continue;
@@ -145,11 +161,12 @@ impl Planning {
                 break;
             }
         }
-        (outcome, self.report_assessment(&cluster, judge.assessment))
+        let is_busy = !matches!(outcome, Outcome::Nothing);
+        (outcome, self.report_assessment(&cluster, judge.assessment, is_busy))
     }
 
     /// Gives the earliest of the findings' expiries, and of the times at which a suppressed event can be sent.
-    fn report_assessment(&mut self, cluster: &Cluster, mut assessment: Assessment) -> Option<Timestamp> {
+    fn report_assessment(&mut self, cluster: &Cluster, mut assessment: Assessment, is_busy: bool) -> Option<Timestamp> {
         for (pool, reason) in &assessment.frozen {
             let message =
                 format!("No allowed disruptions for disruption reason {} due to blocking budget", reason.name());
@@ -177,10 +194,29 @@ impl Planning {
         for (position, host) in cluster.nodes.iter().enumerate().filter(|(_, host)| host.claim.is_some()) {
             let Some(node) = &host.node else { continue };
             match verdicts.remove(&position).filter(|_| !host.leaving) {
-                Some(reasons) => self.cx.set_verdict(node, NodeVerdict::Undisruptable(reasons)),
+                Some(reasons) => {
+                    self.cx.set_verdict(node, NodeVerdict::Undisruptable(to_the_point(reasons, host, cluster)))
+                }
+                // It still waits for its replacement.
+                None if host.leaving && host.claim.as_ref().is_some_and(|claim| !claim.is_deleting()) => {}
+                None if is_busy && !host.leaving => self.cx.set_verdict(node, NodeVerdict::AwaitsTurn),
                 None => self.cx.clear_verdict(node),
             }
         }
+        self.disrupting.failures.retain(|claim, _| self.caches.claims.find("", claim).is_some());
         assessment.expiries.into_iter().min()
     }
+}
+
+/// Upstream's event blames `WhenEmpty` even for an empty node, which only waits for `consolidateAfter` or a budget.
+fn to_the_point(mut reasons: Vec<Undisruptable>, host: &StateNode, cluster: &Cluster) -> Vec<Undisruptable> {
+    let policy = reasons.iter().position(|reason| matches!(reason, Undisruptable::OnlyWhenEmpty { .. }));
+    if let Some(index) = policy.filter(|_| !host.pods.iter().any(|pod| pods::is_reschedulable(pod))) {
+        reasons.remove(index);
+        let waits = host.claim.as_ref().is_some_and(|claim| !claim.is(CONSOLIDATABLE));
+        let pool = cluster.pool(host.pool()).filter(|_| waits);
+        let after = pool.map(|pool| pool.object.spec.disruption.consolidate_after.0.clone());
+        reasons.extend(after.map(|after| Undisruptable::NotConsolidatable { after }));
+    }
+    reasons
 }

@@ -34,8 +34,8 @@ use crate::{
 };
 
 const LAUNCH_RETRY: Duration = Duration::from_secs(1);
-const LAUNCH_TIMEOUT: Duration = Duration::from_secs(300);
-const REGISTRATION_TIMEOUT: Duration = Duration::from_secs(900);
+pub const LAUNCH_TIMEOUT: Duration = Duration::from_secs(300);
+pub const REGISTRATION_TIMEOUT: Duration = Duration::from_secs(900);
 /// A pod event this soon after the last one is not recorded.
 const POD_EVENT_GAP: Duration = Duration::from_secs(10);
 

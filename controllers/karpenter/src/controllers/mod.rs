@@ -15,7 +15,7 @@ mod replicas;
 mod requests;
 mod termination;
 
-pub use lifecycle::Lifecycle;
+pub use lifecycle::{LAUNCH_TIMEOUT, Lifecycle, REGISTRATION_TIMEOUT};
 pub use planning::Planning;
 pub use pools::Pools;
 pub use requests::Requests;

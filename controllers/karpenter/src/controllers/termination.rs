@@ -80,7 +80,8 @@ impl Termination {
         self.recorder.publish(node, FAILED_DRAINING, &message);
 
         let mut times: Vec<Timestamp> = waiting.iter().filter_map(|pod| given_up(pod)).collect();
-        if let Some(deadline) = claim.and_then(|claim| claim.annotation(TERMINATION_TIME)?.parse().ok()) {
+        let deadline = claim.and_then(|claim| claim.annotation(TERMINATION_TIME)?.parse().ok());
+        if let Some(deadline) = deadline {
             times.extend(self.delete_overdue(&waiting, deadline).await?);
         }
         let (mut do_not_disrupt, mut evictable) = (Vec::new(), Vec::new());
@@ -97,7 +98,8 @@ impl Termination {
         self.evict(&evictable, claim, drain).await?;
         let refused = waiting.iter().filter(|pod| drain.refusals.contains_key(pod.uid()) && !pod.is_deleting());
         let refused = refused.map(View::key).collect();
-        self.cx.set_verdict(node, NodeVerdict::Draining { waiting: waiting.len(), do_not_disrupt, refused });
+        let (waiting, has_deadline) = (waiting.len(), deadline.is_some());
+        self.cx.set_verdict(node, NodeVerdict::Draining { waiting, do_not_disrupt, refused, has_deadline });
         Ok(Some(times))
     }
 

@@ -36,17 +36,14 @@ impl Allowance {
             own().filter(|host| host.leaving || !host.node.as_ref().is_some_and(|it| it.is_ready())).count();
         let mut allowance = Self { limit: usize::MAX, nodes: own().count(), disrupted, may_rise_at: None };
         for budget in &pool.spec.disruption.budgets {
-            let closes = match budget.schedule.as_deref().map(|schedule| Schedule::parse(schedule, None)) {
-                Some(Err(_)) => return Self { limit: 0, may_rise_at: None, ..allowance },
-                _ if budget.reasons.as_ref().is_some_and(|reasons| !reasons.contains(&reason)) => continue,
-                None => None,
-                Some(Ok(schedule)) => {
-                    let length = budget.duration.as_ref().and_then(Span::get).unwrap_or_default();
-                    let Some(closes) = open_until(&schedule, length, now) else { continue };
-                    Some(closes)
-                }
+            let closes = match Window::of(budget, now) {
+                Window::Unreadable => return Self { limit: 0, may_rise_at: None, ..allowance },
+                _ if !budget.covers(reason) => continue,
+                Window::Always => None,
+                Window::Open { until } => Some(until),
+                Window::Closed => continue,
             };
-            allowance.limit = allowance.limit.min(size(budget, allowance.nodes));
+            allowance.limit = allowance.limit.min(budget.size(allowance.nodes));
             allowance.may_rise_at = allowance.may_rise_at.into_iter().chain(closes).min();
         }
         allowance
@@ -57,12 +54,40 @@ impl Allowance {
     }
 }
 
-fn size(budget: &Budget, nodes: usize) -> usize {
-    if budget.nodes.ends_with('%') {
-        let total = i32::try_from(nodes).unwrap_or(i32::MAX);
-        return IntOrPercent::Percent(budget.nodes.clone()).of_rounded_up(total).unsigned_abs() as usize;
+/// Whether a budget is active.
+#[derive(Clone, Copy)]
+pub enum Window {
+    Always,
+    /// It may stay so for longer, if its firings keep overlapping.
+    Open {
+        until: Timestamp,
+    },
+    Closed,
+    Unreadable,
+}
+
+impl Window {
+    pub fn of(budget: &Budget, now: Timestamp) -> Self {
+        let Some(schedule) = &budget.schedule else { return Self::Always };
+        let Ok(schedule) = Schedule::parse(schedule, None) else { return Self::Unreadable };
+        let length = budget.duration.as_ref().and_then(Span::get).unwrap_or_default();
+        open_until(&schedule, length, now).map_or(Self::Closed, |until| Self::Open { until })
     }
-    budget.nodes.parse().unwrap_or(0)
+}
+
+impl Budget {
+    pub fn covers(&self, reason: DisruptionReason) -> bool {
+        self.reasons.as_ref().is_none_or(|reasons| reasons.contains(&reason))
+    }
+
+    /// How many of so many nodes it allows.
+    pub fn size(&self, nodes: usize) -> usize {
+        if self.nodes.ends_with('%') {
+            let total = i32::try_from(nodes).unwrap_or(i32::MAX);
+            return IntOrPercent::Percent(self.nodes.clone()).of_rounded_up(total).unsigned_abs() as usize;
+        }
+        self.nodes.parse().unwrap_or(0)
+    }
 }
 
 /// If the window is open now, a time until which it stays so.

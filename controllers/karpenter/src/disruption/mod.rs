@@ -10,7 +10,7 @@ mod undisruptable;
 
 use std::{collections::BTreeMap, sync::Arc};
 
-pub use budget::Allowance;
+pub use budget::{Allowance, Window};
 use candidate::DisruptionBlock;
 pub use candidate::{Candidate, disruption_cost};
 use towtank_objects::INSTANCE_TYPE_LABEL;

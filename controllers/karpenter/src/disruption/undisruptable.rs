@@ -1,8 +1,8 @@
 //! What keeps a node from disruption. Where upstream sends an event, the wording is the event's.
 
-use std::{fmt, sync::Arc};
+use std::{fmt, sync::Arc, time::Duration};
 
-use towtank_runtime::Key;
+use towtank_runtime::{Key, duration};
 
 use crate::{
     api::{DO_NOT_DISRUPT, DisruptionReason},
@@ -30,6 +30,7 @@ pub enum Undisruptable {
     OnlyWhenEmpty { pool: String },
     NotConsolidatable { after: String },
     Budget { pool: String, limit: usize, reason: DisruptionReason },
+    AlreadyConsolidated { until: Duration },
 
     // The simulation has found no better place for its pods.
     NoReadyNodePool,
@@ -68,6 +69,11 @@ impl fmt::Display for Undisruptable {
             Self::Budget { pool, limit, reason } => {
                 write!(f, "The budgets of NodePool {pool:?} allow {limit} at a time for the reason {}", reason.name())
             }
+            Self::AlreadyConsolidated { until } => write!(
+                f,
+                "Consolidation found nothing before it became a candidate, and rests until {} unless pods or nodes change",
+                duration::format(*until)
+            ),
             Self::NoReadyNodePool => write!(f, "No NodePool is ready"),
             Self::PodsWouldNotSchedule { shown, others } => {
                 write!(f, "Not all pods would schedule,")?;

@@ -12,15 +12,32 @@ pub struct Backlog {
     pub per_job: f64,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 pub struct Unfinished {
     pub all: i64,
     /// Those that have not started.
     pub pending: i64,
 }
 
-#[derive(Debug, PartialEq)]
+/// The rule that applies.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Strategy {
+    /// Fewer Jobs are unfinished than `minReplicaCount`.
+    Minimum,
+    Default,
+    Eager,
+    Accurate,
+    /// With the share of the running Jobs that it deducts.
+    Custom(f64),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Demand {
+    pub strategy: Strategy,
+    /// Of the triggers together.
+    pub length: i64,
+    /// The same as `needed`, within the limit.
+    pub wanted: i64,
     /// The Jobs that the backlog calls for, whatever the limit.
     pub needed: i64,
     pub create: i64,
@@ -46,18 +63,25 @@ pub fn decide(spec: &JobSpec, active: &[Backlog], unfinished: Unfinished) -> Dem
     let (length, needed) = (combined(&|backlog| backlog.length), combined(&|backlog| jobs_for(backlog, f64::MAX)));
     let wanted = combined(&|backlog| jobs_for(backlog, limit as f64)).min(limit);
     let (running, pending) = (unfinished.all - min, unfinished.pending);
-    let create = match (strategy.strategy.as_str(), strategy.custom_scaling_running_job_percentage.parse::<f64>()) {
-        _ if running < 0 => -running,
-        ("eager", _) => (limit - running - pending).min(wanted),
-        ("accurate", _) if wanted + running - pending > limit => (limit - running).min(length),
-        ("accurate", _) => (wanted - pending).min(length),
-        ("custom", Ok(share)) => {
+    let rule = match (strategy.strategy.as_str(), strategy.custom_scaling_running_job_percentage.parse::<f64>()) {
+        _ if running < 0 => Strategy::Minimum,
+        ("eager", _) => Strategy::Eager,
+        ("accurate", _) => Strategy::Accurate,
+        ("custom", Ok(share)) => Strategy::Custom(share),
+        _ => Strategy::Default,
+    };
+    let create = match rule {
+        Strategy::Minimum => -running,
+        Strategy::Eager => (limit - running - pending).min(wanted),
+        Strategy::Accurate if wanted + running - pending > limit => (limit - running).min(length),
+        Strategy::Accurate => (wanted - pending).min(length),
+        Strategy::Custom(share) => {
             let deducted = wanted - i64::from(strategy.custom_scaling_queue_length_deduction);
             deducted.saturating_sub((running as f64 * share) as i64).min(limit).min(length)
         }
-        _ => (wanted - running).min(length),
+        Strategy::Default => (wanted - running).min(length),
     };
-    Demand { needed, create: create.max(0) }
+    Demand { strategy: rule, length, wanted, needed, create: create.max(0) }
 }
 
 #[cfg(test)]

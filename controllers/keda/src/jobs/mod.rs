@@ -4,6 +4,7 @@
 
 mod decision;
 mod poll;
+mod reckoning;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -19,7 +20,7 @@ use crate::{
         FINALIZER, PAUSED, ScaledJob, TriggerStatus, check_triggers, is_switched_on, polling_interval, write_status,
     },
     happened::Happened,
-    holdup::Holdup,
+    holdup::{Holdup, Reporter},
     scalers::{Resolver, SOURCES_OF_PARAMETERS, Scalers, announce_watch, live::Network, may_mend},
 };
 
@@ -61,6 +62,7 @@ struct ScaleLoop {
     generation: i64,
     scalers: Scalers,
     polls: Rhythm,
+    reporter: Reporter,
 }
 
 fn scaled_job_of(object: &impl View) -> Option<Key> {
@@ -130,6 +132,7 @@ impl Jobs {
                 if paused { ("ScaledJobPaused", "paused") } else { ("ScaledJobUnpaused", "unpaused") };
             status.set("Paused", Some(paused), reason, &format!("ScaledJob is {state}"));
             self.cx.event(scaled, EventType::Normal, reason, status.message("Paused"));
+            self.cx.clear_verdict(scaled);
             self.cx.note(scaled, if paused { Happened::Paused } else { Happened::Unpaused });
         }
         if paused {
@@ -177,13 +180,17 @@ impl Jobs {
                     "ScaledJob is defined correctly and is ready to scaling",
                 );
                 let polls = Rhythm::starting_now(self.cx.clock(), polling_interval(scaled.spec.polling_interval));
-                self.loops.insert(scaled.key(), ScaleLoop { generation: scaled.metadata.generation, scalers, polls });
+                self.loops.insert(
+                    scaled.key(),
+                    ScaleLoop { generation: scaled.metadata.generation, scalers, polls, reporter: Reporter::default() },
+                );
             }
             Err((message, cause)) => {
                 self.broken.insert(scaled.key());
                 SOURCES_OF_PARAMETERS.iter().for_each(|resource| self.sources.watch(resource));
                 if status.message("Ready") != message {
                     self.cx.event(scaled, EventType::Warning, "ScaledJobCheckFailed", message);
+                    self.cx.clear_verdict(scaled);
                     self.cx.note(scaled, Happened::CheckFailed { message: cause.clone() });
                 }
                 status.set_check_failed("ScaledJob", message);

@@ -13,12 +13,13 @@ use towtank_runtime::{
 use super::{
     GENERATION_ANNOTATION, Jobs, NAME_LABEL,
     decision::{Backlog, Demand, Unfinished, decide},
+    reckoning::JobReckoning,
 };
 use crate::{
     api::{ScaledJob, TriggerStatus, inherited_labels},
     happened::{Activity, Cause, Happened},
-    holdup::{self, Holdup},
-    scalers::in_thousandths,
+    holdup::{Holdup, Polled},
+    scalers::{Sighting, in_thousandths},
 };
 
 const HISTORY_LIMIT: i32 = 100;
@@ -33,17 +34,18 @@ struct ScaledJobMetrics {
     activity: Activity,
     errors: Vec<String>,
     unfed: Vec<Holdup>,
+    sightings: Vec<Sighting>,
 }
 
 impl Jobs {
-    pub(super) async fn poll(&mut self, scaled: &ScaledJob, status: &mut TriggerStatus) {
+    pub(super) async fn poll(&mut self, scaled: &Arc<ScaledJob>, status: &mut TriggerStatus) {
         let Some(polled) = self.read_triggers(scaled, status).await else { return };
         let (jobs, min) = (self.jobs.owned_by(scaled.uid()), scaled.spec.min());
         let open: Vec<_> = jobs.iter().filter(|job| job.ending().is_none()).collect();
         let pending =
             open.iter().filter(|job| !self.has_started(job, &scaled.spec.scaling_strategy.pending_pod_conditions));
         let unfinished = Unfinished { all: open.len() as i64, pending: pending.count() as i64 };
-        let Demand { needed, create } = decide(&scaled.spec, &polled.backlogs, unfinished);
+        let demand @ Demand { needed, create, .. } = decide(&scaled.spec, &polled.backlogs, unfinished);
 
         let mut holdups: Vec<_> =
             polled.errors.iter().map(|error| Holdup::TriggerError { message: error.clone() }).collect();
@@ -62,7 +64,11 @@ impl Jobs {
         }
         self.report(scaled, status, &polled);
         holdups.extend(polled.unfed);
-        holdup::report(&self.cx, scaled, holdups);
+        let (started, sightings) = (self.cx.clock().started(), polled.sightings);
+        let reckoning = JobReckoning { scaled: scaled.clone(), started, unfinished, demand, sightings };
+        if let Some(running) = self.loops.get_mut(&scaled.key()) {
+            running.reporter.report(&self.cx, scaled, !holdups.is_empty(), Polled { holdups, reckoning });
+        }
     }
 
     /// `None` unless a poll is due.
@@ -76,7 +82,9 @@ impl Jobs {
         status.external_metric_names = scalers.metric_names();
         let mut polled = ScaledJobMetrics { unfed: scalers.unfed(&self.store), ..ScaledJobMetrics::default() };
         for scaler in &scalers.external {
-            match scaler.read(&self.store) {
+            let read = scaler.read(&self.store);
+            polled.sightings.push(scaler.sighting(&read, &self.store));
+            match read {
                 Ok(measured) if measured.is_active => {
                     polled
                         .backlogs

@@ -26,6 +26,7 @@ pub enum Step {
     Stay,
 }
 
+#[derive(Clone, Copy, Debug)]
 pub struct Situation {
     pub replicas: i32,
     pub is_active: bool,

@@ -5,6 +5,7 @@
 mod decision;
 mod hpa;
 mod poll;
+mod reckoning;
 mod scalers_cache;
 mod setup;
 
@@ -24,6 +25,7 @@ use crate::{
     EVENT_SOURCE,
     api::{FINALIZER, OBJECT_LABEL, ScaledObject, write_status},
     happened::Happened,
+    holdup::Reporter,
     scalers::{announce_watch, live::Network, may_mend},
 };
 
@@ -79,6 +81,7 @@ struct ScaleLoop {
     selector: Option<LabelSelector>,
     /// The HPA that was last written, and what the server made of it.
     written: Option<(Value, Value)>,
+    reporter: Reporter,
 }
 
 impl Controller for Objects {
@@ -191,6 +194,7 @@ impl Objects {
     fn stop(&mut self, object: &ScaledObject) {
         if self.loops.contains_key(&object.key()) {
             announce_watch(&self.cx, &object.reference(), false);
+            self.cx.clear_verdict(object);
         }
         self.forget(&object.key());
     }

@@ -1,22 +1,25 @@
 //! One poll of a ScaledObject: read the triggers, decide, and wake the target or put it to sleep.
 
+use std::sync::Arc;
+
 use towtank_metrics::Scale;
 use towtank_runtime::{ApiError, EventType, ObjectRef, View, elapsed, selector};
 
 use super::{
     Objects,
     decision::{Situation, Step, decide},
+    reckoning::ObjectReckoning,
     scalers_cache::ScaledObjectState,
 };
 use crate::{
     api::{FORCE_ACTIVATION, ObjectStatus, ScaledObject, is_switched_on},
     happened::{Activity, Cause, Happened},
-    holdup::{self, Holdup},
+    holdup::{Holdup, Polled},
 };
 
 impl Objects {
     /// Does nothing but keep the cache up to date unless a poll is due.
-    pub(super) async fn poll(&mut self, object: &ScaledObject, status: &mut ObjectStatus) -> Result<(), ApiError> {
+    pub(super) async fn poll(&mut self, object: &Arc<ScaledObject>, status: &mut ObjectStatus) -> Result<(), ApiError> {
         let key = object.key();
         let Some(running) = self.loops.get_mut(&key) else { return Ok(()) };
         let is_due = running.polls.is_due();
@@ -41,7 +44,7 @@ impl Objects {
             Err(error) if error.is_not_found() => {
                 running.polls.begin();
                 running.stays_active = false;
-                self.cx.set_verdict(object, Holdup::TargetGone(error));
+                running.reporter.report(&self.cx, object, true, Holdup::TargetGone(error));
                 return Ok(());
             }
             other => other?,
@@ -84,7 +87,25 @@ impl Objects {
         }
         let target = running.target.clone();
         self.scale(object, &target, step, &situation, &state).await;
-        self.report_poll(object, status, step, &state, unfed);
+        let mut holdups = self.report_poll(object, status, step, &state);
+        holdups.extend(object.spec.fallback.filter(|_| state.falls_back).map(|fallback| {
+            let (spec, replicas) = (&object.spec, fallback.replicas(situation.replicas));
+            let decides = spec.triggers.len() == 1 && (spec.min().max(1)..=spec.max()).contains(&replicas);
+            Holdup::Fallback { replicas, decides }
+        }));
+        holdups.extend(unfed);
+        let reckoning = ObjectReckoning {
+            object: object.clone(),
+            started: self.cx.clock().started(),
+            polled: self.cx.now(),
+            situation,
+            step,
+            sightings: state.sightings,
+            formula: state.formula,
+        };
+        if let Some(running) = self.loops.get_mut(&key) {
+            running.reporter.report(&self.cx, object, !holdups.is_empty(), Polled { holdups, reckoning });
+        }
         Ok(())
     }
 
@@ -142,8 +163,7 @@ impl Objects {
         status: &mut ObjectStatus,
         step: Step,
         state: &ScaledObjectState,
-        unfed: Vec<Holdup>,
-    ) {
+    ) -> Vec<Holdup> {
         let was_ready = status.triggers.holds("Ready") == Some(true);
         if state.errors.is_empty() {
             status.set_ready();
@@ -183,9 +203,7 @@ impl Objects {
 
         let reason = if object.spec.modifiers().is_some() { "KEDAMetricSourceFailed" } else { "KEDAScalerFailed" };
         state.errors.iter().for_each(|error| self.cx.event(object, EventType::Warning, reason, error));
-        holdups.extend(state.falls_back.then_some(Holdup::Fallback));
-        holdups.extend(unfed);
-        holdup::report(&self.cx, object, holdups);
+        holdups
     }
 
     pub(super) fn report_health(&self, object: &ScaledObject, status: &mut ObjectStatus) {

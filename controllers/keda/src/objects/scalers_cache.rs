@@ -13,7 +13,7 @@ use crate::{
     api::{Fallback, Health, OBJECT_LABEL, ObjectSpec},
     formula::Formula,
     happened::Active,
-    scalers::{Scalers, Target, in_thousandths},
+    scalers::{Scalers, Sighting, Target, in_thousandths},
 };
 
 pub const COMPOSITE_METRIC: &str = "composite-metric";
@@ -78,6 +78,9 @@ pub struct ScaledObjectState {
     pub active: Vec<(String, Active)>,
     pub errors: Vec<String>,
     pub falls_back: bool,
+    pub sightings: Vec<Sighting>,
+    /// What the formula gives, and what it must exceed to be active.
+    pub formula: Option<(f64, f64)>,
     /// Whether the HPA will now be told something else.
     pub cache_changed: bool,
 }
@@ -110,6 +113,7 @@ impl ScalersCache {
         let (mut state, mut readings) = (ScaledObjectState::default(), Vec::new());
         for index in 0..self.scalers.external.len() {
             let measured = self.scalers.external[index].read(store);
+            state.sightings.push(self.scalers.external[index].sighting(&measured, store));
             let active = measured.as_ref().ok().filter(|one| one.is_active).map(|one| one.found);
             let reading = self.judge(index, measured.map(|one| one.value));
             let scaler = &self.scalers.external[index];
@@ -131,8 +135,9 @@ impl ScalersCache {
             readings.push(reading);
         }
         if let Some(composite) = &self.composite {
-            let value =
-                combine(composite, &readings).filter(|value| state.errors.is_empty() && *value > composite.activation);
+            let value = combine(composite, &readings);
+            state.formula = value.filter(|_| !state.falls_back).map(|value| (value, composite.activation));
+            let value = value.filter(|value| state.errors.is_empty() && *value > composite.activation);
             state.active = Vec::from_iter(value.map(|value| (COMPOSITE_METRIC.into(), Active::Formula(value))));
         }
         // With only cpu and memory triggers, nothing could wake the target again.

@@ -94,6 +94,7 @@ impl Objects {
                 SOURCES_OF_PARAMETERS.iter().for_each(|resource| self.targets.watch(resource));
                 if status.triggers.message("Ready") != message {
                     self.cx.event(object, EventType::Warning, "ScaledObjectCheckFailed", &message);
+                    self.cx.clear_verdict(object);
                     self.cx.note(object, Happened::CheckFailed { message: message.clone() });
                 }
                 status.triggers.set_check_failed("ScaledObject", &message);
@@ -123,7 +124,8 @@ impl Objects {
             status.triggers.set_last_active(running.polls.latest());
         }
         self.stop(object);
-        self.cx.set_verdict(object, Holdup::Paused);
+        let at = object.annotation(PAUSED_REPLICAS).map(|count| Holdup::PausedAt(count.to_owned()));
+        self.cx.set_verdict(object, at.unwrap_or(Holdup::Paused));
         let name = status.hpa_name.clone().unwrap_or_else(|| object.hpa_name());
         self.delete_hpa(object, &name).await.map_err(Failure::Api)?;
         let Some(count) = object.annotation(PAUSED_REPLICAS) else { return Ok(()) };
@@ -187,8 +189,16 @@ impl Objects {
         let refreshes = (!cache.scalers.queries().is_empty()).then(|| Rhythm::just_ahead_of(clock, HPA_SYNC_PERIOD));
         let polls = Rhythm::starting_now(clock, polling_interval(spec.polling_interval));
         let generation = object.metadata.generation;
-        let running =
-            ScaleLoop { generation, target, polls, refreshes, stays_active: false, selector: None, written: None };
+        let running = ScaleLoop {
+            generation,
+            target,
+            polls,
+            refreshes,
+            stays_active: false,
+            selector: None,
+            written: None,
+            reporter: Default::default(),
+        };
         match self.loops.insert(object.key(), running) {
             Some(old) if old.stays_active => status.triggers.set_last_active(old.polls.latest()),
             Some(_) => {}

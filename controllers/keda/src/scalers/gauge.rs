@@ -19,7 +19,7 @@ pub struct Gauge {
     pub rate: Option<Rate>,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 pub enum Activation {
     Above(f64),
     From(f64),
@@ -58,13 +58,17 @@ pub struct Partitioning {
     is_even: bool,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Measurement {
     /// What the HPA is told.
     pub value: f64,
     /// The value before any cap.
     pub found: f64,
     pub is_active: bool,
+    /// A queue's messages that are in flight, and whether the value counts them.
+    pub in_flight: Option<(f64, bool)>,
+    /// How many there are, where they bear on the value.
+    pub partitions: Option<u32>,
 }
 
 impl Gauge {
@@ -78,7 +82,7 @@ impl Gauge {
             Activation::From(limit) => value >= limit,
             Activation::Always => true,
         };
-        Measurement { value, found: value, is_active }
+        Measurement { value, found: value, is_active, ..Measurement::default() }
     }
 
     pub fn measure_queue(&self, queue: &QueueState) -> Measurement {
@@ -88,7 +92,8 @@ impl Gauge {
             _ => queue.waiting + queue.in_flight,
         };
         let (Some(rate), Activation::Above(activation)) = (self.rate, self.activation) else {
-            return self.measure(messages);
+            let in_flight = (queue.in_flight > 0.0).then_some((queue.in_flight, messages > queue.waiting));
+            return Measurement { in_flight, ..self.measure(messages) };
         };
         let (published, delivered) = (queue.arriving, queue.leaving);
         let (value, wakes) = match rate {
@@ -99,7 +104,7 @@ impl Gauge {
             Rate::Ratio => (published / delivered, false),
             Rate::TimeToEmpty => ((published - delivered + messages) / delivered, false),
         };
-        Measurement { value, found: value, is_active: wakes || value > activation }
+        Measurement { value, found: value, is_active: wakes || value > activation, ..Measurement::default() }
     }
 
     /// `partitions` is told whether an unknown count would matter. A lag is spread evenly over them.
@@ -124,7 +129,7 @@ impl Gauge {
         if *is_capped && (value / threshold).floor() > f64::from(count) {
             value = f64::from(count) * threshold;
         }
-        Measurement { value, ..self.measure(lag) }
+        Measurement { value, partitions: Some(count), ..self.measure(lag) }
     }
 }
 

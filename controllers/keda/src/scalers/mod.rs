@@ -8,6 +8,7 @@ pub mod live;
 mod parameters;
 mod replies;
 mod resolve;
+mod sighting;
 mod source;
 mod table;
 mod web;
@@ -21,12 +22,15 @@ use towtank_runtime::{
     json::{Value, json},
 };
 
-pub use self::resolve::{Resolver, SOURCES_OF_PARAMETERS, may_mend};
 use self::{
     gauge::Gauge,
     live::{Network, Query},
     parameters::Parameters,
     source::Source,
+};
+pub use self::{
+    resolve::{Resolver, SOURCES_OF_PARAMETERS, may_mend},
+    sighting::Sighting,
 };
 use crate::{api::Trigger, holdup::Holdup};
 
@@ -47,7 +51,7 @@ pub struct Scaler {
     source: Source,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 pub struct Target {
     pub amount: f64,
     pub per_replica: bool,

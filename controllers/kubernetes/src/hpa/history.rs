@@ -40,9 +40,11 @@ pub enum Bound {
     TooFewReplicas,
 }
 
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Decision {
     pub replicas: i32,
+    /// The count after stabilisation, before any limit.
+    pub stable: i32,
     pub stabilized: Option<Stabilized>,
     pub limit: Option<Bound>,
 }
@@ -113,7 +115,25 @@ impl History {
         };
         let stabilized =
             (stable != proposed).then_some(if stable > proposed { Stabilized::ScaleDown } else { Stabilized::ScaleUp });
-        Decision { replicas, stabilized, limit }
+        Decision { replicas, stable, stabilized, limit }
+    }
+
+    /// When the last of the recommendations that hold the count leaves its window.
+    pub fn window_end(&self, at: Moment, spec: &Spec, decision: &Decision) -> Option<Timestamp> {
+        let (up_window, down_window) = windows(spec);
+        let (window, sign) = match decision.stabilized? {
+            Stabilized::ScaleDown => (down_window, 1),
+            Stabilized::ScaleUp => (up_window, -1),
+        };
+        let holds = |count: i32| (i64::from(count) - i64::from(decision.stable)) * sign >= 0;
+        let (time, _) = self.recommendations.iter().rfind(|(_, count)| holds(*count))?;
+        at.expiry(*time, window)
+    }
+
+    /// When a past change next stops counting against one of the policies.
+    pub fn period_end(&self, at: Moment, rules: &Rules) -> Option<Timestamp> {
+        let periods = rules.policies.iter().map(|policy| policy.period_seconds);
+        periods.flat_map(|period| self.changes.iter().filter_map(move |(time, _)| at.expiry(*time, period))).min()
     }
 
     /// The furthest count that the policies allow in the direction of `sign`.
@@ -145,6 +165,17 @@ impl History {
         let periods = rules.flat_map(|rules| &rules.policies).map(|policy| policy.period_seconds);
         let changes = periods.flat_map(|period| self.changes.iter().map(move |(time, _)| (*time, period)));
         recommendations.chain(changes).filter_map(|(time, window)| at.expiry(time, window)).min()
+    }
+}
+
+impl Spec {
+    /// The rules of `behavior` that a limit on the rate comes from.
+    pub fn rules_behind(&self, limit: Option<Bound>) -> Option<&Rules> {
+        match (limit?, self.behavior.as_ref()?) {
+            (Bound::ScaleUpLimit, behavior) => Some(&behavior.scale_up),
+            (Bound::ScaleDownLimit, behavior) => Some(&behavior.scale_down),
+            _ => None,
+        }
     }
 }
 

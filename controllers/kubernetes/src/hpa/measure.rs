@@ -250,6 +250,11 @@ impl Metric {
 
     /// `cpu is 80% of requests, against a target of 50%`
     pub fn describe(&self, current: &Amounts) -> String {
+        format!("{} is {}", self.short_name(), self.reading(current))
+    }
+
+    /// `80% of requests, against a target of 50%`
+    pub fn reading(&self, current: &Amounts) -> String {
         let (name, target) = (self.short_name(), &self.source.target);
         let show = |amount: Option<Quantity>| match amount.unwrap_or_default() {
             bytes if name == towtank_runtime::MEMORY => format!("{}Mi", bytes.value() >> 20),
@@ -258,19 +263,12 @@ impl Metric {
         };
         match (current.average_utilization, target.average_value) {
             (Some(percent), _) => {
-                format!(
-                    "{name} is {percent}% of requests, against a target of {}%",
-                    target.average_utilization.unwrap_or(0)
-                )
+                format!("{percent}% of requests, against a target of {}%", target.average_utilization.unwrap_or(0))
             }
             (_, Some(_)) => {
-                format!(
-                    "{name} is {} a pod, against a target of {}",
-                    show(current.average_value),
-                    show(target.average_value)
-                )
+                format!("{} a pod, against a target of {}", show(current.average_value), show(target.average_value))
             }
-            _ => format!("{name} is {}, against a target of {}", show(current.value), show(target.value)),
+            _ => format!("{}, against a target of {}", show(current.value), show(target.value)),
         }
     }
 }

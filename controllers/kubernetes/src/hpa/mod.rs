@@ -6,6 +6,7 @@ mod history;
 mod measure;
 mod outcome;
 mod proposal;
+mod reckoning;
 mod sync;
 mod types;
 
@@ -15,7 +16,7 @@ use towtank_metrics::{MetricStore, Rhythm, Targets};
 use towtank_objects::Pod;
 use towtank_runtime::{ApiError, Context, Controller, Feed, Inbox, Key, LabelSelector, Manager, Queue, View, Wake};
 
-use self::{history::History, sync::Pass, types::Hpa};
+use self::{history::History, reckoning::Reckoning, sync::Pass, types::Hpa};
 
 const SYNC_PERIOD: Duration = Duration::from_secs(15);
 
@@ -51,6 +52,7 @@ struct Tracked {
     rhythm: Rhythm,
     history: History,
     target: String,
+    is_held_up: bool,
 }
 
 /// Has each HPA that `affected` picks sync when it is next due. An empty namespace means all.
@@ -79,10 +81,14 @@ impl Controller for Autoscaler {
                 self.unsettled.extend(self.selectors.remove(&key).map(|_| key.namespace.into()));
                 continue;
             };
+            if !self.tracked.contains_key(&key) {
+                self.cx.set_verdict(hpa, Reckoning { hpa: hpa.clone(), holdup: None, steps: Default::default() });
+            }
             let tracked = self.tracked.entry(key.clone()).or_insert_with(|| Tracked {
                 rhythm: Rhythm::new(self.cx.clock(), SYNC_PERIOD),
                 history: History::default(),
                 target: String::new(),
+                is_held_up: false,
             });
             tracked.target.clone_from(&hpa.spec.scale_target_ref.name);
             queue.add_at(key, tracked.rhythm.request());
@@ -121,14 +127,16 @@ impl Controller for Autoscaler {
             pods: self.pods.in_namespace(&key.namespace),
             status: hpa.status.clone(),
             verdict: None,
+            steps: Default::default(),
             next_change: None,
         };
         pass.run().await;
-        let Pass { status, verdict, mut next_change, .. } = pass;
-        match verdict {
-            Some(verdict) => self.cx.set_verdict(&hpa, verdict),
-            None => self.cx.clear_verdict(&hpa),
+        let Pass { status, verdict, steps, mut next_change, .. } = pass;
+        // So that a holdup dates from its own start.
+        if !std::mem::replace(&mut tracked.is_held_up, verdict.is_some()) && verdict.is_some() {
+            self.cx.clear_verdict(&hpa);
         }
+        self.cx.set_verdict(&hpa, Reckoning { hpa: hpa.clone(), holdup: verdict, steps });
         if self.selectors.get(key) != selector.as_ref() {
             self.unsettled.push(key.namespace.to_string());
         }

@@ -11,15 +11,47 @@ use towtank_runtime::{Clock, Quantity, Timestamp, View, later};
 
 use super::types::Amounts;
 
-const TOLERANCE: f64 = 0.1;
+pub const TOLERANCE: f64 = 0.1;
 /// For this long after its start, a pod's CPU counts only once a whole sample was taken while it was ready.
 const CPU_INITIALIZATION: Duration = Duration::from_secs(300);
 const INITIAL_READINESS_DELAY: Duration = Duration::from_secs(30);
 
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Proposal {
     pub replicas: i32,
     pub current: Amounts,
+    pub working: Working,
+}
+
+/// How a proposal came about.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Working {
+    /// The reading over its target, with the pods that were not measured filled in.
+    pub ratio: f64,
+    /// The pods that the ratio is multiplied by.
+    pub pods: usize,
+    /// Of a metric that is divided among the pods.
+    pub total: Option<i64>,
+    pub rule: Rule,
+    pub unready: usize,
+    pub missing: usize,
+    /// Whether the measured pods alone are above the target.
+    pub rises: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Rule {
+    #[default]
+    RoundedUp,
+    Tolerated,
+    /// Filling in the pods that were not measured turned the direction round.
+    Reversed,
+}
+
+impl Rule {
+    fn of(ratio: f64) -> Self {
+        if is_tolerated(ratio) { Self::Tolerated } else { Self::RoundedUp }
+    }
 }
 
 fn is_tolerated(ratio: f64) -> bool {
@@ -29,24 +61,30 @@ fn is_tolerated(ratio: f64) -> bool {
 /// For an object or external metric, which is one figure for the whole workload.
 pub fn for_total(total: i64, target: &Amounts, scale: &Scale, pods: &[Arc<Pod>]) -> Result<Proposal, String> {
     if let Some(target) = target.average_value {
-        let (total, each, existing) = (total as f64, target.milli() as f64, f64::from(scale.existing));
-        let replicas =
-            if is_tolerated(total / (each * existing)) { scale.existing } else { (total / each).ceil() as i32 };
-        let average = Quantity::from_milli((total / existing.max(1.0)).ceil() as i64);
-        return Ok(Proposal { replicas, current: Amounts { average_value: Some(average), ..Amounts::default() } });
+        let (sum, each, existing) = (total as f64, target.milli() as f64, f64::from(scale.existing));
+        let ratio = sum / (each * existing);
+        let replicas = if is_tolerated(ratio) { scale.existing } else { (sum / each).ceil() as i32 };
+        let average = Quantity::from_milli((sum / existing.max(1.0)).ceil() as i64);
+        return Ok(Proposal {
+            replicas,
+            current: Amounts { average_value: Some(average), ..Amounts::default() },
+            working: Working { ratio, total: Some(total), rule: Rule::of(ratio), ..Working::default() },
+        });
     }
     let target =
         target.value.ok_or("invalid metric source: neither a value target nor an average value target was set")?;
     let ratio = total as f64 / target.milli() as f64;
+    let ready = pods.iter().filter(|pod| pod.status.phase == PodPhase::Running && pod.is_ready()).count();
     let replicas = match pods {
         _ if is_tolerated(ratio) => scale.wanted,
         [] => return Err(format!("unable to calculate ready pods: {NO_PODS}")),
-        _ => {
-            let ready = pods.iter().filter(|pod| pod.status.phase == PodPhase::Running && pod.is_ready()).count();
-            (ratio * ready as f64).ceil() as i32
-        }
+        _ => (ratio * ready as f64).ceil() as i32,
     };
-    Ok(Proposal { replicas, current: Amounts { value: Some(Quantity::from_milli(total)), ..Amounts::default() } })
+    Ok(Proposal {
+        replicas,
+        current: Amounts { value: Some(Quantity::from_milli(total)), ..Amounts::default() },
+        working: Working { ratio, pods: ready, rule: Rule::of(ratio), ..Working::default() },
+    })
 }
 
 const NO_PODS: &str = "no pods returned by selector while calculating replica count";
@@ -106,9 +144,9 @@ impl<'a> PodGroups<'a> {
     pub fn propose_average(&self, target: i64, current: i32) -> Result<Proposal, String> {
         let average = |usage: &[(&Pod, i64)]| mean(usage) as f64 / target as f64;
         let measured = self.measured()?;
-        let replicas = self.replicas(measured.clone(), current, average, |_| target);
+        let (replicas, working) = self.replicas(measured.clone(), current, average, |_| target);
         let average_value = Some(Quantity::from_milli(mean(&measured)));
-        Ok(Proposal { replicas, current: Amounts { average_value, ..Amounts::default() } })
+        Ok(Proposal { replicas, current: Amounts { average_value, ..Amounts::default() }, working })
     }
 
     /// For a target in percent of the requests, of one container or, if that is empty, of all.
@@ -130,8 +168,10 @@ impl<'a> PodGroups<'a> {
         let ratio = |usage: &[(&Pod, i64)]| f64::from(percent(usage).unwrap_or_default()) / f64::from(target);
         let busy = |pod: &Pod| requests[pod.name()].saturating_mul(target.max(100).into()) / 100;
         let average_value = Some(Quantity::from_milli(mean(&measured)));
+        let (replicas, working) = self.replicas(measured, current, ratio, busy);
         Ok(Proposal {
-            replicas: self.replicas(measured, current, ratio, busy),
+            replicas,
+            working,
             current: Amounts { average_utilization: Some(utilization), average_value, value: None },
         })
     }
@@ -155,7 +195,7 @@ impl<'a> PodGroups<'a> {
         current: i32,
         ratio_of: impl Fn(&[(&Pod, i64)]) -> f64,
         busy: impl Fn(&Pod) -> i64,
-    ) -> i32 {
+    ) -> (i32, Working) {
         let (first, measured) = (ratio_of(&usage), usage.len());
         usage.extend(self.members.iter().filter_map(|(pod, standing)| match standing {
             Standing::Missing if first < 1.0 => Some((*pod, busy(pod))),
@@ -166,7 +206,14 @@ impl<'a> PodGroups<'a> {
         let replicas = (ratio * usage.len() as f64).ceil() as i32;
         let reversed =
             (first < 1.0) != (ratio < 1.0) || if ratio < 1.0 { replicas > current } else { replicas < current };
-        if is_tolerated(ratio) || usage.len() > measured && reversed { current } else { replicas }
+        let rule = match Rule::of(ratio) {
+            Rule::RoundedUp if usage.len() > measured && reversed => Rule::Reversed,
+            rule => rule,
+        };
+        let unready = self.members.iter().filter(|(_, standing)| *standing == Standing::Unready).count();
+        let missing = self.members.len() - measured - unready;
+        let working = Working { ratio, pods: usage.len(), total: None, rule, unready, missing, rises: first > 1.0 };
+        (if rule == Rule::RoundedUp { replicas } else { current }, working)
     }
 }
 

@@ -7,14 +7,16 @@ use std::{collections::BTreeMap, sync::Arc};
 use towtank_metrics::{MetricStore, Scale, Targets};
 use towtank_objects::{Condition, Conditions, Pod};
 use towtank_runtime::{
-    ApiError, Context, EventType, Key, LabelSelector, ObjectRef, Timestamp, View, json::json, selector,
+    ApiError, Context, EventType, Key, LabelSelector, ObjectRef, Timestamp, View, elapsed, json::json, selector,
 };
 
 use super::{
+    SYNC_PERIOD,
     history::{self, Bound, Decision, History, Moment, Stabilized},
     measure::ReplicaCalculator,
     outcome::{Cause, Holdup, Recommendation, Rescaled, Restraint},
     proposal::Proposal,
+    reckoning::{Normalized, Steps},
     types::{Hpa, Metric, Status},
 };
 
@@ -36,6 +38,7 @@ pub struct Pass<'a> {
     pub status: Status,
     /// Why the target is not at the count that its metrics ask for.
     pub verdict: Option<Holdup>,
+    pub steps: Steps,
     /// When another sync could come out differently with no object changing.
     pub next_change: Option<Timestamp>,
 }
@@ -76,6 +79,7 @@ impl<'a> Pass<'a> {
         self.set(ABLE, true, "SucceededGetScale", "the HPA controller was able to get the target's current scale");
         let (spec, current) = (&self.hpa.spec, scale.wanted);
         self.history.seed(self.cx.now(), current);
+        self.steps = Steps { current: Some(current), ..Steps::default() };
         (self.status.current_replicas, self.status.current_metrics) = (current, None);
         let bound = |replicas, side: &str, field: &str, cause| Rescale {
             replicas,
@@ -132,7 +136,9 @@ impl<'a> Pass<'a> {
         };
         let (mut best, mut failures, mut statuses) = (None::<(&Metric, Proposal)>, Vec::new(), Vec::new());
         for metric in &hpa.spec.metrics {
-            match calculator.measure(metric).await {
+            let reading = calculator.measure(metric).await;
+            self.steps.readings.push(reading.clone());
+            match reading {
                 Ok(proposal) => {
                     statuses.push(metric.status(&proposal.current));
                     if best.as_ref().is_none_or(|(_, best)| best.replicas == 0 || proposal.replicas > best.replicas) {
@@ -200,7 +206,16 @@ impl<'a> Pass<'a> {
 
     fn normalize(&mut self, current: i32, metric: &Metric, proposal: &Proposal) -> Rescale {
         let (at, spec, proposed) = (self.moment(), &self.hpa.spec, proposal.replicas.max(0));
-        let Decision { replicas, stabilized, limit } = self.history.decide(at, spec, current, proposed);
+        let decision @ Decision { replicas, stabilized, limit, .. } = self.history.decide(at, spec, current, proposed);
+        let clock = self.cx.clock();
+        let sync_at = |time| elapsed(clock.started(), clock.next_tick(at.now, SYNC_PERIOD, time));
+        let spent = spec.rules_behind(limit).filter(|_| replicas == current);
+        self.steps.normalized = Some(Normalized {
+            proposed,
+            decision,
+            window_ends: self.history.window_end(at, spec, &decision).map(sync_at),
+            period_ends: spent.and_then(|rules| self.history.period_end(at, rules)).map(sync_at),
+        });
         self.history.record_recommendation(at, proposed);
         self.next_change = self.next_change.into_iter().chain(self.history.next_expiry(at, spec)).min();
 

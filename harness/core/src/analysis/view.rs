@@ -62,6 +62,11 @@ impl<'a> ClusterView<'a> {
         self.0.runner.elapsed()
     }
 
+    /// Whether nothing more is due, so that all stays as it is.
+    pub fn is_at_rest(self) -> bool {
+        self.is_fake() && self.0.runner.clock.next_due().is_none() && self.lacking().is_empty()
+    }
+
     pub fn is_fake(self) -> bool {
         self.0.runner.is_fake()
     }

@@ -21,6 +21,9 @@ pub struct Explanation {
     #[serde(rename = "atSeconds", serialize_with = "in_seconds")]
     pub(crate) at: Duration,
     pub(crate) objects: Vec<Account>,
+    /// The details that are printed only the first time.
+    #[serde(skip)]
+    pub(crate) advice: std::collections::BTreeSet<String>,
 }
 
 /// What an [`Explanation`] says of one object.
@@ -163,7 +166,7 @@ pub(crate) fn is_node(subject: &ObjectRef) -> bool {
 impl fmt::Display for Explanation {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let f = &mut Tamed(f);
-        for (index, account) in self.objects.iter().enumerate() {
+        for (index, account) in self.with_advice_once().iter().enumerate() {
             if index > 0 {
                 writeln!(f)?;
             }

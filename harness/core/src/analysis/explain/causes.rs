@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use towtank_cloud::pool_reference;
 use towtank_runtime::{
     Key, ObjectRef, View,
     journal::{Blamed, Note, Turn, Verdict},
@@ -12,26 +13,38 @@ use super::family::{Family, Relatives};
 use crate::{
     analysis::{ClusterView, report::evident_reason},
     error::Result,
-    output::{Cause, pod_owner, pods_of},
+    output::{Cause, few_of, is_node, pod_owner, pods_of},
 };
 
 pub(super) type Verdicts = [(&'static str, Verdict)];
 
 /// The layers that a job passes, in that order. Any other kind comes before them.
-const LAYERS: [&str; 4] = ["Workload", "ProvisioningRequest", "Pod", "NodeClaim"];
+const LAYERS: [&str; 5] = ["Workload", "ProvisioningRequest", "Pod", "Node", "NodeClaim"];
 /// A verdict on one of these explains the verdicts that blame it.
-const NAMED_KINDS: [&str; 4] = ["AdmissionCheck", "NodePool", "NodeClaim", "PersistentVolumeClaim"];
+const NAMED_KINDS: [&str; 5] = ["AdmissionCheck", "Pool", "NodePool", "NodeClaim", "PersistentVolumeClaim"];
+const MACHINE_KINDS: [&str; 3] = ["Node", "NodeClaim", "NodePool"];
 /// The actor of a cause that is read from an object, since no controller has given one.
 const STATUS: &str = "status";
 
-/// The verdicts on a family from the top down, with alike pods in one entry.
-pub(super) fn of_family(subject: &ObjectRef, family: &Family, verdicts: &Verdicts) -> Vec<Cause> {
-    let own = verdicts.iter().filter(|(_, verdict)| family.includes(&verdict.subject));
-    let blamed: BTreeSet<Blamed> = own.clone().flat_map(|(_, verdict)| verdict.reason.blames()).collect();
+/// The verdicts on a family from the top down, with alike pods in one entry. `pools` are those that its pods run in.
+pub(super) fn of_family(subject: &ObjectRef, family: &Family, pools: Vec<Blamed>, verdicts: &Verdicts) -> Vec<Cause> {
+    let kind = &*subject.resource.kind;
+    let this = Blamed { kind: kind.into(), key: subject.key.clone() };
+    let own = verdicts.iter().filter(|(_, Verdict { subject: on, reason, .. })| match (kind, &*on.resource.kind) {
+        // Each NodeClaim's expiry would bury the rest.
+        ("NodePool", "NodeClaim") if reason.is_about_removal() => false,
+        // The pods that it fails, or that wait for it.
+        ("NodePool" | "NodeClaim", "Pod") => reason.blames().contains(&this),
+        _ => family.includes(on),
+    });
+    let mut blamed: BTreeSet<Blamed> = pools.into_iter().collect();
+    if kind != "NodePool" {
+        blamed.extend(own.clone().flat_map(|(_, verdict)| verdict.reason.blames()));
+    }
     let is_blamed = |kind: &str, key: Key| blamed.contains(&Blamed { kind: kind.into(), key });
     let mut causes = merged(subject, own);
-    let further = verdicts.iter().filter(|(actor, Verdict { subject: other, .. })| match &other.owner {
-        _ if family.includes(other) => false,
+    let further = verdicts.iter().filter(|(actor, Verdict { subject: other, reason, .. })| match &other.owner {
+        _ if family.includes(other) || (reason.is_about_removal() && !MACHINE_KINDS.contains(&kind)) => false,
         // A holder of quota that never ends.
         Some((kind, name)) if other.resource.kind == "Pod" => {
             *actor == "kubelet" && is_blamed(kind, Key::new(&other.key.namespace, name))
@@ -43,28 +56,83 @@ pub(super) fn of_family(subject: &ObjectRef, family: &Family, verdicts: &Verdict
     causes
 }
 
+/// Verdicts that are alike in all of this share an entry, and the entries are in this order.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Likeness {
+    is_hint: bool,
+    /// It only accounts for a state that is in order, and not the subject's own.
+    is_background: bool,
+    layer: Option<usize>,
+    is_of_pods: bool,
+    /// Empty for what is said once of several objects.
+    on: String,
+    /// The scheduler speaks first of a pod, and the autoscalers answer it.
+    is_answer: bool,
+    actor: &'static str,
+    lines: Vec<String>,
+}
+
 fn merged<'a>(subject: &ObjectRef, verdicts: impl Iterator<Item = &'a (&'static str, Verdict)>) -> Vec<Cause> {
-    let mut alike = BTreeMap::new();
+    let mut alike = BTreeMap::<Likeness, (usize, BTreeSet<String>)>::new();
     for (actor, Verdict { subject: on, reason, .. }) in verdicts {
-        let layer = LAYERS.iter().position(|kind| on.resource.kind == *kind);
         let owner = pod_owner(on).filter(|_| on.uid != subject.uid);
-        // The scheduler speaks first of a pod, and the autoscalers answer it.
-        let key = (
-            layer,
-            owner.is_some(),
-            owner.unwrap_or_else(|| on.to_string()),
-            *actor != "scheduler",
-            *actor,
-            reason.lines(),
-        );
-        *alike.entry(key).or_insert(0) += 1;
+        let (name, mut lines) = (owner.clone().unwrap_or_else(|| on.to_string()), reason.lines());
+        let is_background = lines.is_empty() && on.uid != subject.uid;
+        lines.extend(reason.workings());
+        let likeness = Likeness {
+            is_hint: reason.is_hint(),
+            is_background,
+            layer: LAYERS.iter().position(|kind| on.resource.kind == *kind),
+            is_of_pods: owner.is_some(),
+            on: if reason.is_hint() || is_node(on) { String::new() } else { name.clone() },
+            is_answer: *actor != "scheduler",
+            actor,
+            lines,
+        };
+        let (count, names) = alike.entry(likeness).or_default();
+        *count += 1;
+        names.insert(name);
     }
-    let cause = |((_, is_group, on, _, actor, lines), count): ((_, bool, String, _, _, Vec<String>), usize)| {
-        let (reason, details) = lines.split_first()?;
-        let on = if is_group { pods_of(count, &on) } else { on };
+    let cause = |(Likeness { is_of_pods, actor, lines, .. }, (count, names)): (Likeness, (usize, BTreeSet<String>))| {
+        let ((reason, details), names) = (lines.split_first()?, few_of(&Vec::from_iter(names)));
+        let on = if is_of_pods { pods_of(count, &names) } else { names };
         Some(Cause { actor, on, reason: reason.clone(), details: details.to_vec() })
     };
     alike.into_iter().filter_map(cause).collect()
+}
+
+/// The advice of the hints, which an explanation prints once.
+pub(super) fn advice(verdicts: &Verdicts) -> BTreeSet<String> {
+    let hints = verdicts.iter().filter(|(_, verdict)| verdict.reason.is_hint());
+    hints.flat_map(|(_, verdict)| verdict.reason.lines().into_iter().skip(1)).collect()
+}
+
+/// Whether a controller says why the family waits.
+pub(super) fn is_accounted_for(family: &Family, verdicts: &Verdicts) -> bool {
+    verdicts.iter().any(|(_, verdict)| family.owns(&verdict.subject) && !verdict.reason.lines().is_empty())
+}
+
+/// The pools of the nodes that a service's pods run on, which tell why they are there.
+pub(super) fn hosting_pools(
+    view: ClusterView<'_>,
+    relatives: &Relatives,
+    subject: &ObjectRef,
+    family: &Family,
+) -> Vec<Blamed> {
+    if !matches!(&*subject.resource.kind, "Deployment" | "StatefulSet" | "Pod") {
+        return Vec::new();
+    }
+    let hosts = family.pods.iter().filter_map(|pod| relatives.nodes.find("", &pod.spec.node_name));
+    let pools = hosts.filter_map(|node| view.pool_of(&node.spec.provider_id).map(pool_reference));
+    pools.map(|pool| Blamed { kind: (*pool.resource.kind).into(), key: pool.key }).collect()
+}
+
+/// For a workload that could be scaled, and is not.
+pub(super) fn of_unscaled(subject: &ObjectRef, object: &Value, family: &Family) -> Option<Cause> {
+    let is_unscaled = matches!(&*subject.resource.kind, "Deployment" | "StatefulSet") && !family.has_companions();
+    let replicas = object["spec"]["replicas"].as_i64().filter(|_| is_unscaled)?;
+    let reason = format!("spec.replicas is {replicas}, and no HPA or ScaledObject has it as its target");
+    Some(Cause { actor: STATUS, on: subject.to_string(), reason, details: Vec::new() })
 }
 
 /// What sent it back, unless it has been admitted since.
@@ -72,7 +140,7 @@ pub(super) fn setback(family: &Family, notes: &[Note]) -> Option<Cause> {
     let is_turn = |note: &&Note| {
         note.subject.resource.kind == "Workload"
             && matches!(note.what.turn(), Some(Turn::Preempted { .. } | Turn::Evicted | Turn::Admitted))
-            && family.includes(&note.subject)
+            && family.owns(&note.subject)
     };
     let note = notes.iter().rfind(is_turn).filter(|note| note.what.turn() != Some(Turn::Admitted))?;
     let reason = format!("it was {}", note.what);

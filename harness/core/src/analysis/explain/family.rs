@@ -2,12 +2,15 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use towtank_objects::{Deployment, Job, Pod, PodPhase, ReplicaSet, StatefulSet, provisioning::ProvisioningRequest};
+use towtank_objects::{
+    Deployment, Job, Node, Pod, PodPhase, ReplicaSet, StatefulSet, provisioning::ProvisioningRequest,
+};
 use towtank_runtime::{
     Addressed, Cache, Object, ObjectRef, Raw, View,
     json::{Value, items, text},
 };
 
+use super::scalers::{self, Scalers};
 use crate::{
     analysis::ClusterView,
     input::kueue::{JOB_KINDS, Workload},
@@ -16,6 +19,7 @@ use crate::{
 /// The controllers' own caches, whose index of owners spares a search of the cluster at each instant.
 pub(super) struct Relatives {
     pub pods: Cache<Pod>,
+    pub nodes: Cache<Node>,
     jobs: Cache<Job>,
     replica_sets: Cache<ReplicaSet>,
     deployments: Cache<Deployment>,
@@ -24,6 +28,7 @@ pub(super) struct Relatives {
     other_jobs: Vec<(&'static str, Cache<Raw>)>,
     workloads: Cache<Workload>,
     requests: Cache<ProvisioningRequest>,
+    scalers: Scalers,
 }
 
 #[derive(Default)]
@@ -36,12 +41,19 @@ pub(super) struct Family {
     pub pods: Vec<Arc<Pod>>,
     pub has_ended_pods: bool,
     pub has_workload: bool,
+    /// The UIDs of what scales it, or of the machines that belong with it. They do not make it wait.
+    companions: BTreeSet<String>,
+    /// That of the workload which an HPA or a ScaledObject scales.
+    target: Option<Box<Family>>,
+    /// The name of a NodePool.
+    node_pool: Option<String>,
 }
 
 impl Relatives {
     pub async fn of(view: ClusterView<'_>) -> Self {
         let relatives = Self {
             pods: view.cache(),
+            nodes: view.cache(),
             jobs: view.cache(),
             replica_sets: view.cache(),
             deployments: view.cache(),
@@ -49,13 +61,14 @@ impl Relatives {
             other_jobs: JOB_KINDS.iter().map(|kind| (&*kind.resource.kind, view.cache_of(&kind.resource))).collect(),
             workloads: view.cache(),
             requests: view.cache(),
+            scalers: Scalers::of(view),
         };
         view.settle().await;
         relatives
     }
 
     pub fn family(&self, subject: &ObjectRef, object: &Value) -> Family {
-        let mut family = Family { namespace: subject.key.namespace.to_string(), ..Family::default() };
+        let (kind, namespace) = (&*subject.resource.kind, subject.key.namespace.as_str());
         let owners = items(&object["metadata"]["ownerReferences"]).iter().map(|owner| {
             let (kind, name) = (text(&owner["kind"]), text(&owner["name"]));
             (text(&owner["uid"]).to_owned(), (kind.to_owned(), name.to_owned()))
@@ -70,6 +83,29 @@ impl Relatives {
                 _ => unvisited.extend(self.workloads.owned_by(&uid).iter().map(member)),
             }
         }
+        let mut family = self.descend(namespace, unvisited);
+        let target = scalers::target_of(subject, object);
+        let aimed = self.scalers.aimed_at(namespace, target.unwrap_or((kind, &subject.key.name)));
+        let companions = aimed.into_iter().chain(self.scalers.machines_of(subject, object));
+        family.companions = companions.map(|companion| companion.uid.to_string()).collect();
+        family.node_pool = (kind == "NodePool").then(|| subject.key.name.to_string());
+        family.target = target.map(|(kind, name)| {
+            let found = match kind {
+                "Deployment" => self.deployments.find(namespace, name).as_ref().map(member),
+                "StatefulSet" => self.stateful_sets.find(namespace, name).as_ref().map(member),
+                "ReplicaSet" => self.replica_sets.find(namespace, name).as_ref().map(member),
+                _ => None,
+            };
+            // One of another kind is known by its name.
+            let named = || (format!("{kind}/{name}"), (kind.to_owned(), name.to_owned()));
+            Box::new(self.descend(namespace, vec![found.unwrap_or_else(named)]))
+        });
+        family
+    }
+
+    /// Some objects, each with its UID, kind and name, and all that they own.
+    fn descend(&self, namespace: &str, mut unvisited: Vec<(String, (String, String))>) -> Family {
+        let mut family = Family { namespace: namespace.to_owned(), ..Family::default() };
         while let Some((uid, name)) = unvisited.pop() {
             if !family.uids.insert(uid.clone()) {
                 continue;
@@ -108,6 +144,18 @@ fn member_of(kind: &str, object: &impl View) -> (String, (String, String)) {
 impl Family {
     /// Also one that is gone by now.
     pub fn includes(&self, object: &ObjectRef) -> bool {
+        self.owns(object)
+            || self.companions.contains(&*object.uid)
+            || self.target.as_ref().is_some_and(|target| target.owns(object))
+            || self.node_pool.as_ref().is_some_and(|pool| scalers::is_of_node_pool(object, pool))
+    }
+
+    pub fn has_companions(&self) -> bool {
+        !self.companions.is_empty()
+    }
+
+    /// Without what scales it, what it scales, and its machines.
+    pub fn owns(&self, object: &ObjectRef) -> bool {
         let is_named = || self.controllers.contains(&(object.resource.kind.to_string(), object.key.name.to_string()));
         let is_controlled = || {
             object

@@ -6,6 +6,7 @@ mod outlook;
 mod preempted;
 #[cfg(feature = "cli")]
 pub(crate) mod remedies;
+mod scalers;
 
 use causes::Verdicts;
 use family::{Family, Relatives};
@@ -55,7 +56,7 @@ pub(crate) async fn explain(view: ClusterView<'_>, objects: &Objects) -> Result<
             reference,
         });
     }
-    Ok(Explanation { at: view.elapsed(), objects: accounts })
+    Ok(Explanation { at: view.elapsed(), objects: accounts, advice: causes::advice(&verdicts) })
 }
 
 async fn causes_of(
@@ -66,14 +67,17 @@ async fn causes_of(
     verdicts: &Verdicts,
 ) -> Result<Vec<Cause>> {
     let family = relatives.family(subject, object);
-    let mut found = causes::of_family(subject, &family, verdicts);
+    let mut found =
+        causes::of_family(subject, &family, causes::hosting_pools(view, relatives, subject, &family), verdicts);
     if is_node(subject) && found.is_empty() {
         found.push(causes::of_unjudged_node(view, subject, object));
     } else if progress(subject, object, relatives) == Progress::Waits {
-        if found.is_empty() {
-            found = causes::evident(view, subject, object, &family).await?;
+        if !causes::is_accounted_for(&family, verdicts) {
+            found.splice(..0, causes::evident(view, subject, object, &family).await?);
         }
         found.splice(..0, causes::setback(&family, &view.journal().pages().notes));
+    } else {
+        found.splice(..0, causes::of_unscaled(subject, object, &family));
     }
     found.splice(
         ..0,
@@ -87,6 +91,16 @@ async fn no_such(view: ClusterView<'_>, objects: &Objects) -> Result<Error> {
     let (kind, others) = view.api().select(&objects.widened()).await?;
     let at = towtank_runtime::duration::format(view.elapsed());
     let error = Error::input(format!("there is no {objects} at {at}"));
+    let is_wanted = |subject: &ObjectRef| {
+        subject.resource.kind == kind.resource.kind
+            && objects.includes(&subject.key.name)
+            && objects.namespace.as_ref().is_none_or(|wanted| !kind.namespaced || *wanted == *subject.key.namespace)
+    };
+    let past = view.timeline(|note| is_wanted(&note.subject)).to_string();
+    if objects.name.is_some() && !past.is_empty() {
+        let last: Vec<&str> = past.lines().skip(past.lines().count().saturating_sub(SHOWN)).collect();
+        return Ok(error.help(format!("it has gone, and the timeline tells why:\n{}", last.join("\n"))));
+    }
     if others.is_empty() {
         return Ok(error);
     }

@@ -1,4 +1,4 @@
-//! A node that is hardly used, and that a pod which never ends holds for good.
+//! A node that is hardly used, and that a pod which never ends holds.
 
 use std::sync::Arc;
 
@@ -40,11 +40,15 @@ fn observe(evidence: &Evidence, node: &Node, obstacle: &Obstacle) -> Option<Obse
     let mut pods = evidence.pods.linked_to(node.name());
     pods.retain(|pod| pod.is_active() && !pod.is_controlled_by("DaemonSet"));
     let used = use_in_percent(node, &pods);
-    let culprit = pods.iter().find(|pod| named.as_ref().is_none_or(|named| *named == pod.key()))?;
+    let is_guarded = |pod: &Pod| evidence.budgets.in_namespace(pod.namespace()).iter().any(|budget| budget.covers(pod));
+    let culprit =
+        pods.iter().find(|pod| named.as_ref().map_or_else(|| is_guarded(pod), |named| *named == pod.key()))?;
     let has_an_end = culprit.spec.restart_policy != "Always"
         || (*pin == Pin::DoNotDisruptAnnotation && culprit.annotation(DO_NOT_DISRUPT) != Some("true"));
+    // An expiry, a fault or an autoscaler of pods may yet free it.
+    let fate = if evidence.view.is_at_rest() { "can never go" } else { "is not scaled down while this holds" };
     (used < IDLE_BELOW && !has_an_end).then(|| Observation {
-        message: format!("Node {} is {used}% used and can never go: {why}", node.name()),
+        message: format!("Node {} is {used}% used and {fate}: {why}", node.name()),
         place: evidence.written_at(culprit),
         remedy: remedy(*pin).to_owned(),
     })

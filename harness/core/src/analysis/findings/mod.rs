@@ -8,7 +8,7 @@ mod idle_node;
 mod kueue;
 mod too_few_nodes;
 
-use towtank_objects::{Node, Pod, ReplicaSet, ResourceClaim, ResourceSlice};
+use towtank_objects::{Node, Pod, PodDisruptionBudget, ReplicaSet, ResourceClaim, ResourceSlice};
 use towtank_runtime::{Cache, View, journal::Verdict};
 
 use super::ClusterView;
@@ -33,6 +33,7 @@ struct Evidence<'a> {
     nodes: Cache<Node>,
     pods: Cache<Pod>,
     replica_sets: Cache<ReplicaSet>,
+    budgets: Cache<PodDisruptionBudget>,
     claims: Cache<ResourceClaim>,
     slices: Cache<ResourceSlice>,
     verdicts: Vec<(&'static str, Verdict)>,
@@ -61,6 +62,7 @@ pub(crate) async fn find(view: ClusterView<'_>) -> Result<Vec<Finding>> {
         nodes: view.cache(),
         pods: view.cache(),
         replica_sets: view.cache(),
+        budgets: view.cache(),
         claims: view.cache(),
         slices: view.cache(),
         verdicts: Vec::new(),

@@ -1,6 +1,10 @@
 //! Why things wait: the controllers' own verdicts, gathered under the object that a user made.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
 
 use towtank_runtime::{
     ObjectRef, elapsed,
@@ -14,7 +18,7 @@ use crate::{
     api::state,
     error::Result,
     input::Objects,
-    output::{Waiting, is_of_an_agent, pod_owner, pods_of},
+    output::{Waiting, few_of, is_of_an_agent, pod_owner, pods_of},
 };
 
 #[derive(Default)]
@@ -24,6 +28,7 @@ struct Reason {
     actor: &'static str,
     since: Duration,
     lines: Vec<String>,
+    is_hint: bool,
     /// The subject, then its controllers upwards.
     chain: Vec<ObjectRef>,
 }
@@ -55,7 +60,7 @@ impl Reasons {
             // A real scheduler gives its verdict only in the pod's status, and an autoscaler's does not replace it.
             let suffices =
                 |reason: &&Reason| view.is_fake() || kind.resource.kind != "Pod" || reason.actor == "kubelet";
-            let explained: std::collections::BTreeSet<String> = reasons
+            let explained: BTreeSet<String> = reasons
                 .0
                 .iter()
                 .filter(suffices)
@@ -79,14 +84,14 @@ impl Reasons {
         actor: &'static str,
         verdict: Verdict,
     ) -> Result {
+        let lines = verdict.reason.lines();
+        if lines.is_empty() {
+            return Ok(());
+        }
+        let is_hint = verdict.reason.is_hint();
         let above = owners.above(&verdict.subject).await?.into_iter().map(|owner| owner.reference);
         let chain = std::iter::once(verdict.subject).chain(above).collect();
-        self.0.push(Reason {
-            actor,
-            since: elapsed(view.started(), verdict.since),
-            lines: verdict.reason.lines(),
-            chain,
-        });
+        self.0.push(Reason { actor, since: elapsed(view.started(), verdict.since), lines, is_hint, chain });
         Ok(())
     }
 
@@ -103,10 +108,23 @@ impl Reasons {
         for reason in self.0.iter().filter(|reason| waits(&reason.chain[0])) {
             by_root.entry(reason.chain.last().unwrap_or(&reason.chain[0])).or_default().push(reason);
         }
-        let waiting = by_root.into_iter().map(|(root, reasons)| Waiting {
-            subject: root.to_string(),
-            since: reasons.iter().map(|reason| reason.since).min().unwrap_or_default(),
-            reasons: describe(root, reasons.into_iter()),
+        // A hint stands under the first object that it is for, which names the others.
+        let mut hinted: BTreeMap<&[String], Vec<&ObjectRef>> = BTreeMap::new();
+        for (root, reasons) in &mut by_root {
+            reasons.retain(|&reason| {
+                let Some(roots) = reason.is_hint.then(|| hinted.entry(&reason.lines).or_default()) else { return true };
+                roots.extend((roots.last() != Some(root)).then_some(*root));
+                roots.len() == 1
+            });
+        }
+        let waiting = by_root.into_iter().filter(|(_, reasons)| !reasons.is_empty()).map(|(root, reasons)| {
+            let since = reasons.iter().map(|reason| reason.since).min().unwrap_or_default();
+            let mut reasons = describe(root, reasons.into_iter());
+            for (lines, roots) in hinted.iter().filter(|(_, roots)| roots[0] == root && roots.len() > 1) {
+                let others: Vec<String> = roots[1..].iter().map(ToString::to_string).collect();
+                reasons.push(format!("likewise for {}: {}", few_of(&others), lines[0]));
+            }
+            Waiting { subject: root.to_string(), since, reasons }
         });
         waiting.collect()
     }
@@ -117,15 +135,18 @@ fn describe<'a>(about: &ObjectRef, reasons: impl Iterator<Item = &'a Reason>) ->
     let mut alike = BTreeMap::new();
     for reason in reasons {
         let subject = &reason.chain[0];
-        let group = pod_owner(subject).unwrap_or_else(|| subject.to_string());
-        alike.entry((reason.chain.len(), group, reason.actor, &reason.lines)).or_insert((subject, 0)).1 += 1;
+        let group = (!reason.is_hint).then(|| pod_owner(subject).unwrap_or_else(|| subject.to_string()));
+        let key = (reason.chain.len(), group, reason.actor, &reason.lines);
+        let (_, count, owners) = alike.entry(key).or_insert((subject, 0, BTreeSet::new()));
+        *count += 1;
+        owners.extend(subject.owner.iter().map(|(kind, name)| format!("{kind} {name}")));
     }
     let mut described = Vec::new();
-    for ((_, _, actor, lines), (subject, count)) in alike {
+    for ((_, _, actor, lines), (subject, count, owners)) in alike {
         let on = match &subject.owner {
             _ if subject.uid == about.uid => String::new(),
-            Some((kind, name)) if subject.resource.kind == "Pod" => {
-                format!(", on {}", pods_of(count, &format!("{kind} {name}")))
+            Some(_) if subject.resource.kind == "Pod" => {
+                format!(", on {}", pods_of(count, &few_of(&Vec::from_iter(owners))))
             }
             _ => format!(", on {} {}", subject.resource.kind, subject.key.name),
         };
