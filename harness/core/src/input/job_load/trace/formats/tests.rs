@@ -216,6 +216,7 @@ fn a_dump_gives_the_last_run_of_each_finished_workload() {
 #[case(&ALIBABA.replace(",300,", ",3000,"), "3:", "is more than a whole GPU")]
 #[case(&format!("{SACCT}Total|||||||1|"), "10:", "this row has no `arrival`")]
 #[case(&WORKLOADS.replace("count: 2", "count: '2'"), "", "is \"2\", and not a number")]
+#[case(&WORKLOADS.replacen("kind: Workload", "kind: workload", 1), "6:", "its kind must be Workload")]
 #[case("apiVersion: v1\nkind: List\nitems: []", "1:", "hold no Workload")]
 #[case(&WORKLOADS.replace("10:15:00Z", "noon"), "", "Finished is not a time")]
 fn a_fault_in_a_format_is_named_with_its_line(#[case] text: &str, #[case] line: &str, #[case] cause: &str) {

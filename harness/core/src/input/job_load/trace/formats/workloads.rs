@@ -56,6 +56,10 @@ pub(in super::super) fn read(source: &Arc<Source>) -> Result<Table> {
     for manifest in &Manifest::parse(source)? {
         let Manifest { object, document } = manifest;
         if (manifest.group(), manifest.kind()) != ("kueue.x-k8s.io", "Workload") {
+            if manifest.group() == "kueue.x-k8s.io" && object["spec"]["podSets"].is_array() {
+                let cause = format!("this has pod sets, so its kind must be Workload, not {:?}", manifest.kind());
+                return Err(document.error("kind", cause));
+            }
             let row = table.add_row(document.node.position.line, [])?;
             table.rows[row].left_out = Some(LeftOut::OtherKind);
             continue;
