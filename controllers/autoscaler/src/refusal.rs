@@ -121,8 +121,11 @@ impl NotProvisioned {
 
 impl Reason for NotProvisioned {
     fn lines(&self) -> Vec<String> {
-        let mut lines = self.cause.lines();
-        lines.extend(self.unseen.closed.iter().map(ToString::to_string));
+        self.cause.lines()
+    }
+
+    fn workings(&self) -> Vec<String> {
+        let mut lines: Vec<_> = self.unseen.closed.iter().map(ToString::to_string).collect();
         if let Some(bookings) = &self.unseen.bookings {
             lines.extend(self.booking_lines(bookings));
             let next_try = self.next_try.filter(|time| *time > self.clock.now());

@@ -121,7 +121,7 @@ fn install_core(
     let visible = config.enabled(FeatureGate::VisibilityOnDemand);
     let apis = if visible { visibility::apis(&scheduler, &manager.cache()) } else { Vec::new() };
     let workloads = manager.cache();
-    manager.journal().explain_with("kueue", move || scheduler.lock().verdicts(&workloads.list()));
+    manager.journal().explain_with("kueue", move || scheduler::verdicts(&scheduler, &workloads.list()));
     Extensions {
         admission: webhooks::hooks(config),
         conversions: api::conversions(config),

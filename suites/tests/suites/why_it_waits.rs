@@ -113,7 +113,7 @@ fn uncordon() -> String {
     uncordon()
 )]
 #[case::second_pass("second-pass", &["waits for room in its topology", "node gpu-1 is cordoned"], uncordon())]
-#[case::closed_node("closed-node", &["Job default/early-1 takes 4", "node gpu-1 has room, but is cordoned"], uncordon())]
+#[case::closed_node("closed-node", &["node gpu-1 has room, but is cordoned", "Job default/early-1 takes 4"], uncordon())]
 #[case::request_meets_a_cordon("request-meets-a-cordon", &["room for 1/2", "gpu-1 has room, but is cordoned"], uncordon())]
 fn lifting_the_cause_starts_it(#[case] name: &str, #[case] parts: &[&str], #[case] remedy: String) -> Result {
     after(name, async |tank| {

@@ -6,7 +6,12 @@ use towtank_fit::{Rejection, Rejections, SpreadRule, VolumeHold, devices::Claims
 use towtank_objects::{Pod, ResourceClaim};
 use towtank_runtime::journal::{Blamed, Reason};
 
-use super::{claim_binder::LatestDevices, preempt::Candidate, room::Room, volume_binder::blamed_claim};
+use super::{
+    claim_binder::LatestDevices,
+    preempt::Candidate,
+    room::{Account, Room},
+    volume_binder::blamed_claim,
+};
 
 pub const NO_NODES: &str = "no nodes available to schedule pods";
 
@@ -51,6 +56,10 @@ impl FitError {
         format!("{}. {}", self.summary, reasons.join(", "))
     }
 
+    fn lacks_room(&self) -> bool {
+        self.rejections.iter().any(|(rejection, _)| matches!(rejection, Rejection::NodeResourcesFit { .. }))
+    }
+
     /// Whether another pod's arrival could help.
     pub fn awaits_pod_add(&self) -> bool {
         self.rejections
@@ -70,20 +79,11 @@ pub struct NoFit {
 
 impl Reason for NoFit {
     fn lines(&self) -> Vec<String> {
-        let FitError { rejections, summary, no_preemption, nomination, .. } = &*self.fit_error;
+        let FitError { summary, no_preemption, nomination, .. } = &*self.fit_error;
         let mut lines = vec![summary.clone()];
-        let account = self.room.account(&self.pod);
-        let lacks_room = rejections.iter().any(|(it, _)| matches!(it, Rejection::NodeResourcesFit { .. }));
-        if lacks_room {
+        if self.fit_error.lacks_room() {
             lines.push(format!("it requests {}", self.pod.spec.requests()));
-            lines.extend(account.closest.iter().map(ToString::to_string));
-            lines.extend(account.kept.iter().map(ToString::to_string));
         }
-        if summary != NO_NODES {
-            lines
-                .extend(account.unmatched.iter().map(|label| format!("no node has the label {label} that it selects")));
-        }
-        lines.extend(account.closed.iter().map(ToString::to_string));
         lines.extend(self.fit_error.volumes.iter().map(VolumeHold::to_string));
         if let Some((claims, devices)) = self.fit_error.claims.as_ref().zip(self.devices.lock().as_ref()) {
             lines.extend(claims.account(&self.pod, devices));
@@ -92,13 +92,26 @@ impl Reason for NoFit {
             Nomination::Set(candidate) => {
                 lines.push(format!("it waits for preempted pods to leave {}", candidate.node))
             }
-            Nomination::Keep if no_preemption.is_none() && lacks_room => {
-                lines.push("it preempts nothing: its scheduler's profile has DefaultPreemption off".to_owned());
-            }
             Nomination::Keep => lines.extend(no_preemption.iter().map(|why| format!("preemption: {why}"))),
-            Nomination::Clear => {
-                lines.extend(account.no_victims.iter().filter(|_| lacks_room).map(ToString::to_string))
-            }
+            Nomination::Clear => {}
+        }
+        lines
+    }
+
+    fn workings(&self) -> Vec<String> {
+        let Account { closed, unmatched, closest, kept, no_victims } = &*self.room.account(&self.pod);
+        let mut lines =
+            Vec::from_iter(unmatched.iter().map(|label| format!("no node has the label {label} that it selects")));
+        lines.extend(closed.iter().map(ToString::to_string));
+        if self.fit_error.lacks_room() {
+            lines.extend(closest.iter().map(ToString::to_string).chain(kept.iter().map(ToString::to_string)));
+            lines.extend(match (&self.fit_error.nomination, &self.fit_error.no_preemption) {
+                (Nomination::Keep, None) => {
+                    Some("it preempts nothing: its scheduler's profile has DefaultPreemption off".to_owned())
+                }
+                (Nomination::Clear, _) => no_victims.as_ref().map(ToString::to_string),
+                _ => None,
+            });
         }
         lines
     }

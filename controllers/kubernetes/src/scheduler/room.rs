@@ -1,6 +1,6 @@
 //! Who has the room that a pending pod lacks, and why they stay.
 //!
-//! It is worked out when a verdict is read, since a pod is not tried again when others merely take room.
+//! It is worked out when an explanation asks, since a pod is not tried again when others merely take room.
 
 use std::{cmp::Reverse, collections::BTreeMap, fmt, sync::Arc};
 
@@ -103,8 +103,9 @@ impl Account {
             |node: &NodeState| pod.spec.selects_node(node.name(), node.labels()) && Closure::of(node, pod).is_none();
         let usable = snapshot.nodes().map(|node| &**node).filter(|node| may_use(node));
         let (roomy, full): (Vec<_>, Vec<_>) = usable.partition(|node| requests.fits_in(&node.free()));
-        let is_on_none =
-            |(key, value): &(&str, &str)| snapshot.nodes().all(|node| node.labels().get(key) != Some(value));
+        let is_on_none = |(key, value): &(&str, &str)| {
+            !snapshot.is_empty() && snapshot.nodes().all(|node| node.labels().get(key) != Some(value))
+        };
         let kept = nominees.iter().filter(|nominee| {
             let is_there = |node: &&NodeState| node.name() == nominee.status.nominated_node_name;
             nominee.priority() >= priority && nominee.uid() != pod.uid() && roomy.iter().any(is_there)

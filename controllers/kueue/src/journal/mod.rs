@@ -20,7 +20,7 @@ pub use object_verdict::{CheckProgress, ObjectVerdict};
 pub use placement::{Absence, Bundle, Gaps, Share};
 pub use protection::{BorrowRule, Policy, Protection, Shares, WithinQuota};
 pub use shortage::{BorrowingLimit, Bound, Ceiling, Holding, Idleness, Lender, QuotaOwner, Shortage};
-pub use workload_verdict::{Grounds, Title, Wait, WorkloadVerdict};
+pub use workload_verdict::{Deferred, Grounds, Title, Wait, WorkloadVerdict};
 
 fn plural(count: i64) -> &'static str {
     if count == 1 { "" } else { "s" }

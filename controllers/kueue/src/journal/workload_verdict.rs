@@ -14,21 +14,29 @@ use crate::{api::Workload, scheduler::LOOP_LENGTH, workload::Withheld};
 #[derive(Debug)]
 pub struct WorkloadVerdict {
     pub wait: Wait,
-    pub grounds: Arc<Grounds>,
-    /// What is true of this Workload alone.
-    pub own: Vec<Hindrance>,
-    /// Where its priority comes from, if that bears on the grounds.
-    pub priority: Option<Hindrance>,
+    pub shortages: Vec<Arc<Shortage>>,
+    /// What the queues alone can say.
+    pub hindrances: Vec<Hindrance>,
     /// The verdict on the Workload that it is behind.
     pub head: Option<Arc<WorkloadVerdict>>,
+    pub inquiry: Option<Deferred>,
     pub unavailable_resource: Option<Text>,
 }
 
-/// What the Workloads of one queue, priority and demand have in common.
-#[derive(Debug, Default)]
+/// It costs as much as a nomination, so only an explanation calls it.
+pub struct Deferred(pub Box<dyn Fn() -> Grounds + Send + Sync>);
+
+/// What a nomination runs into.
+#[derive(Clone, Default)]
 pub struct Grounds {
     pub shortages: Vec<Arc<Shortage>>,
     pub hindrances: Vec<Hindrance>,
+}
+
+impl fmt::Debug for Deferred {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.debug_tuple("Deferred").finish_non_exhaustive()
+    }
 }
 
 /// Each `message` is that of one of the Workload's or the ClusterQueue's conditions.
@@ -110,7 +118,14 @@ impl fmt::Display for Title {
 
 impl From<Wait> for WorkloadVerdict {
     fn from(wait: Wait) -> Self {
-        Self { wait, grounds: Arc::default(), own: Vec::new(), priority: None, head: None, unavailable_resource: None }
+        Self {
+            wait,
+            shortages: Vec::new(),
+            hindrances: Vec::new(),
+            head: None,
+            inquiry: None,
+            unavailable_resource: None,
+        }
     }
 }
 
@@ -121,19 +136,26 @@ impl Reason for WorkloadVerdict {
             let said = checks.iter().filter(|(_, message)| !message.is_empty());
             lines.extend(said.map(|(name, message)| format!("{name}: {message}")));
         }
-        let of_head = self.head.as_ref().map(|head| head.lines()).unwrap_or_default();
-        let shortages = self.grounds.shortages.iter().flat_map(|shortage| shortage.lines());
-        let [own, shared] = [&self.own, &self.grounds.hindrances].map(|all| all.iter().map(Hindrance::to_string));
-        for line in own.chain(shortages).chain(shared).chain(self.priority.iter().map(Hindrance::to_string)) {
-            if !lines.contains(&line) && !of_head.contains(&line) {
-                lines.push(line);
+        lines.extend(self.hindrances.iter().map(Hindrance::to_string));
+        lines.extend(self.shortages.iter().flat_map(|shortage| shortage.lines()));
+        lines
+    }
+
+    fn workings(&self) -> Vec<String> {
+        let (said, mut workings) = (self.lines(), Vec::new());
+        let Grounds { shortages, hindrances } = self.inquiry.as_ref().map(|inquiry| inquiry.0()).unwrap_or_default();
+        let shortages = shortages.iter().flat_map(|shortage| shortage.lines());
+        for line in shortages.chain(hindrances.iter().map(Hindrance::to_string)) {
+            if !said.contains(&line) && !workings.contains(&line) {
+                workings.push(line);
             }
         }
+        let of_head = self.head.as_ref().map(|head| [head.lines(), head.workings()].concat()).unwrap_or_default();
         if let Some((wait, details)) = of_head.split_first() {
-            lines.push(format!("that one waits: {wait}"));
-            lines.extend(details.iter().map(|detail| format!("  {detail}")));
+            workings.push(format!("that one waits: {wait}"));
+            workings.extend(details.iter().filter(|detail| !said.contains(detail)).map(|detail| format!("  {detail}")));
         }
-        lines
+        workings
     }
 
     fn obstacles(&self) -> Vec<Obstacle> {
@@ -150,10 +172,10 @@ impl Reason for WorkloadVerdict {
             Wait::Behind { head, .. } => vec![head.0.clone()],
             _ => Vec::new(),
         };
-        let holdings = self.grounds.shortages.iter().flat_map(|shortage| &shortage.holdings);
+        let holdings = self.shortages.iter().flat_map(|shortage| &shortage.holdings);
         blamed.extend(holdings.map(|holding| holding.title.0.clone()));
         blamed.extend(self.head.iter().flat_map(|head| head.blames()));
-        for hindrance in &self.own {
+        for hindrance in &self.hindrances {
             if let Hindrance::Unready(holders) = hindrance {
                 blamed.extend(holders.named.iter().map(|title| title.0.clone()));
             }

@@ -13,7 +13,6 @@ use crate::{
     snapshot::{Snapshot, WorkloadInfo},
 };
 
-#[derive(Clone)]
 pub struct Review {
     /// All that the policies allow, which is not enough.
     pub victims: Vec<Target>,

@@ -123,8 +123,9 @@ impl ClusterQueueHeap {
         active.or_else(|| local.inadmissible.remove(ticket).map(|pending| (pending, Standing::Inadmissible)))
     }
 
-    pub fn active(&self, ticket: &Ticket) -> Option<&PendingWorkload> {
-        self.locals[ticket.local].active.get(ticket).map(Box::as_ref)
+    pub fn get(&self, ticket: &Ticket) -> Option<&PendingWorkload> {
+        let local = &self.locals[ticket.local];
+        local.active.get(ticket).or_else(|| local.inadmissible.get(ticket)).map(Box::as_ref)
     }
 
     /// The first Workload that is not inadmissible.

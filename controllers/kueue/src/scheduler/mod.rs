@@ -20,7 +20,7 @@ use std::{
 };
 
 use cycle::Memo;
-pub use explain::Machines;
+pub use explain::{Machines, verdicts};
 use heap::{ClusterQueueHeap, PendingWorkload, Standing, Ticket};
 pub use reports::Report;
 use reports::Reports;

@@ -7,7 +7,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use towtank_runtime::{Timestamp, fingerprint, json::Text};
 
 use super::{
-    Machines, Petition, quota,
+    Machines, quota,
     room::{self, Rooms},
 };
 use crate::{
@@ -18,6 +18,7 @@ use crate::{
     pending::FlavorReason,
     preemption::{self, Preemptor, Review, Target},
     quota::{Amount, FlavorResource, FlavorResourceQuantities, NodeId, amount_of},
+    scheduler::heap::PendingWorkload,
     snapshot::{Rank, Snapshot, WorkloadInfo},
     topology::PodSetOrder,
 };
@@ -28,7 +29,7 @@ const MOST_PROTECTIONS: usize = 4;
 
 #[derive(Clone)]
 pub(super) struct Finding {
-    pub grounds: Arc<Grounds>,
+    pub grounds: Grounds,
     /// If a cycle would now admit it or evict for it, whether it would evict.
     pub would_fit: Option<bool>,
 }
@@ -40,28 +41,22 @@ pub(super) struct Inquiry {
     rooms: Rooms,
     findings: BTreeMap<Likeness, Vec<(Arc<Demand>, Finding)>>,
     shortages: BTreeMap<(NodeId, FlavorResource), Arc<Shortage>>,
-    /// For a queue that never preempts, by priority and what is contested. No amount changes them.
-    reviews: BTreeMap<(NodeId, i64, Vec<FlavorResource>), Review>,
 }
 
 impl Inquiry {
     pub fn new(machines: Option<Machines>) -> Self {
-        let (findings, shortages, reviews) = Default::default();
-        Self { rooms: Rooms::new(machines), findings, shortages, reviews }
+        Self { rooms: Rooms::new(machines), findings: BTreeMap::new(), shortages: BTreeMap::new() }
     }
 
-    /// For a Workload whose turn has not come: only what it would lack.
-    pub fn glance(&mut self, snapshot: &Snapshot, queue: NodeId, demand: &Demand) -> Arc<Grounds> {
-        self.grounds(snapshot, queue, quota::short(snapshot, queue, demand), Vec::new())
+    /// What it would lack, without a nomination.
+    pub fn glance(&mut self, snapshot: &Snapshot, queue: NodeId, demand: &Demand) -> Vec<Arc<Shortage>> {
+        self.grounds(snapshot, queue, quota::short(snapshot, queue, demand), Vec::new()).shortages
     }
 
-    pub fn inquire(&mut self, snapshot: &mut Snapshot, queue: NodeId, petition: &Petition) -> Finding {
-        let Petition { workload, demand, rank, is_nominated } = petition;
-        if !is_nominated {
-            return Finding { grounds: self.glance(snapshot, queue, demand), would_fit: None };
-        }
+    pub fn inquire(&mut self, snapshot: &mut Snapshot, queue: NodeId, pending: &PendingWorkload) -> Finding {
+        let (PendingWorkload { workload, demand, .. }, rank) = (pending, pending.ticket.rank());
         if let Some(old) = OldSlice::of(workload, snapshot, queue) {
-            return self.nominate(snapshot, queue, *rank, demand, Some(&old));
+            return self.nominate(snapshot, queue, rank, demand, Some(&old));
         }
         let policy = snapshot.queue(queue).spec().preemption.within_cluster_queue;
         let age = (policy == PreemptionPolicy::LowerOrNewerEqualPriority).then_some(rank.since);
@@ -70,7 +65,7 @@ impl Inquiry {
         if let Some((_, known)) = self.findings.get(&likeness).into_iter().flatten().find(|(its, _)| its == demand) {
             return known.clone();
         }
-        let finding = self.nominate(snapshot, queue, *rank, demand, None);
+        let finding = self.nominate(snapshot, queue, rank, demand, None);
         self.findings.entry(likeness).or_default().push((demand.clone(), finding.clone()));
         finding
     }
@@ -88,7 +83,7 @@ impl Inquiry {
             let frs_need_preemption = &Vec::from_iter(charges.keys().copied());
             let preemptor = Preemptor { queue, rank, charges, frs_need_preemption, placements };
             match &preemption::get_targets(snapshot, &preemptor)[..] {
-                [] => hindrances.extend(self.why_no_targets(snapshot, &preemptor)),
+                [] => hindrances.extend(why_no_targets(snapshot, &preemptor)),
                 targets => hindrances.extend(awaited(targets)),
             }
         }
@@ -108,20 +103,16 @@ impl Inquiry {
             let applicant = Applicant { queue, rank, demand, memory: &memory, replaces, nominated: None };
             let nomination = flavorassigner::nominate(snapshot, &applicant);
             if nomination.is_viable() {
-                let (targets, mut short) = (&nomination.targets, quota::short(snapshot, queue, demand));
-                short.retain(|fr| nomination.assignment.frs_need_preemption.contains(fr));
+                let targets = &nomination.targets;
                 let hindrances = Vec::from_iter(awaited(targets));
                 let would_fit = hindrances.is_empty().then_some(!targets.is_empty());
-                return Finding { grounds: self.grounds(snapshot, queue, short, hindrances), would_fit };
+                return Finding { grounds: Grounds { shortages: Vec::new(), hindrances }, would_fit };
             }
             memory.clone_from(&nomination.assignment.memory);
             failed.push(nomination.assignment);
         }
-        let Objections { mut lacking, barred, mut hindrances } = Objections::to(snapshot, queue, &failed);
-        let mut short = quota::short(snapshot, queue, demand);
-        short.retain(|fr| !barred.iter().any(|flavor| flavor == snapshot.tree.flavor_resources.flavor(*fr)));
-        let unseen = lacking.values().flat_map(BTreeMap::keys).filter(|fr| !short.contains(fr));
-        short.extend(Vec::from_iter(unseen.copied()));
+        let Objections { mut lacking, mut hindrances } = Objections::to(snapshot, queue, &failed);
+        let short: Vec<_> = lacking.values().flat_map(BTreeMap::keys).copied().collect();
 
         for assignment in &failed {
             let placements = &assignment.orders(demand);
@@ -137,7 +128,7 @@ impl Inquiry {
                 let mut charges = assignment.charges.clone();
                 charges.retain(|_, amount| *amount != 0);
                 let preemptor = Preemptor { queue, rank, charges: &charges, frs_need_preemption, placements };
-                hindrances.extend(self.why_no_targets(snapshot, &preemptor));
+                hindrances.extend(why_no_targets(snapshot, &preemptor));
             }
         }
         let has_chosen = failed.iter().any(|assignment| assignment.mode == FlavorAssignmentMode::Preempt);
@@ -149,7 +140,7 @@ impl Inquiry {
                 continue;
             }
             match &preemption::get_targets(snapshot, &preemptor)[..] {
-                [] => hindrances.extend(self.why_no_targets(snapshot, &preemptor)),
+                [] => hindrances.extend(why_no_targets(snapshot, &preemptor)),
                 targets if has_chosen => {
                     hindrances.push(Hindrance::FlavorPassedOver { flavor: flavor.into(), victims: titles(targets) });
                 }
@@ -159,44 +150,17 @@ impl Inquiry {
         Finding { grounds: self.grounds(snapshot, queue, short, hindrances), would_fit: None }
     }
 
-    fn why_no_targets(&mut self, snapshot: &mut Snapshot, preemptor: &Preemptor) -> Vec<Hindrance> {
-        let Preemptor { queue, rank, charges, frs_need_preemption, placements } = *preemptor;
-        let Review { victims, mut protected } = if snapshot.queue(queue).preempts() || !placements.is_empty() {
-            preemption::review(snapshot, preemptor)
-        } else {
-            let known = self.reviews.entry((queue, rank.priority, frs_need_preemption.to_vec()));
-            known.or_insert_with(|| preemption::review(snapshot, preemptor)).clone()
-        };
-        let in_vain = |snapshot: &Snapshot| {
-            let (names, victims) = (&snapshot.tree.flavor_resources, titles(&victims));
-            let mut lacks = charges.iter().map(|(fr, amount)| (*fr, amount - snapshot.tree.available(queue, *fr)));
-            match lacks.find(|(_, lacking)| *lacking > 0) {
-                Some((fr, lacking)) => Some(Hindrance::TooLittleQuota {
-                    victims,
-                    lacking: names.quantity(fr, lacking),
-                    resource: names.resource(fr).into(),
-                    flavor: names.flavor(fr).into(),
-                }),
-                None => room::gaps(snapshot, placements).map(|gaps| Hindrance::TooLittleRoom { victims, gaps }),
-            }
-        };
-        let in_vain = if victims.is_empty() { None } else { preemption::without(snapshot, &victims, in_vain) };
-        let more: usize = protected.drain(protected.len().min(MOST_PROTECTIONS)..).map(|(_, it)| it.len()).sum();
-        let protected = protected.into_iter().map(|(by, holders)| Hindrance::Protected { holders, by });
-        in_vain.into_iter().chain(protected).chain((more > 0).then_some(Hindrance::MoreProtected(more))).collect()
-    }
-
     fn grounds(
         &mut self,
         snapshot: &Snapshot,
         queue: NodeId,
         short: Vec<FlavorResource>,
         hindrances: Vec<Hindrance>,
-    ) -> Arc<Grounds> {
+    ) -> Grounds {
         let shortage = |fr| {
             self.shortages.entry((queue, fr)).or_insert_with(|| Arc::new(quota::shortage(snapshot, queue, fr))).clone()
         };
-        Arc::new(Grounds { shortages: short.into_iter().map(shortage).collect(), hindrances })
+        Grounds { shortages: short.into_iter().map(shortage).collect(), hindrances }
     }
 }
 
@@ -205,8 +169,6 @@ impl Inquiry {
 struct Objections {
     /// By flavor, all that is asked of each FlavorResource of which too little is unused.
     lacking: BTreeMap<String, FlavorResourceQuantities>,
-    /// The flavors that it could not have however little were in use.
-    barred: Vec<String>,
     hindrances: Vec<Hindrance>,
 }
 
@@ -221,34 +183,25 @@ impl Objections {
             frs.insert(fr, tree.available(queue, fr));
         };
         for reason in failed.iter().flat_map(Assignment::objections) {
-            let flavor = match reason {
+            match reason {
                 FlavorReason::InsufficientUnusedQuota { flavor, resource, lacking } => {
                     let Some(fr) = tree.flavor_resources.find(flavor, resource) else { continue };
                     let asked = tree.available(queue, fr) + amount_of(resource, *lacking);
                     found.lacking.entry(flavor.to_string()).or_default().insert(fr, asked);
                     note(resource, fr, asked);
-                    continue;
                 }
                 FlavorReason::InsufficientQuota { flavor, resource, earlier, request, .. } => {
                     let Some(fr) = tree.flavor_resources.find(flavor, resource) else { continue };
                     found.hindrances.push(Hindrance::Ceiling(quota::ceiling(tree, queue, fr)));
                     note(resource, fr, amount_of(resource, *earlier) + amount_of(resource, *request));
-                    flavor
                 }
                 FlavorReason::MissingLevel { flavor } => {
                     let unknown =
                         |levels: &[_]| Hindrance::UnknownLevel { flavor: flavor.clone(), levels: levels.into() };
                     found.hindrances.extend(snapshot.topologies.levels(flavor).map(unknown));
-                    flavor
                 }
-                FlavorReason::OnlyTopologyAware { flavor }
-                | FlavorReason::NotTopologyAware { flavor }
-                | FlavorReason::UntoleratedTaint { flavor, .. }
-                | FlavorReason::NodeAffinity { flavor }
-                | FlavorReason::NotTheSlicesFlavor { flavor, .. } => flavor,
-                _ => continue,
-            };
-            found.barred.push(flavor.to_string());
+                _ => {}
+            }
         }
         found.hindrances.truncate(MOST_NAMED);
         let spread = unused.into_iter().find(|(_, (asked, frs))| frs.values().sum::<Amount>() >= *asked);
@@ -257,6 +210,28 @@ impl Objections {
             .extend(spread.map(|(resource, _)| Hindrance::SpreadOverFlavors { resource: resource.clone() }));
         found
     }
+}
+
+fn why_no_targets(snapshot: &mut Snapshot, preemptor: &Preemptor) -> Vec<Hindrance> {
+    let Preemptor { queue, charges, placements, .. } = *preemptor;
+    let Review { victims, mut protected } = preemption::review(snapshot, preemptor);
+    let in_vain = |snapshot: &Snapshot| {
+        let (names, victims) = (&snapshot.tree.flavor_resources, titles(&victims));
+        let mut lacks = charges.iter().map(|(fr, amount)| (*fr, amount - snapshot.tree.available(queue, *fr)));
+        match lacks.find(|(_, lacking)| *lacking > 0) {
+            Some((fr, lacking)) => Some(Hindrance::TooLittleQuota {
+                victims,
+                lacking: names.quantity(fr, lacking),
+                resource: names.resource(fr).into(),
+                flavor: names.flavor(fr).into(),
+            }),
+            None => room::gaps(snapshot, placements).map(|gaps| Hindrance::TooLittleRoom { victims, gaps }),
+        }
+    };
+    let in_vain = if victims.is_empty() { None } else { preemption::without(snapshot, &victims, in_vain) };
+    let more: usize = protected.drain(protected.len().min(MOST_PROTECTIONS)..).map(|(_, it)| it.len()).sum();
+    let protected = protected.into_iter().map(|(by, holders)| Hindrance::Protected { holders, by });
+    in_vain.into_iter().chain(protected).chain((more > 0).then_some(Hindrance::MoreProtected(more))).collect()
 }
 
 fn above_nominal(snapshot: &Snapshot, &Preemptor { queue, charges, .. }: &Preemptor) -> Option<Hindrance> {

@@ -8,22 +8,22 @@ mod room;
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use inquiry::Inquiry;
+use inquiry::{Finding, Inquiry};
+use parking_lot::Mutex;
 use towtank_objects::{Condition, Node, Pod};
 use towtank_runtime::{Addressed, Cache, Key, View, journal::Verdict};
 
 use super::{
-    Lookups, Scheduler,
+    Lookups, Scheduler, Seat,
     heap::{PendingWorkload, Standing},
 };
 use crate::{
     api::{CheckState, QueueingStrategy, Workload},
     config::Config,
-    demand::Demand,
-    journal::{Few, Hindrance, Title, Wait, WorkloadVerdict},
+    journal::{Deferred, Few, Grounds, Hindrance, Title, Wait, WorkloadVerdict},
     pending::PendingReason,
     quota::NodeId,
-    snapshot::{ClusterQueueSnapshot, Rank},
+    snapshot::ClusterQueueSnapshot,
     workload::{ADMISSION_CHECK, DEACTIVATED, EVICTED, PENDING, PREEMPTED, PREEMPTED_FOR, QUOTA_RESERVED, REQUEUED},
 };
 
@@ -35,94 +35,109 @@ pub struct Machines {
     pub lookups: Lookups,
 }
 
-impl Scheduler {
-    /// It tries things out in the snapshot, and leaves that as it was.
-    pub fn verdicts(&mut self, workloads: &[Arc<Workload>]) -> Vec<Verdict> {
-        let (mut inquiry, unready) = (Inquiry::new(self.machines.clone()), self.unready());
-        let mut queued: BTreeMap<Key, Arc<WorkloadVerdict>> = BTreeMap::new();
-        for queue in Vec::from_iter(self.snapshot.queues().iter().map(|cq| cq.id)) {
-            let mut head = None;
-            for Case { pending, mut verdict, is_head } in self.cases(queue, unready.as_ref()) {
-                if matches!(verdict.wait, Wait::NoQuota { .. } | Wait::SetAside { .. } | Wait::BlockAdmission) {
-                    let finding = inquiry.inquire(&mut self.snapshot, queue, &pending);
-                    let is_passed_over = !is_head && unready.is_none();
-                    let stale = finding.would_fit.filter(|_| is_passed_over);
-                    verdict.own.extend(stale.map(|preempts| Hindrance::NotRetried { preempts }));
-                    if finding.grounds.hindrances.iter().any(Hindrance::is_about_priority) {
-                        verdict.priority = priority_source(&pending.workload);
-                    }
-                    verdict.grounds = finding.grounds;
-                } else {
-                    verdict.grounds = inquiry.glance(&self.snapshot, queue, &pending.demand);
-                    verdict.head = head.clone().filter(|_| matches!(verdict.wait, Wait::Behind { .. }));
-                }
-                let verdict = Arc::new(verdict);
-                head = head.or(is_head.then(|| verdict.clone()));
-                queued.insert(pending.workload.key(), verdict);
+pub fn verdicts(shared: &Arc<Mutex<Scheduler>>, workloads: &[Arc<Workload>]) -> Vec<Verdict> {
+    let scheduler = shared.lock();
+    let inquiry = Arc::new(Mutex::new(Inquiry::new(scheduler.machines.clone())));
+    let deferred = |ask: Box<Question>| {
+        let (shared, inquiry) = (shared.clone(), inquiry.clone());
+        Deferred(Box::new(move || ask(&mut shared.lock(), &mut inquiry.lock())))
+    };
+    let (mut queued, unready) = (BTreeMap::new(), scheduler.unready());
+    for cq in scheduler.snapshot.queues() {
+        let (first, mut head) = (scheduler.head(cq.id), None);
+        for (pending, standing) in scheduler.in_order(cq.id) {
+            let is_head = first.is_some_and(|first| first.ticket == pending.ticket);
+            let ahead = first.filter(|_| standing == Standing::Active && !is_head);
+            let (mut verdict, is_nominated) = scheduler.verdict(cq, pending, ahead, unready.as_ref());
+            verdict.shortages = inquiry.lock().glance(&scheduler.snapshot, cq.id, &pending.demand);
+            verdict.head = head.clone().filter(|_| matches!(verdict.wait, Wait::Behind { .. }));
+            if is_nominated {
+                let (key, is_passed_over) = (pending.key.clone(), !is_head && unready.is_none());
+                let ask = move |scheduler: &mut Scheduler, inquiry: &mut Inquiry| {
+                    scheduler.why_refused(&key, is_passed_over, inquiry).unwrap_or_default()
+                };
+                verdict.inquiry = Some(deferred(Box::new(ask)));
             }
+            let verdict = Arc::new(verdict);
+            head = head.or(is_head.then(|| verdict.clone()));
+            queued.insert(pending.workload.uid(), verdict);
         }
-        let verdict = |workload: &Arc<Workload>| {
-            let reason = queued.remove(&workload.key()).or_else(|| {
-                let mut verdict =
-                    WorkloadVerdict::from(why_not_queued(workload, &self.unplaced, &self.snapshot.config)?);
-                if matches!(verdict.wait, Wait::DelayedTopology { why: Some(_) }) {
-                    verdict.own = self.why_unplaced(workload, &mut inquiry);
-                }
-                Some(Arc::new(verdict))
-            })?;
-            let changed = workload.condition(QUOTA_RESERVED).and_then(|condition| condition.last_transition_time);
-            Some(Verdict { since: changed.unwrap_or(workload.created()), subject: workload.reference(), reason })
+    }
+    let verdict = |workload: &Arc<Workload>| {
+        let reason = queued.remove(workload.uid()).or_else(|| {
+            let wait = why_not_queued(workload, &scheduler.unplaced, &scheduler.snapshot.config)?;
+            let inquiry = matches!(wait, Wait::DelayedTopology { why: Some(_) }).then(|| {
+                let key = workload.key();
+                deferred(Box::new(move |scheduler, inquiry| scheduler.why_unplaced(&key, inquiry).unwrap_or_default()))
+            });
+            Some(Arc::new(WorkloadVerdict { inquiry, ..wait.into() }))
+        })?;
+        let changed = workload.condition(QUOTA_RESERVED).and_then(|condition| condition.last_transition_time);
+        Some(Verdict { since: changed.unwrap_or(workload.created()), subject: workload.reference(), reason })
+    };
+    workloads.iter().filter(|workload| !workload.is_finished()).filter_map(verdict).collect()
+}
+
+/// It may try things out in the snapshot, and leaves that as it was.
+type Question = dyn Fn(&mut Scheduler, &mut Inquiry) -> Grounds + Send + Sync;
+
+impl Scheduler {
+    /// What the queues alone can say, and whether it gets as far as a nomination.
+    fn verdict(
+        &self,
+        cq: &ClusterQueueSnapshot,
+        pending: &PendingWorkload,
+        ahead: Option<&PendingWorkload>,
+        unready: Option<&Hindrance>,
+    ) -> (WorkloadVerdict, bool) {
+        let is_shown = pending.workload.condition(QUOTA_RESERVED).is_some_and(|shown| shown.reason == PENDING);
+        let like = pending.set_aside_for.as_ref().map(|failure| &failure.status);
+        let reason = like.or(pending.status.as_ref().filter(|_| is_shown)).map(|status| &status.reason);
+        let consumed = |it: &PendingWorkload| self.snapshot.consumption_of(cq.id, &it.workload.local_queue());
+        let wait = self.why_queued(cq, pending, ahead);
+        let (hindrances, is_nominated) = match (&wait, ahead, reason) {
+            (Wait::BlockAdmission, ..) => (Vec::from_iter(unready.cloned()), true),
+            (Wait::Behind { .. }, Some(head), _) if consumed(head) < consumed(pending) => {
+                (vec![Hindrance::UsedMore(head.workload.spec.queue_name.as_str().into())], false)
+            }
+            (Wait::NoQuota { .. }, _, Some(PendingReason::Skipped(_))) => (self.rival_heads(cq.id).collect(), true),
+            (Wait::NoQuota { .. } | Wait::SetAside { .. }, _, Some(PendingReason::Unassigned { .. })) => {
+                (Vec::new(), true)
+            }
+            _ => (Vec::new(), false),
         };
-        workloads.iter().filter(|workload| !workload.is_finished()).filter_map(verdict).collect()
+        let unavailable_resource = reason.and_then(PendingReason::unavailable_resource).cloned();
+        (WorkloadVerdict { hindrances, unavailable_resource, ..wait.into() }, is_nominated)
     }
 
-    /// The Workloads of a queue in turn, each with what the queues alone can say of it.
-    fn cases(&self, queue: NodeId, unready: Option<&Hindrance>) -> Vec<Case> {
-        let (cq, head) = (self.snapshot.queue(queue), self.head(queue));
-        let case = |(pending, standing): (&PendingWorkload, Standing)| {
-            let is_head = head.is_some_and(|head| head.ticket == pending.ticket);
-            let ahead = head.filter(|_| standing == Standing::Active && !is_head);
-            let is_shown = pending.workload.condition(QUOTA_RESERVED).is_some_and(|shown| shown.reason == PENDING);
-            let like = pending.set_aside_for.as_ref().map(|failure| &failure.status);
-            let status = like.or(pending.status.as_ref().filter(|_| is_shown));
-            let mut verdict = WorkloadVerdict::from(self.why_queued(cq, pending, ahead));
-            verdict.unavailable_resource = status.and_then(|status| status.reason.unavailable_resource()).cloned();
-            let consumed = |it: &PendingWorkload| self.snapshot.consumption_of(queue, &it.workload.local_queue());
-            match (&verdict.wait, ahead, status.map(|status| &status.reason)) {
-                (Wait::BlockAdmission, ..) => verdict.own.extend(unready.cloned()),
-                (Wait::Behind { .. }, Some(head), _) if consumed(head) < consumed(pending) => {
-                    verdict.own.push(Hindrance::UsedMore(head.workload.spec.queue_name.as_str().into()));
-                }
-                (Wait::NoQuota { .. }, _, Some(PendingReason::Skipped(_))) => {
-                    verdict.own.extend(self.rival_heads(queue))
-                }
-                _ => {}
-            }
-            let (workload, demand) = (pending.workload.clone(), pending.demand.clone());
-            let is_nominated = status.is_some_and(|status| {
-                matches!(status.reason, PendingReason::Unassigned { .. } | PendingReason::Skipped(_))
-            });
-            let is_nominated = is_nominated || unready.is_some();
-            Case { pending: Petition { workload, demand, rank: pending.ticket.rank(), is_nominated }, verdict, is_head }
-        };
-        self.in_order(queue).into_iter().map(case).collect()
+    /// With `is_passed_over`, no cycle will look at it until it is retried.
+    fn why_refused(&mut self, key: &Key, is_passed_over: bool, inquiry: &mut Inquiry) -> Option<Grounds> {
+        let Seat::Waiting(queue, ticket) = self.seats.get(key)? else { return None };
+        let pending = self.heaps[queue.index()].get(ticket)?;
+        let Finding { mut grounds, would_fit } = inquiry.inquire(&mut self.snapshot, *queue, pending);
+        let hindrances = &mut grounds.hindrances;
+        hindrances.extend(would_fit.filter(|_| is_passed_over).map(|preempts| Hindrance::NotRetried { preempts }));
+        if hindrances.iter().any(Hindrance::is_about_priority) {
+            hindrances.extend(priority_source(&pending.workload));
+        }
+        Some(grounds)
     }
 
     /// For a Workload whose second pass has come to nothing.
-    fn why_unplaced(&mut self, workload: &Workload, inquiry: &mut Inquiry) -> Vec<Hindrance> {
-        let cq = workload.status.admission.as_ref().and_then(|admission| self.snapshot.find(&admission.cluster_queue));
-        let holder = cq.and_then(|cq| cq.holders.get(&workload.key())).cloned();
-        let (Some(holder), Some(machines)) = (holder, &self.machines) else { return Vec::new() };
-        let demands = self.demands_after_checks(workload, &machines.lookups);
-        let asks_twice = self.check_quota_again(holder.queue, workload.assignments()).is_err();
-        let orders = self.orders_due(workload, &demands);
+    fn why_unplaced(&mut self, key: &Key, inquiry: &mut Inquiry) -> Option<Grounds> {
+        let Seat::Holding(queue) = self.seats.get(key)? else { return None };
+        let holder = self.snapshot.queue(*queue).holders.get(key)?.clone();
+        let demands = self.demands_after_checks(&holder.workload, &self.machines.as_ref()?.lookups);
+        let asks_twice = self.check_quota_again(holder.queue, holder.workload.assignments()).is_err();
+        let orders = self.orders_due(&holder.workload, &demands);
         let room = inquiry.second_pass(&mut self.snapshot, &holder, &orders);
-        asks_twice.then_some(Hindrance::QuotaAskedTwice).into_iter().chain(room).collect()
+        let hindrances = asks_twice.then_some(Hindrance::QuotaAskedTwice).into_iter().chain(room).collect();
+        Some(Grounds { shortages: Vec::new(), hindrances })
     }
 
     fn head(&self, queue: NodeId) -> Option<&PendingWorkload> {
         let heap = &self.heaps[queue.index()];
-        heap.active(&heap.head(|local_queue| self.snapshot.consumption_of(queue, local_queue))?)
+        heap.get(&heap.head(|local_queue| self.snapshot.consumption_of(queue, local_queue))?)
     }
 
     fn rival_heads(&self, queue: NodeId) -> impl Iterator<Item = Hindrance> {
@@ -171,21 +186,6 @@ impl Scheduler {
             Wait::NoQuota { queue, message: workload.condition(QUOTA_RESERVED).map(|said| said.message.to_string()) }
         }
     }
-}
-
-struct Case {
-    pending: Petition,
-    verdict: WorkloadVerdict,
-    is_head: bool,
-}
-
-/// A Workload that waits, apart from its heap.
-struct Petition {
-    workload: Arc<Workload>,
-    demand: Arc<Demand>,
-    rank: Rank,
-    /// Otherwise it is turned away before quota is looked at, or has not been tried.
-    is_nominated: bool,
 }
 
 /// Where its priority may not be the one that its owner has in mind.
