@@ -1,102 +1,133 @@
 //! `towtank compare`.
 
-use std::{path::PathBuf, time::Duration};
+use std::{num::NonZeroUsize, path::PathBuf, time::Duration};
 
 use clap::{Args, ValueEnum};
-use towtank_runtime::elapsed;
+use parking_lot::Mutex;
 
-use super::{parallel::in_parallel, print};
+use super::{
+    html,
+    output_file::{self, Sort},
+    parallel::{as_a_stage, threads},
+    print,
+    shards::{ShardArgs, fingerprint},
+    sides,
+};
 use crate::{
     analysis::{
-        compare::Comparison,
-        history::{History, Notes, Recording},
+        compare::{Comparison, Round, Side, label},
+        history::History,
     },
     error::{Error, Result},
-    input::{Cluster, Scenario, scenario::Ending},
-    tank::run_for,
+    input::{Scenario, limits::MOST_SEEDS},
 };
 
 #[derive(Args)]
+#[command(group(clap::ArgGroup::new("of shards").args(["shard", "merge"]).requires("seeds")))]
 pub(super) struct CompareArgs {
-    /// A configuration: manifests (a file, or a folder, which may hold a cluster.yaml), a cluster file or a scenario
-    a: PathBuf,
-    /// The configuration to compare it with
-    b: PathBuf,
-    /// What both are put under: a scenario, whose steps follow theirs, or manifests
+    /// Two or more set-ups: manifests (a file, or a folder, which may hold a cluster.yaml), cluster files or scenarios
+    #[arg(required = true, num_args = 2.., value_name = "SIDE")]
+    sides: Vec<PathBuf>,
+    /// What all are put under: a scenario, whose steps follow theirs, or manifests
     #[arg(long, value_name = "PATH")]
     load: Option<PathBuf>,
-    /// The cluster file, for a configuration that has none [default: the load's]
+    /// The cluster file, for a side that has none [default: the load's]
     #[arg(long, value_name = "FILE")]
     cluster: Option<PathBuf>,
-    /// What the load, generated names and tie-breaks come from [default: the load's, or else A's]
+    /// What the load, generated names and tie-breaks come from [default: the load's, or else the first side's]
     #[arg(long, value_name = "N")]
     seed: Option<u64>,
-    /// How long to run after the last step [default: until the last Job has arrived]
+    /// Run each side with this many seeds, and tell real differences from noise
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..=MOST_SEEDS))]
+    seeds: Option<u64>,
+    /// How long to run after the last step [default: until the jobs are done, unless the steps end with a wait]
     #[arg(long = "for", value_name = "DURATION", value_parser = crate::input::limits::parse_wait)]
     duration: Option<Duration>,
     /// How to print the comparison
     #[arg(long, short, value_enum, default_value = "text")]
     output: Format,
+    /// Write the comparison as one HTML page too
+    #[arg(long, value_name = "FILE.html")]
+    report: Option<PathBuf>,
+    /// How many runs are made at once [default: one for each core]
+    #[arg(long, short, value_name = "N")]
+    jobs: Option<NonZeroUsize>,
+    #[command(flatten)]
+    shards: ShardArgs,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
-enum Format {
+pub(super) enum Format {
     Text,
     Json,
     Markdown,
 }
 
 pub(super) fn compare(arguments: &CompareArgs) -> Result {
-    let read_configuration = |path: &std::path::Path| super::sides::read_one(path).map(|input| input.scenario);
-    let load = arguments.load.as_deref().map(read_configuration).transpose()?;
-    let mut sides = [("A", read_configuration(&arguments.a)?), ("B", read_configuration(&arguments.b)?)];
-    if arguments.cluster.is_some() && sides.iter().all(|(_, side)| !side.cluster.written.is_null()) {
-        return Err(Error::input("both configurations have a cluster of their own").help("leave out --cluster"));
+    let CompareArgs { sides: paths, load, cluster, duration, report, shards, .. } = arguments;
+    let inputs = paths.iter().chain(load).chain(cluster).chain(&shards.merge).map(PathBuf::as_path);
+    report.iter().try_for_each(|path| Sort::Report.check(path, inputs.clone()))?;
+    let load = load.as_deref().map(sides::read_one).transpose()?.map(|load| load.scenario);
+    let sides: Vec<Scenario> = paths.iter().map(|path| Ok(sides::read_one(path)?.scenario)).collect::<Result<_>>()?;
+    if cluster.is_some() && sides.iter().all(|side| !side.cluster.written.is_null()) {
+        return Err(Error::input("all the sides have a cluster of their own").help("leave out --cluster"));
     }
-    let common = arguments.cluster.as_ref().map(Cluster::from_file).transpose()?;
-    for (_, scenario) in &mut sides {
-        if let Some(cluster) = common.clone().filter(|_| scenario.cluster.written.is_null()) {
-            let Cluster { seed, fake_only, .. } = scenario.cluster();
-            scenario.cluster = Cluster { seed, fake_only, ..cluster };
-        }
-        load.iter().for_each(|load| scenario.put_under(load));
-    }
-    let seed = arguments.seed.unwrap_or(sides[0].1.cluster.seed);
-    for (_, scenario) in &mut sides {
-        scenario.cluster = scenario.cluster().seed(seed).target("fake")?;
-        // Figures of jobs that never get pods would mislead.
-        scenario.starts_stand_ins |= !scenario.writes_a_status();
-        scenario.ending = arguments.duration.map_or(scenario.ending, Ending::After);
-    }
+    let sides = sides::prepare(sides, cluster.as_deref(), load.as_ref(), *duration)?;
+    let first = arguments.seed.unwrap_or(sides[0].cluster.seed);
+    let seeds: Vec<u64> = (0..arguments.seeds.unwrap_or(1)).map(|offset| first.wrapping_add(offset)).collect();
 
-    let mut histories = in_parallel(&sides, 2, |side| record(side, 0.0)).into_iter().collect::<Result<Vec<_>>>()?;
-    // Costs and shares compare only over the same time.
-    let longest = histories[0].length.max(histories[1].length);
-    for (history, side) in histories.iter_mut().zip(&sides).filter(|(history, _)| history.length < longest) {
-        *history = record(side, longest)?;
+    let settings = format!("compare {first} {} {duration:?} {}", seeds.len(), sides.len());
+    let run = |seeds: &[u64]| rounds(&sides, seeds, threads(arguments.jobs));
+    let Some(rounds) = shards.results(&seeds, || fingerprint(&settings, &sides), run)? else { return Ok(()) };
+    if let Some(round) = rounds.iter().find(|round| !round.has_sides(sides.len())) {
+        return Err(Error::input(format!("the shard with seed {} is damaged: it lacks a side", round.seed)));
     }
-    let names = [&arguments.a, &arguments.b].map(|path| path.display().to_string());
-    let comparison = Comparison::of(names, [&histories[0], &histories[1]], seed);
+    let named =
+        paths.iter().enumerate().map(|(side, path)| Side { label: label(side), name: path.display().to_string() });
+    let comparison = Comparison::of(named.collect(), rounds);
     print(&match arguments.output {
         Format::Text => comparison.text(),
-        Format::Json => comparison.json(),
+        Format::Json => serde_json::to_string_pretty(&comparison.json()).expect("it has only string keys") + "\n",
         Format::Markdown => comparison.markdown(),
-    })
+    })?;
+    report.iter().try_for_each(|path| output_file::write(path, &html::of_comparison(&comparison)))
 }
 
-/// It goes on for at least so many seconds.
-fn record((label, scenario): &(&str, Scenario), at_least: f64) -> Result<History> {
-    let recorded = run_for(&scenario.purpose(), &scenario.cluster, async |tank| {
-        let recording = Recording::start(tank.view(), Notes::Discard).await;
-        tank.play(scenario).await?;
-        match (scenario.ending, tank.running.arrivals.last_due()) {
-            (Ending::AtOnce | Ending::WhenIdle, Some(due)) => {
-                tank.advance(elapsed(tank.running.runner.clock.now(), due)).await
+/// Whoever ends a seed's last run sums it up, so that few histories are held at once.
+fn rounds(sides: &[Scenario], seeds: &[u64], threads: usize) -> Result<Vec<Round>> {
+    let held: Vec<Mutex<Vec<(usize, History)>>> = seeds.iter().map(|_| Mutex::default()).collect();
+    let runs: Vec<(usize, usize)> =
+        (0..seeds.len()).flat_map(|at| (0..sides.len()).map(move |side| (at, side))).collect();
+    let first_failure = Mutex::new(runs.len());
+    let record = |side: usize, seed: u64, at_least: f64| {
+        let note = || [format!("this is in the run of {} with seed {seed}", label(side))];
+        sides::record(&sides[side], seed, at_least).map_err(|error| error.notes(note()))
+    };
+    let run = |at: usize, side: usize| {
+        let history = record(side, seeds[at], 0.0)?;
+        let mut all = {
+            let mut so_far = held[at].lock();
+            so_far.push((side, history));
+            if so_far.len() < sides.len() {
+                return Ok(None);
             }
-            _ => drop(scenario.end(tank).await),
+            std::mem::take(&mut *so_far)
+        };
+        all.sort_by_key(|(side, _)| *side);
+        // Costs and shares compare only over the same time.
+        let longest = all.iter().map(|(_, history)| history.length).fold(0.0, f64::max);
+        let as_long =
+            |(side, it): (usize, History)| if it.length < longest { record(side, seeds[at], longest) } else { Ok(it) };
+        Ok(Some(Round::of_histories(seeds[at], &all.into_iter().map(as_long).collect::<Result<Vec<_>>>()?)))
+    };
+    let outcomes = as_a_stage(if seeds.len() > 1 { "comparing" } else { "" }, &runs, threads, |&(at, side)| {
+        if *first_failure.lock() < at {
+            return Ok(None);
         }
-        tank.advance(Duration::from_millis((at_least * 1e3).round() as u64).saturating_sub(tank.elapsed())).await;
-        Ok(recording.finish(tank.view()).await)
+        run(at, side).inspect_err(|_: &Error| {
+            let mut first = first_failure.lock();
+            *first = at.min(*first);
+        })
     });
-    recorded.map_err(|error| error.notes([format!("this is in the run of {label}")]))
+    outcomes.into_iter().filter_map(Result::transpose).collect()
 }

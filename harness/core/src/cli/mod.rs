@@ -12,7 +12,9 @@ mod parallel;
 mod remote;
 mod run;
 mod schema;
+mod search;
 mod serve;
+mod shards;
 mod sides;
 mod snapshots;
 mod sooner;
@@ -47,7 +49,7 @@ struct Cli {
 }
 
 const EXIT_CODES: &str =
-    "Exit codes: 0 done, 1 an expectation or snapshot failed or the run broke off, 2 bad input or usage.";
+    "Exit codes: 0 done, 1 an expectation, snapshot or search failed or the run broke off, 2 bad input or usage.";
 
 #[derive(Subcommand)]
 enum Command {
@@ -55,8 +57,10 @@ enum Command {
     Run(run::RunArgs),
     /// Say why a job, Workload or pod waits and when it will start, or what keeps a node
     Explain(explain::ExplainArgs),
-    /// Run two configurations under the same load, and print their waits, losses and costs side by side
+    /// Run set-ups under the same load, and print their waits, losses and costs side by side
     Compare(compare::CompareArgs),
+    /// Find the cheapest set-ups that hold some claims, and write them as files
+    Search(search::SearchArgs),
     /// Serve a cluster on loopback, for kubectl and any other client
     Serve(ServeArgs),
     /// Move the clock of a served cluster
@@ -90,7 +94,7 @@ enum Command {
     Import(import::ImportArgs),
     /// Print a shell script that dumps a live cluster with kubectl, for `run` and `explain` to start from
     DumpScript,
-    /// Print the JSON Schema of scenario files or cluster files, for an editor
+    /// Print the JSON Schema of scenario, cluster or search files, for an editor
     Schema { file: schema::File },
     /// Print a script that completes these commands in a shell
     Completions { shell: clap_complete::Shell },
@@ -148,6 +152,7 @@ pub fn main() -> ExitCode {
         Command::DumpScript => print(&dump_script()).map(|()| 0),
         Command::Schema { file } => schema::print_schema(file).map(|()| 0),
         Command::Compare(arguments) => compare::compare(&arguments).map(|()| 0),
+        Command::Search(arguments) => search::search(&arguments),
         Command::Serve(arguments) => start_serving(arguments).map(|()| 0),
         Command::Advance { duration, remote } => remote.advance(duration).map(|()| 0),
         Command::Step(arguments) => arguments.take().map(|()| 0),

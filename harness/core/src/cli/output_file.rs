@@ -21,6 +21,7 @@ pub(super) enum Sort {
     Junit,
     Report,
     Import,
+    SetUp,
 }
 
 impl Sort {
@@ -30,10 +31,11 @@ impl Sort {
             Self::Junit => ("--junit", "a JUnit file", "results.xml", ["<", "<testsuite"]),
             Self::Report => ("--report", "a report of towtank's", "run.html", ["<", "<title>towtank</title>"]),
             Self::Import => ("-o", "a file that `import` wrote", "imported.yaml", [import::HEADING, ""]),
+            Self::SetUp => ("--out", "a file that `search` wrote", "found", [super::search::HEADING, ""]),
         };
         let refuse = |why: &str| {
             let error = Error::input(format!("{flag} would replace {}, which {why}", path.display()));
-            Err(error.help(format!("give it a file of its own: {flag} {example}")))
+            Err(error.help(format!("give it a path of its own: {flag} {example}")))
         };
         let resolved = |path: &Path| path.canonicalize().or_else(|_| std::path::absolute(path)).ok();
         if others.any(|other| resolved(other) == resolved(path)) {

@@ -66,16 +66,11 @@ pub(super) struct RunArgs {
     #[arg(long, conflicts_with = "update_snapshots")]
     faults: bool,
     /// Run only this part of the scenarios, such as 2/4
-    #[arg(long, value_name = "I/N", value_parser = parse_shard, default_value = "1/1", hide_default_value = true)]
+    #[arg(long, value_name = "I/N", value_parser = super::shards::parse, default_value = "1/1", hide_default_value = true)]
     shard: (usize, usize),
     /// How many scenarios run at once [default: one for each core on the fake, else 1]
     #[arg(long, short, value_name = "N")]
     jobs: Option<NonZeroUsize>,
-}
-
-fn parse_shard(text: &str) -> Result<(usize, usize), &'static str> {
-    let numbers = text.split_once('/').and_then(|(index, count)| Some((index.parse().ok()?, count.parse().ok()?)));
-    numbers.filter(|(index, count)| (1..=*count).contains(index)).ok_or("write I/N, with I from 1 to N")
 }
 
 impl RunArgs {

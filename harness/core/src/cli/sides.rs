@@ -1,11 +1,16 @@
 //! A set-up under a load, read alike for `run`, `explain`, `compare` and `search`.
 
-use std::path::{Path, PathBuf};
+use std::{
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
 use super::inputs::{self, Input};
 use crate::{
+    analysis::history::{History, Notes, Recording},
     error::{Error, Result},
-    input::Scenario,
+    input::{Cluster, Scenario, scenario::Ending},
+    tank::run_for,
 };
 
 /// What the paths hold, each put under the load.
@@ -33,4 +38,34 @@ pub(super) fn put_under(scenario: &mut Scenario, load: Option<&Scenario>) {
     load.iter().for_each(|load| scenario.put_under(load));
     // Figures of jobs that never get pods would mislead.
     scenario.starts_stand_ins |= !scenario.writes_a_status();
+}
+
+/// The sides of a comparison. Each has its own cluster, or else that of `cluster_file`, or else the load's.
+pub(super) fn prepare(
+    mut sides: Vec<Scenario>,
+    cluster_file: Option<&Path>,
+    load: Option<&Scenario>,
+    duration: Option<Duration>,
+) -> Result<Vec<Scenario>> {
+    let common = cluster_file.map(Cluster::from_file).transpose()?;
+    for scenario in &mut sides {
+        if let Some(cluster) = common.clone().filter(|_| scenario.cluster.written.is_null()) {
+            let Cluster { seed, fake_only, .. } = scenario.cluster();
+            scenario.cluster = Cluster { seed, fake_only, ..cluster };
+        }
+        put_under(scenario, load);
+        scenario.ending = duration.map_or(scenario.ending, Ending::After);
+    }
+    Ok(sides)
+}
+
+/// Runs a side on the fake, for at least so many seconds.
+pub(super) fn record(scenario: &Scenario, seed: u64, at_least: f64) -> Result<History> {
+    run_for(&scenario.purpose(), &scenario.cluster().seed(seed).target("fake")?, async |tank| {
+        let recording = Recording::start(tank.view(), Notes::Discard).await;
+        tank.play(scenario).await?;
+        scenario.end(tank).await;
+        tank.advance(Duration::from_millis((at_least * 1e3).round() as u64).saturating_sub(tank.elapsed())).await;
+        Ok(recording.finish(tank.view()).await)
+    })
 }

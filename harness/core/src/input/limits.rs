@@ -11,6 +11,9 @@ use super::kueue::JOB_KINDS;
 /// Kubernetes supports 150,000 pods in a whole cluster.
 const MOST_PODS_OF_AN_OWNER: i64 = 200_000;
 pub(crate) const LONGEST_WAIT: Duration = Duration::from_secs(3_650 * 86_400);
+/// Of a comparison or a search, which keep every figure of every run.
+#[cfg(feature = "cli")]
+pub(crate) const MOST_SEEDS: u64 = 10_000;
 /// A served cluster keeps at least so many of the latest entries of its timeline.
 pub(crate) const SERVED_NOTES: usize = 20_000;
 /// The jobs, nodes and bound pods of which a served cluster keeps figures.

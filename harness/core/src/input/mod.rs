@@ -25,6 +25,8 @@ pub(crate) mod pattern;
 mod predicate;
 mod provider;
 pub(crate) mod scenario;
+#[cfg(feature = "cli")]
+pub(crate) mod search;
 mod service_route;
 mod target;
 

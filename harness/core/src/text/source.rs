@@ -72,6 +72,12 @@ impl Place {
         (self.source.name.clone(), self.position.line)
     }
 
+    /// Of the file that it is in.
+    #[cfg(feature = "cli")]
+    pub fn whole_text(&self) -> &str {
+        &self.source.text
+    }
+
     /// Takes the values of any Secret that stands here out of a message.
     pub fn conceal(&self, message: &str) -> String {
         self.source.secrets.get().map_or_else(|| message.to_owned(), |it| it.conceal(self.position.line, message))

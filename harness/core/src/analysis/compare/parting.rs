@@ -2,12 +2,12 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use towtank_runtime::duration;
 
 use crate::analysis::history::{Ending, History, JobHistory, Phase, Series};
 
-#[derive(Serialize)]
+#[derive(Deserialize, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub(super) struct Parting {
     pub at_seconds: f64,
@@ -58,7 +58,7 @@ impl Parting {
 }
 
 /// A warning, unless both were given the same Jobs at the same times.
-pub(super) fn unlike_load(a: &History, b: &History) -> Option<String> {
+pub(super) fn unlike_load(who: &str, a: &History, b: &History) -> Option<String> {
     let (job, _) = paired(a, b).into_iter().find(|(job, both)| {
         let [Some(one), Some(other)] = both else { return job.is_submitted };
         // Without a Workload, only a Job has a size.
@@ -66,7 +66,7 @@ pub(super) fn unlike_load(a: &History, b: &History) -> Option<String> {
         job.is_submitted && (one.arrived != other.arrived || sizes_differ)
     })?;
     let at = duration::format(Duration::from_secs_f64(job.arrived));
-    Some(format!("the two did not get the same load: it differs first in {}, at {at}", job.title))
+    Some(format!("{who} did not get the same load: it differs first in {}, at {at}", job.title))
 }
 
 /// Each job of either run, in order of arrival, and how it is in each. Those of one name pair up in turn.

@@ -1,160 +1,190 @@
-//! The rows that text and Markdown share.
+//! The rows that text, Markdown and the HTML page share.
 
-use std::collections::BTreeMap;
+use serde::Serialize;
 
-use super::Comparison;
-use crate::analysis::history::{Figures, MachineFigures, Waits};
+use super::{Across, Comparison, Difference, Estimate, Verdict};
+use crate::input::figure::{
+    Figure::{self, *},
+    Measure, Unit,
+};
 
-pub(super) struct Section {
-    pub columns: &'static [&'static str],
+#[derive(Serialize)]
+pub(crate) struct Section {
+    pub columns: Vec<String>,
     pub rows: Vec<Row>,
 }
 
 /// Its label is our words, and then users' names.
-pub(super) struct Row {
-    pub label: &'static str,
+#[derive(Default, Serialize)]
+pub(crate) struct Row {
+    pub label: String,
     pub names: Vec<String>,
     pub cells: Vec<String>,
+    pub difference: Option<Difference>,
+    /// What the difference is from.
+    pub base: Option<f64>,
 }
 
-#[derive(Clone, Copy)]
-enum Unit {
-    Count,
-    Hours,
-    Money,
-    Share,
-}
+const OF_WAITS: [Figure; 5] = [Jobs, NeverRan, WaitMedian, WaitP95, WaitMax];
+const HEADLINES: [Figure; 3] = [Cost, WaitP95, TurnaroundP95];
+const ONLY_IN_JSON: [Figure; 3] = [TurnaroundMax, SlowdownMax, CpuHours];
+const SHOWN_AT_ZERO: [Figure; 6] = [Completed, WaitP95, Preemptions, CpuUtilisation, NodeHours, Cost];
+const BY_QUEUE: [Figure; 3] = [WaitMedian, WaitP95, CostShare];
+const BY_POOL: [Figure; 2] = [NodeHours, Cost];
 
 impl Comparison {
-    pub(super) fn tables(&self) -> [Section; 2] {
-        let both = [&self.a.figures, &self.b.figures];
-        [waits(both), totals(both)]
-    }
-}
-
-fn waits(both: [&Figures; 2]) -> Section {
-    let groups = joined(both.map(|figures| {
-        std::iter::once(&figures.waits)
-            .chain(&figures.waits_by_queue)
-            .map(|waits| ((&waits.queue, &waits.priority), waits))
-    }));
-    let priorities = |queue| groups.keys().filter(|(other, priority)| *other == queue && priority.is_some()).count();
-    let mut rows = Vec::new();
-    for (&(queue, priority), waits) in &groups {
-        // A queue with one priority needs only one row.
-        if priority.is_some() && priorities(queue) == 1 {
-            continue;
-        }
-        let cell = |show: fn(&Waits) -> String| match waits.map(|waits| waits.map_or("-".to_owned(), show)) {
-            [a, b] if a == b => a,
-            [a, b] => format!("{a} → {b}"),
-        };
-        let (label, name) = match (queue.as_deref(), priority.as_deref()) {
-            (None, _) => ("all jobs", None),
-            (Some(""), None) => ("in no queue", None),
-            (Some(queue), None) => ("queue", Some(queue)),
-            (_, Some("")) => ("  no priority", None),
-            (_, Some(priority)) => ("  priority", Some(priority)),
-        };
-        let cells = vec![
-            cell(|waits| waits.jobs.to_string()),
-            cell(|waits| waits.never_ran.to_string()),
-            cell(|waits| brief(waits.median_seconds)),
-            cell(|waits| brief(waits.p95_seconds)),
-            cell(|waits| brief(waits.max_seconds)),
-        ];
-        rows.push(Row { label, names: name.into_iter().map(str::to_owned).collect(), cells });
-    }
-    Section { columns: &["Waits, A → B", "Jobs", "Never ran", "Median", "p95", "Maximum"], rows }
-}
-
-fn totals(both: [&Figures; 2]) -> Section {
-    use Unit::*;
-    let of = |figure: fn(&Figures) -> f64| both.map(|figures| Some(figure(figures)));
-    let has_gpus = both.iter().any(|figures| figures.machines.gpu_utilisation.is_some());
-    let pools = joined(both.map(|figures| figures.pools.iter().filter_map(|pool| Some((pool.pool.as_ref()?, pool)))));
-    let pools = if pools.len() > 1 { pools } else { BTreeMap::new() };
-
-    let mut rows = vec![row("jobs completed", Count, of(|run| run.completed as f64))];
-    rows.extend(unless_zero("jobs failed", Count, of(|run| run.failed as f64)));
-    rows.extend(unless_zero("jobs deleted", Count, of(|run| run.deleted as f64)));
-    rows.extend(unless_zero("jobs unfinished", Count, of(|run| run.unfinished as f64)));
-    rows.push(row("preemptions", Count, of(|run| run.preemptions.count as f64)));
-    rows.extend(unless_zero("  GPU-hours lost", Hours, of(|run| run.preemptions.lost.gpu_hours)));
-    rows.extend(unless_zero("  CPU-hours lost", Hours, of(|run| run.preemptions.lost.cpu_hours)));
-    rows.extend(unless_zero("  pod-hours lost", Hours, of(|run| run.preemptions.lost.pod_hours)));
-    rows.extend(unless_zero("other evictions", Count, of(|run| run.other_evictions.count as f64)));
-    rows.extend(unless_zero("  GPU-hours lost", Hours, of(|run| run.other_evictions.lost.gpu_hours)));
-    rows.extend(unless_zero("  CPU-hours lost", Hours, of(|run| run.other_evictions.lost.cpu_hours)));
-    rows.extend(unless_zero("  pod-hours lost", Hours, of(|run| run.other_evictions.lost.pod_hours)));
-    for ((queue, resource), quotas) in joined(both.map(|run| run.quotas.iter().map(|q| ((&q.queue, &q.resource), q)))) {
-        let used = unless_zero("quota used of", Share, quotas.map(|quota| quota?.utilisation));
-        rows.extend(used.map(|row| Row { names: vec![queue.clone(), resource.clone()], ..row }));
-    }
-    rows.push(row("CPU utilisation", Share, both.map(|run| run.machines.cpu_utilisation)));
-    if has_gpus {
-        rows.push(row("GPU utilisation", Share, both.map(|run| run.machines.gpu_utilisation)));
-        rows.push(row("idle GPU-hours", Hours, of(|run| run.machines.idle_gpu_hours)));
-    }
-    for (label, unit) in [("node-hours", Hours), ("cost", Money)] {
-        let figure = |machines: &MachineFigures| match unit {
-            Money => machines.cost,
-            _ => Some(machines.node_hours),
-        };
-        rows.push(row(label, unit, both.map(|run| figure(&run.machines))));
-        for (name, pools) in &pools {
-            let values = pools.map(|pool| pool.map_or(Some(0.0), figure));
-            rows.push(Row { names: vec![(*name).clone()], ..row("  pool", unit, values) });
+    pub fn overview(&self) -> Option<Section> {
+        match (self.sides.len(), self.rounds.len()) {
+            (2, 1) => Some(self.waits()),
+            (2, _) => None,
+            _ => Some(self.summary()),
         }
     }
-    Section { columns: &["Totals", "A", "B", "Change"], rows }
-}
 
-/// Every key of either side, with what each side has for it.
-fn joined<K: Ord, V: Copy>(sides: [impl Iterator<Item = (K, V)>; 2]) -> BTreeMap<K, [Option<V>; 2]> {
-    let mut joined = BTreeMap::new();
-    for (side, entries) in sides.into_iter().enumerate() {
-        entries.for_each(|(key, value)| joined.entry(key).or_insert([None, None])[side] = Some(value));
+    /// Each later side against the first.
+    pub fn details(&self) -> Vec<Section> {
+        (1..self.sides.len()).map(|side| self.against_the_first(side)).collect()
     }
-    joined
-}
 
-fn unless_zero(label: &'static str, unit: Unit, values: [Option<f64>; 2]) -> Option<Row> {
-    values.iter().flatten().any(|value| *value != 0.0).then(|| row(label, unit, values))
-}
+    pub(super) fn tables(&self) -> Vec<Section> {
+        self.overview().into_iter().chain(self.details()).collect()
+    }
 
-fn row(label: &'static str, unit: Unit, values: [Option<f64>; 2]) -> Row {
-    let (scale, digits, sign) = match unit {
-        Unit::Count => (1.0, 0, ""),
-        Unit::Hours => (1.0, 1, ""),
-        Unit::Money => (1.0, 2, ""),
-        Unit::Share => (100.0, 1, "%"),
-    };
-    let absent = if matches!(unit, Unit::Money) { "unpriced" } else { "-" };
-    let [a, b] =
-        values.map(|value| value.map_or(absent.to_owned(), |value| format!("{:.digits$}{sign}", value * scale)));
-    let change = match (values, unit) {
-        _ if a == b => String::new(),
-        ([Some(a), Some(b)], Unit::Share) => format!("{:+.1} points", (b - a) * scale),
-        ([Some(a), Some(b)], Unit::Hours | Unit::Money) if a > 0.0 => {
-            format!("{:+.digits$} ({:+.1}%)", b - a, (b - a) / a * 100.0)
+    fn summary(&self) -> Section {
+        let row = |(index, side): (usize, &super::Side)| {
+            let cell = |figure: Figure| {
+                let across = self.figures.get(&Measure::of(figure));
+                let value = shown(figure.unit(), across.and_then(|it| it.estimates[index]));
+                match across.and_then(|it| it.differences[index]).filter(|_| self.rounds.len() > 1) {
+                    Some(difference) => format!("{value} ({})", difference.verdict.word()),
+                    None => value,
+                }
+            };
+            let cells = HEADLINES.map(cell).into();
+            Row { label: side.label.clone(), names: vec![side.name.clone()], cells, ..Row::default() }
+        };
+        let columns = std::iter::once("Side").chain(HEADLINES.map(Figure::title)).map(str::to_owned).collect();
+        Section { columns, rows: self.sides.iter().enumerate().map(row).collect() }
+    }
+
+    fn waits(&self) -> Section {
+        let all = Measure::of(Jobs);
+        let row = |group: &Measure| {
+            let cell = |figure: Figure| {
+                let across = self.figures.get(&Measure { figure, ..group.clone() });
+                let mut both =
+                    [0, 1].map(|side| shown(figure.unit(), across.and_then(|it| it.estimates[side]))).to_vec();
+                both.dedup();
+                both.join(" → ")
+            };
+            let (label, names) = if *group == all { ("all jobs".to_owned(), Vec::new()) } else { part(group, "") };
+            Row { label, names, cells: OF_WAITS.map(cell).into(), ..Row::default() }
+        };
+        let columns = ["Waits, A → B", "Jobs", "Never ran", "Median", "p95", "Maximum"].map(str::to_owned).into();
+        Section { columns, rows: std::iter::once(&all).chain(self.queues()).map(row).collect() }
+    }
+
+    /// Each queue, and its priorities if it has several.
+    fn queues(&self) -> Vec<&Measure> {
+        let groups: Vec<&Measure> = self.figures.keys().filter(|it| it.figure == Jobs && it.queue.is_some()).collect();
+        let of_queues = groups.chunk_by(|one, other| one.queue == other.queue);
+        of_queues.flat_map(|own| if own.len() == 2 { &own[..1] } else { own }).copied().collect()
+    }
+
+    fn against_the_first(&self, side: usize) -> Section {
+        let has_waits_apart = self.sides.len() == 2 && self.rounds.len() == 1;
+        let pools: Vec<&Measure> =
+            self.figures.keys().filter(|it| it.figure == NodeHours && it.pool.is_some()).collect();
+        let (queues, mut rows) = (self.queues(), Vec::new());
+        for figure in Figure::ALL {
+            if ONLY_IN_JSON.contains(&figure) || (has_waits_apart && OF_WAITS.contains(&figure)) {
+                continue;
+            }
+            let is_zero =
+                |across: &Across| [0, side].iter().all(|side| across.estimates[*side].is_none_or(|it| it.mean == 0.0));
+            if figure == QuotaUsed {
+                for (measure, _) in self.figures.iter().filter(|(it, across)| it.figure == figure && !is_zero(across)) {
+                    let names = measure.cluster_queue.iter().chain(&measure.resource).cloned().collect();
+                    rows.push(Row { label: "quota used of".to_owned(), names, ..self.row(measure, side) });
+                }
+                continue;
+            }
+            let (whole, across) = (Measure::of(figure), self.figures.get(&Measure::of(figure)));
+            let is_shown = match across {
+                Some(across) if figure == Jobs => {
+                    across.differences[side].is_some_and(|it| it.verdict != Verdict::Same)
+                }
+                Some(across) => SHOWN_AT_ZERO.contains(&figure) || !is_zero(across),
+                None => figure == Cost,
+            };
+            if !is_shown {
+                continue;
+            }
+            rows.push(Row { label: figure.title().to_owned(), ..self.row(&whole, side) });
+            let parts = match figure {
+                _ if BY_QUEUE.contains(&figure) => &queues[..],
+                _ if BY_POOL.contains(&figure) => &pools[..],
+                _ => &[],
+            };
+            for scope in parts.iter().filter(|_| parts.len() > 1) {
+                let (label, names) = part(scope, "  ");
+                rows.push(Row { label, names, ..self.row(&Measure { figure, ..(*scope).clone() }, side) });
+            }
         }
-        ([Some(a), Some(b)], _) => format!("{:+.digits$}", b - a),
-        _ => String::new(),
-    };
-    Row { label, names: Vec::new(), cells: vec![a, b, change] }
+        let [first, own] = [0, side].map(|side| self.sides[side].label.as_str());
+        let (title, of_seeds): (_, &[&str]) =
+            if self.rounds.len() == 1 { ("Totals", &[]) } else { ("Means", &["95% interval", "Verdict"]) };
+        Section {
+            columns: [&[title, first, own, "Change"], of_seeds].concat().into_iter().map(str::to_owned).collect(),
+            rows,
+        }
+    }
+
+    fn row(&self, measure: &Measure, side: usize) -> Row {
+        let (unit, across) = (measure.figure.unit(), self.figures.get(measure));
+        let [first, own] = [0, side].map(|side| across.and_then(|it| it.estimates[side]));
+        let (base, difference) = (first.map(|it| it.mean), across.and_then(|it| it.differences[side]));
+        let mut cells = vec![shown(unit, first), shown(unit, own)];
+        let visible =
+            difference.filter(|it| it.verdict != Verdict::Same && (self.rounds.len() > 1 || cells[0] != cells[1]));
+        cells.push(visible.map(|it| change(unit, it.estimate.mean, base)).unwrap_or_default());
+        if self.rounds.len() > 1 {
+            cells.push(visible.map(|it| interval(unit, it.estimate)).unwrap_or_default());
+            cells.push(difference.map_or("", |it| it.verdict.word()).to_owned());
+        }
+        Row { cells, difference, base, ..Row::default() }
+    }
 }
 
-/// Its two largest units: `45s`, `12m30s`, `3h5m`, `2d4h`.
-pub(super) fn brief(seconds: f64) -> String {
-    if seconds < 60.0 {
-        return format!("{}s", (seconds * 1e3).round() / 1e3);
-    }
-    let whole = seconds as u64;
-    let (large, large_unit, small, small_unit) = match whole {
-        ..3_600 => (whole / 60, 'm', whole % 60, 's'),
-        3_600..86_400 => (whole / 3_600, 'h', whole / 60 % 60, 'm'),
-        _ => (whole / 86_400, 'd', whole / 3_600 % 24, 'h'),
+/// Our words for a queue, a priority in it or a pool, and its name.
+fn part(measure: &Measure, indent: &str) -> (String, Vec<String>) {
+    let (words, name) = match (measure.queue.as_deref(), measure.priority.as_deref()) {
+        (None, _) => ("pool", measure.pool.as_deref()),
+        (Some(""), None) => ("in no queue", None),
+        (queue, None) => ("queue", queue),
+        (_, Some("")) => ("  no priority", None),
+        (_, priority) => ("  priority", priority),
     };
-    if small == 0 { format!("{large}{large_unit}") } else { format!("{large}{large_unit}{small}{small_unit}") }
+    (format!("{indent}{words}"), name.into_iter().map(str::to_owned).collect())
+}
+
+fn shown(unit: Unit, estimate: Option<Estimate>) -> String {
+    estimate.map_or_else(|| if unit == Unit::Money { "unpriced" } else { "-" }.to_owned(), |it| unit.show(it.mean))
+}
+
+fn signed(unit: Unit, value: f64) -> String {
+    let size = unit.show(value.abs());
+    format!("{}{}", if value < 0.0 { '-' } else { '+' }, size.trim_end_matches('%'))
+}
+
+pub(crate) fn change(unit: Unit, by: f64, from: Option<f64>) -> String {
+    match (unit, from.filter(|from| *from > 0.0)) {
+        (Unit::Share, _) => format!("{} points", signed(unit, by)),
+        (Unit::Hours | Unit::Money, Some(from)) => format!("{} ({:+.1}%)", signed(unit, by), by / from * 100.0),
+        _ => signed(unit, by),
+    }
+}
+
+pub(crate) fn interval(unit: Unit, estimate: Estimate) -> String {
+    estimate.interval.map(|ends| ends.map(|end| signed(unit, end)).join(" to ")).unwrap_or_default()
 }

@@ -2,8 +2,11 @@
 //!
 //! Users' text reaches the page only as JSON, and its script puts text only into text nodes and onto canvases.
 
+mod decision;
+
 use std::{collections::BTreeMap, path::Path};
 
+pub(super) use decision::{Axis, Page, Point, Standing, of_comparison, of_decision};
 use serde::Serialize;
 
 use crate::{
@@ -84,9 +87,13 @@ fn page(history: &History, name: &str, seed: u64) -> String {
         pools: &history.pools,
         warnings: &history.warnings,
     };
+    fill(PAGE, &SCRIPTS, &data)
+}
+
+fn fill(page: &str, scripts: &[&str], data: &impl Serialize) -> String {
     // Only `<` can end a script element, or start a comment in one.
-    let json = serde_json::to_string(&data).expect("the data has only string keys").replace('<', "\\u003c");
-    PAGE.replacen("/* style */", STYLE, 1).replacen("/* script */", &SCRIPTS.concat(), 1).replacen(
+    let json = serde_json::to_string(data).expect("the data has only string keys").replace('<', "\\u003c");
+    page.replacen("/* style */", STYLE, 1).replacen("/* script */", &scripts.concat(), 1).replacen(
         "/* data */",
         &json,
         1,

@@ -17,7 +17,7 @@ use std::{path::PathBuf, sync::Arc};
 
 use serde::de::IgnoredAny;
 
-pub(crate) use self::write::HEADING;
+pub(crate) use self::write::{HEADING, line};
 use self::{
     field::{Field, File, Note},
     pool::Pool,

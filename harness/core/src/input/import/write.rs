@@ -89,7 +89,7 @@ pub(super) fn scalar(text: &str) -> String {
 }
 
 /// Text that no reader of YAML takes for more than one line.
-pub(super) fn line(text: impl ToString) -> String {
+pub(crate) fn line(text: impl ToString) -> String {
     let text: String = text.to_string().chars().take(LONGEST_LINE).collect();
     printable(&text).replace(['\u{2028}', '\u{2029}', '\u{FEFF}', '\u{FFFE}', '\u{FFFF}'], " ")
 }

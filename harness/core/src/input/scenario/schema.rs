@@ -65,7 +65,7 @@ pub(crate) fn of_scenario() -> Value {
 }
 
 /// Draft 7 is the latest that all editors know.
-fn generator() -> SchemaGenerator {
+pub(crate) fn generator() -> SchemaGenerator {
     SchemaSettings::draft07().into_generator()
 }
 

@@ -1,0 +1,137 @@
+//! `towtank search`.
+
+mod explore;
+mod files;
+mod found;
+mod space;
+mod trials;
+
+use std::{num::NonZeroUsize, path::PathBuf};
+
+use clap::Args;
+use explore::Standing;
+pub(super) use files::HEADING;
+use found::Found;
+use space::{Choice, Space};
+use trials::{Bench, Stage, Trial};
+
+use super::{
+    compare::Format,
+    output_file::{self, Sort},
+    parallel::threads,
+    print,
+    shards::{ShardArgs, fingerprint},
+};
+use crate::{
+    error::{Error, ErrorKind, Result},
+    input::search::Search,
+};
+
+#[derive(Args)]
+pub(super) struct SearchArgs {
+    /// The search file: a set-up, a load, what may vary and what must hold
+    #[arg(value_name = "FILE")]
+    file: PathBuf,
+    /// The folder for the set-ups that are found; only what a search wrote is replaced
+    #[arg(long, value_name = "DIR", default_value = "best", conflicts_with = "shard")]
+    out: PathBuf,
+    /// How to print the result
+    #[arg(long, short, value_enum, default_value = "text")]
+    output: Format,
+    /// Write the search as one HTML page too
+    #[arg(long, value_name = "FILE.html")]
+    report: Option<PathBuf>,
+    /// How many runs are made at once [default: one for each core]
+    #[arg(long, short, value_name = "N")]
+    jobs: Option<NonZeroUsize>,
+    #[command(flatten)]
+    shards: ShardArgs,
+}
+
+/// Gives 1 if no set-up holds.
+pub(super) fn search(arguments: &SearchArgs) -> Result<u8> {
+    let SearchArgs { file, out, report, shards, .. } = arguments;
+    let search = &Search::from_file(file)?;
+    let space = &Space::of(search)?;
+    if shards.shard.is_none() {
+        files::earlier(out, search)?;
+    }
+    report
+        .iter()
+        .try_for_each(|path| Sort::Report.check(path, shards.merge.iter().chain([file]).map(PathBuf::as_path)))?;
+    let bench = Bench { search, space, threads: threads(arguments.jobs) };
+    let first = search.seed.unwrap_or(space.base.cluster.seed);
+    let all_seeds: Vec<u64> = (0..search.seeds + search.fresh_seeds).map(|offset| first.wrapping_add(offset)).collect();
+    let (seeds, fresh) = all_seeds.split_at(search.seeds as usize);
+
+    // A misspelt queue, or machines without a price, would otherwise show only after every run.
+    if let Err(error) = bench.run(None, first)
+        && error.kind() != ErrorKind::Expectation
+    {
+        return Err(error.notes(["this is in the run of the set-up as it is".to_owned()]));
+    }
+    let try_out =
+        |choices: &[Choice]| bench.trials(Stage::Trying, &Vec::from_iter(choices.iter().cloned().map(Some)), seeds);
+    let choices = explore::first_round(&space.sizes, space.size(), search.tries, first);
+    let settings = format!("search {}", search.document.node.to_json());
+    let shared = shards.results(&choices, || fingerprint(&settings, [&space.base]), |choices| Ok(try_out(choices)))?;
+    let Some(mut tried) = shared else { return Ok(0) };
+    check(search, space, &choices, &tried)?;
+    loop {
+        let standings: Vec<Standing> = tried.iter().filter_map(|trial| standing(search, trial)).collect();
+        let next = explore::next_round(&space.sizes, &standings, search.tries - tried.len());
+        if next.is_empty() {
+            break;
+        }
+        tried.extend(try_out(&next));
+    }
+
+    let found = Found::of(search, space, (seeds, fresh), confirm(&bench, &tried, fresh), tried, out);
+    files::write(out, search, space, &found.winners)?;
+    print(&match arguments.output {
+        Format::Text => found.text(),
+        Format::Json => found.json(),
+        Format::Markdown => found.markdown(),
+    })?;
+    report.iter().try_for_each(|path| output_file::write(path, &found.page()))?;
+    Ok(found.winners.is_empty().into())
+}
+
+fn standing<'a>(search: &Search, trial: &'a Trial) -> Option<Standing<'a>> {
+    Some(Standing { choice: trial.choice.as_ref()?, shortfall: trial.shortfall(&search.holds), cost: trial.cost() })
+}
+
+/// If no set-up runs at all, the search is at fault, as with a misspelt field.
+fn check(search: &Search, space: &Space, choices: &[Choice], tried: &[Trial]) -> Result {
+    let is_whole = |(trial, choice): (&Trial, &Choice)| {
+        trial.choice.as_ref() == Some(choice)
+            && trial.readings.is_empty() == trial.error.is_some()
+            && trial.readings.iter().all(|reading| reading.held.len() == search.holds.len())
+    };
+    if !tried.iter().zip(choices).all(is_whole) {
+        return Err(Error::input("a shard is damaged: it does not hold the set-ups that are its part"));
+    }
+    match &tried[0].error {
+        Some(cause) if tried.iter().all(|trial| trial.error.is_some()) => {
+            let with = format!("this is with {}", space.settings(Some(&choices[0])).join(", "));
+            Err(search.document.error("vary", format!("no set-up could run: {cause}")).notes([with]))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// The set-up as it is, and then those that hold from the cheapest up, until enough hold with the fresh seeds too.
+fn confirm(bench: &Bench, tried: &[Trial], fresh: &[u64]) -> Vec<Trial> {
+    let Search { holds, keep, .. } = bench.search;
+    let mut holding: Vec<&Trial> = tried.iter().filter(|trial| trial.holds(holds)).collect();
+    let wait = |trial: &Trial| trial.estimate(|reading| reading.wait).map_or(0.0, |it| it.mean);
+    holding.sort_by(|one, other| one.cost().total_cmp(&other.cost()).then(wait(one).total_cmp(&wait(other))));
+    let (mut waiting, mut confirmed) = (holding.into_iter().map(|trial| trial.choice.clone()), Vec::<Trial>::new());
+    let mut next: Vec<Option<Choice>> = std::iter::once(None).chain(waiting.by_ref().take(*keep)).collect();
+    while !next.is_empty() {
+        confirmed.extend(bench.trials(Stage::Confirming, &next, fresh));
+        let held = confirmed[1..].iter().filter(|trial| trial.holds(holds)).count();
+        next = waiting.by_ref().take(keep - held).collect();
+    }
+    confirmed
+}
