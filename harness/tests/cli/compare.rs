@@ -5,7 +5,7 @@ use std::fs;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::support::{Finished, finish, folder_with, towtank};
+use crate::support::{finish, folder_with, quietly, towtank};
 
 const CLUSTER: &str = "nodePools: [{name: gpu, allocatable: {cpu: 8, memory: 8Gi, nvidia.com/gpu: 4}, price: 2}]";
 
@@ -47,14 +47,12 @@ pub fn lab() -> TempDir {
 }
 
 #[track_caller]
-fn output(folder: &TempDir, arguments: &str) -> String {
-    let Finished { code, stdout, stderr } = finish(towtank().current_dir(folder).args(arguments.split(' ')));
-    assert_eq!((code, &*stderr), (Some(0), ""));
-    stdout
+pub fn output(folder: &TempDir, arguments: &str) -> String {
+    quietly(towtank().current_dir(folder).args(arguments.split(' ')))
 }
 
 #[track_caller]
-fn comparison(folder: &TempDir, arguments: &str) -> Value {
+pub fn comparison(folder: &TempDir, arguments: &str) -> Value {
     serde_json::from_str(&output(folder, &format!("compare {arguments} --output json"))).unwrap()
 }
 
@@ -155,4 +153,58 @@ fn nothing_that_is_asked_for_is_passed_over(#[case] arguments: &str, #[case] cau
 fn a_load_without_a_seed_leaves_the_scenarios_own() {
     let folder = folder_with(&[("a.yaml", "{seed: 7, steps: []}"), ("load.yaml", "steps: [wait: 1m]")]);
     assert_eq!(comparison(&folder, "a.yaml a.yaml --load load.yaml")["seed"], 7);
+}
+
+pub fn pool(count: u32) -> String {
+    format!("nodePools: [{{name: cpu, count: {count}, allocatable: {{cpu: 4, memory: 8Gi}}, price: 1}}]")
+}
+
+fn burst(each: &str) -> TempDir {
+    let load = format!("steps: [jobs: {{count: 4, each: {each}}}]");
+    folder_with(&[("1.yaml", &pool(1)), ("2.yaml", &pool(2)), ("4/cluster.yaml", &pool(4)), ("load.yaml", &load)])
+}
+
+#[test]
+fn a_burst_runs_until_the_slowest_of_any_number_of_sides_is_done() {
+    let json = comparison(&burst("{cpu: 4, duration: 2d}"), "1.yaml 2.yaml 4 --load load.yaml");
+    let days = |pointer: &str| (json.pointer(pointer).unwrap().as_f64().unwrap() / 864.0).round() / 100.0;
+    assert_eq!(days("/elapsedSeconds"), 8.0);
+    assert_eq!(["a", "b", "c"].map(|side| days(&format!("/{side}/waits/maxSeconds"))), [6.0, 2.0, 0.0]);
+    assert_eq!(
+        ["a", "b", "c"].map(|side| json[side]["machines"]["cost"].as_f64().unwrap().round()),
+        [192.0, 384.0, 768.0]
+    );
+    assert_eq!((&json["warnings"], &json["sides"][2]["firstDifference"]["subject"]), (&json!([]), &json!("Pool cpu")));
+}
+
+#[test]
+fn jobs_that_never_end_get_a_day_and_a_warning() {
+    let json = comparison(&burst("{cpu: 4}"), "2.yaml 4 --load load.yaml");
+    assert_eq!(both(&json, "/waits/maxSeconds"), [86_400.0, 0.0]);
+    assert_eq!(json["warnings"][0], "in A, 50.0% of the jobs never ran, and count only with their waits so far");
+}
+
+#[test]
+fn the_bill_of_a_burst_has_the_time_until_its_nodes_are_removed() {
+    let cluster = |delay: &str| {
+        let pool = pool(0).replace("price", "maxCount: 1, bootTime: 0s, price");
+        format!("{pool}\nautoscaler: {{scaleDownUnneededTime: {delay}}}")
+    };
+    let load = "steps: [jobs: {count: 1, each: {cpu: 4, duration: 1h}}]";
+    let folder = folder_with(&[("a.yaml", &cluster("6m")), ("b.yaml", &cluster("30m")), ("load.yaml", load)]);
+    let costs = both(&comparison(&folder, "a.yaml b.yaml --load load.yaml"), "/machines/cost");
+    assert_eq!(costs.map(|cost| (cost * 10.0).round() / 10.0), [1.1, 1.5]);
+}
+
+#[rstest::rstest]
+#[case("2.yaml")]
+#[case("4")]
+fn run_and_explain_take_a_side_and_its_load(#[case] side: &str) {
+    let folder = burst("{cpu: 4, duration: 1h}");
+    let compared = comparison(&folder, &format!("{side} {side} --load load.yaml"));
+    let run: Value = serde_json::from_str(&output(&folder, &format!("run {side} --load load.yaml -o json"))).unwrap();
+    let figures = &run["runs"][0]["figures"];
+    assert_eq!((&figures["completed"], &figures["waits"]), (&json!(4), &compared["a"]["waits"]));
+    assert_eq!(figures["machines"], compared["a"]["machines"]);
+    assert!(output(&folder, &format!("explain job/job-1 {side} --load load.yaml")).starts_with("Job default/job-1 "));
 }

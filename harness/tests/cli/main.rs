@@ -2,6 +2,7 @@
 
 mod action;
 mod compare;
+mod compare_seeds;
 mod envtest;
 mod explain;
 mod figure_claims;
@@ -18,6 +19,7 @@ mod real_clients;
 mod rooms;
 mod run;
 mod same_bytes;
+mod search;
 mod serve;
 mod served_crds;
 mod served_kueue;

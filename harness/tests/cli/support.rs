@@ -1,7 +1,7 @@
 //! Starts the binary.
 
 use std::{
-    fs,
+    env, fs,
     io::{BufRead, BufReader},
     path::{Path, PathBuf},
     process::{Child, Command, Stdio},
@@ -13,6 +13,24 @@ pub fn towtank() -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_towtank"));
     command.env_remove("KUBECONFIG").env_remove("TOWTANK_TARGET").stdin(Stdio::null());
     command
+}
+
+/// A shell that has the binary on its `PATH`.
+pub fn shell(script: &str) -> Command {
+    let built = Path::new(env!("CARGO_BIN_EXE_towtank")).parent().unwrap().to_owned();
+    let path = env::join_paths(std::iter::once(built).chain(env::split_paths(&env::var_os("PATH").unwrap()))).unwrap();
+    let mut shell = Command::new("sh");
+    shell.args(["-c", script]).env("PATH", path).env_remove("TOWTANK_TARGET").env_remove("CI").stdin(Stdio::null());
+    shell
+}
+
+/// What a command prints, if it succeeds and tells of nothing but its progress.
+#[track_caller]
+pub fn quietly(command: &mut Command) -> String {
+    let Finished { code, stdout, stderr } = finish(command);
+    let is_quiet = stderr.lines().all(|line| line.starts_with("progress: "));
+    assert!(code == Some(0) && is_quiet, "{:?} gave {code:?}:\n{stderr}\n{stdout}", command.get_args());
+    stdout
 }
 
 pub struct Finished {
@@ -47,7 +65,9 @@ pub fn until(what: &str, mut holds: impl FnMut() -> bool) {
 pub fn folder_with(files: &[(&str, &str)]) -> TempDir {
     let folder = TempDir::new().unwrap();
     for (name, text) in files {
-        fs::write(folder.path().join(name), text).unwrap();
+        let path = folder.path().join(name);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(path, text).unwrap();
     }
     folder
 }

@@ -1,10 +1,10 @@
 //! Runs the commands of docs/tutorial.md, and checks the output that it shows.
 
-use std::{env, fs, path::Path, process::Command};
+use std::{fs, path::Path};
 
 use tempfile::TempDir;
 
-use crate::support::{Finished, finish};
+use crate::support::{quietly, shell};
 
 /// Each command of the `console` blocks, with the lines below it.
 fn commands(tutorial: &str) -> Vec<(&str, Vec<&str>)> {
@@ -25,15 +25,9 @@ fn the_tutorial_runs_as_it_is_written() {
     for file in fs::read_dir(root.join("fixtures/tutorial")).unwrap().map(Result::unwrap) {
         fs::copy(file.path(), folder.path().join(file.file_name())).unwrap();
     }
-    let built = Path::new(env!("CARGO_BIN_EXE_towtank")).parent().unwrap().to_owned();
-    let path = env::join_paths(std::iter::once(built).chain(env::split_paths(&env::var_os("PATH").unwrap()))).unwrap();
-
     let tutorial = fs::read_to_string(root.join("docs/tutorial.md")).unwrap();
     for (command, shown) in commands(&tutorial) {
-        let mut shell = Command::new("sh");
-        shell.args(["-c", command]).current_dir(&folder).env("PATH", &path).env_remove("TOWTANK_TARGET");
-        let Finished { code, stdout, stderr } = finish(&mut shell);
-        assert_eq!((code, &*stderr), (Some(0), ""), "{command}");
+        let stdout = quietly(shell(command).current_dir(&folder));
         let mut printed = stdout.lines();
         for line in shown.into_iter().filter(|line| *line != "…") {
             assert!(printed.any(|printed| printed == line), "`{command}` does not print {line:?}, but:\n{stdout}");

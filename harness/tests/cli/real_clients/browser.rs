@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use crate::{
-    compare::lab,
+    compare::{lab, output},
     support::{Finished, finish, towtank},
 };
 
@@ -101,4 +101,53 @@ fn one_job_among_twenty_thousand_can_be_found_and_pointed_at() {
                        choose('search', 'copy-12345'), pointAt(0, 12345 * 30 + 1800).tip[0]]";
     let seen = evaluate(&folder, &page.replace(written, &data.to_string()), expression);
     assert_eq!(seen, json!([121, "Job default/copy-9982", "1 of 20,000", "Job default/copy-12345"]));
+}
+
+/// `marks` gives each point's standing and place, and `tipOf` what pointing at one shows.
+const OF_A_CHART: &str = r##"(() => {
+const all = (selector) => [...document.querySelectorAll(selector)];
+const texts = (selector) => all(selector).map((it) => it.textContent);
+const marks = () => all("#plot circle").map((it) => [it.parentNode.classList[0], it.cx.baseVal.value, it.cy.baseVal.value]);
+const tipOf = (index) => (all("#plot circle").at(index).dispatchEvent(new PointerEvent("pointerenter")), texts("#tip > *"));
+return "##;
+
+#[test]
+#[ignore = "needs chromium"]
+fn a_comparison_shows_the_trade_off_and_each_verdict() {
+    let (folder, name) = (crate::compare_seeds::pools(), "<img\tsrc=x>.yaml");
+    fs::rename(folder.path().join("3.yaml"), folder.path().join(name)).unwrap();
+    output(&folder, &format!("compare 1.yaml {name} --load load.yaml --seeds 3 --report page.html"));
+    let expression = "{
+        marks: marks(), tip: tipOf(1), images: document.images.length, bars: all('.bar').length > 3,
+        cost: all('#details tr').map((row) => [...row.cells].map((it) => it.textContent)).find(([label]) => label === 'cost'),
+        other: (byId('measure').value = 4, byId('measure').dispatchEvent(new Event('input')), tipOf(1)[3]),
+    }})()";
+    let page = fs::read_to_string(folder.path().join("page.html")).unwrap();
+    let seen = evaluate(&folder, &page, &format!("{OF_A_CHART}{expression}"));
+
+    let at = |point: usize, axis: usize| seen["marks"][point][axis].as_f64().unwrap();
+    assert!(at(0, 1) < at(1, 1) && at(0, 2) < at(1, 2), "the larger pool is dearer and waits less: {seen}");
+    assert_eq!(seen["tip"].as_array().unwrap()[..3], ["B", name, "cost: 27"]);
+    assert_eq!(seen["cost"], json!(["cost", "9.00", "27.00", "+18.00 (+200.0%)", "+18.00 to +18.00", "higher", ""]));
+    assert_eq!((&seen["images"], &seen["bars"]), (&json!(0), &json!(true)));
+    assert!(seen["other"].as_str().unwrap().starts_with("p95 turnaround: "), "{seen}");
+}
+
+#[test]
+#[ignore = "needs chromium"]
+fn a_search_shows_every_set_up_on_its_side_of_the_bound() {
+    let folder = crate::search::plain();
+    output(&folder, "search search.yaml --report page.html");
+    let expression = "{
+        standings: marks().map(([standing, , y]) => [standing, y < all('line.bound')[0].y1.baseVal.value]),
+        labels: texts('#plot .label, text.bound'), tip: tipOf(-2), frontier: all('.frontier')[0].points.length,
+    }})()";
+    let page = fs::read_to_string(folder.path().join("page.html")).unwrap();
+    let seen = evaluate(&folder, &page, &format!("{OF_A_CHART}{expression}"));
+
+    let standings =
+        json!([["misses", true], ["holds", false], ["base", false], ["confirmed", false], ["confirmed", false]]);
+    assert_eq!((&seen["standings"], &seen["frontier"]), (&standings, &json!(3)));
+    assert_eq!(seen["labels"], json!(["at most 1h 30m", "now", "1", "2"]));
+    assert_eq!(seen["tip"], json!(["1", "nodePools[cpu].count: 2", "cost: 10", "longest wait: 1h"]));
 }
