@@ -77,7 +77,7 @@ pub(super) fn compare(arguments: &CompareArgs) -> Result {
     let seeds: Vec<u64> = (0..arguments.seeds.unwrap_or(1)).map(|offset| first.wrapping_add(offset)).collect();
 
     let settings = format!("compare {first} {} {duration:?} {}", seeds.len(), sides.len());
-    let run = |seeds: &[u64]| rounds(&sides, seeds, threads(arguments.jobs));
+    let run = |seeds: &[u64]| rounds(&sides, seeds, first, threads(arguments.jobs));
     let Some(rounds) = shards.results(&seeds, || fingerprint(&settings, &sides), run)? else { return Ok(()) };
     if let Some(round) = rounds.iter().find(|round| !round.has_sides(sides.len())) {
         return Err(Error::input(format!("the shard with seed {} is damaged: it lacks a side", round.seed)));
@@ -93,15 +93,15 @@ pub(super) fn compare(arguments: &CompareArgs) -> Result {
     report.iter().try_for_each(|path| output_file::write(path, &html::of_comparison(&comparison)))
 }
 
-/// Whoever ends a seed's last run sums it up, so that few histories are held at once.
-fn rounds(sides: &[Scenario], seeds: &[u64], threads: usize) -> Result<Vec<Round>> {
+/// Whoever ends a seed's last run sums it up, so that few histories are held at once. Only `first` says where they part.
+fn rounds(sides: &[Scenario], seeds: &[u64], first: u64, threads: usize) -> Result<Vec<Round>> {
     let held: Vec<Mutex<Vec<(usize, History)>>> = seeds.iter().map(|_| Mutex::default()).collect();
     let runs: Vec<(usize, usize)> =
         (0..seeds.len()).flat_map(|at| (0..sides.len()).map(move |side| (at, side))).collect();
     let first_failure = Mutex::new(runs.len());
     let record = |side: usize, seed: u64, at_least: f64| {
         let note = || [format!("this is in the run of {} with seed {seed}", label(side))];
-        sides::record(&sides[side], seed, at_least).map_err(|error| error.notes(note()))
+        sides::record(&sides[side], seed, at_least, seed == first).map_err(|error| error.notes(note()))
     };
     let run = |at: usize, side: usize| {
         let history = record(side, seeds[at], 0.0)?;
@@ -118,7 +118,11 @@ fn rounds(sides: &[Scenario], seeds: &[u64], threads: usize) -> Result<Vec<Round
         let longest = all.iter().map(|(_, history)| history.length).fold(0.0, f64::max);
         let as_long =
             |(side, it): (usize, History)| if it.length < longest { record(side, seeds[at], longest) } else { Ok(it) };
-        Ok(Some(Round::of_histories(seeds[at], &all.into_iter().map(as_long).collect::<Result<Vec<_>>>()?)))
+        Ok(Some(Round::of_histories(
+            seeds[at],
+            seeds[at] == first,
+            &all.into_iter().map(as_long).collect::<Result<Vec<_>>>()?,
+        )))
     };
     let outcomes = as_a_stage(if seeds.len() > 1 { "comparing" } else { "" }, &runs, threads, |&(at, side)| {
         if *first_failure.lock() < at {

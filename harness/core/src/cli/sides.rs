@@ -36,6 +36,7 @@ pub(super) fn read_one(path: &Path) -> Result<Input> {
 /// Makes it a run whose figures mean something.
 pub(super) fn put_under(scenario: &mut Scenario, load: Option<&Scenario>) {
     load.iter().for_each(|load| scenario.put_under(load));
+    scenario.ending = Ending::WhenDone;
     // Figures of jobs that never get pods would mislead.
     scenario.starts_stand_ins |= !scenario.writes_a_status();
 }
@@ -59,13 +60,16 @@ pub(super) fn prepare(
     Ok(sides)
 }
 
-/// Runs a side on the fake, for at least so many seconds.
-pub(super) fn record(scenario: &Scenario, seed: u64, at_least: f64) -> Result<History> {
-    run_for(&scenario.purpose(), &scenario.cluster().seed(seed).target("fake")?, async |tank| {
-        let recording = Recording::start(tank.view(), Notes::Discard).await;
+/// Runs a side on the fake, for at least so many seconds. Without `words`, the history is only good for figures.
+pub(super) fn record(scenario: &Scenario, seed: u64, at_least: f64, words: bool) -> Result<History> {
+    run_for(&scenario.purpose(), &scenario.cluster().seed(seed).with_figures().target("fake")?, async |tank| {
+        let worded = if words { Some(Recording::start(tank.view(), Notes::Discard).await) } else { None };
         tank.play(scenario).await?;
         scenario.end(tank).await;
         tank.advance(Duration::from_millis((at_least * 1e3).round() as u64).saturating_sub(tank.elapsed())).await;
-        Ok(recording.finish(tank.view()).await)
+        match worded {
+            Some(recording) => Ok(recording.finish(tank.view()).await),
+            None => tank.history().await,
+        }
     })
 }

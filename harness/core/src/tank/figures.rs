@@ -4,7 +4,7 @@ use towtank_runtime::duration;
 
 use super::Tank;
 use crate::{
-    analysis::history::{Figures, Notes, Recording},
+    analysis::history::{Figures, History, Notes, Recording},
     error::{Error, ErrorKind, Result},
     input::{Cluster, figure::FigureClaim, limits::SERVED_RECORDS, scenario::CLAIMS_FIGURES},
 };
@@ -24,15 +24,18 @@ impl Tank {
     ///
     /// Unless the cluster was started [`with_figures`](Cluster::with_figures).
     pub async fn figures(&self) -> Result<Figures> {
+        Ok(Figures::of(&self.history().await?))
+    }
+
+    pub(crate) async fn history(&self) -> Result<History> {
         let help = match self.running.systems.is_bare() {
             true => "it runs no controllers",
             false => "start it with `Cluster::with_figures`",
         };
         let recording = self.recording.get().ok_or_else(|| Error::input("this cluster keeps no figures").help(help))?;
-        let history = recording.so_far(self.view()).await.ok_or_else(|| {
+        recording.so_far(self.view()).await.ok_or_else(|| {
             Error::input(format!("a served cluster keeps no figures beyond {SERVED_RECORDS} jobs, pods and nodes"))
-        })?;
-        Ok(Figures::of(&history))
+        })
     }
 
     /// Call it only while nothing has been missed.

@@ -1,6 +1,8 @@
 //! The public face of a running cluster: the verbs of a test, and scenarios and sweeps played with them.
 
 mod actions;
+#[cfg(feature = "cli")]
+mod backlog;
 mod controller;
 mod ending;
 #[cfg_attr(not(feature = "kueue"), path = "figures_absent.rs")]

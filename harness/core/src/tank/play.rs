@@ -125,6 +125,8 @@ impl Scenario {
                 tank.advance(duration).await;
                 "the time asked for has passed"
             }
+            #[cfg(feature = "cli")]
+            Ending::WhenDone => tank.finish_jobs(self.ends_with_a_wait()).await?,
             Ending::WhenIdle => {
                 tank.run_until_idle(LONGEST_UNTIMED_RUN).await;
                 let left = LONGEST_UNTIMED_RUN.saturating_sub(tank.elapsed());

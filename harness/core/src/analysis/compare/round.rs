@@ -59,9 +59,9 @@ pub(crate) fn rounded(value: f64) -> f64 {
 
 impl Round {
     /// The runs must be equally long.
-    pub fn of_histories(seed: u64, histories: &[History]) -> Self {
+    pub fn of_histories(seed: u64, have_words: bool, histories: &[History]) -> Self {
         let mut round = Self::of(seed, histories.iter().map(|it| Sample::of(it, Figures::of(it))).collect(), label);
-        for (side, other) in histories.iter().enumerate().skip(1) {
+        for (side, other) in histories.iter().enumerate().skip(1).filter(|_| have_words) {
             let who = if histories.len() == 2 { "the two".to_owned() } else { format!("A and {}", label(side)) };
             round.warnings.splice(..0, parting::unlike_load(&who, &histories[0], other));
             round.partings.push(Parting::find(&histories[0], other));
@@ -83,6 +83,6 @@ impl Round {
     }
 
     pub fn has_sides(&self, count: usize) -> bool {
-        self.samples.len() == count && self.partings.len() + 1 == count
+        self.samples.len() == count
     }
 }

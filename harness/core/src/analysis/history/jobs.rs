@@ -74,6 +74,12 @@ impl Jobs {
         self.histories.len()
     }
 
+    /// Those among the first so many that have not ended.
+    #[cfg(feature = "cli")]
+    pub fn unfinished(&self, among: usize) -> impl Iterator<Item = &Standing> {
+        self.live.range(..among).map(|(_, standing)| standing).filter(|standing| standing.ending().is_none())
+    }
+
     pub fn on_job(&mut self, change: &Change<Job>, at: f64) {
         let (job, is_gone) = (change.latest(), change.new.is_none());
         let Some(index) = self.follow("Job", job.meta(), change.old.is_none(), is_gone, at) else {

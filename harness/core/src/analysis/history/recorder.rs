@@ -87,6 +87,18 @@ impl Recording {
         state.into_history(view).await
     }
 
+    /// How many have arrived.
+    #[cfg(feature = "cli")]
+    pub fn jobs(&self) -> usize {
+        self.0.lock().jobs.count()
+    }
+
+    /// How many of the first jobs have not ended. It counts no further than `most`.
+    #[cfg(feature = "cli")]
+    pub fn unfinished(&self, among: usize, most: usize) -> usize {
+        self.0.lock().jobs.unfinished(among).take(most).count()
+    }
+
     /// The recording goes on, so it must not discard notes. There is nothing once a server's has grown too long.
     pub async fn so_far(&self, view: ClusterView<'_>) -> Option<History> {
         view.settle().await;

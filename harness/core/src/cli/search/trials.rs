@@ -91,7 +91,7 @@ pub(super) enum Stage {
 impl Bench<'_> {
     pub fn run(&self, choice: Option<&Choice>, seed: u64) -> Result<(Reading, Sample)> {
         let varied = choice.map(|choice| self.space.scenario(choice)).transpose()?;
-        let history = sides::record(varied.as_ref().unwrap_or(&self.space.base), seed, 0.0)?;
+        let history = sides::record(varied.as_ref().unwrap_or(&self.space.base), seed, 0.0, false)?;
         let figures = Figures::of(&history);
         let value = |measure: &Measure| figures.value(measure).map(rounded);
         let least = value(&self.search.least).map_err(|error| error.at(self.search.document.place("least")))?;

@@ -53,6 +53,9 @@ pub(crate) enum Ending {
     AtOnce,
     After(Duration),
     WhenIdle,
+    /// When its jobs are, unless its steps give it a length.
+    #[cfg(feature = "cli")]
+    WhenDone,
 }
 
 /// The keys of a scenario file. The cluster and the steps are read from the document, which knows their lines.
@@ -160,13 +163,24 @@ impl Scenario {
         self.steps.iter().any(|step| matches!(step.action, Action::Patch(_, how) if how.is_of_status))
     }
 
-    /// Adds the steps of a load. It takes the load's ending, its seed if it sets one, and its cluster if this has none.
+    /// Whether its steps let time pass after the last that brings work.
+    #[cfg(feature = "cli")]
+    pub(crate) fn ends_with_a_wait(&self) -> bool {
+        let waits = |step: &Step| match step.action {
+            Action::Wait(_) | Action::WaitUntil(..) => Some(true),
+            Action::Apply(_) | Action::Jobs(_) => Some(false),
+            _ => None,
+        };
+        self.steps.iter().rev().find_map(waits).unwrap_or(false)
+    }
+
+    /// Adds the steps of a load. It takes the load's seed if it sets one, and its cluster if this has none.
     #[cfg(feature = "cli")]
     pub(crate) fn put_under(&mut self, load: &Self) {
         let cluster = if self.cluster.written.is_null() { load.cluster() } else { self.cluster() };
         let seed = if load.cluster.seed == 0 { self.cluster.seed } else { load.cluster.seed };
         let fake_only = self.cluster.fake_only.clone().or_else(|| load.cluster.fake_only.clone());
-        (self.cluster, self.ending) = (Cluster { seed, fake_only, ..cluster }, load.ending);
+        self.cluster = Cluster { seed, fake_only, ..cluster };
         self.starts_stand_ins |= load.starts_stand_ins;
         self.assumes_missing |= load.assumes_missing;
         self.steps.extend(load.steps.iter().cloned());

@@ -15,7 +15,8 @@ use towtank_runtime::{HumanDuration, json::Value};
 
 use super::{
     Document,
-    figure::{Figure, FigureClaim, FigureKeys, Measure},
+    figure::{Figure, FigureClaim, Measure},
+    figure_claim::FigureKeys,
     limits::{self, MOST_SEEDS},
 };
 use crate::{
