@@ -179,7 +179,15 @@ fn a_burst_runs_until_the_slowest_of_any_number_of_sides_is_done() {
 
 #[test]
 fn jobs_that_never_end_get_a_day_and_a_warning() {
-    let json = comparison(&burst("{cpu: 4}"), "2.yaml 4 --load load.yaml");
+    let folder = burst("{}");
+    let job = |number: u32| {
+        let pod = "{restartPolicy: Never, containers: [{name: a, image: a, resources: {requests: {cpu: 4}}}]}";
+        format!(
+            "{{apiVersion: batch/v1, kind: Job, metadata: {{name: j{number}}}, spec: {{template: {{spec: {pod}}}}}}}"
+        )
+    };
+    fs::write(folder.path().join("load.yaml"), [1, 2, 3, 4].map(job).join("\n---\n")).unwrap();
+    let json = comparison(&folder, "2.yaml 4 --load load.yaml");
     assert_eq!(both(&json, "/waits/maxSeconds"), [86_400.0, 0.0]);
     assert_eq!(json["warnings"][0], "in A, 50.0% of the jobs never ran, and count only with their waits so far");
 }
@@ -188,9 +196,9 @@ fn jobs_that_never_end_get_a_day_and_a_warning() {
 fn the_bill_of_a_burst_has_the_time_until_its_nodes_are_removed() {
     let cluster = |delay: &str| {
         let pool = pool(0).replace("price", "maxCount: 1, bootTime: 0s, price");
-        format!("{pool}\nautoscaler: {{scaleDownUnneededTime: {delay}}}")
+        format!("{pool}\nautoscaler: {{scale-down-unneeded-time: {delay}}}")
     };
-    let load = "steps: [jobs: {count: 1, each: {cpu: 4, duration: 1h}}]";
+    let load = "steps: [jobs: {count: 1, each: {cpu: 2, duration: 1h}}]";
     let folder = folder_with(&[("a.yaml", &cluster("6m")), ("b.yaml", &cluster("30m")), ("load.yaml", load)]);
     let costs = both(&comparison(&folder, "a.yaml b.yaml --load load.yaml"), "/machines/cost");
     assert_eq!(costs.map(|cost| (cost * 10.0).round() / 10.0), [1.1, 1.5]);

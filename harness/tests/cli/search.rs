@@ -67,8 +67,8 @@ fn the_cheapest_that_hold_are_written_and_a_later_search_leaves_none_behind() {
 fn a_set_up_that_held_by_luck_is_passed_over() {
     let folder =
         sizes(&SEARCH.replace("90m", "1m").replace("freshSeeds: 2\nkeep: 2", "freshSeeds: 6\nkeep: 1\nseed: 1"));
-    let load = "steps: [jobs: {count: 2, each: {cpu: [1, 4], duration: 1h}}, wait: 3h]";
-    fs::write(folder.path().join("load.yaml"), load.replace("[1, 4]", "[1, 1, 1, 4]")).unwrap();
+    let load = "steps: [jobs: {count: 2, each: {cpu: [1, 1, 1, 4], duration: 1h}}, wait: 3h]";
+    fs::write(folder.path().join("load.yaml"), load).unwrap();
     let json = found(&folder);
     assert_eq!((values(&json["refuted"]), values(&json["best"])), (json!([[1]]), json!([[2]])), "{json:#}");
 }
@@ -126,7 +126,9 @@ fn the_examples_of_shards_find_what_one_machine_finds() {
         .filter_map(|line| line.trim().strip_prefix("- run: "))
         .filter(|it| it.starts_with("towtank"))
         .collect();
-    ["1", "2", "3", "4"].map(|shard| run(commands[0], "SHARD", shard));
+    for shard in ["1", "2", "3", "4"] {
+        run(commands[0], "SHARD", shard);
+    }
     run(commands[1], "GITHUB_STEP_SUMMARY", "summary.md");
     assert_eq!(read(&folder, "summary.md"), whole);
 

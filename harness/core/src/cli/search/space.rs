@@ -174,6 +174,7 @@ fn is_secret(manifest: &Manifest) -> bool {
     manifest.kind() == "Secret"
 }
 
+/// serde_yaml would leave `yes` unquoted, which kubectl reads as true.
 fn yaml(value: &Value) -> String {
-    serde_yaml::to_string(value).expect("JSON can be written as YAML")
+    serde_saphyr::to_string(value).expect("JSON can be written as YAML")
 }
