@@ -8,7 +8,7 @@ use super::{Tank, run_for};
 use crate::{
     error::{Error, ErrorKind, Result},
     input::{
-        Cluster, Controllers, Scenario, Subject,
+        Cluster, Scenario, Subject,
         scenario::{Action, Ending, Expected, Step},
     },
     output::Report,
@@ -91,12 +91,10 @@ impl Scenario {
         Ok(report)
     }
 
-    /// The requests of a cache that only the recorder needs would draw on the seed: that of a controller which is off,
-    /// and that of devices which no pod has claimed yet.
+    /// Until a pod claims a device only the recorder reads ResourceSlices, and its requests would draw on the seed.
     fn can_keep_figures_unnoticed(&self) -> bool {
         let draws = self.cluster.is_shuffled || self.steps.iter().any(|it| matches!(it.action, Action::ApiFaults(_)));
-        let has_devices = self.cluster.file.node_pools.iter().any(|pool| pool.devices.is_some());
-        !draws || (self.cluster.controllers == Controllers::All && !has_devices)
+        !draws || self.cluster.file.node_pools.iter().all(|pool| pool.devices.is_none())
     }
 
     /// A patch can come too early under faults, but an invalid one is refused in any run. Only a run tells them apart.

@@ -53,13 +53,13 @@ impl Figures {
         let (of_queues, of_priorities): (Vec<_>, Vec<_>) = self.groups.iter().partition(|it| it.queue.is_some());
         let mut rows = vec![("all".to_owned(), &self.all)];
         for jobs in of_priorities.into_iter().chain(of_queues.into_iter().filter(|_| has_queues)) {
-            let (queue, indent) = (jobs.queue.as_deref(), "  ");
+            let queue = jobs.queue.as_deref();
             let label = match (queue, jobs.priority.as_deref()) {
                 (Some(""), None) => "in no queue".to_owned(),
                 (Some(queue), None) => format!("queue {queue}"),
                 _ if jobs.waits.jobs == size_of(queue) => continue,
-                (_, Some("") | None) => format!("{indent}no priority"),
-                (_, Some(priority)) => format!("{indent}priority {priority}"),
+                (_, Some("") | None) => "  no priority".to_owned(),
+                (_, Some(priority)) => format!("  priority {priority}"),
             };
             rows.push((label, jobs));
         }
