@@ -25,11 +25,10 @@ impl World {
             cluster["nodePools"] = (0..rng.u8(1..=2)).map(|index| pool(rng, index)).collect();
         }
         if has_kueue {
-            let is_gated = !has_karpenter && rng.u8(..3) == 0;
+            let is_gated = !has_karpenter && rng.bool();
             setup.extend(queues(rng, is_gated));
         }
-        setup.push(json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "spare"}}));
-        let (mut steps, mut second) = (vec![(0, json!({"apply": setup}))], 0);
+        let (mut steps, mut second) = (Vec::from_iter((!setup.is_empty()).then(|| (0, json!({"apply": setup})))), 0);
         for index in 0..rng.u8(4..=8) {
             let name = format!("w{index}");
             match rng.u8(..8) {
@@ -193,7 +192,7 @@ fn service(rng: &mut Rng, name: &str) -> Vec<Value> {
 /// Now and then a fault, a crash or a stream of Jobs.
 fn upset(rng: &mut Rng, has_kueue: bool, name: &str) -> Option<Value> {
     Some(match rng.u8(..24) {
-        0 => json!({"fault": {"kind": pick(rng, &["stockOut", "neverJoins", "neverReady"]), "for": "12m"}}),
+        0 | 6 => json!({"fault": {"kind": pick(rng, &["stockOut", "neverJoins", "neverReady"]), "for": "12m"}}),
         1 => json!({"fault": {"kind": "nodeLoss", "count": 1, "at": pick(rng, &["1m", "2h"])}}),
         2 => json!({"crash": {"controller": "scheduler", "for": "3m"}}),
         3 => json!({"apiFaults": {"conflicts": 0.1, "for": "5m"}}),

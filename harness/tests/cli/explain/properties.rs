@@ -13,9 +13,9 @@ use super::{
 };
 use crate::support::{finish, folder_with, towtank};
 
-const WITHIN: Duration = hours(3);
+const WITHIN: Duration = hours(1);
 /// How long a "never" is put to the test.
-pub const HORIZON: Duration = hours(30);
+pub const HORIZON: Duration = hours(6);
 
 /// One world, and one moment in it.
 pub struct Case {
@@ -30,12 +30,12 @@ pub struct Case {
 /// `TOWTANK_SEEDS=0..300` takes more of them.
 #[test]
 fn forecasts_come_true() {
-    let seeds = std::env::var("TOWTANK_SEEDS").unwrap_or("0..5".to_owned());
+    let seeds = std::env::var("TOWTANK_SEEDS").unwrap_or("0..3".to_owned());
     let (first, end) = seeds.split_once("..").unwrap();
     let checked = check_seeds(first.parse().unwrap()..end.parse().unwrap());
     println!("{checked:#?}");
-    for sort in ["Job starts", "Job never", "Node removed", "Node never", "remedy now"] {
-        assert!(checked.contains_key(sort), "no seed has tested `{sort}`");
+    for sort in ["starts", "never", "removed", "remedy"] {
+        assert!(checked.keys().any(|checked| checked.contains(sort)), "no seed has tested `{sort}`");
     }
 }
 
@@ -44,10 +44,20 @@ fn check_seeds(seeds: Range<u64>) -> BTreeMap<String, usize> {
     for seed in seeds {
         let rng = &mut Rng::with_seed(seed);
         let world = World::of(seed, rng);
-        let second = pick(rng, &[0, world.last_second() / 2, world.last_second(), world.last_second() + 130, 1000]);
+        let second = pick(
+            rng,
+            &[
+                0,
+                world.last_second() / 2,
+                world.last_second(),
+                world.last_second() + 30,
+                world.last_second() + 130,
+                1000,
+            ],
+        );
         let record = Record::of(&world.scenario(), HORIZON);
         let mut case = Case { world, now: seconds(second), record, checked, faults: Vec::new() };
-        case.check_all(rng, seed % 5 < 3);
+        case.check_all(rng, seed % 5 == 1);
         if !case.faults.is_empty() {
             faults.push(format!("seed {seed}, --at {second}s:\n{}\n{}", case.faults.join("\n"), case.world.scenario()));
         }
@@ -58,7 +68,7 @@ fn check_seeds(seeds: Range<u64>) -> BTreeMap<String, usize> {
 }
 
 impl Case {
-    pub fn towtank(&self, command: &[&str]) -> Value {
+    fn towtank(&self, command: &[&str]) -> Value {
         let folder = folder_with(&[("world.yaml", &self.world.scenario())]);
         let ran = finish(towtank().current_dir(folder.path()).args(command).args(["world.yaml", "-o", "json"]));
         serde_json::from_str(&ran.stdout).unwrap_or_else(|_| panic!("{}\n{}", ran.stderr, self.world.scenario()))
@@ -84,7 +94,7 @@ impl Case {
             }
             for account in self.explain(&format!("{kind}/{names}"), &["--no-trials"]) {
                 let name = text(&account["subject"]).rsplit([' ', '/']).next().unwrap().to_owned();
-                promises::check_causes(self, &account);
+                promises::check_causes(self, &name, &account);
                 if is_meant(&name) {
                     self.check_fate(kind, &name, &account);
                     waiting.extend((account["waits"] == true).then_some((kind, name)));

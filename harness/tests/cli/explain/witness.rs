@@ -8,7 +8,7 @@ use std::{
 
 use futures::StreamExt;
 use serde_json::Value;
-use towtank::{Scenario, kube::api::WatchEvent};
+use towtank::{Scenario, hours, kube::api::WatchEvent, minutes};
 
 use super::generated::OWNER_LABEL;
 
@@ -24,8 +24,13 @@ const WATCHED: [&str; 6] = [
 /// By kind and name.
 pub type State = BTreeMap<(String, String), Arc<Value>>;
 
-/// The state at the end of each instant in which it changed.
-pub struct Record(Vec<(Duration, State)>);
+pub struct Record {
+    /// At the end of each instant in which it changed.
+    states: Vec<(Duration, State)>,
+    /// From several times after the steps.
+    pub findings: Vec<(Duration, String)>,
+    pub timeline: String,
+}
 
 impl Record {
     pub fn of(scenario: &str, until: Duration) -> Self {
@@ -45,20 +50,25 @@ impl Record {
             }
             tank.settle().await;
             tank.play(&scenario).await?;
+            let mut findings = Vec::new();
+            for time in [minutes(30), hours(3)].into_iter().filter(|time| *time < until) {
+                tank.advance(time.saturating_sub(tank.elapsed())).await;
+                findings.extend(tank.findings().await?.iter().map(|finding| (tank.elapsed(), finding.to_string())));
+            }
             tank.advance(until.saturating_sub(tank.elapsed())).await;
-            Ok(())
+            Ok((findings, tank.timeline()))
         });
-        run.unwrap();
-        Self(std::mem::take(&mut record.lock().unwrap()))
+        let (findings, timeline) = run.unwrap();
+        Self { states: std::mem::take(&mut record.lock().unwrap()), findings, timeline }
     }
 
     pub fn at(&self, time: Duration) -> &State {
-        &self.0.iter().rfind(|(at, _)| *at <= time).unwrap().1
+        &self.states.iter().rfind(|(at, _)| *at <= time).unwrap().1
     }
 
     /// The first time, from `since` on, at which something holds.
     pub fn first(&self, since: Duration, holds: impl Fn(&State) -> bool) -> Option<Duration> {
-        let later = || self.0.iter().find(|(at, state)| *at > since && holds(state)).map(|(at, _)| *at);
+        let later = || self.states.iter().find(|(at, state)| *at > since && holds(state)).map(|(at, _)| *at);
         if holds(self.at(since)) { Some(since) } else { later() }
     }
 
@@ -68,7 +78,7 @@ impl Record {
         if waits(self.at(moment)) {
             return self.first(moment, |state| runs(state, name));
         }
-        let last_wait = self.0.iter().rfind(|(at, state)| *at <= moment && waits(state));
+        let last_wait = self.states.iter().rfind(|(at, state)| *at <= moment && waits(state));
         self.first(last_wait.map_or(Duration::ZERO, |(at, _)| *at), |state| runs(state, name))
     }
 }
@@ -103,10 +113,13 @@ pub fn holds(object: &Value, condition: &str) -> bool {
     items(&object["status"]["conditions"]).iter().any(|it| it["type"] == condition && it["status"] == "True")
 }
 
+pub fn is_deleted(object: &Value) -> bool {
+    !object["metadata"]["deletionTimestamp"].is_null()
+}
+
 pub fn has_ended(object: &Value) -> bool {
-    let is_deleted = !object["metadata"]["deletionTimestamp"].is_null();
     let has_run = matches!(text(&object["status"]["phase"]), "Succeeded" | "Failed");
-    is_deleted || has_run || holds(object, "Complete") || holds(object, "Failed")
+    is_deleted(object) || has_run || holds(object, "Complete") || holds(object, "Failed")
 }
 
 /// Whether it has pods, and all of them run.
