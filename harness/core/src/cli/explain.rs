@@ -7,15 +7,7 @@ use http::Method;
 use serde::Serialize;
 use towtank_runtime::{duration, elapsed, journal::Note};
 
-use super::{
-    ClusterArgs,
-    output::JSON_FORMAT_VERSION,
-    print,
-    remote::Remote,
-    serve::Format,
-    sides,
-    sooner::{Replay, just_before},
-};
+use super::{ClusterArgs, output::JSON_FORMAT_VERSION, print, remote::Remote, serve::Format, sides, sooner::Replay};
 use crate::{
     analysis::explain::remedies,
     error::{Error, Result},
@@ -158,7 +150,7 @@ impl ExplainArgs {
         for (index, candidates) in candidates {
             let (now, account) = (output.explanation.at, &mut output.explanation.objects[index]);
             let deadline = match account.fate() {
-                Some((Fate::Starts, start)) => just_before(start).unwrap_or_default(),
+                Some((Fate::Starts, start)) => start.saturating_sub(Duration::from_millis(1)),
                 _ => now + self.within,
             };
             account.sooner =

@@ -23,6 +23,8 @@ use crate::{
 /// Single changes, pairs, and the limits that a pair has shown to be enough.
 const ROUNDS: usize = 3;
 const MOST_TRIALS_IN_A_ROUND: usize = 12;
+/// Less is the luck of a controller's loop, and not worth a second change.
+const LEAST_GAIN_OF_A_PAIR: Duration = Duration::from_secs(15);
 
 /// The run that was explained.
 pub(super) struct Replay<'a> {
@@ -48,11 +50,6 @@ struct Outcome {
     seconds: Vec<Candidate>,
     /// What may do in place of the last change.
     smaller: Option<Candidate>,
-}
-
-/// The last instant before a start.
-pub(super) fn just_before(start: Duration) -> Option<Duration> {
-    start.checked_sub(Duration::from_millis(1))
 }
 
 impl Replay<'_> {
@@ -188,10 +185,11 @@ fn next_plans(tried: &[Tried], earlier: usize) -> Vec<Plan> {
             pair.candidates.push(second.clone());
             // It has to beat each of its halves.
             let halves = tried.iter().filter(|(other, _)| other.is_part_of(&pair)).filter_map(start_of);
-            let Some(deadline) = halves.map(just_before).try_fold(pair.deadline, |it, half| Some(it.min(half?))) else {
+            let Some(deadline) = halves.min().map_or(Some(pair.deadline), |it| it.checked_sub(LEAST_GAIN_OF_A_PAIR))
+            else {
                 continue;
             };
-            pair.deadline = deadline;
+            pair.deadline = pair.deadline.min(deadline);
             if !pairs.iter().any(|known| known.is_part_of(&pair)) {
                 pairs.push(pair);
             }

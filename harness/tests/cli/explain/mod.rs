@@ -6,7 +6,8 @@ mod properties;
 mod witness;
 
 use rstest::rstest;
-use serde_json::Value;
+use serde_json::{Value, json};
+use towtank::{Objects, Scenario};
 
 use crate::support::{Finished, finish, folder_with, towtank};
 
@@ -88,4 +89,22 @@ fn a_job_amid_a_load_is_explained_with_the_later_steps_still_to_come() {
     let (outlook, remedy) = (&output["objects"][0]["outlook"], &output["objects"][0]["sooner"]["remedies"][0]);
     assert_eq!((&outlook["fate"], &outlook["atSeconds"]), (&"starts".into(), &1200.0.into()), "{output:#}");
     assert_eq!((&remedy["startsAtSeconds"], &remedy["changes"][0]["nodePool"]["count"]), (&600.0.into(), &2.into()));
+}
+
+#[test]
+fn a_dump_is_tried_with_its_own_objects_changed() {
+    let scenario = Scenario::from_file(format!("{FIXTURES}/sooner/blocked-head.yaml")).unwrap();
+    let objects = towtank::run(scenario.cluster().target("fake").unwrap(), async |tank| {
+        tank.play(&scenario).await?;
+        let mut objects = Vec::new();
+        for kind in ["Node", "ResourceFlavor", "ClusterQueue", "LocalQueue", "Job", "Workload", "Pod"] {
+            objects.extend(tank.get(&Objects::of(kind)).await?);
+        }
+        Ok(objects)
+    });
+    let dump = json!({"apiVersion": "v1", "kind": "List", "items": objects.unwrap()});
+    let folder = folder_with(&[("dump.json", &format!("{dump:#}"))]);
+    let text = finish(towtank().current_dir(folder.path()).args(["explain", "job/small", "dump.json"])).stdout;
+    let parts = ["at 0s, at once", "nominalQuota of ClusterQueue team from 4 to 8", "(dump.json:", "BestEffortFIFO"];
+    assert_in_order(&text, &parts);
 }
