@@ -108,3 +108,11 @@ fn a_dump_is_tried_with_its_own_objects_changed() {
     let parts = ["at 0s, at once", "nominalQuota of ClusterQueue team from 4 to 8", "(dump.json:", "BestEffortFIFO"];
     assert_in_order(&text, &parts);
 }
+
+#[test]
+fn a_job_does_not_wait_between_the_end_of_its_pod_and_its_own() {
+    let scenario = "cluster: {nodePools: [{name: main}]}\nsteps: [jobs: {count: 1, each: {cpu: 100m, duration: 1m}}]";
+    let folder = folder_with(&[("s.yaml", scenario)]);
+    let text = finish(towtank().current_dir(folder.path()).args(["explain", "job/*", "s.yaml", "--at", "1m"])).stdout;
+    assert!(text.contains("does not wait at 1m0s (Running 0/1)"), "{text}");
+}

@@ -57,7 +57,8 @@ fn check_seeds(seeds: Range<u64>) -> BTreeMap<String, usize> {
         );
         let record = Record::of(&world.scenario(), HORIZON);
         let mut case = Case { world, now: seconds(second), record, checked, faults: Vec::new() };
-        case.check_all(rng, seed % 5 == 1);
+        let has_no_remedy_yet = !case.checked.keys().any(|sort| sort.starts_with("remedy"));
+        case.check_all(rng, has_no_remedy_yet || seed % 4 == 3);
         if !case.faults.is_empty() {
             faults.push(format!("seed {seed}, --at {second}s:\n{}\n{}", case.faults.join("\n"), case.world.scenario()));
         }

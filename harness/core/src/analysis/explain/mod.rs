@@ -13,6 +13,7 @@ use family::{Family, Relatives};
 pub(crate) use outlook::Forecast;
 #[cfg(feature = "cli")]
 pub(crate) use outlook::Lookout;
+use towtank_objects::{Pod, PodPhase};
 use towtank_runtime::{
     ObjectRef,
     json::{Value, text},
@@ -122,7 +123,13 @@ fn progress(subject: &ObjectRef, object: &Value, relatives: &Relatives) -> Progr
             let family @ Family { pods, has_ended_pods, .. } = &relatives.family(subject, object);
             let is_owned = !object["metadata"]["ownerReferences"].is_null();
             let lacks_pods = match (kind, state) {
-                ("Job", _) => object["spec"]["parallelism"] != 0 && object["status"]["succeeded"].is_null(),
+                ("Job", _) => {
+                    // Its status counts a pod only a second after that has succeeded.
+                    let has_succeeded = |pod: &std::sync::Arc<Pod>| pod.status.phase == PodPhase::Succeeded;
+                    object["spec"]["parallelism"] != 0
+                        && object["status"]["succeeded"].is_null()
+                        && !relatives.pods.owned_by(&subject.uid).iter().any(has_succeeded)
+                }
                 ("Workload", _) => is_owned && !has_ended_pods,
                 (_, state) => matches!(state, "NotReady" | "Running") && !has_ended_pods,
             };
