@@ -1,6 +1,6 @@
 //! Every fate and time that `explain` gives comes true in a plain run of the same input.
 
-use std::{collections::BTreeMap, ops::Range, time::Duration};
+use std::{collections::BTreeMap, time::Duration};
 
 use fastrand::Rng;
 use serde_json::{Value, json};
@@ -30,16 +30,21 @@ pub struct Case {
 /// `TOWTANK_SEEDS=0..300` takes more of them.
 #[test]
 fn forecasts_come_true() {
-    let seeds = std::env::var("TOWTANK_SEEDS").unwrap_or("0..3".to_owned());
-    let (first, end) = seeds.split_once("..").unwrap();
-    let checked = check_seeds(first.parse().unwrap()..end.parse().unwrap());
+    let checked = match std::env::var("TOWTANK_SEEDS") {
+        Ok(seeds) => {
+            let (first, end) = seeds.split_once("..").unwrap();
+            check_seeds(first.parse().unwrap()..end.parse().unwrap())
+        }
+        // Between them they have every sort of statement below.
+        Err(_) => check_seeds([11, 0, 1, 2]),
+    };
     println!("{checked:#?}");
     for sort in ["starts", "never", "removed", "remedy"] {
         assert!(checked.keys().any(|checked| checked.contains(sort)), "no seed has tested `{sort}`");
     }
 }
 
-fn check_seeds(seeds: Range<u64>) -> BTreeMap<String, usize> {
+fn check_seeds(seeds: impl IntoIterator<Item = u64>) -> BTreeMap<String, usize> {
     let (mut checked, mut faults) = (BTreeMap::new(), Vec::new());
     for seed in seeds {
         let rng = &mut Rng::with_seed(seed);

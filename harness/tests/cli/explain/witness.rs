@@ -74,7 +74,10 @@ impl Record {
 
     /// The start of the run that it is in at `moment` or has finished by then, or else its next start.
     pub fn start(&self, kind: &str, name: &str, moment: Duration) -> Option<Duration> {
-        let waits = |state: &State| !runs(state, name) && find(state, kind, name).is_some_and(|it| !has_ended(it));
+        let is_done = |state: &State| pods_of(state, name).map(has_succeeded).reduce(|all, it| all && it) == Some(true);
+        let waits = |state: &State| {
+            !runs(state, name) && !is_done(state) && find(state, kind, name).is_some_and(|it| !has_ended(it))
+        };
         if waits(self.at(moment)) {
             return self.first(moment, |state| runs(state, name));
         }
@@ -122,11 +125,17 @@ pub fn has_ended(object: &Value) -> bool {
     is_deleted(object) || has_run || holds(object, "Complete") || holds(object, "Failed")
 }
 
+fn has_succeeded(pod: &Value) -> bool {
+    pod["status"]["phase"] == "Succeeded"
+}
+
+fn pods_of<'a>(state: &'a State, name: &'a str) -> impl Iterator<Item = &'a Value> {
+    let pods = state.iter().filter(|((kind, _), _)| kind == "Pod").map(|(_, pod)| &**pod);
+    pods.filter(move |pod| [OWNER_LABEL, "job-name"].iter().any(|key| pod["metadata"]["labels"][key] == name))
+}
+
 /// Whether it has pods, and all of them run.
 pub fn runs(state: &State, name: &str) -> bool {
-    let pods = state.iter().filter(|((kind, _), pod)| kind == "Pod" && !has_ended(pod)).map(|(_, pod)| pod);
-    let mut own = pods
-        .filter(|pod| [OWNER_LABEL, "job-name"].iter().any(|key| pod["metadata"]["labels"][key] == name))
-        .peekable();
-    own.peek().is_some() && own.all(|pod| pod["status"]["phase"] == "Running")
+    let mut active = pods_of(state, name).filter(|pod| !has_ended(pod)).peekable();
+    active.peek().is_some() && active.all(|pod| pod["status"]["phase"] == "Running")
 }
