@@ -120,7 +120,8 @@ impl Comparison {
             if !is_shown {
                 continue;
             }
-            rows.push(Row { label: figure.title().to_owned(), ..self.row(&whole, side) });
+            let title = if figure == CostShare { "jobs' share of the cost" } else { figure.title() };
+            rows.push(Row { label: title.to_owned(), ..self.row(&whole, side) });
             let parts = match figure {
                 _ if BY_QUEUE.contains(&figure) => &queues[..],
                 _ if BY_POOL.contains(&figure) => &pools[..],
