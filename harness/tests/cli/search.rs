@@ -168,3 +168,26 @@ fn no_file_of_the_users_is_replaced(#[case] out: &str, #[case] cause: &str) {
     assert!(run.code == Some(2) && run.stderr.contains(cause), "{}", run.stderr);
     assert_eq!(read(&folder, "mine/1/cluster.yaml"), pool(9));
 }
+
+#[test]
+fn a_load_without_a_length_is_billed_over_the_same_time_on_each() {
+    let folder = plain();
+    fs::write(folder.path().join("load.yaml"), read(&folder, "load.yaml").replace(", wait: 5h", "")).unwrap();
+    let json = found(&folder);
+    assert_eq!(values(&json["best"]), json!([[2], [3]]));
+    let compared = comparison(&folder, "pool.yaml best/1 best/2 --load load.yaml");
+    for (entry, side, cost) in [(&json["now"], "a", 8.0), (&json["best"][0], "b", 4.0), (&json["best"][1], "c", 6.0)] {
+        let costs = [&entry["least"]["mean"], &compared[side]["machines"]["cost"]].map(|it| it.as_f64().unwrap());
+        assert!((costs[0] - costs[1]).abs() < 1e-5 && (costs[0] - cost).abs() < 0.02, "{costs:?}");
+    }
+}
+
+#[test]
+fn a_set_up_that_leaves_jobs_unrun_holds_only_if_a_claim_allows_it() {
+    let search =
+        SEARCH.replace("from: 1, to: 4", "values: [0, 1]").replace("waitMax, atMost: 90m", "preemptions, atMost: 0");
+    let json = found(&sizes(&search));
+    assert_eq!(values(&json["best"]), json!([[1]]));
+    let json = found(&sizes(&search.replace("preemptions, atMost: 0", "neverRan, atMost: 4")));
+    assert_eq!(values(&json["best"]), json!([[0], [1]]));
+}

@@ -26,7 +26,7 @@ pub(crate) struct Comparison {
     rounds: Vec<Round>,
     pub figures: BTreeMap<Measure, Across>,
     /// Whether several seeds were run, and all gave the same figures.
-    is_free_of_chance: bool,
+    pub is_free_of_chance: bool,
 }
 
 pub(crate) struct Side {

@@ -65,7 +65,14 @@ impl Comparison {
         let mut lines = vec![format!("Each ran for {}, with {seeds}.", ends.join(" to "))];
         let imitated = &first.samples[0].imitated;
         if first.samples.iter().all(|sample| sample.imitated == *imitated) {
-            lines.push(format!("{} imitated {imitated}.", if self.sides.len() == 2 { "Both" } else { "All" }));
+            lines.push(format!(
+                "{} imitated {imitated}.",
+                match self.sides.len() {
+                    1 => "It",
+                    2 => "Both",
+                    _ => "All",
+                }
+            ));
         } else {
             let both = self.sides.iter().zip(&first.samples);
             lines.extend(both.map(|(side, sample)| format!("{} imitated {}.", side.label, sample.imitated)));

@@ -4,10 +4,7 @@ use std::{collections::BTreeMap, path::Path};
 
 use serde_json::json;
 
-use super::{
-    space::Space,
-    trials::{Reading, Trial},
-};
+use super::{space::Space, trials::Trial};
 use crate::{
     analysis::compare::{Comparison, Difference, Round, Row, Section, Side, Verdict, change, interval, rounded},
     cli::{
@@ -22,6 +19,7 @@ use crate::{
 };
 
 const NOW: &str = "now";
+const OF_NO_CHANCE: &str = "Every seed gave the same figures, so they confirm nothing beyond this one load.";
 /// How many near misses, and how many causes of errors, are shown.
 const MOST_SHOWN: usize = 3;
 
@@ -53,8 +51,8 @@ impl<'a> Found<'a> {
         folder: &'a Path,
     ) -> Self {
         let now = confirmed.remove(0);
-        let (mut winners, refuted): (Vec<_>, Vec<_>) = confirmed.into_iter().partition(|it| it.holds(&search.holds));
-        winners.sort_by(|one, other| one.cost().total_cmp(&other.cost()));
+        let (mut winners, refuted): (Vec<_>, Vec<_>) = confirmed.into_iter().partition(|it| it.holds());
+        winners.sort_by(|one, other| one.rank(other));
         let mut found = Self { search, space, seeds, fresh, folder, tried, now, winners, refuted, comparison: None };
         let sides: Vec<(String, &Trial)> = found.labelled().filter(|(_, trial)| trial.error.is_none()).collect();
         let round = |(at, seed): (usize, &u64)| {
@@ -90,7 +88,7 @@ impl<'a> Found<'a> {
     }
 
     fn heading(&self, quote: Quote) -> Vec<String> {
-        let (tried, held) = (self.tried.len(), self.tried.iter().filter(|it| it.holds(&self.search.holds)).count());
+        let (tried, held) = (self.tried.len(), self.tried.iter().filter(|it| it.holds()).count());
         let all = self.space.size().map_or("countless".to_owned(), |size| size.to_string());
         let claims: Vec<String> = self.search.holds.iter().map(|claim| quote(&claim.to_string())).collect();
         let mut lines = vec![
@@ -105,6 +103,10 @@ impl<'a> Found<'a> {
             (0, _) => format!("No set-up holds: each missed with the fresh {}.", listed(self.fresh)),
             (count, _) => format!("Confirmed {count} with the fresh {}.", listed(self.fresh)),
         });
+        if let Some(comparison) = &self.comparison {
+            lines.extend(comparison.extent());
+            lines.extend(comparison.is_free_of_chance.then(|| OF_NO_CHANCE.to_owned()));
+        }
         lines
     }
 
@@ -117,9 +119,8 @@ impl<'a> Found<'a> {
                 .iter()
                 .enumerate()
                 .map(|(index, claim)| worst(claim, trial.readings.iter().map(|it| it.held[index])));
-            let is_held =
-                |reading: &&Reading| holds.iter().zip(&reading.held).all(|(claim, value)| claim.holds(*value));
-            let held = format!("{} of {}", trial.readings.iter().filter(is_held).count(), self.fresh.len());
+            let held = trial.readings.iter().filter(|reading| reading.misses.is_empty()).count();
+            let held = format!("{held} of {}", self.fresh.len());
             Row { label, cells: std::iter::once(cost).chain(worst).chain([held]).collect(), ..Row::default() }
         };
         let worst = holds.iter().map(|claim| format!("{}, at worst", claim.measure));
@@ -153,15 +154,14 @@ impl<'a> Found<'a> {
 
     fn nearest(&self) -> Vec<&Trial> {
         let mut ran: Vec<&Trial> = self.tried.iter().filter(|trial| trial.error.is_none()).collect();
-        ran.sort_by(|one, other| one.shortfall(&self.search.holds).total_cmp(&other.shortfall(&self.search.holds)));
+        ran.sort_by(|one, other| one.shortfall().total_cmp(&other.shortfall()));
         ran.truncate(MOST_SHOWN);
         ran
     }
 
     fn miss(&self, trial: &Trial) -> String {
-        let first = trial.misses(&self.search.holds).next().map(|(claim, seed, value)| {
-            format!("{} is {} with seed {seed}", claim.measure, claim.measure.figure.unit().show(value))
-        });
+        let first =
+            trial.readings.iter().find_map(|it| Some(format!("{} with seed {}", it.misses.first()?.what, it.seed)));
         format!("{} ({})", self.settings(trial).join(", "), first.or(trial.error.clone()).unwrap_or_default())
     }
 
@@ -172,7 +172,7 @@ impl<'a> Found<'a> {
         let Difference { estimate, verdict } = Difference::of(&pairs.collect::<Vec<_>>(), false)?;
         let by = change(unit, estimate.mean, Some(other.cost()));
         Some(match verdict {
-            Verdict::Same => format!("{least} against {label}: the same"),
+            _ if unit.show(estimate.mean.abs()) == unit.show(0.0) => format!("{least} against {label}: the same"),
             Verdict::Unknown => format!("{least} against {label}: {by}"),
             _ => {
                 format!("{least} against {label}: {by}, 95% interval {}: {}", interval(unit, estimate), verdict.word())
@@ -207,7 +207,7 @@ impl<'a> Found<'a> {
             };
             let runs: Vec<_> =
                 trial.readings.iter().map(|it| json!({"seed": it.seed, "least": it.least, "hold": it.held})).collect();
-            json!({"values": values, "holds": trial.holds(holds), "least": trial.estimate(|it| it.least), "runs": runs, "error": trial.error})
+            json!({"values": values, "holds": trial.holds(), "least": trial.estimate(|it| it.least), "runs": runs, "error": trial.error})
         };
         let best = self.labelled().skip(1).map(|(label, trial)| {
             let mut entry = entry(trial);
@@ -247,7 +247,7 @@ impl<'a> Found<'a> {
         };
         let is_among = |trial: &Trial, others: &[Trial]| others.iter().any(|other| other.choice == trial.choice);
         let others = self.tried.iter().filter(|trial| !is_among(trial, &self.winners)).map(|trial| {
-            let holds = trial.holds(holds) && !is_among(trial, &self.refuted);
+            let holds = trial.holds() && !is_among(trial, &self.refuted);
             point(String::new(), if holds { Standing::Holds } else { Standing::Misses }, trial)
         });
         let named = self.labelled().map(|(label, trial)| {

@@ -65,7 +65,7 @@ pub(super) fn search(arguments: &SearchArgs) -> Result<u8> {
     let (seeds, fresh) = all_seeds.split_at(search.seeds as usize);
 
     // A misspelt queue, or machines without a price, would otherwise show only after every run.
-    if let Err(error) = bench.run(None, first)
+    if let Err(error) = bench.run(None, first, 0.0)
         && error.kind() != ErrorKind::Expectation
     {
         return Err(error.notes(["this is in the run of the set-up as it is".to_owned()]));
@@ -78,7 +78,8 @@ pub(super) fn search(arguments: &SearchArgs) -> Result<u8> {
     let Some(mut tried) = shared else { return Ok(0) };
     check(search, space, &choices, &tried)?;
     loop {
-        let standings: Vec<Standing> = tried.iter().filter_map(|trial| standing(search, trial)).collect();
+        bench.equalise(Stage::Trying, &mut tried, seeds);
+        let standings: Vec<Standing> = tried.iter().filter_map(standing).collect();
         let next = explore::next_round(&space.sizes, &standings, search.tries - tried.len());
         if next.is_empty() {
             break;
@@ -97,8 +98,8 @@ pub(super) fn search(arguments: &SearchArgs) -> Result<u8> {
     Ok(found.winners.is_empty().into())
 }
 
-fn standing<'a>(search: &Search, trial: &'a Trial) -> Option<Standing<'a>> {
-    Some(Standing { choice: trial.choice.as_ref()?, shortfall: trial.shortfall(&search.holds), cost: trial.cost() })
+fn standing(trial: &Trial) -> Option<Standing<'_>> {
+    Some(Standing { choice: trial.choice.as_ref()?, shortfall: trial.shortfall(), cost: trial.cost() })
 }
 
 /// If no set-up runs at all, the search is at fault, as with a misspelt field.
@@ -122,15 +123,15 @@ fn check(search: &Search, space: &Space, choices: &[Choice], tried: &[Trial]) ->
 
 /// The set-up as it is, and then those that hold from the cheapest up, until enough hold with the fresh seeds too.
 fn confirm(bench: &Bench, tried: &[Trial], fresh: &[u64]) -> Vec<Trial> {
-    let Search { holds, keep, .. } = bench.search;
-    let mut holding: Vec<&Trial> = tried.iter().filter(|trial| trial.holds(holds)).collect();
-    let wait = |trial: &Trial| trial.estimate(|reading| reading.wait).map_or(0.0, |it| it.mean);
-    holding.sort_by(|one, other| one.cost().total_cmp(&other.cost()).then(wait(one).total_cmp(&wait(other))));
+    let keep = bench.search.keep;
+    let mut holding: Vec<&Trial> = tried.iter().filter(|trial| trial.holds()).collect();
+    holding.sort_by(|one, other| one.rank(other));
     let (mut waiting, mut confirmed) = (holding.into_iter().map(|trial| trial.choice.clone()), Vec::<Trial>::new());
-    let mut next: Vec<Option<Choice>> = std::iter::once(None).chain(waiting.by_ref().take(*keep)).collect();
+    let mut next: Vec<Option<Choice>> = std::iter::once(None).chain(waiting.by_ref().take(keep)).collect();
     while !next.is_empty() {
         confirmed.extend(bench.trials(Stage::Confirming, &next, fresh));
-        let held = confirmed[1..].iter().filter(|trial| trial.holds(holds)).count();
+        bench.equalise(Stage::Confirming, &mut confirmed, fresh);
+        let held = confirmed[1..].iter().filter(|trial| trial.holds()).count();
         next = waiting.by_ref().take(keep - held).collect();
     }
     confirmed
