@@ -80,6 +80,11 @@ impl Context {
         Feed::new(self.cache_of(resource), self)
     }
 
+    /// Whether anybody can read Events. If not, work that only leads to one can be left out.
+    pub fn keeps_events(&self) -> bool {
+        self.manager.keeps_events()
+    }
+
     pub fn event(&self, subject: &impl Addressed, kind: EventType, reason: &str, message: impl Into<String>) {
         let source = self.event_source;
         self.manager.record(|| Event {

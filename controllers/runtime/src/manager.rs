@@ -279,8 +279,12 @@ impl Manager {
         self.0.shares_fields.load(Relaxed)
     }
 
+    pub(crate) fn keeps_events(&self) -> bool {
+        !self.0.discards_events.load(Relaxed)
+    }
+
     pub(crate) fn record(&self, event: impl FnOnce() -> Event) {
-        if !self.0.discards_events.load(Relaxed) {
+        if self.keeps_events() {
             // The recorder ends only with the runtime.
             let _ = self.0.events.send((self.clock().stamp(), event()));
         }
