@@ -170,3 +170,22 @@ fn figures_can_be_stored_in_place_of_the_timeline() {
     assert!(matches!(changed[..], [old, new] if old.ends_with(" 25.0%") && new.ends_with(" 50.0%")), "{stderr}");
     assert!(code == Some(1) && stderr.lines().count() < 15, "{stderr}");
 }
+
+#[test]
+fn the_manual_gives_a_key_of_the_json_for_every_figure() {
+    let folder = folder_with(&[("teams.yaml", &two_teams(&[]))]);
+    let output: serde_json::Value = serde_json::from_str(&attempt(&folder, "run teams.yaml -o json").stdout).unwrap();
+    let manual = fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/figures.md")).unwrap();
+    let column = |header: &str, at: usize| -> Vec<&str> {
+        let rows = manual.split("\n\n").filter(|table| table.starts_with(header)).flat_map(str::lines);
+        rows.flat_map(|row| row.split('|').nth(at).unwrap().split('`').skip(1).step_by(2)).collect()
+    };
+    let (mut figures, mut names) = (column("| Figure |", 1), column("| Name | Key |", 1));
+    figures.sort_unstable();
+    names.sort_unstable();
+    assert!(names == figures && names.len() >= 30, "{names:?}\n{figures:?}");
+    for key in column("| Name | Key |", 2) {
+        let pointer = format!("/runs/0/figures/{}", key.replace("[]", ".0").replace('.', "/"));
+        assert!(output.pointer(&pointer).is_some_and(serde_json::Value::is_number), "{key}");
+    }
+}
