@@ -225,3 +225,65 @@ fn the_workers_of_another_kind_are_a_gang_on_the_nodes_named() {
     let Finished { code, stdout, stderr } = run_on(TWO_NODES, &steps, &[]);
     assert_eq!(code, Some(0), "{stdout}{stderr}");
 }
+
+const SACCT: &str = "JobID|Submit|Start|End|Elapsed|NNodes|NCPUS|ReqMem\n";
+
+#[rstest]
+#[case("trace: {file: t, podSize: {memory: 64}}", "podSize.memory: this would be 64 bytes")]
+#[case("trace: {file: t, podSize: {memory: '64000000'}}", "this would be 64000000 bytes")]
+#[case("trace: {file: t, podSize: {memory: 64m}}", "this would be 0.064 bytes")]
+#[case("trace: {file: t, podSize: {cpu: 1m}}", "would split the job at t:2 into more than 100000 pods")]
+fn a_pod_size_that_is_too_small_is_refused_where_it_is_written(#[case] step: &str, #[case] cause: &str) {
+    let log = format!("{SACCT}1|0|0|60|00:01:00|1|128|96G");
+    let Finished { code, stderr, .. } = run(&format!("\n- {step}"), &[("t", log.as_bytes())]);
+    assert!(code == Some(2) && stderr.contains(cause) && stderr.contains("--> scenario.yaml:3:"), "{stderr}");
+}
+
+#[rstest]
+#[case("trace: {file: t, each: {memory: 64}}", true)]
+#[case("trace: {file: t, map: {name: {a: {memory: [1Gi, 64]}}}}", true)]
+#[case("jobs: {count: 1, each: {duration: 1m, memory: 64}}", true)]
+#[case("jobs: {count: 1, mix: [{duration: 1m, memory: 64}]}", true)]
+#[case("jobs: {count: 1, each: {duration: 1m, memory: [0, 1Mi, 64000000]}}", false)]
+fn a_few_bytes_of_memory_get_a_warning(#[case] step: &str, #[case] warns: bool) {
+    let Finished { code, stdout, stderr } = run(&format!("\n- {step}"), &[("t", b"name,arrival,duration\na,0,60")]);
+    let said = stdout + &stderr;
+    assert_eq!((code, said.contains("bytes of memory")), (Some(0), warns), "{said}");
+    assert_eq!(said.contains("scenario.yaml:3: each pod asks for only 64 bytes"), warns, "{said}");
+}
+
+#[test]
+fn a_range_of_an_array_that_has_run_is_a_job_for_each_task() {
+    let log = format!("{SACCT}7_[1-2,5-9:4%2]|0|0|60|00:01:00|1|1|1G\n8_[1-3]|0|9|9|00:00:00|1|1|1G");
+    let Finished { stdout, stderr, .. } = run("\n- trace: t\n- wait: 5m", &[("t", log.as_bytes())]);
+    let said = stdout + &stderr;
+    let tasks = ["7-1", "7-2", "7-5", "7-9"].map(|name| format!("Job default/{name} created"));
+    for part in tasks.iter().map(String::as_str).chain(["4 Jobs", "1 of 2 rows is left out: 1 that never started"]) {
+        assert!(said.contains(part), "{part}: {said}");
+    }
+}
+
+const HUGE_WORKLOAD: &str = "apiVersion: kueue.x-k8s.io/v1beta2
+kind: Workload
+metadata: {name: a, creationTimestamp: '2026-03-02T09:00:00Z'}
+spec: {podSets: [{template: {spec: {containers: [{resources: {requests: {memory: 2Pi}}}]}}}]}
+status:
+  conditions:
+  - {type: Admitted, status: 'True', lastTransitionTime: '2026-03-02T09:01:00Z'}
+  - {type: Finished, status: 'True', lastTransitionTime: '2026-03-02T09:03:00Z'}";
+
+#[rstest]
+#[case(&format!("{SACCT}1|0|0|9|00:00:09|1|8|2147486648Mn"), "error: ReqMem: \"2147486648Mn\" is more than any node has")]
+#[case(&format!("{SACCT}1|0|0|9|00:00:09|200K|8|1G"), "error: NNodes: a job has from 1 to")]
+#[case("JobID|Submit|Elapsed|AllocTRES\n1|0|00:00:09|gres/gpu=2K", "error: AllocTRES: a pod has at most")]
+#[case("1 0 0 60 1 -1 -1 1 -1 9e15 1 1 1 1 1 1 -1 -1", "error: requested_memory: \"9e15\" is more than")]
+#[case(HUGE_WORKLOAD, "error: spec.podSets: what this gives is more than any node has")]
+#[case(&format!("{SACCT}1_[3-1]|0|0|9|00:00:09|1|8|1G"), "\"1_[3-1]\" is not as sacct writes it")]
+#[case(&format!("{SACCT}1_[0-4000000000]|0|0|9|00:00:09|1|8|1G"), "have at most 1000000 tasks")]
+#[case("41|2026-03-02T09:00:00|00:10:00|cpu=8", "help: add the header: run sacct without --noheader")]
+#[case("bert,0,60\ngpt,5,60", "help: add a header that names the columns")]
+#[case("name,when,duration\nbert,0,60", "help: name the column that says when")]
+fn an_error_in_a_log_speaks_of_what_the_file_has(#[case] log: &str, #[case] part: &str) {
+    let Finished { code, stderr, .. } = run("\n- trace: t", &[("t", log.as_bytes())]);
+    assert!(code == Some(2) && stderr.contains(part), "{stderr}");
+}

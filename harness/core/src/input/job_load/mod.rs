@@ -104,7 +104,7 @@ impl JobLoad {
 
     pub fn warnings(&self) -> &[String] {
         match &self.origin {
-            Origin::Stream(_) => &[],
+            Origin::Stream(stream) => &stream.warnings,
             Origin::Trace(trace) => &trace.warnings,
         }
     }

@@ -22,6 +22,7 @@ pub(super) struct Stream {
     each: Traits,
     /// With the sum of the weights so far.
     mix: Vec<(f64, Traits)>,
+    pub warnings: Vec<String>,
 }
 
 #[derive(Clone, Copy, Default, Deserialize, JsonSchema)]
@@ -69,7 +70,9 @@ pub(super) fn read(step: &Document) -> Result<JobLoad> {
         let error = step.error("", "nothing says how long these jobs run");
         return Err(error.help("give a `duration` under `each`, or in every entry of `mix`"));
     }
+    let all_traits = std::iter::once(&each).chain(mix.iter().map(|(_, entry)| entry));
     let stream = Stream {
+        warnings: all_traits.filter_map(|traits| traits.warning.clone()).collect(),
         rate: keys.rate,
         spacing: keys.spacing.unwrap_or_default(),
         length: keys.length.map_or(Duration::MAX, |length| length.0),

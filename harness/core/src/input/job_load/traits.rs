@@ -15,6 +15,8 @@ use crate::{error::Result, input::Document};
 
 /// The 95th percentile of the standard normal distribution.
 const Z_95: f64 = 1.644_853_626_951_472;
+/// In bytes. No container runs in less, so whoever writes less has meant another unit.
+pub(super) const LEAST_MEMORY: f64 = 1e6;
 
 #[derive(Clone, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
@@ -35,6 +37,8 @@ pub(super) struct Traits {
     /// Work up to the last checkpoint outlives an eviction. With `0s`, all of it does.
     checkpoint_every: OneOf<HumanDuration>,
     node_selector: OneOf<BTreeMap<String, String>>,
+    #[serde(skip)]
+    pub warning: Option<String>,
 }
 
 impl Traits {
@@ -52,8 +56,13 @@ impl Traits {
     }
 
     pub fn read(document: &Document) -> Result<Self> {
-        let traits: Self = document.read()?;
+        let mut traits: Self = document.read()?;
         traits.check().map_err(|(key, cause)| document.error(key, format!("{key}: {cause}")))?;
+        let tiny = traits.memory.0.iter().find(|amount| !amount.is_zero() && amount.as_f64() < LEAST_MEMORY);
+        traits.warning = tiny.map(|amount| {
+            let ((file, line), bytes) = (document.place("memory").file_and_line(), amount.as_f64());
+            format!("{file}:{line}: each pod asks for only {bytes} bytes of memory; write a unit such as Mi or Gi")
+        });
         Ok(traits)
     }
 

@@ -42,10 +42,28 @@ pub(super) fn read(source: &Arc<Source>, chosen: &Chosen) -> Result<(Table, &'st
         read_fixed(Table::new(&source, header, None), &spans)?
     } else {
         let error = blank.error_at(1, "", "no line of this trace is a header with a column `arrival`");
-        return Err(error.help(formats::PLAIN.advice));
+        return Err(error.help(advice_on_a_header(&source.text)));
     };
     let format = Format::of_table(&table);
     Ok((table, format))
+}
+
+/// A line with a number or a date among its cells is a job's. If all are, there are no titles to choose among.
+fn advice_on_a_header(text: &str) -> &'static str {
+    let lines = text.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with('#'));
+    let lines: Vec<&str> = lines.take(MOST_TITLE_LINES + 1).collect();
+    let is_a_job = |line: &&str| {
+        let mut cells = line.split([',', ';', '\t', '|', ' ', '"']);
+        cells.any(|cell| cell.starts_with(|first: char| first.is_ascii_digit()))
+    };
+    let is_saccts = |line: &&str| ["|", "cpu=", ".batch", "COMPLETED "].iter().any(|sign| line.contains(sign));
+    if !lines.iter().all(is_a_job) {
+        formats::PLAIN.advice
+    } else if lines.iter().any(is_saccts) {
+        "add the header: run sacct without --noheader, or write the fields of its --format above, as in JobID|Submit|Elapsed"
+    } else {
+        "add a header that names the columns, as in arrival,duration,gpus"
+    }
 }
 
 fn meaning(title: &str, chosen: &Chosen) -> Option<Field> {

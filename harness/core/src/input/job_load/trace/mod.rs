@@ -34,7 +34,7 @@ use towtank_runtime::{HumanDuration, Quantity, json::Value};
 
 use super::{
     Arrival, JobLoad, Origin, Shape, Template, read_name,
-    traits::{Traits, check_key},
+    traits::{LEAST_MEMORY, Traits, check_key},
 };
 use crate::{error::Result, input::Document, text::Source};
 
@@ -123,6 +123,13 @@ impl Keys {
         if keys.pod_size.is_some_and(|most| most.gpus == Some(0) || is_nothing(most.cpu) || is_nothing(most.memory)) {
             return Err(step.error("podSize", "each amount of `podSize` must be above zero"));
         }
+        let written = step.get("podSize").and_then(|size| size.get("memory")).map(|it| it.node.to_json());
+        let is_bare = written.is_some_and(|it| it.as_str().is_none_or(|text| !text.ends_with(char::is_alphabetic)));
+        let bytes = keys.pod_size.and_then(|most| most.memory).map(Quantity::as_f64);
+        if let Some(bytes) = bytes.filter(|bytes| is_bare || *bytes < LEAST_MEMORY) {
+            let error = step.error("podSize.memory", format!("podSize.memory: this would be {bytes} bytes"));
+            return Err(error.help("write a unit such as Mi or Gi, as in 64Gi"));
+        }
         Ok(keys)
     }
 }
@@ -152,7 +159,9 @@ impl Trace {
         let unused: Vec<String> = sheet.unused(&mapping.places()).iter().map(|title| format!("{title:?}")).collect();
         let unused = (!unused.is_empty()).then(|| format!("these columns are not used: {}", unused.join(", ")));
         let warnings = left_out.into_iter().chain(tally.altered()).chain(unused).chain(mapping.warning(table));
-        let warnings = warnings.map(|warning| format!("{}: {warning}", source.name)).collect();
+        let all_traits = std::iter::once(&each).chain(mapping.rules.iter().filter_map(|rule| rule.traits.as_ref()));
+        let of_traits = all_traits.filter_map(|traits| traits.warning.clone());
+        let warnings = warnings.map(|warning| format!("{}: {warning}", source.name)).chain(of_traits).collect();
         Ok(Self { jobs, rules: mapping.rules, each, has_gangs: sheet.has_gangs(), warnings })
     }
 

@@ -33,8 +33,11 @@ pub(super) struct Rows<'a> {
 }
 
 /// A row that is still to be replayed.
+#[derive(Clone, Copy)]
 struct Kept {
     row: usize,
+    /// Its index, if the row is a range of an array.
+    task: Option<u32>,
     after: Duration,
     duration: Option<Duration>,
 }
@@ -45,14 +48,20 @@ impl Rows<'_> {
         let (sheet, measures) = (self.sheet, Measures::new(self.sheet, self.keys.decimal));
         let mut kept = self.in_window(measures)?;
         self.time(measures, &mut kept)?;
+        let tasks_of = |job: Kept| {
+            let tasks = sheet.table.tasks.get(&job.row);
+            let each = tasks.into_iter().flatten().map(move |task| Kept { task: Some(*task), ..job });
+            each.chain(tasks.is_none().then_some(job))
+        };
+        let mut kept: Vec<Kept> = kept.into_iter().flat_map(tasks_of).collect();
         if let Some(too_many) = kept.get(MOST_JOBS) {
             let error = sheet.table.error(too_many.row, "", format!("a trace holds at most {MOST_JOBS} jobs"));
             return Err(error.help("replay a part of it, as in `from: 30d` and `for: 7d`"));
         }
         kept.sort_by_key(|job| job.after);
-        let shapes = Shapes { measures, keys: self.keys, usual_pods: self.each.fixed_pods() };
+        let shapes = Shapes { measures, step: self.step, keys: self.keys, usual_pods: self.each.fixed_pods() };
         let (mut jobs, mut taken) = (Vec::new(), BTreeSet::new());
-        for Kept { row, after, duration } in kept {
+        for Kept { row, task, after, duration } in kept {
             let rules = self.mapping.rules_for(&sheet.table, row);
             let traits = || rules.iter().filter_map(|at| self.mapping.rules[*at].traits.as_ref());
             // This only shows which traits they set.
@@ -65,6 +74,8 @@ impl Rows<'_> {
             let shape = Shape { duration, ..shapes.of(row, &mapped, &mut self.tally)? };
             sheet.table.rows[row].altered.into_iter().for_each(|how| self.tally.alter(how));
             let written = sheet.cell(row, Field::Name);
+            let of_task = written.zip(task).map(|(id, task)| format!("{}_{task}", id.split("_[").next().unwrap_or(id)));
+            let written = of_task.as_deref().or(written);
             let name = job_name(written, prefix, jobs.len() + 1, &mut taken);
             let written_name = written.filter(|it| *it != name).map(|text| text.chars().take(1_000).collect());
             jobs.push((Arrival { after, name, written_name, shape }, rules));
@@ -121,7 +132,7 @@ impl Rows<'_> {
                 continue;
             }
             let too_late = |_| sheet.error(row, Field::Arrival, "this is more than 10 years into the trace");
-            kept.push(Kept { row, after: bounded(time - window.start).map_err(too_late)?, duration: None });
+            kept.push(Kept { row, task: None, after: bounded(time - window.start).map_err(too_late)?, duration: None });
         }
         Ok(kept)
     }
@@ -150,7 +161,7 @@ impl Rows<'_> {
                     }
                     let field = if written.is_some() { Field::Duration } else { Field::End };
                     let duration = seconds.map(bounded).transpose().map_err(|cause| sheet.error(row, field, cause))?;
-                    kept.push(Kept { row, after, duration });
+                    kept.push(Kept { row, task: None, after, duration });
                 }
             }
         }

@@ -13,7 +13,10 @@ use super::{
 };
 use crate::{
     error::Result,
-    input::job_load::{Extras, Shape, traits},
+    input::{
+        Document,
+        job_load::{Extras, MOST_PODS, Shape, traits},
+    },
 };
 
 /// Of CPUs or bytes. Its thousandths still fit an integer.
@@ -23,6 +26,7 @@ const ROUNDING_ERROR: f64 = 1e-9;
 
 pub(super) struct Shapes<'a> {
     pub measures: Measures<'a>,
+    pub step: &'a Document,
     pub keys: &'a Keys,
     /// How many pods share a job's amounts, where its row does not say.
     pub usual_pods: Option<u32>,
@@ -102,6 +106,11 @@ impl Shapes<'_> {
         let limits = [most.gpus.map(f64::from), most.cpu.map(Quantity::as_f64), most.memory.map(Quantity::as_f64)];
         let needs = [totals.gpus, totals.cpu, totals.memory].into_iter().zip(limits);
         let needed = needs.filter_map(|(total, most)| Some(round_up(total? / most?) as u32)).max().unwrap_or(1);
+        if needed > MOST_PODS {
+            let (file, line) = (&sheet.table.source.name, sheet.table.rows[row].line);
+            let cause = format!("this `podSize` would split the job at {file}:{line} into more than {MOST_PODS} pods");
+            return Err(self.step.error("podSize", cause));
+        }
         let least = mapped.pods.or(written).or(self.usual_pods).unwrap_or(1).max(needed);
         traits::check_pods(least).map_err(|cause| sheet.error(row, Field::Pods, cause))?;
         // The pods of a Job are alike, and rounding their GPUs up would add work that was never done.

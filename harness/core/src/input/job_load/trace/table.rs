@@ -1,6 +1,6 @@
 //! The cells of a trace, whatever its layout, before they mean anything.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use towtank_runtime::yaml::Position;
 
@@ -28,13 +28,18 @@ pub(super) struct Table {
     pub delimiter: Option<u8>,
     pub columns: Vec<Cells>,
     pub rows: Vec<Row>,
+    /// For a row that stands for several tasks of an array, their indexes.
+    pub tasks: BTreeMap<usize, Vec<u32>>,
 }
 
 pub(super) struct Row {
-    line: usize,
+    pub line: usize,
     pub left_out: Option<LeftOut>,
     pub altered: Option<Altered>,
 }
+
+/// What the file calls a source of a column, and a text that a cell has to hold to be the source.
+pub(super) type Origin = (&'static str, &'static str);
 
 /// One column. Its cells share a text, as there can be millions.
 #[derive(Default)]
@@ -44,14 +49,16 @@ pub(super) struct Cells {
     pub is_ignored: bool,
     /// A format has made it of others.
     pub is_derived: bool,
+    /// If the title is not the file's, what errors speak of in its place. The first that a row has counts.
+    pub origins: &'static [Origin],
     text: String,
     /// Where each cell that is not empty ends, and its row.
     ends: Vec<(u32, u32)>,
 }
 
 impl Cells {
-    pub fn derived(title: &str) -> Self {
-        Self { title: title.to_owned(), is_derived: true, ..Self::default() }
+    pub fn derived((title, origins): (&str, &'static [Origin])) -> Self {
+        Self { title: title.to_owned(), is_derived: true, origins, ..Self::default() }
     }
 
     /// Rows must come in their order.
@@ -81,7 +88,14 @@ impl Cells {
 
 impl Table {
     pub fn new(source: &Arc<Source>, header: usize, delimiter: Option<u8>) -> Self {
-        Self { source: source.clone(), header, delimiter, columns: Vec::new(), rows: Vec::new() }
+        Self {
+            source: source.clone(),
+            header,
+            delimiter,
+            columns: Vec::new(),
+            rows: Vec::new(),
+            tasks: BTreeMap::new(),
+        }
     }
 
     /// Gives its place.
@@ -119,11 +133,23 @@ impl Table {
     /// Of a key of the step that names a column.
     pub fn no_such_column(&self, title: &str, key: &str) -> Error {
         let error = self.error_at(self.header, "", format!("there is no column {title:?} for `{key}`"));
-        error.suggest(title, self.titles())
+        let own = self.columns.iter().filter(|column| column.origins.is_empty());
+        error.suggest(title, Vec::from_iter(own.map(|column| &*column.title)))
     }
 
     pub fn error_in(&self, column: &Cells, row: usize, cause: impl std::fmt::Display) -> Error {
-        self.error(row, column.written(row), format!("{}: {cause}", column.title))
+        let Some((first, _)) = column.origins.first() else {
+            return self.error(row, column.written(row), format!("{}: {cause}", column.title));
+        };
+        let source = column.origins.iter().find_map(|(title, mark)| {
+            let source = self.column(title).filter(|source| source.origins.is_empty())?;
+            let cell = source.get(row).filter(|cell| cell.contains(mark) && !cell.starts_with('-') && *cell != "0")?;
+            Some((&*source.title, cell))
+        });
+        let (title, cell) = source.unwrap_or((first, ""));
+        let subject = if cell.is_empty() { "what this gives ".to_owned() } else { about(cell, "") };
+        let cause = cause.to_string().replacen(&about(column.written(row), ""), &subject, 1);
+        self.error(row, cell, format!("{title}: {cause}"))
     }
 
     pub fn error(&self, row: usize, cell: &str, message: impl ToString) -> Error {

@@ -5,10 +5,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::{Field, Format, Keys, Table};
 use crate::{
     error::Result,
-    input::job_load::trace::{
-        numbers::{self, Mark},
-        table::{Cells, about},
-        tally::{Altered, LeftOut},
+    input::job_load::{
+        MOST_JOBS,
+        trace::{
+            numbers::{self, Mark},
+            table::{Cells, Origin, about},
+            tally::{Altered, LeftOut},
+        },
     },
 };
 
@@ -38,6 +41,19 @@ pub(super) const FORMAT: Format = Format {
     advice: "run `sacct --parsable2 --format JobID,Submit,Start,End,Elapsed,State,Partition,QOS,AllocTRES`",
 };
 
+const GPUS: &[Origin] = &[("AllocTRES", "gres/gpu"), ("ReqTRES", "gres/gpu"), ("AllocGRES", ""), ("ReqGRES", "")];
+const DERIVED: [(&str, &[Origin]); 6] = [
+    (
+        "tres_nodes",
+        &[("AllocTRES", "node="), ("NNodes", ""), ("AllocNodes", ""), ("ReqTRES", "node="), ("ReqNodes", "")],
+    ),
+    ("tres_cpus", &[("AllocTRES", "cpu="), ("AllocCPUS", ""), ("NCPUS", ""), ("ReqTRES", "cpu="), ("ReqCPUS", "")]),
+    ("tres_bytes", &[("AllocTRES", "mem="), ("ReqTRES", "mem="), ("ReqMem", "")]),
+    ("tres_gpus", GPUS),
+    ("gpuType", GPUS),
+    ("id", &[("JobIDRaw", ""), ("JobID", "")]),
+];
+
 const OWN_TITLES: &str = "JobIDRaw AllocTRES ReqTRES AllocCPUS ReqCPUS NCPUS NNodes AllocNodes ReqMem ElapsedRaw";
 const TELLING: &str = "JobID JobIDRaw JobName Partition User";
 const NAMED_STEPS: [&str; 3] = ["batch", "extern", "interactive"];
@@ -63,10 +79,15 @@ pub(super) fn is_evident(table: &Table) -> bool {
 
 fn refine(table: &mut Table, _: &Keys) -> Result {
     let reader = Reader::new(table);
-    let mut derived = ["tres_nodes", "tres_cpus", "tres_bytes", "tres_gpus", "gpuType", "id"].map(Cells::derived);
-    let mut marks = Vec::new();
+    let mut derived = DERIVED.map(Cells::derived);
+    let (mut marks, mut tasks, mut room) = (Vec::new(), BTreeMap::new(), MOST_JOBS);
     for row in 0..table.rows.len() {
         let left_out = reader.left_out(row)?;
+        if left_out.is_none() && reader.is_range(row) {
+            let indexes = reader.tasks(row, room)?;
+            room -= indexes.len();
+            tasks.insert(row, indexes);
+        }
         let amounts = if left_out.is_some() { Amounts::default() } else { reader.amounts(row)? };
         let Amounts { nodes, cpus, bytes, gpus, .. } = amounts;
         let numbers = [nodes, cpus, bytes, gpus].map(|it| it.map(|it| format!("{it:.0}")).unwrap_or_default());
@@ -76,6 +97,7 @@ fn refine(table: &mut Table, _: &Keys) -> Result {
         derived.iter_mut().zip(cells).for_each(|(column, cell)| column.set(row, cell));
         marks.push((left_out, amounts.has_other_gres.then_some(Altered::OtherGres)));
     }
+    table.tasks = tasks;
     table.rows.iter_mut().zip(marks).for_each(|(row, mark)| (row.left_out, row.altered) = mark);
     // There a priority is a number that grows as the job waits, and no class.
     if let Some(place) = table.place_of("Priority") {
@@ -95,7 +117,7 @@ struct Reader<'a> {
 
 impl<'a> Reader<'a> {
     fn new(table: &'a Table) -> Self {
-        let titles = FORMAT.passed_over.split_whitespace().chain(["Partition", "Start", "Elapsed"]);
+        let titles = FORMAT.passed_over.split_whitespace().chain(["Partition", "Start", "End", "Elapsed"]);
         // A column that is passed over gives no amounts, but still tells a step from a job.
         let any = |title| table.columns.iter().find(|column| super::is_same_title(&column.title, title));
         let column = |title| if super::is_among(title, TELLING) { any(title) } else { table.column(title) };
@@ -118,12 +140,29 @@ impl<'a> Reader<'a> {
             return Ok(Some(LeftOut::Step));
         }
         let has_no_start = self.cell("Start", row).is_some_and(|start| FORMAT.absent.contains(&start));
-        let is_unstarted_array = self.cell("JobID", row).is_some_and(|id| id.contains("_["));
         let has_no_nodes = self.cell("NodeList", row).is_some_and(|nodes| nodes.starts_with("None assig"));
         let elapsed = self.cell("Elapsed", row).or(self.cell("ElapsedRaw", row));
+        let is_nothing = |time: &str| time.trim_matches(['0', ':']).is_empty();
         let has_had_nothing = self.columns.get("AllocTRES").is_some_and(|tres| tres.get(row).is_none())
-            && elapsed.is_some_and(|time| time.trim_matches(['0', ':']).is_empty());
+            && elapsed.is_some_and(is_nothing);
+        let span = self.cell("Start", row).zip(self.cell("End", row));
+        let has_span = span.is_some_and(|(start, end)| start != end && !FORMAT.absent.contains(&end));
+        let is_unstarted_array = self.is_range(row) && elapsed.map_or(!has_span, is_nothing);
         Ok((has_no_start || is_unstarted_array || has_no_nodes || has_had_nothing).then_some(LeftOut::NeverStarted))
+    }
+
+    fn is_range(&self, row: usize) -> bool {
+        self.cell("JobID", row).is_some_and(|id| id.contains("_["))
+    }
+
+    /// Of a range, which may have at most `room` of them.
+    fn tasks(&self, row: usize, room: usize) -> Result<Vec<u32>> {
+        let indexes = self.read("JobID", row, |id| array_indexes(id, room + 1))?.unwrap_or_default();
+        if indexes.len() > room {
+            let cause = format!("the arrays of a trace have at most {MOST_JOBS} tasks");
+            return Err(self.table.error_in(self.columns["JobID"], row, cause));
+        }
+        Ok(indexes)
     }
 
     fn is_step(&self, row: usize) -> Result<bool> {
@@ -207,6 +246,18 @@ impl<'a> Reader<'a> {
         }
         Ok(bytes.filter(|bytes| *bytes > 0.0))
     }
+}
+
+/// The first so many of `7_[1-3,9-15:2%4]`, where `%4` only limits how many run at once.
+fn array_indexes(id: &str, most: usize) -> Option<Vec<u32>> {
+    let list = id.split_once("_[")?.1.strip_suffix(']')?.split('%').next()?;
+    let ranges = list.split(',').map(|range| {
+        let (range, step) = range.split_once(':').unwrap_or((range, "1"));
+        let (first, last) = range.split_once('-').unwrap_or((range, range));
+        let (first, last, step): (u32, u32, usize) = (first.parse().ok()?, last.parse().ok()?, step.parse().ok()?);
+        (first <= last && step > 0).then(|| (first..=last).step_by(step))
+    });
+    Some(ranges.collect::<Option<Vec<_>>>()?.into_iter().flatten().take(most).collect())
 }
 
 /// `billing=8,cpu=8,gres/gpu:a100=4,gres/gpu=4,mem=64G,node=1`

@@ -6,7 +6,7 @@ use super::{Field, Format, Keys, PLAIN, Table};
 use crate::{
     error::Result,
     input::job_load::trace::{
-        table::{Cells, about},
+        table::{Cells, Origin, about},
         tally::LeftOut,
     },
     text::Source,
@@ -31,6 +31,14 @@ pub(in super::super) const FORMAT: Format = Format {
     refine,
     ..PLAIN
 };
+
+const PROCESSORS: &[Origin] = &[("processors", ""), ("requested_processors", "")];
+const DERIVED: [(&str, &[Origin]); 4] = [
+    ("whole_run", &[("run", "")]),
+    ("nodes", PROCESSORS),
+    ("all_processors", PROCESSORS),
+    ("all_memory_bytes", &[("requested_memory", ""), ("used_memory", "")]),
+];
 
 /// The statuses of a line that is only one of the times that a job ran.
 const PARTIAL: std::ops::RangeInclusive<f64> = 2.0..=4.0;
@@ -95,7 +103,7 @@ fn refine(table: &mut Table, keys: &Keys) -> Result {
     }
     (0..table.rows.len()).filter(|row| !is_part(*row)).for_each(|row| _ = parted.remove(id(row)));
 
-    let mut derived = ["whole_run", "nodes", "all_processors", "all_memory_bytes"].map(Cells::derived);
+    let mut derived = DERIVED.map(Cells::derived);
     let mut left_out = Vec::new();
     for row in 0..table.rows.len() {
         let whole = parted.get(id(row)).filter(|(first, _)| *first == row).map(|(_, seconds)| *seconds);

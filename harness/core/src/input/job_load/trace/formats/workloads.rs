@@ -53,6 +53,14 @@ pub(in super::super) fn is_dump(text: &str) -> bool {
 pub(in super::super) fn read(source: &Arc<Source>) -> Result<Table> {
     let mut table = Table::new(source, 1, None);
     TITLES.split_whitespace().try_for_each(|title| table.add_column(title, 1).map(drop))?;
+    for column in &mut table.columns {
+        column.origins = match &*column.title {
+            "created" => &[("metadata.creationTimestamp", "")],
+            "started" | "finished" => &[("status.conditions", "")],
+            "pods" | "totalGpus" | "totalCpu_milli" | "totalMemory_bytes" | "resources" => &[("spec.podSets", "")],
+            _ => &[],
+        };
+    }
     for manifest in &Manifest::parse(source)? {
         let Manifest { object, document } = manifest;
         if (manifest.group(), manifest.kind()) != ("kueue.x-k8s.io", "Workload") {
