@@ -70,7 +70,7 @@ pub struct UnassignedPodSet {
     pub reasons: Vec<FlavorReason>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum FlavorReason {
     ResourceUnavailable {
         resource: Text,

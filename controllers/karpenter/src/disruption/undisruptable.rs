@@ -67,7 +67,12 @@ impl fmt::Display for Undisruptable {
                 write!(f, "The budgets of NodePool {pool:?} allow no disruption for the reason {}", reason.name())
             }
             Self::Budget { pool, limit, reason } => {
-                write!(f, "The budgets of NodePool {pool:?} allow {limit} at a time for the reason {}", reason.name())
+                write!(
+                    f,
+                    "The budgets of NodePool {pool:?} allow no further disruption for the reason {}: nodes that are \
+                     leaving or not Ready use up their limit of {limit}",
+                    reason.name()
+                )
             }
             Self::AlreadyConsolidated { until } => write!(
                 f,

@@ -142,10 +142,7 @@ fn attempt(snapshot: &mut Snapshot, applicant: &Applicant, ask: &Ask, index: usi
             ..attempt
         };
     }
-    let objection = |pod_set: &&PodSetResources| {
-        topology_objection(snapshot, cq.topology_only, group, offer, pod_set)
-            .or_else(|| node_objection(snapshot, group, offer, pod_set))
-    };
+    let objection = |pod_set: &&PodSetResources| mismatches(snapshot, cq.topology_only, group, offer, pod_set).next();
     if let Some(objection) = ask.pod_sets.iter().find_map(objection) {
         return Attempt { score: GranularMode::NO_FIT, reasons: vec![objection], ..attempt };
     }
@@ -174,6 +171,20 @@ fn attempt(snapshot: &mut Snapshot, applicant: &Applicant, ask: &Ask, index: usi
     attempt
 }
 
+/// What rules a flavor out for a pod set whatever its quota, in the order in which Kueue looks.
+pub fn mismatches(
+    snapshot: &Snapshot,
+    is_topology_implied: bool,
+    group: &Group,
+    offer: &Offer,
+    pod_set: &PodSetResources,
+) -> impl Iterator<Item = FlavorReason> {
+    let topology = topology_objection(snapshot, is_topology_implied, group, offer, pod_set);
+    [topology, taint_objection(offer, pod_set), affinity_objection(snapshot, group, offer, pod_set)]
+        .into_iter()
+        .flatten()
+}
+
 fn topology_objection(
     snapshot: &Snapshot,
     implied: bool,
@@ -194,18 +205,20 @@ fn topology_objection(
     }
 }
 
+fn taint_objection(offer: &Offer, pod_set: &PodSetResources) -> Option<FlavorReason> {
+    let Taint { key, value, effect, .. } = pod_set.untolerated(&offer.flavor.spec.node_taints, &offer.flavor)?;
+    let (key, value, effect) = (key.to_string(), value.to_string(), effect.to_string());
+    Some(FlavorReason::UntoleratedTaint { flavor: offer.flavor.name().into(), key, value, effect })
+}
+
 /// Of the pod's selector and affinity, only the labels that flavors set are looked at.
-fn node_objection(
+fn affinity_objection(
     snapshot: &Snapshot,
     group: &Group,
     offer: &Offer,
     pod_set: &PodSetResources,
 ) -> Option<FlavorReason> {
     let (name, spec) = (offer.flavor.name(), &offer.flavor.spec);
-    if let Some(Taint { key, value, effect, .. }) = pod_set.untolerated(&spec.node_taints, &offer.flavor) {
-        let (key, value, effect) = (key.to_string(), value.to_string(), effect.to_string());
-        return Some(FlavorReason::UntoleratedTaint { flavor: name.into(), key, value, effect });
-    }
     let whole_group = snapshot.config.follows(rules::SELECTOR_MEETS_WHOLE_RESOURCE_GROUP);
     let matters =
         |key: &str| if whole_group { group.label_keys.contains(key) } else { spec.node_labels.contains_key(key) };

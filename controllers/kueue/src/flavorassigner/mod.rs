@@ -10,7 +10,7 @@ mod slice;
 use std::{collections::BTreeMap, sync::Arc};
 
 pub use assignment::{Assignment, FlavorAssignmentMode};
-pub use flavors::may_preempt_for;
+pub use flavors::{may_preempt_for, mismatches};
 pub use slice::OldSlice;
 
 use crate::{

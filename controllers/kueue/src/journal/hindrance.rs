@@ -5,6 +5,7 @@ use std::fmt;
 use towtank_runtime::{Quantity, json::Text};
 
 use super::{Absence, Ceiling, Few, Gaps, Protection, Share, Title};
+use crate::pending::FlavorReason;
 
 #[derive(Clone, Debug)]
 pub enum Hindrance {
@@ -12,6 +13,19 @@ pub enum Hindrance {
     /// Each flavor has too little of it unused, and together they would have enough.
     SpreadOverFlavors {
         resource: Text,
+    },
+
+    // What Kueue's message leaves out, as that stops at the first fault.
+    AlsoInvalid(String),
+    AlsoUncovered(Vec<Text>),
+    AlsoTooLarge {
+        request: Quantity,
+        ceiling: Ceiling,
+    },
+    /// With the pod set, if there are several.
+    AlsoMismatched {
+        pod_set: Option<Text>,
+        reason: FlavorReason,
     },
 
     // Preemption.
@@ -109,6 +123,16 @@ impl fmt::Display for Hindrance {
                 f,
                 "its flavors have enough {resource} only together: a pod set takes all of a resource group from one"
             ),
+            Self::AlsoInvalid(errors) => write!(f, "besides, {errors}"),
+            Self::AlsoUncovered(resources) => {
+                let resources = Vec::from_iter(resources.iter().map(Text::as_str)).join(", ");
+                write!(f, "besides, it asks for {resources}, which the coveredResources of its ClusterQueue lack")
+            }
+            Self::AlsoTooLarge { request, ceiling } => {
+                write!(f, "besides, it needs {request} {}, more than it can ever have: {ceiling}", ceiling.resource)
+            }
+            Self::AlsoMismatched { pod_set: None, reason } => write!(f, "besides, {reason}"),
+            Self::AlsoMismatched { pod_set: Some(name), reason } => write!(f, "besides, for pod set {name}: {reason}"),
             Self::AboveNominal { resource, flavor, request, nominal, is_fair } => write!(
                 f,
                 "it preempts nothing in flavor {flavor}, not even in its own queue: it would have to borrow, as \

@@ -23,8 +23,8 @@ use crate::{
 /// Single changes, pairs, and the limits that a pair has shown to be enough.
 const ROUNDS: usize = 3;
 const MOST_TRIALS_IN_A_ROUND: usize = 12;
-/// Less is the luck of a controller's loop, and not worth a second change.
-const LEAST_GAIN_OF_A_PAIR: Duration = Duration::from_secs(15);
+/// Less is the luck of a controller's loop, and not worth a second or a larger change.
+const LEAST_GAIN: Duration = Duration::from_secs(15);
 
 /// The run that was explained.
 pub(super) struct Replay<'a> {
@@ -185,8 +185,7 @@ fn next_plans(tried: &[Tried], earlier: usize) -> Vec<Plan> {
             pair.candidates.push(second.clone());
             // It has to beat each of its halves.
             let halves = tried.iter().filter(|(other, _)| other.is_part_of(&pair)).filter_map(start_of);
-            let Some(deadline) = halves.min().map_or(Some(pair.deadline), |it| it.checked_sub(LEAST_GAIN_OF_A_PAIR))
-            else {
+            let Some(deadline) = halves.min().map_or(Some(pair.deadline), |it| it.checked_sub(LEAST_GAIN)) else {
                 continue;
             };
             pair.deadline = pair.deadline.min(deadline);
@@ -198,7 +197,7 @@ fn next_plans(tried: &[Tried], earlier: usize) -> Vec<Plan> {
     [smaller, pairs].concat()
 }
 
-/// A plan that helps is left out if a smaller one does as well.
+/// A plan that helps is left out if a smaller one does about as well.
 fn conclude(mut tried: Vec<Tried>) -> Sooner {
     tried.sort_by_key(|(plan, _)| (plan.candidates.len(), plan.lifts_limits()));
     let mut sooner = Sooner::default();
@@ -208,7 +207,8 @@ fn conclude(mut tried: Vec<Tried>) -> Sooner {
             sooner.no_help.push(Attempt { changes, error: outcome.as_ref().err().map(|it| it.message().to_owned()) });
             continue;
         };
-        let does_as_well = |other: &Tried| other.0.is_within(plan) && start_of(other).is_some_and(|it| it <= starts_at);
+        let does_as_well =
+            |other: &Tried| other.0.is_within(plan) && start_of(other).is_some_and(|it| it < starts_at + LEAST_GAIN);
         if !tried[..index].iter().any(does_as_well) {
             sooner.remedies.push(Remedy { starts_at, changes });
         }

@@ -116,3 +116,81 @@ fn a_job_does_not_wait_between_the_end_of_its_pod_and_its_own() {
     let text = finish(towtank().current_dir(folder.path()).args(["explain", "job/*", "s.yaml", "--at", "1m"])).stdout;
     assert!(text.contains("does not wait at 1m0s (Running 0/1)"), "{text}");
 }
+
+/// For `job/mine-1` of a file in `why-it-waits`, after more steps.
+fn explain_after(name: &str, steps: &str, more: &[&str]) -> String {
+    let scenario = std::fs::read_to_string(format!("{FIXTURES}/why-it-waits/{name}.yaml")).unwrap();
+    let scenario = scenario.replace("manifests/", &format!("{FIXTURES}/why-it-waits/manifests/")) + steps;
+    let folder = folder_with(&[("s.yaml", &scenario)]);
+    let done = finish(towtank().current_dir(folder.path()).args(["explain", "job/mine-1", "s.yaml"]).args(more));
+    done.stdout + &done.stderr
+}
+
+#[rstest]
+#[case("", "insufficient quota for cpu", 4)]
+#[case("  - patch: {kind: ClusterQueue, name: ours, spec: {stopPolicy: Hold}}", "is inactive", 5)]
+fn the_faults_after_kueues_first_are_named_once_each(#[case] step: &str, #[case] first: &str, #[case] others: usize) {
+    let text = explain_after("several-faults", step, &["--no-trials"]);
+    let why = text.split("\nSo far\n").next().unwrap();
+    let parts = [
+        first,
+        "besides, it asks for memory, which the coveredResources of its ClusterQueue lack",
+        "besides, untolerated taint",
+        "besides, flavor spot doesn't match node affinity",
+        "besides, it needs 6 nvidia.com/gpu, more than it can ever have: its nominalQuota of nvidia.com/gpu in flavor spot is 4",
+    ];
+    assert_in_order(why, &parts);
+    assert_eq!(why.matches("besides").count(), others, "{why}");
+}
+
+#[rstest]
+fn a_job_that_one_flavor_could_hold_is_told_of_no_other_fault(
+    #[values("flavor-passed-over", "strict-head", "two-flavors")] name: &str,
+) {
+    let text = explain_after(name, "", &["--no-trials"]);
+    assert!(text.contains("kueue, on Workload") && !text.contains("besides"), "{text}");
+}
+
+#[rstest]
+#[case("above-nominal", "", &["nominalQuota of ClusterQueue ours from 4 to 6 ", "borrowWithinCohort.policy of"])]
+#[case(
+    "above-nominal",
+    "  - patch: {kind: ClusterQueue, name: ours, spec: {preemption: {reclaimWithinCohort: Never}}}",
+    &["with both", "reclaimWithinCohort of ClusterQueue ours to LowerPriority", "borrowWithinCohort.policy of"]
+)]
+#[case("threshold", "", &["maxPriorityThreshold of ClusterQueue ours to 100"])]
+#[case("flavor-passed-over", "", &["preference of ClusterQueue ours to BorrowingOverPreemption"])]
+fn the_setting_that_is_named_as_the_cause_is_tried(#[case] name: &str, #[case] step: &str, #[case] parts: &[&str]) {
+    let text = explain_after(name, step, &[]);
+    let remedies = text.split("What would make it start").nth(1).and_then(|rest| rest.split("Tried, and").next());
+    assert!(parts.iter().all(|part| remedies.is_some_and(|it| it.contains(part))), "{text}");
+    assert!(text.matches("raise nominalQuota").count() <= 1 || name != "above-nominal", "{text}");
+}
+
+#[test]
+fn a_budget_that_is_used_up_is_not_said_to_allow_anything() {
+    let scenario = std::fs::read_to_string(format!("{FIXTURES}/why-it-scales/karpenter.yaml")).unwrap();
+    let (start, _) = scenario.split_once("      - apiVersion: karpenter.sh/v1").unwrap();
+    let rest = "
+      - apiVersion: karpenter.sh/v1
+        kind: NodePool
+        metadata: {name: main}
+        spec:
+          disruption: {consolidationPolicy: WhenEmpty, consolidateAfter: 30s, budgets: [{nodes: '1'}]}
+          template:
+            spec:
+              nodeClassRef: {group: karpenter.k8s.aws, kind: EC2NodeClass, name: default}
+              requirements: [{key: karpenter.sh/capacity-type, operator: In, values: [on-demand]}]
+  - jobs: {count: 2, each: {cpu: 6, duration: 10m}}
+  - wait: 5m
+  - fault: {kind: nodeLoss, count: 1}
+  - wait: 2m
+  - delete: {kind: Job}
+  - wait: 10m";
+    let folder =
+        folder_with(&[("s.yaml", &format!("{}{rest}", start.replace("[{kind: neverJoins, pool: stuck}]", "[]")))]);
+    let done = finish(towtank().current_dir(folder.path()).args(["explain", "node/*", "s.yaml", "--within", "1m"]));
+    let headline =
+        "allow no further disruption for the reason Empty: nodes that are leaving or not Ready use up their limit of 1";
+    assert_in_order(&(done.stdout + &done.stderr), &[headline]);
+}

@@ -2,6 +2,7 @@
 //!
 //! It is worked out when it is asked for: every admission changes the answer for all that wait behind it.
 
+mod bars;
 mod inquiry;
 mod quota;
 mod room;
@@ -51,13 +52,16 @@ pub fn verdicts(shared: &Arc<Mutex<Scheduler>>, workloads: &[Arc<Workload>]) -> 
             let (mut verdict, is_nominated) = scheduler.verdict(cq, pending, ahead, unready.as_ref());
             verdict.shortages = inquiry.lock().glance(&scheduler.snapshot, cq.id, &pending.demand);
             verdict.head = head.clone().filter(|_| matches!(verdict.wait, Wait::Behind { .. }));
-            if is_nominated {
-                let (key, is_passed_over) = (pending.key.clone(), !is_head && unready.is_none());
-                let ask = move |scheduler: &mut Scheduler, inquiry: &mut Inquiry| {
-                    scheduler.why_refused(&key, is_passed_over, inquiry).unwrap_or_default()
-                };
-                verdict.inquiry = Some(deferred(Box::new(ask)));
-            }
+            let (key, is_passed_over) = (pending.key.clone(), !is_head && unready.is_none());
+            let is_quoted = matches!(verdict.wait, Wait::NoQuota { .. } | Wait::SetAside { .. });
+            let ask = move |scheduler: &mut Scheduler, inquiry: &mut Inquiry| {
+                let refusal = is_nominated.then(|| scheduler.why_refused(&key, is_passed_over, inquiry));
+                let mut grounds = refusal.flatten().unwrap_or_default();
+                let bars = scheduler.other_bars(&key, is_quoted, &grounds.hindrances);
+                grounds.hindrances.extend(bars.into_iter().flatten());
+                grounds
+            };
+            verdict.inquiry = Some(deferred(Box::new(ask)));
             let verdict = Arc::new(verdict);
             head = head.or(is_head.then(|| verdict.clone()));
             queued.insert(pending.workload.uid(), verdict);
@@ -90,9 +94,7 @@ impl Scheduler {
         ahead: Option<&PendingWorkload>,
         unready: Option<&Hindrance>,
     ) -> (WorkloadVerdict, bool) {
-        let is_shown = pending.workload.condition(QUOTA_RESERVED).is_some_and(|shown| shown.reason == PENDING);
-        let like = pending.set_aside_for.as_ref().map(|failure| &failure.status);
-        let reason = like.or(pending.status.as_ref().filter(|_| is_shown)).map(|status| &status.reason);
+        let reason = last_reason(pending);
         let consumed = |it: &PendingWorkload| self.snapshot.consumption_of(cq.id, &it.workload.local_queue());
         let wait = self.why_queued(cq, pending, ahead);
         let (hindrances, is_nominated) = match (&wait, ahead, reason) {
@@ -121,6 +123,16 @@ impl Scheduler {
             hindrances.extend(priority_source(&pending.workload));
         }
         Some(grounds)
+    }
+
+    /// With `is_quoted`, the verdict starts with Kueue's own message.
+    fn other_bars(&self, key: &Key, is_quoted: bool, known: &[Hindrance]) -> Option<Vec<Hindrance>> {
+        let Seat::Waiting(queue, ticket) = self.seats.get(key)? else { return None };
+        let pending = self.heaps[queue.index()].get(ticket)?;
+        // Quota cannot be added up around a cycle.
+        let is_sound = !self.snapshot.tree.node(*queue).in_cycle;
+        let said = last_reason(pending).filter(|_| is_quoted);
+        is_sound.then(|| bars::unsaid(&self.snapshot, *queue, &pending.demand, said, known))
     }
 
     /// For a Workload whose second pass has come to nothing.
@@ -186,6 +198,12 @@ impl Scheduler {
             Wait::NoQuota { queue, message: workload.condition(QUOTA_RESERVED).map(|said| said.message.to_string()) }
         }
     }
+}
+
+fn last_reason(pending: &PendingWorkload) -> Option<&PendingReason> {
+    let is_shown = pending.workload.condition(QUOTA_RESERVED).is_some_and(|shown| shown.reason == PENDING);
+    let like = pending.set_aside_for.as_ref().map(|failure| &failure.status);
+    like.or(pending.status.as_ref().filter(|_| is_shown)).map(|status| &status.reason)
 }
 
 /// Where its priority may not be the one that its owner has in mind.

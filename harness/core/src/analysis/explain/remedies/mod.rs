@@ -6,6 +6,7 @@ mod pod_priority;
 mod queues;
 mod quota;
 mod room;
+mod victims;
 
 use std::sync::Arc;
 

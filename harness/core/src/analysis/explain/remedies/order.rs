@@ -2,12 +2,12 @@
 
 use std::collections::BTreeSet;
 
-use towtank_kueue::api::{BorrowPolicy, PreemptionPolicy, QueueingStrategy, StopPolicy};
-use towtank_runtime::{Addressed, View, json::json};
+use towtank_kueue::api::{BorrowPolicy, FlavorPreference, PreemptionPolicy, QueueingStrategy, StopPolicy};
+use towtank_runtime::{Addressed, Resources, View, json::json};
 
 use super::{
     Candidate, listed, patch_of,
-    queues::{Line, priority},
+    queues::{Line, priority, request},
 };
 use crate::output::sooner::Edit;
 
@@ -55,7 +55,9 @@ pub(super) fn precedence(line: &Line) -> Vec<Candidate> {
         PreemptionPolicy::Never => set("preemption.withinClusterQueue", "LowerPriority"),
         _ => guarded.extend(within.range(own..)),
     }
-    if let Some(&lowest) = beside.first() {
+    // A request above the nominal quota preempts in its own queue only under the policies for the cohort.
+    let in_own_queue = within.first().filter(|_| root.is_some() && is_above_nominal(line));
+    if let Some(&lowest) = beside.first().into_iter().chain(in_own_queue).min() {
         let borrows_by_priority = policy.borrow_within_cohort.policy != BorrowPolicy::Never;
         match policy.reclaim_within_cohort {
             PreemptionPolicy::Never if lowest < own => set("preemption.reclaimWithinCohort", "LowerPriority"),
@@ -70,11 +72,29 @@ pub(super) fn precedence(line: &Line) -> Vec<Candidate> {
             guarded.extend(beside.range(own..));
         }
     }
+    let preference = queue.spec.flavor_fungibility.preference;
+    if matches!(preference, Some(FlavorPreference::PreemptionOverBorrowing)) && queue.spec.flavors().count() > 1 {
+        set("flavorFungibility.preference", "BorrowingOverPreemption");
+    }
+    if let Some(threshold) = policy.borrow_within_cohort.max_priority_threshold {
+        let spared = Vec::from_iter(beside.range(..own).filter(|level| **level > threshold));
+        let path = "preemption.borrowWithinCohort.maxPriorityThreshold";
+        let levels = spared.first().into_iter().chain(spared.last());
+        found.extend(levels.map(|level| Candidate::setting(*view, &queue.reference(), path, json!(**level))));
+    }
 
     let first_in_line = line.ahead.first().map(|first| priority(first));
     let levels = BTreeSet::from_iter([first_in_line, guarded.first().copied(), guarded.last().copied()]);
     found.extend(levels.into_iter().filter_map(|level| Some(raised_priority(line, level?.checked_add(1)?))));
     found
+}
+
+/// In any flavor.
+fn is_above_nominal(line: &Line) -> bool {
+    let asked = request(line.own[0]);
+    let flavors = line.queue.spec.resource_groups.iter().flat_map(|group| &group.flavors);
+    let mut quotas = flavors.flat_map(|flavor| &flavor.resources);
+    quotas.any(|quota| asked.get(&quota.name) > Resources::amount(&quota.name, quota.nominal_quota))
 }
 
 /// A Workload's priority can be changed while it waits, whatever kind its job is of and whichever class that names.

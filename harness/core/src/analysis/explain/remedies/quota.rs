@@ -11,6 +11,7 @@ use towtank_runtime::{
 use super::{
     Candidate, patch_of,
     queues::{Line, held, may_use, request},
+    victims::{self, Evictions},
 };
 use crate::output::sooner::Edit;
 
@@ -25,6 +26,14 @@ enum Knob {
     Nominal,
     BorrowingLimit,
     LendingLimit,
+}
+
+/// What a raise is to be enough for, from the smallest up.
+#[derive(Clone, Copy, PartialEq)]
+enum Size {
+    AfterPreempting,
+    Own,
+    WithThoseAhead,
 }
 
 /// An amount of one resource that has to be free in one flavor.
@@ -42,9 +51,10 @@ pub(super) fn raises(line: &Line) -> Vec<Candidate> {
         None => other.name() == line.queue.name(),
     });
     let mut found = Vec::new();
-    for (choice, counts_those_ahead) in (0..MOST_FLAVORS).flat_map(|choice| [(choice, false), (choice, true)]) {
-        let wants = wants(line, &members, choice, counts_those_ahead);
-        let raise = |queue, knob| raise(line, &members, &wants, queue, knob);
+    let sizes = [Size::AfterPreempting, Size::Own, Size::WithThoseAhead];
+    for (choice, size) in (0..MOST_FLAVORS).flat_map(|choice| sizes.map(|size| (choice, size))) {
+        let wants = wants(line, &members, choice, size == Size::WithThoseAhead);
+        let raise = |queue, knob| raise(line, &members, &wants, queue, knob, size);
         found.extend([Knob::Nominal, Knob::BorrowingLimit].into_iter().filter_map(|knob| raise(&line.queue, knob)));
         found.extend(members.iter().filter_map(|other| raise(other, Knob::LendingLimit)).take(MOST_LENDERS));
     }
@@ -114,6 +124,7 @@ fn raise(
     wants: &[Want],
     queue: &ClusterQueue,
     knob: Knob,
+    size: Size,
 ) -> Option<Candidate> {
     let (mut groups, mut raised, mut flavors, mut place) =
         (queue.spec.resource_groups.clone(), Vec::new(), Vec::new(), None);
@@ -132,19 +143,35 @@ fn raise(
             Knob::LendingLimit => quota.lending_limit.as_mut(),
         };
         let Some(written) = written else { continue };
-        let mut tree = Tree::of(line, members, flavor, resource);
-        let mut available_with = |value| {
+        let (tree, from) = (Tree::of(line, members, flavor, resource), Resources::amount(resource, *written));
+        let available_with = |tree: &mut Tree, value| {
             tree.set(queue.name(), knob, value);
             tree.available(line.queue.name())
         };
-        let (from, goal) = (Resources::amount(resource, *written), amount.min(available_with(most)));
-        if available_with(from) >= goal {
-            continue;
+        let least = |mut tree: Tree, goal| {
+            let (mut short, mut to) = (from - 1, most.max(from));
+            if available_with(&mut tree, to) < goal {
+                return None;
+            }
+            while short + 1 < to {
+                let middle = short.midpoint(to);
+                *(if available_with(&mut tree, middle) >= goal { &mut to } else { &mut short }) = middle;
+            }
+            Some(to)
+        };
+        let mut to = least(tree.clone(), amount.min(available_with(&mut tree.clone(), most))).unwrap_or(from);
+        if size == Size::AfterPreempting {
+            let nominal = tree.0.get(&(false, line.queue.name().to_owned())).map_or(0, |own| own.nominal);
+            let ways = victims::ways(line, flavor, resource, amount).into_iter();
+            let ways = ways.filter(|way| knob == Knob::Nominal || way.least_nominal <= nominal);
+            let values = ways.filter_map(|way| {
+                let value = least(tree.after(&way, line.queue.name()), amount)?;
+                Some(if knob == Knob::Nominal { value.max(way.least_nominal) } else { value })
+            });
+            to = values.fold(to, i64::min);
         }
-        let (mut short, mut to) = (from, most);
-        while short + 1 < to {
-            let middle = short.midpoint(to);
-            *(if available_with(middle) >= goal { &mut to } else { &mut short }) = middle;
+        if to <= from {
+            continue;
         }
         let to = Resources::quantity(resource, to);
         raised.push(format!("from {written} to {to} for {resource} in flavor {flavor}"));
@@ -189,9 +216,10 @@ fn written(groups: &[ResourceGroup]) -> Vec<Value> {
 }
 
 /// The quota for one resource of one flavor in a tree of Cohorts, by whether a member is a Cohort, and by its name.
+#[derive(Clone)]
 struct Tree(BTreeMap<(bool, String), Member>);
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Member {
     parent: String,
     nominal: i64,
@@ -241,6 +269,17 @@ impl Tree {
                 .and_modify(|it| it.usage += held(holder, flavor, resource).min(PLENTY));
         }
         Self(members)
+    }
+
+    /// Another queue gives up only what it borrows.
+    fn after(&self, evictions: &Evictions, own: &str) -> Self {
+        let mut tree = self.clone();
+        for (queue, freed) in &evictions.freed {
+            tree.0.entry((false, queue.clone())).and_modify(|it| {
+                it.usage = (it.usage - freed).max(if queue == own { 0 } else { it.usage.min(it.nominal) });
+            });
+        }
+        tree
     }
 
     fn set(&mut self, queue: &str, knob: Knob, value: i64) {
