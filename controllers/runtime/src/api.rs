@@ -64,6 +64,11 @@ impl From<serde_json::Error> for ApiError {
 /// The way to an API server, real or not.
 pub trait Transport: Send + Sync {
     fn send(&self, request: Request) -> oneshot::Receiver<Response>;
+
+    /// Whether a read sent now is sure to meet no other request, and no injected fault.
+    fn is_clear(&self) -> bool {
+        false
+    }
 }
 
 #[derive(Clone)]

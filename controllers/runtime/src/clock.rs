@@ -16,12 +16,14 @@ struct Inner {
     origin: Instant,
     /// How many sleepers wait for each time.
     due: Mutex<BTreeMap<Timestamp, usize>>,
+    /// The last time that was waited for, and how many have woken at it.
+    woken: Mutex<(Timestamp, usize)>,
 }
 
 impl Clock {
     /// Follows tokio's clock, which now reads `started`.
     pub fn new(started: Timestamp) -> Self {
-        Self(Arc::new(Inner { started, origin: Instant::now(), due: Mutex::default() }))
+        Self(Arc::new(Inner { started, origin: Instant::now(), due: Mutex::default(), woken: Mutex::default() }))
     }
 
     pub fn started(&self) -> Timestamp {
@@ -53,6 +55,14 @@ impl Clock {
         *self.0.due.lock().entry(time).or_default() += 1;
         let _sleeper = Sleeper { clock: self, time };
         tokio::time::sleep(elapsed(self.now(), time)).await;
+        let mut woken = self.0.woken.lock();
+        *woken = if time > woken.0 { (time, 1) } else { (woken.0, woken.1 + 1) };
+    }
+
+    /// Whether one sleeper has woken at this instant, and no other will.
+    pub(crate) fn woke_one(&self) -> bool {
+        let now = self.now();
+        *self.0.woken.lock() == (now, 1) && self.next_due().is_none_or(|due| due > now)
     }
 
     /// The earliest time that one of our controllers waits for.

@@ -45,6 +45,12 @@ impl Context {
         self.manager.shares_fields()
     }
 
+    /// Whether this controller, woken by its timer, has the instant to itself. Leaving out reads whose answers it
+    /// knows then changes neither the order in which others act nor the faults that they draw.
+    pub fn is_alone(&self) -> bool {
+        self.manager.has_one_at_work() && self.clock().woke_one() && self.api.transport.is_clear()
+    }
+
     pub fn clock(&self) -> &Clock {
         self.manager.clock()
     }

@@ -295,6 +295,10 @@ impl Manager {
         Work(self.clone())
     }
 
+    pub(crate) fn has_one_at_work(&self) -> bool {
+        self.0.working.load(Relaxed) == 1
+    }
+
     pub(crate) async fn calm(&self) {
         until(&self.0.calmed, || self.0.working.load(Relaxed) == 0).await;
     }

@@ -176,4 +176,9 @@ impl Transport for Dispatcher {
         self.waiting.lock().push(Exchange::Ours(request, reply));
         replied
     }
+
+    /// A user's controller has timers of its own, so it may send at any instant.
+    fn is_clear(&self) -> bool {
+        self.controllers_requests() == 0 && self.trouble.lock().is_none() && self.waiting.lock().is_empty()
+    }
 }
