@@ -1,13 +1,16 @@
 //! The cluster as the autoscaler sees it, kept up to date change by change.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    cmp::{Ordering, Reverse},
+    sync::Arc,
+};
 
 use towtank_cloud::node_of;
-use towtank_fit::{NodeState, Snapshot};
+use towtank_fit::{Answer, Backlog, NodeState, Snapshot};
 use towtank_objects::{NOT_READY_TAINT, Node, Pod};
-use towtank_runtime::{Cache, Change, GPU, Key, Timestamp, View};
+use towtank_runtime::{Cache, Change, GPU, Timestamp, View};
 
-use crate::Config;
+use crate::{Config, verdict::PodVerdict};
 
 pub(crate) const TO_BE_DELETED_TAINT: &str = "ToBeDeletedByClusterAutoscaler";
 pub(crate) const CANDIDATE_TAINT: &str = "DeletionCandidateOfClusterAutoscaler";
@@ -27,7 +30,15 @@ pub(crate) struct Cluster {
     /// By the slot of each node.
     facts: Vec<Option<Facts>>,
     /// The pods that the scheduler has found no node for.
-    pub pending: BTreeMap<Key, Arc<Pod>>,
+    pub pending: Backlog<PodVerdict>,
+}
+
+impl Answer for PodVerdict {
+    /// The pods of draining nodes come after the pending ones of their priority.
+    fn order(a: &Pod, b: &Pod) -> Ordering {
+        let [a, b] = [a, b].map(|pod| (Reverse(pod.priority()), pod.is_bound(), pod.namespace(), pod.name()));
+        a.cmp(&b)
+    }
 }
 
 /// What every loop wants to know of a node.
@@ -94,14 +105,12 @@ impl Cluster {
             was_held.map(|pod| self.snapshot.remove_pod(&pod.spec.node_name, pod));
             is_held.map(|pod| self.snapshot.add_pod(&pod.spec.node_name, pod.clone()));
         }
-        let waits = |pod: &&Arc<Pod>| pod.is_unschedulable() && pod.is_active();
-        match (change.old.as_ref().filter(waits), change.new.as_ref().filter(waits)) {
-            (None, None) => moved,
-            (Some(pod), None) => self.pending.remove(&pod.key()).is_some(),
-            (was_waiting, Some(pod)) => {
-                self.pending.insert(pod.key(), pod.clone());
-                was_waiting.is_none() || differs || change.alters(|pod| &pod.status.nominated_node_name)
-            }
+        let waits = |pod: &Pod| pod.is_unschedulable() && pod.is_active();
+        self.pending.see_pod(change, waits);
+        match [&change.old, &change.new].map(|pod| pod.as_deref().is_some_and(waits)) {
+            [false, false] => moved,
+            [true, true] => differs || change.alters(|pod| &pod.status.nominated_node_name),
+            _ => true,
         }
     }
 

@@ -16,11 +16,13 @@
 //! }
 //! ```
 
+mod backlog;
 mod closed;
 mod daemon;
 pub mod devices;
 mod filters;
 mod inter_pod_affinity;
+mod kinship;
 mod node_state;
 mod plugins;
 mod pod_topology_spread;
@@ -29,10 +31,12 @@ mod scheduling_key;
 mod snapshot;
 mod volumes;
 
+pub use backlog::{Answer, Backlog, Herd, Line, Member, Stretch, stretches};
 pub use closed::{ClosedNodes, Closure};
 pub use daemon::{daemon_pod, daemon_spec};
 pub use filters::PreFilterState;
 pub use inter_pod_affinity::{Domains, term_selects};
+pub use kinship::{Kin, Kinship, Stale};
 pub use node_state::{HostPort, NodeState, NodeUsage, host_ports, scoring_requests};
 pub use plugins::{Filters, Plugin};
 pub use pod_topology_spread::SpreadRule;

@@ -72,6 +72,13 @@ impl<'a> SchedulingKey<'a> {
             volumes: PersistentVolumesOf(pod),
         }
     }
+
+    /// Whether all is equal but the labels, volumes and claims, which [`Kinship`](crate::Kinship) weighs itself.
+    pub(crate) fn has_demands_of(&self, other: &Self) -> bool {
+        let Self { labels, resource_claims, volumes: PersistentVolumesOf(pod), .. } = *other;
+        let (volumes, host_ports) = (PersistentVolumesOf(pod), HostPortsOf(self.host_ports.0));
+        Self { labels, resource_claims, volumes, host_ports, ..*self } == *other
+    }
 }
 
 /// They are worked out only if all else is equal.

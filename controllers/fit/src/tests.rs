@@ -127,3 +127,41 @@ fn pods_schedule_alike_unless_they_differ_in_what_a_node_is_judged_by() {
         assert_eq!(SchedulingKey::of(&plain) == SchedulingKey::of(&other), is_alike, "{spec}");
     }
 }
+
+#[test]
+fn a_label_tells_pods_apart_only_once_a_rule_names_it() {
+    let of_job = |job: &str| -> Arc<Pod> {
+        Arc::new(json::from_value(&json!({"metadata": {"name": job, "labels": {"job-name": job}}})).unwrap())
+    };
+    let (snapshot, mut kinship, pods) = (Snapshot::default(), Kinship::default(), ["a", "b"].map(of_job));
+    assert_eq!(kinship.kin_of(&snapshot, &pods[0]), kinship.kin_of(&snapshot, &pods[1]));
+    assert!(matches!(kinship.take_stale(), Stale::Pods(pods) if pods.is_empty()));
+
+    let term = json!({"topologyKey": "zone", "labelSelector": {"matchLabels": {"job-name": "a"}}});
+    let affinity = json!({"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}});
+    kinship.see_rules(&pod("aloof", json!({"affinity": affinity})));
+    assert!(matches!(kinship.take_stale(), Stale::All));
+    assert_ne!(kinship.kin_of(&snapshot, &pods[0]), kinship.kin_of(&snapshot, &pods[1]));
+}
+
+#[test]
+fn pods_with_claims_of_their_own_are_kin_until_one_is_shared() {
+    let (mut snapshot, mut kinship) = (Snapshot::default(), Kinship::default());
+    let devices = snapshot.devices.insert(devices::Devices::new(|_, _, _| Ok(true)));
+    let mut user = |name: &str, claim: &str, count: u32| {
+        let requests = json!([{"name": "gpu", "exactly": {"deviceClassName": "gpu", "count": count}}]);
+        let object = json!({"metadata": {"name": claim}, "spec": {"devices": {"requests": requests}}});
+        devices.set_claim(&towtank_runtime::Key::new("", claim), Some(Arc::new(json::from_value(&object).unwrap())));
+        let pod = pod(name, json!({"resourceClaims": [{"name": "gpu", "resourceClaimName": claim}]}));
+        towtank_runtime::Change { old: None, new: Some(pod) }
+    };
+    let [a, b, larger, sharer] = [user("a", "a", 1), user("b", "b", 1), user("c", "c", 2), user("d", "b", 1)];
+    [&a, &b, &larger].into_iter().for_each(|change| kinship.see_pod(change));
+    let kins = [&a, &b, &larger].map(|change| kinship.kin_of(&snapshot, change.latest()));
+    assert!(kins[0] == kins[1] && kins[0] != kins[2]);
+
+    kinship.see_pod(&sharer);
+    assert!(matches!(kinship.take_stale(), Stale::Pods(pods) if pods == [b.latest().key()]));
+    let kins = [&a, &b, &sharer].map(|change| kinship.kin_of(&snapshot, change.latest()));
+    assert!(kins[0] != kins[1] && kins[1] == kins[2]);
+}

@@ -9,7 +9,7 @@ use std::{
     sync::{Arc, OnceLock},
 };
 
-use towtank_fit::{HostPort, host_ports};
+use towtank_fit::{HostPort, Line, host_ports};
 use towtank_objects::{HOSTNAME_LABEL, Namespace, Node, Pod, PodDisruptionBudget, Taint, Toleration};
 use towtank_runtime::{Labels, Meta, Resources, Timestamp, View};
 
@@ -18,7 +18,7 @@ use crate::{
     catalog::Catalog,
     pods,
     requirements::{Requirement, Requirements},
-    scheduling::required_alternatives,
+    scheduling::{Refusal, required_alternatives},
 };
 
 pub struct Cluster {
@@ -27,7 +27,10 @@ pub struct Cluster {
     pub nodes: Vec<StateNode>,
     /// In the order in which pods try them: the heaviest first, then by name descending.
     pub pools: Vec<Pool>,
+    /// By name, those that are in no herd.
     pub pending: Vec<Arc<Pod>>,
+    /// The other pending pods.
+    pub herded: Line<Refusal>,
     pub daemons: Vec<Daemon>,
     pub budgets: Vec<Arc<PodDisruptionBudget>>,
     pub namespaces: Vec<Arc<Namespace>>,

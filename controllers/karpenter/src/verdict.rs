@@ -29,7 +29,7 @@ pub enum Unschedulable {
 }
 
 /// What was not even tried for a pod.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Unusable {
     /// With the message of its condition.
     Failed {

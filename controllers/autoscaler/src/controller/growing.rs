@@ -27,7 +27,7 @@ use crate::{
 
 /// How long the first pending pod waits for company.
 const BATCHING_TIME: GoDuration = GoDuration::from_secs(2);
-const GPU_BATCHING_TIME: GoDuration = GoDuration::from_secs(30);
+pub(super) const GPU_BATCHING_TIME: GoDuration = GoDuration::from_secs(30);
 
 pub(super) fn anywhere(_: &NodeState) -> bool {
     true
@@ -62,10 +62,15 @@ impl Autoscaler {
             self.is_turn_of_request = request.is_none();
             match request {
                 Some(request) => answer = Some(self.provision(request, snapshot, now)),
-                None => self.grow_for(&pods, snapshot, now),
+                None => {
+                    let pods = self.with_herds(pods, None, snapshot, now);
+                    self.grow_for(&pods, snapshot, now);
+                }
             }
         } else if is_full {
-            self.refuse_for_total(&pods);
+            let verdict = PodVerdict::MaxNodesTotalReached(self.config.max_nodes_total);
+            let pods = self.with_herds(pods, Some(&verdict), snapshot, now);
+            self.refuse_for_total(&pods, &verdict);
         }
         if let Some(taken) = taken {
             self.publish_answer(taken, answer, now).await;
@@ -73,10 +78,11 @@ impl Autoscaler {
         are_new
     }
 
-    /// Places the pending pods that fit, and gives those that a new node is to be sought for.
+    /// Places the pending pods that fit, and gives those that a new node is to be sought for. Of a herd it gives few.
     fn pods_without_room(&mut self, snapshot: &mut Snapshot) -> Vec<Arc<Pod>> {
+        self.see_imagined_rules(snapshot);
         let (mut pods, mut expendable) = (Vec::new(), Vec::new());
-        for pod in self.cluster.pending.values() {
+        for pod in self.cluster.pending.loose() {
             let nominated = &pod.status.nominated_node_name;
             if is_expendable(pod, &self.config) {
                 expendable.push(pod.clone());
@@ -92,10 +98,9 @@ impl Autoscaler {
         pods.sort_by_key(|pod| Reverse(pod.priority()));
 
         self.pending_simulator.start_loop();
-        let mut left = self.pending_simulator.try_schedule_pods(snapshot, &pods, &anywhere);
-        let mut unplaced = left.iter().peekable();
-        pods.retain(|pod| unplaced.next_if(|left| Arc::ptr_eq(left, pod)).is_none());
-        self.explain_placed(pods);
+        let (placed, mut left) =
+            self.pending_simulator.try_schedule_backlog(snapshot, self.cluster.pending.line(), &pods);
+        self.explain_placed(placed);
 
         left.retain(|pod| !is_daemon(pod));
         let config = self.config.clone();
@@ -113,7 +118,8 @@ impl Autoscaler {
     }
 
     pub(super) fn explain_standstill(&mut self) {
-        let pods: Vec<Arc<Pod>> = self.cluster.pending.values().cloned().collect();
+        self.cluster.pending.release_all();
+        let pods: Vec<Arc<Pod>> = self.cluster.pending.loose().cloned().collect();
         self.tell(&pods, &PodVerdict::ClusterUnhealthy);
     }
 
@@ -138,6 +144,7 @@ impl Autoscaler {
             .cloned()
             .collect();
         for pod in &news {
+            self.cluster.pending.release(&pod.key());
             self.cx.set_verdict(pod, verdict.clone());
             self.told.insert(pod.uid().to_owned(), verdict.clone());
         }
@@ -167,17 +174,22 @@ impl Autoscaler {
         }
     }
 
+    pub(super) fn verdict_on(&self, refused: &NoScaleUpInfo) -> PodVerdict {
+        PodVerdict::NoScaleUp(refused.details(&self.pools).into())
+    }
+
     fn refuse(&mut self, refused: &NoScaleUpInfo) {
-        let verdict = PodVerdict::NoScaleUp(refused.details(&self.pools).into());
-        let summary = refused.summary();
+        let (verdict, summary) = (self.verdict_on(refused), refused.summary());
         for pod in self.tell(&refused.pods, &verdict) {
             summary.iter().for_each(|summary| self.report_refusal(&pod, summary));
         }
+        self.settle(&refused.pods, &verdict);
     }
 
-    fn refuse_for_total(&mut self, pods: &[Arc<Pod>]) {
+    fn refuse_for_total(&mut self, pods: &[Arc<Pod>], verdict: &PodVerdict) {
         let most = self.config.max_nodes_total;
-        let news = self.tell(pods, &PodVerdict::MaxNodesTotalReached(most));
+        let news = self.tell(pods, verdict);
+        self.settle(pods, verdict);
         news.iter().for_each(|pod| self.report_refusal(pod, "max total nodes in cluster reached"));
         if !news.is_empty() {
             self.log(EventType::Warning, "MaxNodesTotalReached", format!("Max total nodes in cluster reached: {most}"));
@@ -209,6 +221,17 @@ impl Autoscaler {
         snapshot: &'a Snapshot,
         now: &'a Now,
     ) -> ScaleUpOrchestrator<'a> {
+        let priorities = self.priorities().unwrap_or_default();
+        ScaleUpOrchestrator { priorities, ..self.unranked_orchestrator(scope, snapshot, now) }
+    }
+
+    /// Without the priority expander's list, the reading of which can send an Event.
+    pub(super) fn unranked_orchestrator<'a>(
+        &'a self,
+        scope: Scope<'a>,
+        snapshot: &'a Snapshot,
+        now: &'a Now,
+    ) -> ScaleUpOrchestrator<'a> {
         let pooled = self.pools.iter().map(|pool| (&**pool.template.state.node(), pool.target()));
         let others =
             self.cluster.usable().filter(|(_, facts)| facts.pool.is_none()).map(|(node, _)| (&**node.node(), 1));
@@ -220,7 +243,7 @@ impl Autoscaler {
             pools: &self.pools,
             node_count: self.cluster.usable().count() as u32 + self.pools.iter().map(|pool| pool.upcoming).sum::<u32>(),
             resources_left: ResourcesLeft::below_maximum(&self.limits, &pooled.chain(others).collect::<Vec<_>>()),
-            priorities: self.priorities().unwrap_or_default(),
+            priorities: Priorities::default(),
         }
     }
 

@@ -6,6 +6,7 @@ mod answering;
 mod classes;
 mod explaining;
 mod growing;
+mod herding;
 mod queueing;
 mod removal;
 mod shrinking;
@@ -185,8 +186,10 @@ impl Autoscaler {
         changed |= self.api.daemon_sets.drain().iter().any(|it| it.alters(|it| it.metadata.generation));
         let allowance = |budget: &PodDisruptionBudget| (budget.metadata.generation, budget.status.disruptions_allowed);
         changed |= self.api.budgets.drain().iter().any(|it| it.alters(allowance));
-        let storage_changed = self.api.storage.drain(&self.cx).is_some();
+        let storage = self.api.storage.drain(&self.cx);
+        let storage_changed = storage.inspect(|changes| self.cluster.pending.kinship.see_storage(changes)).is_some();
         changed |= self.follow_devices(&pods);
+        self.cluster.pending.release_stale();
         let machines_changed = !self.api.notices.drain().is_empty();
         self.machines_changed |= machines_changed;
 
@@ -232,7 +235,10 @@ impl Autoscaler {
             }
             return false;
         };
-        sources.drain().map(|changes| changes.apply(devices)).is_some()
+        let Some(changes) = sources.drain() else { return false };
+        changes.apply(devices);
+        self.cluster.pending.kinship.see_devices(&changes.claims);
+        true
     }
 
     fn follow_node(&mut self, change: &Change<Node>) {

@@ -132,6 +132,17 @@ impl ScaleUpOrchestrator<'_> {
         Decision::Refuse(refused.collect())
     }
 
+    /// What [`Self::decide`] gives if no pool would even take one of the pods. It holds however many more are like them.
+    pub fn refuse_outright(&self, pods: &[Arc<Pod>]) -> Option<Vec<NoScaleUpInfo>> {
+        let groups = self.groups_of(pods);
+        let mut reasons: Vec<_> = (0..self.pools.len()).map(|pool| self.screen(pool, &groups)).collect();
+        let refused = groups.iter().enumerate().map(|(group, pods)| {
+            let by_pool = reasons.iter_mut().map(|reasons| reasons[group].take());
+            Some(NoScaleUpInfo { pods: pods.to_vec(), reasons: by_pool.collect::<Option<_>>()? })
+        });
+        refused.collect()
+    }
+
     /// The steps that bring pools up to their minimum.
     pub fn steps_to_minimum(&self) -> Vec<ScaleUpInfo> {
         let short = self.pools.iter().enumerate().filter(|(_, pool)| pool.target() < pool.min);

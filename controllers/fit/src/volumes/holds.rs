@@ -132,6 +132,22 @@ impl VolumeState {
 }
 
 impl VolumeHold {
+    /// Whether they say the same of two pods of one kin, each of its own claim.
+    pub fn is_like(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Confined { volume: a, .. }, Self::Confined { volume: b, .. }) => places(a) == places(b),
+            (
+                Self::Unprovided { claim, class, volumes, lacks_room },
+                Self::Unprovided { claim: its_claim, class: its_class, volumes: its_volumes, lacks_room: lacks_too },
+            ) => {
+                (&claim.spec, claim.annotation(SELECTED_NODE)) == (&its_claim.spec, its_claim.annotation(SELECTED_NODE))
+                    && Arc::ptr_eq(class, its_class)
+                    && (volumes, lacks_room) == (its_volumes, lacks_too)
+            }
+            _ => self.to_string() == other.to_string(),
+        }
+    }
+
     /// The claim whose own verdict may say more.
     pub fn claim(&self) -> Option<Key> {
         match self {

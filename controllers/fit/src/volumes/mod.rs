@@ -174,6 +174,10 @@ impl Facts {
     }
 }
 
+pub(crate) fn topology_labels(volume: &PersistentVolume) -> [Option<String>; 4] {
+    TOPOLOGY_LABELS.map(|(key, _)| volume.label(key).map(str::to_owned))
+}
+
 /// A node without any topology label is taken to be in a cluster of one zone.
 fn is_in_zone_of(volume: &PersistentVolume, node: &Labels) -> bool {
     TOPOLOGY_LABELS.iter().all(|(key, _)| !node.contains_key(key))

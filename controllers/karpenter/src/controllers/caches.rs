@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeSet, ops::Deref};
 
+use towtank_fit::Backlog;
 use towtank_objects::{DaemonSet, Namespace, Node, Pod, PodDisruptionBudget, StorageFeed};
 use towtank_runtime::{Cache, Change, Context, Feed, Meta, Object, Timestamp, View};
 
@@ -12,6 +13,7 @@ use crate::{
     pods,
     provider::Provider,
     requirements::Requirements,
+    scheduling::Refusal,
 };
 
 /// A feed that is subscribed only while Karpenter has something to do, so that a cluster without it pays nothing.
@@ -52,6 +54,9 @@ pub struct Caches {
     pub budgets: Dormant<PodDisruptionBudget>,
     pub namespaces: Dormant<Namespace>,
     pub storage: StorageFeed,
+    pub backlog: Backlog<Refusal>,
+    /// The backlog's own, so that a picture can bring it up to date at any time.
+    backlog_pods: Dormant<Pod>,
 }
 
 impl Caches {
@@ -66,7 +71,26 @@ impl Caches {
             budgets: Dormant::new(cx),
             namespaces: Dormant::new(cx),
             storage: StorageFeed::new(cx),
+            backlog: Backlog::default(),
+            backlog_pods: Dormant::new(cx),
         }
+    }
+
+    pub fn follow_backlog(&mut self, cx: &Context, awake: bool) {
+        if awake {
+            let changes = self.backlog_pods.drain(cx, true);
+            changes.iter().for_each(|change| self.backlog.see_pod(change, pods::is_provisionable));
+        } else if self.backlog_pods.feed.take().is_some() {
+            self.backlog = Backlog::default();
+        }
+    }
+
+    /// Says whether anything has changed.
+    pub fn follow_storage(&mut self, cx: &Context) -> bool {
+        let Some(changes) = self.storage.drain(cx) else { return false };
+        self.backlog.kinship.see_storage(&changes);
+        self.backlog.release_stale();
+        true
     }
 
     /// A NodeClaim that has yet to launch is of unknown size, so nothing is decided meanwhile.
@@ -74,7 +98,8 @@ impl Caches {
         self.claims.list().iter().all(|claim| claim.is_launched())
     }
 
-    pub fn picture(&self, provider: &Provider, now: Timestamp) -> Cluster {
+    pub fn picture(&mut self, cx: &Context, provider: &Provider, now: Timestamp) -> Cluster {
+        self.follow_backlog(cx, true);
         let is_seen = |pod: &Pod| !(provider.config.ignore_dra_requests && pods::has_dra_requirements(pod));
         let daemon_pods = self.daemon_sets.list().into_iter().map(|set| self.daemon_pod(&set));
         let daemons: Vec<Daemon> = daemon_pods.filter(is_seen).map(|pod| Daemon::new(&pod)).collect();
@@ -96,10 +121,10 @@ impl Caches {
                 object,
             }
         });
-        let pending = self.pods.list().into_iter().filter(|pod| pods::is_provisionable(pod)).collect();
+        let (pending, herded) = (self.backlog.loose().cloned().collect(), self.backlog.line().clone());
         let (budgets, namespaces) = (self.budgets.list(), self.namespaces.list());
         let storage = Some(self.storage.shared());
-        Cluster { now, nodes, pools: pools.collect(), pending, daemons, budgets, namespaces, storage }.sorted()
+        Cluster { now, nodes, pools: pools.collect(), pending, herded, daemons, budgets, namespaces, storage }.sorted()
     }
 
     /// Until a machine has settled the region, the StorageClasses in use can tell it.

@@ -117,7 +117,7 @@ impl Planning {
     /// Gives what to do, and when the answer may change although the cluster does not.
     fn judge(&mut self) -> (Outcome, Option<Timestamp>) {
         let (clock, now, config) = (self.cx.clock().clone(), self.cx.now(), self.provider.config.clone());
-        let cluster = self.caches.picture(&self.provider, now);
+        let cluster = self.caches.picture(&self.cx, &self.provider, now);
         let scheduler = Scheduler::new(&cluster, &config);
         let mut rng = self.rng.fork();
         let mut judge = Judge::new(&scheduler, &config, |claim| self.nominations.until(claim, now), &mut rng);

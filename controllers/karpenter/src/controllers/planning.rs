@@ -166,7 +166,8 @@ impl Controller for Planning {
         let others = caches.classes.drain().len()
             + caches.budgets.drain(cx, awake).len()
             + caches.namespaces.drain(cx, awake).len();
-        let volumes = caches.storage.drain(cx).is_some() && awake;
+        caches.follow_backlog(cx, awake);
+        let volumes = caches.follow_storage(cx) && awake;
         let overlaid = self.overlays.as_ref().is_some_and(|overlays| !overlays.drain().is_empty());
         stir.by(templates || volumes || others > 0, overlaid);
 

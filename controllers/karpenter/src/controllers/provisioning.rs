@@ -7,6 +7,7 @@ use std::{
     sync::Arc,
 };
 
+use towtank_fit::Snapshot;
 use towtank_objects::{Conditions, Pod};
 use towtank_runtime::{ApiError, Clock, Object, PODS, Timestamp, View, Wake, join_all};
 
@@ -20,7 +21,7 @@ use crate::{
     api::{NODE_CLASS_READY, NodeClaim, NodePool, VALIDATION_SUCCEEDED},
     cluster::Cluster,
     happening::KarpenterHappening,
-    scheduling::{Cause, InflightNodeClaim, Nomination, PodError, Scheduler},
+    scheduling::{Cause, InflightNodeClaim, Nomination, PodError, Refusal, Scheduler},
     verdict::{PodVerdict, Unschedulable, Unusable},
 };
 
@@ -82,14 +83,15 @@ impl Planning {
 
     fn plan_nodes(&mut self) -> Vec<InflightNodeClaim> {
         let now = self.cx.now();
-        let cluster = self.caches.picture(&self.provider, now);
+        let cluster = self.caches.picture(&self.cx, &self.provider, now);
         let scheduler = Scheduler::new(&cluster, &self.provider.config);
         let mut unusable = unusable_pools(&cluster, &scheduler);
         if self.provider.next_restock(now).is_some() {
             unusable.push(Unusable::UnavailableOfferings);
         }
         if !scheduler.has_pools() {
-            for pod in &cluster.pending {
+            self.caches.backlog.release_all();
+            for pod in cluster.pending.iter().chain(cluster.herded.iter().map(|member| &member.pod)) {
                 match &unusable[..] {
                     [] => self.cx.clear_verdict(pod),
                     _ => self.explain(pod, Unschedulable::NoReadyNodePool, &unusable),
@@ -105,10 +107,21 @@ impl Planning {
                 &cause.to_string(),
             );
         }
-        for refused in scheduler.rejected.iter().chain(&results.refused) {
-            self.report_refusal(refused, &unusable);
+        let (unusable, mut retold) = (Arc::from(unusable), Vec::new());
+        for rejected in &scheduler.rejected {
+            self.caches.backlog.release(&rejected.pod.key());
+            self.report_refusal(rejected, &unusable, &cluster);
         }
-        let nominations = results.nominations(&cluster);
+        for refused in &results.refused {
+            retold.extend(self.report_refusal(refused, &unusable, &cluster));
+        }
+        let (nominations, next_release) = (results.nominations(&cluster), cluster.next_release());
+        // While the picture lives, a change to the backlog would copy it.
+        drop(scheduler);
+        drop(cluster);
+        let mut storage = Snapshot::default();
+        storage.set_storage(self.caches.storage.shared());
+        retold.iter().for_each(|(pod, refusal)| self.caches.backlog.settle(&storage, pod, refusal));
         nominations.iter().for_each(|nomination| self.announce(nomination));
         self.nominations.add(&nominations, now);
         if results.unlucky && self.provisioning.retries_left > 0 {
@@ -117,7 +130,7 @@ impl Planning {
         } else if !self.provisioning.batcher.is_empty() {
             self.nominations.keep_renewing(&nominations, now);
             let moves_at = self.provider.next_restock(now).filter(|_| !results.refused.is_empty());
-            self.provisioning.changed = moves_at.into_iter().chain(cluster.next_release()).min();
+            self.provisioning.changed = moves_at.into_iter().chain(next_release).min();
         }
         results.new_node_claims
     }
@@ -146,6 +159,7 @@ impl Planning {
             self.recorder.nominate(pod, &nomination.place);
             self.provisioning.told.remove(pod.uid());
             if !pod.is_bound() {
+                self.caches.backlog.release(&pod.key());
                 let verdict = match nomination.claim.clone() {
                     Some(claim) if nomination.is_starting => PodVerdict::AwaitsNodeClaim(claim),
                     claim => PodVerdict::Nominated { claim, place: nomination.place.clone() },
@@ -155,14 +169,27 @@ impl Planning {
         }
     }
 
-    fn report_refusal(&mut self, refused: &PodError, unusable: &[Unusable]) {
-        let message = format!("Failed to schedule pod, {}", refused.message());
-        if !refused.errors.iter().any(|error| error.cause == Cause::ReservedOfferings) {
-            self.recorder.publish(&refused.pod, EventKind::warning("FailedScheduling").once_in_minutes(5), &message);
+    /// Gives the pending pods whose verdicts it has set.
+    fn report_refusal(
+        &mut self,
+        refused: &PodError,
+        unusable: &Arc<[Unusable]>,
+        cluster: &Cluster,
+    ) -> Vec<(Arc<Pod>, Refusal)> {
+        let refusal = Refusal { errors: refused.errors.clone(), unusable: unusable.clone() };
+        let herded = &cluster.herded[refused.herded.clone()];
+        let pods = || herded.iter().map(|member| &member.pod).chain(herded.is_empty().then_some(&refused.pod));
+        if self.cx.keeps_events() && !refused.errors.iter().any(|error| error.cause == Cause::ReservedOfferings) {
+            let message = format!("Failed to schedule pod, {}", refused.message());
+            for pod in pods() {
+                self.recorder.publish(pod, EventKind::warning("FailedScheduling").once_in_minutes(5), &message);
+            }
         }
-        if !refused.pod.is_bound() {
-            self.explain(&refused.pod, Unschedulable::Errors(refused.errors.clone()), unusable);
+        if refused.pod.is_bound() || herded.first().is_some_and(|member| member.herd.answer == refusal) {
+            return Vec::new();
         }
+        pods().for_each(|pod| self.explain(pod, Unschedulable::Errors(refused.errors.clone()), unusable));
+        pods().map(|pod| (pod.clone(), refusal.clone())).collect()
     }
 
     fn explain(&mut self, pod: &Pod, cause: Unschedulable, unusable: &[Unusable]) {

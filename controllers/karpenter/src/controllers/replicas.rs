@@ -23,7 +23,7 @@ const MOST_AT_ONCE: usize = 1_000;
 impl Planning {
     pub(super) async fn keep_replicas(&mut self) -> Result<Wake, ApiError> {
         let (now, mut wake) = (self.cx.now(), Wake::OnChange);
-        let cluster = self.caches.picture(&self.provider, now);
+        let cluster = self.caches.picture(&self.cx, &self.provider, now);
         for pool in cluster.pools.iter().filter(|pool| !pool.object.is_deleting()) {
             let Some(replicas) = pool.object.spec.replicas.and_then(|count| usize::try_from(count).ok()) else {
                 continue;

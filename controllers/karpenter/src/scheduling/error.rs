@@ -80,7 +80,7 @@ pub struct DomainCounts {
 pub struct MinValuesUnmet(Vec<Name>);
 
 /// A NodePool's requirements leave it nothing to launch.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct NoCompatibleInstanceTypes {
     /// The requirement that ruled out the last type, which `{:#}` names.
     pub last_straw: Option<String>,

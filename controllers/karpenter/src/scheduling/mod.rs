@@ -15,7 +15,9 @@ mod volumes;
 
 use std::{
     cell::{Cell, OnceCell, RefCell},
+    cmp::{Ordering, Reverse, min_by_key},
     collections::BTreeMap,
+    ops::Range,
     rc::Rc,
     sync::Arc,
 };
@@ -26,6 +28,7 @@ pub use pod_data::required_alternatives;
 use pod_data::{PodData, Setting};
 use topology::Census;
 use topology_group::TopologyConstraint;
+use towtank_fit::Answer;
 use towtank_objects::Pod;
 use towtank_runtime::View;
 
@@ -35,6 +38,7 @@ use crate::{
     cluster::{Cluster, Pool},
     config::{MinValuesPolicy, PreferencePolicy},
     requirements::{Name, Requirement, Requirements},
+    verdict::Unusable,
 };
 
 /// Runs any number of simulations on one picture of the cluster, and shares what they have in common.
@@ -44,7 +48,10 @@ pub struct Scheduler<'a> {
     pub barren: Vec<(Arc<NodePool>, NoCompatibleInstanceTypes)>,
     /// The pending pods that Karpenter will not plan for.
     pub rejected: Vec<PodError>,
-    pending: Vec<Arc<Pod>>,
+    /// By name. They are in no herd, or stand for theirs when the rules of topology are gathered.
+    pending: Vec<(Arc<Pod>, Role)>,
+    /// The IDs of the herds that are among the rejected.
+    rejected_herds: Vec<u64>,
     /// An empty node of each pool that can launch one, in the order in which pods try them.
     templates: Vec<InflightNodeClaim>,
     setting: Setting<'a>,
@@ -55,6 +62,12 @@ pub struct Scheduler<'a> {
     censuses: RefCell<BTreeMap<Arc<TopologyConstraint>, Census>>,
     domains: RefCell<BTreeMap<(String, Name), Domains>>,
     repelling: OnceCell<Vec<Repelling>>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Role {
+    Loose,
+    FirstOfHerd,
 }
 
 type Domains = Rc<[Name]>;
@@ -93,15 +106,31 @@ impl Results {
     }
 }
 
+/// What a pending pod was last told.
+#[derive(Clone, PartialEq)]
+pub struct Refusal {
+    pub errors: Arc<[SchedulingError]>,
+    pub unusable: Arc<[Unusable]>,
+}
+
+impl Answer for Refusal {
+    fn order(a: &Pod, b: &Pod) -> Ordering {
+        let [a, b] = [a, b].map(|pod| (Reverse((pod.requests().cpu, pod.requests().memory)), pod.created(), pod.uid()));
+        a.cmp(&b)
+    }
+}
+
 #[derive(Clone)]
 pub struct PodError {
     pub pod: Arc<Pod>,
     pub errors: Arc<[SchedulingError]>,
+    /// If the pod is in a herd: it and the next of the cluster's line, which are refused with it.
+    pub herded: Range<usize>,
 }
 
 impl PodError {
     pub fn because(pod: &Arc<Pod>, cause: Cause) -> Self {
-        Self { pod: pod.clone(), errors: Arc::new([SchedulingError { pool: None, cause }]) }
+        Self { pod: pod.clone(), errors: Arc::new([SchedulingError { pool: None, cause }]), herded: 0..0 }
     }
 
     pub fn message(&self) -> String {
@@ -136,15 +165,29 @@ impl<'a> Scheduler<'a> {
                 Err(cause) => barren.push((pool.object.clone(), cause)),
             }
         }
-        let (mut pending, mut rejected) = (Vec::new(), Vec::new());
-        for pod in cluster.pending.iter().filter(|pod| !opts_out_of_karpenter(pod)) {
+        let objection = |pod: &Arc<Pod>| {
             let objection =
                 usable().next().or(cluster.pools.first()).and_then(|pool| pod_objection(&pod.spec, &pool.catalog));
-            match objection.or_else(|| volumes::volume_objection(cluster.storage.as_ref()?, pod)) {
-                Some(objection) => rejected.push(PodError::because(pod, Cause::InvalidPod { message: objection })),
-                None => pending.push(pod.clone()),
+            objection.or_else(|| volumes::volume_objection(cluster.storage.as_ref()?, pod))
+        };
+        let mut pending: Vec<_> = cluster.pending.iter().map(|pod| (pod.clone(), Role::Loose)).collect();
+        let mut rejected_herds = Vec::new();
+        for (herd, first) in firsts_of_herds(cluster) {
+            if objection(first).is_none() {
+                pending.push((first.clone(), Role::FirstOfHerd));
+                continue;
             }
+            rejected_herds.push(herd);
+            let members = cluster.herded.iter().filter(|member| member.herd.id == herd);
+            pending.extend(members.map(|member| (member.pod.clone(), Role::Loose)));
         }
+        pending.sort_by(|(a, _), (b, _)| by_name(a).cmp(&by_name(b)));
+        pending.retain(|(pod, _)| !opts_out_of_karpenter(pod));
+        let mut rejected = Vec::new();
+        pending.retain(|(pod, _)| {
+            let error = objection(pod).map(|message| PodError::because(pod, Cause::InvalidPod { message }));
+            error.map(|error| rejected.push(error)).is_none()
+        });
         let setting = Setting {
             namespaces: &cluster.namespaces,
             ignore_dra_requests: config.ignore_dra_requests,
@@ -158,6 +201,7 @@ impl<'a> Scheduler<'a> {
             barren,
             rejected,
             pending,
+            rejected_herds,
             templates,
             setting,
             relax_min_values,
@@ -179,8 +223,9 @@ impl<'a> Scheduler<'a> {
         let mut stays: Vec<bool> = self.cluster.nodes.iter().map(|host| !host.leaving).collect();
         removed.iter().for_each(|node| stays[*node] = false);
         let vacated = self.cluster.nodes.iter().zip(&stays).filter(|(_, stays)| !**stays);
-        let pods = self.pending.iter().chain(vacated.flat_map(|(host, _)| self.cluster.movable_pods(host)));
-        let pods: Vec<_> = pods.map(|pod| (pod.clone(), self.pod_data(pod))).collect();
+        let moved = vacated.flat_map(|(host, _)| self.cluster.movable_pods(host)).map(|pod| (pod, Role::Loose));
+        let pods = self.pending.iter().map(|(pod, role)| (pod, *role)).chain(moved);
+        let pods: Vec<_> = pods.map(|(pod, role)| (pod.clone(), self.pod_data(pod), role)).collect();
         simulation::run(self, &stays, &pods, reservations::Reservations::new(removed.is_empty()), Dice { rng, ties: 0 })
     }
 
@@ -228,6 +273,23 @@ impl<'a> Scheduler<'a> {
                 .collect()
         })
     }
+}
+
+fn by_name(pod: &Pod) -> (&str, &str) {
+    (pod.namespace(), pod.name())
+}
+
+/// One pod of each herd, by its ID. If they have rules it is the first by name, as the first to have a rule shapes it.
+fn firsts_of_herds(cluster: &Cluster) -> BTreeMap<u64, &Arc<Pod>> {
+    let mut firsts = BTreeMap::new();
+    for run in cluster.herded.chunk_by(|a, b| Arc::ptr_eq(&a.herd, &b.herd)) {
+        let (first, spec) = (firsts.entry(run[0].herd.id).or_insert(&run[0].pod), &run[0].pod.spec);
+        let terms = [&spec.affinity.pod_affinity, &spec.affinity.pod_anti_affinity];
+        if !spec.topology_spread_constraints.is_empty() || terms.iter().any(|it| **it != Default::default()) {
+            *first = run.iter().map(|member| &member.pod).fold(*first, |a, b| min_by_key(a, b, |pod| by_name(pod)));
+        }
+    }
+    firsts
 }
 
 /// Whether the pod asks for a node without a NodePool.

@@ -4,18 +4,18 @@
 //! `controllers/provisioning/scheduling/scheduler.go`. A pod's priority plays no part in the order.
 
 use std::{
-    cmp::Reverse,
     collections::{BTreeMap, BTreeSet, VecDeque},
+    ops::Range,
     rc::Rc,
     sync::Arc,
 };
 
-use towtank_fit::{Attachable, HostPort};
+use towtank_fit::{Answer, Attachable, HostPort, Member, Stretch, stretches};
 use towtank_objects::{HOSTNAME_LABEL, Pod, Taint};
 use towtank_runtime::{Resources, View};
 
 use super::{
-    Cause, Dice, InflightNodeClaim, PodError, Results, Scheduler, SchedulingError,
+    Cause, Dice, InflightNodeClaim, PodError, Refusal, Results, Role, Scheduler, SchedulingError,
     pod_data::{PodData, Stage},
     reservations::{self, Reservations},
     topology::{Bond, Topology},
@@ -27,10 +27,10 @@ use crate::{
     requirements::Requirement,
 };
 
-pub fn run<'a>(
+pub(super) fn run<'a>(
     scheduler: &'a Scheduler<'a>,
     stays: &'a [bool],
-    pods: &'a [(Arc<Pod>, Rc<PodData>)],
+    pods: &'a [(Arc<Pod>, Rc<PodData>, Role)],
     reservations: Reservations,
     dice: Dice,
 ) -> Results {
@@ -54,30 +54,73 @@ pub fn run<'a>(
             .map(|template| headroom(&template.pool, hosts().map(|(_, host)| host)))
             .collect(),
         hopeless: BTreeMap::new(),
+        hopeless_herds: BTreeMap::new(),
         results: Results::default(),
         reservations,
         dice,
     };
-    let mut queue: Vec<_> = pods.iter().map(|(pod, pod_data)| (pod, pod_data, None)).collect();
-    queue.sort_by_key(|(pod, ..)| (Reverse((pod.requests().cpu, pod.requests().memory)), pod.created(), pod.uid()));
-    let mut queue = VecDeque::from(queue);
+    let mut loose: Vec<_> = pods.iter().filter(|(.., role)| *role == Role::Loose).collect();
+    loose.sort_by(|(a, ..), (b, ..)| Refusal::order(a, b));
+    let (line, mut queue) = (&scheduler.cluster.herded[..], VecDeque::new());
+    for stretch in stretches(line, &Vec::from_iter(loose.iter().map(|(pod, ..)| &**pod))) {
+        match stretch {
+            Stretch::Loose(range) => {
+                queue.extend(loose[range].iter().map(|(pod, pod_data, _)| (Turn::Loose(pod, pod_data), None)))
+            }
+            Stretch::Herded(range) if scheduler.rejected_herds.contains(&line[range.start].herd.id) => {}
+            Stretch::Herded(range) => queue.push_back((Turn::Herded(range), None)),
+        }
+    }
 
     // A refused pod goes to the back, and the run ends once every pod that is left has been refused in a row.
-    let mut refused_in_a_row = 0;
-    while refused_in_a_row < queue.len()
-        && let Some((pod, pod_data, _)) = queue.pop_front()
+    let (mut left, mut refused_in_a_row) = (queue.iter().map(|(turn, _)| turn.pods()).sum::<usize>(), 0);
+    while refused_in_a_row < left
+        && let Some((mut turn, earlier)) = queue.pop_front()
     {
-        match simulation.place(pod, pod_data) {
-            Ok(()) => refused_in_a_row = 0,
+        let outcome = match &mut turn {
+            Turn::Loose(pod, pod_data) => simulation.place(pod, pod_data),
+            Turn::Herded(range) => {
+                let (outcome, holds_for_all) = simulation.place_member(&line[range.start]);
+                let end = range.end.min(range.start + if holds_for_all { left - refused_in_a_row } else { 1 });
+                if end < range.end {
+                    queue.push_front((Turn::Herded(end..range.end), earlier));
+                }
+                range.end = end;
+                outcome
+            }
+        };
+        match outcome {
+            Ok(()) => (left, refused_in_a_row) = (left - 1, 0),
             Err(errors) => {
-                refused_in_a_row += 1;
-                queue.push_back((pod, pod_data, Some(errors)));
+                refused_in_a_row += turn.pods();
+                queue.push_back((turn, Some(errors)));
             }
         }
     }
     simulation.results.new_node_claims.iter_mut().for_each(reservations::pin);
-    let refused = queue.into_iter().filter_map(|(pod, _, why)| Some(PodError { pod: pod.clone(), errors: why? }));
+    let refused = queue.into_iter().filter_map(|(turn, why)| {
+        let (pod, herded) = match turn {
+            Turn::Loose(pod, _) => (pod, 0..0),
+            Turn::Herded(range) => (&line[range.start].pod, range),
+        };
+        Some(PodError { pod: pod.clone(), errors: why?, herded })
+    });
     Results { refused: refused.collect(), ..simulation.results }
+}
+
+enum Turn<'a> {
+    Loose(&'a Arc<Pod>, &'a PodData),
+    /// Pods of one herd, in the cluster's line.
+    Herded(Range<usize>),
+}
+
+impl Turn<'_> {
+    fn pods(&self) -> usize {
+        match self {
+            Self::Loose(..) => 1,
+            Self::Herded(range) => range.len(),
+        }
+    }
 }
 
 struct Simulation<'a, 'd> {
@@ -88,6 +131,8 @@ struct Simulation<'a, 'd> {
     headroom: Vec<BTreeMap<String, i64>>,
     /// By the ID of their data, the pods that have been refused since a pod was last placed, and so would be again.
     hopeless: BTreeMap<usize, Arc<[SchedulingError]>>,
+    /// The same for herds.
+    hopeless_herds: BTreeMap<u64, Arc<[SchedulingError]>>,
     results: Results,
     reservations: Reservations,
     dice: Dice<'d>,
@@ -135,6 +180,7 @@ impl Simulation<'_, '_> {
             let placed = self.add_to_existing_node(&attempt) || self.add_to_inflight_node(&attempt);
             if placed || self.add_to_new_node_claim(&attempt).map_err(|raised| errors = raised).is_ok() {
                 self.hopeless.clear();
+                self.hopeless_herds.clear();
                 self.results.unlucky = false;
                 return Ok(());
             }
@@ -149,6 +195,17 @@ impl Simulation<'_, '_> {
             self.results.unlucky = true;
         }
         Err(errors)
+    }
+
+    /// Also says whether the rest of its herd would now be refused as it is.
+    fn place_member(&mut self, Member { pod, herd }: &Member<Refusal>) -> (Result<(), Arc<[SchedulingError]>>, bool) {
+        if let Some(errors) = self.hopeless_herds.get(&herd.id) {
+            return (Err(errors.clone()), true);
+        }
+        let ties = self.dice.ties;
+        let outcome = self.place(pod, &self.scheduler.pod_data(pod));
+        let errors = outcome.clone().err().filter(|_| self.dice.ties == ties);
+        (outcome, errors.map(|errors| self.hopeless_herds.insert(herd.id, errors)).is_some())
     }
 
     fn add_to_existing_node(&mut self, attempt: &Attempt) -> bool {

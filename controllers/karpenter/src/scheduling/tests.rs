@@ -44,18 +44,22 @@ fn pods(app: &str, count: usize, millicores: u32, spec: &Value) -> Vec<Arc<Pod>>
 }
 
 fn plan_with(config: &Config, pool: Pool, pending: Vec<Arc<Pod>>, seed: u64) -> Results {
+    Scheduler::new(&cluster(pool, pending), config).solve(&[], &mut fastrand::Rng::with_seed(seed))
+}
+
+fn cluster(pool: Pool, pending: Vec<Arc<Pod>>) -> Cluster {
     let (nodes, daemons, budgets, namespaces) = Default::default();
-    let cluster = Cluster {
+    Cluster {
         now: Timestamp::UNIX_EPOCH,
         nodes,
         pools: vec![pool],
         pending,
+        herded: Arc::default(),
         daemons,
         budgets,
         namespaces,
         storage: None,
-    };
-    Scheduler::new(&cluster, config).solve(&[], &mut fastrand::Rng::with_seed(seed))
+    }
 }
 
 /// The pods of each new node, and how many are refused.
@@ -166,4 +170,41 @@ proptest! {
             prop_assert!(counts.iter().max().unwrap() - counts.iter().min().unwrap() <= 1, "{:?}", counts);
         }
     }
+}
+
+#[test]
+fn herds_are_planned_for_as_their_pods_would_be_one_by_one() {
+    let mut spared = 0;
+    for seed in 0..20 {
+        let (mut rng, mut backlog) = (fastrand::Rng::with_seed(seed), towtank_fit::Backlog::default());
+        let mut pending = Vec::new();
+        for app in ["a", "b", "web"] {
+            let specs = [json!({}), json!({}), spread(app, json!({})), anti_affinity(ZONE_LABEL)];
+            pending.extend(pods(app, rng.usize(5..20), [900, 1500, 3000][rng.usize(..3)], &specs[rng.usize(..4)]));
+        }
+        pending.sort_by_key(View::key);
+        for pod in &pending {
+            backlog.see_pod(&towtank_runtime::Change { old: None, new: Some(pod.clone()) }, |_| true);
+        }
+        let told = Refusal { errors: Arc::new([]), unusable: Arc::new([]) };
+        for pod in pending.iter().filter(|_| rng.u8(..8) > 0) {
+            backlog.settle(&towtank_fit::Snapshot::default(), pod, &told);
+        }
+        let limited = json!({"limits": {"cpu": 8 * rng.u8(..4)}});
+        let loose = cluster(pool(limited.clone()), backlog.loose().cloned().collect());
+        let clusters = [Cluster { herded: backlog.line().clone(), ..loose }, cluster(pool(limited), pending)];
+        let [quick, plain] = clusters.each_ref().map(|cluster| {
+            let mut dice = fastrand::Rng::with_seed(seed);
+            let results = Scheduler::new(cluster, &Config::default()).solve(&[], &mut dice);
+            let nodes = results.new_node_claims.iter().map(|it| Vec::from_iter(it.pods.iter().map(View::key)));
+            let refused = results.refused.iter().flat_map(|refused| {
+                let others = cluster.herded[refused.herded.clone()].iter().skip(1).map(|member| &member.pod);
+                [&refused.pod].into_iter().chain(others).map(|pod| (pod.key(), refused.message()))
+            });
+            ((Vec::from_iter(nodes), Vec::from_iter(refused), results.unlucky, dice.u64(..)), results.refused.len())
+        });
+        assert_eq!(quick.0, plain.0, "seed {seed}");
+        spared += plain.1 - quick.1;
+    }
+    assert!(spared > 100, "only {spared} attempts were spared");
 }

@@ -13,7 +13,7 @@ use towtank_objects::{Pod, Taint, Toleration};
 use towtank_runtime::View;
 
 use super::{
-    Cause, Dice, Scheduler,
+    Cause, Dice, Role, Scheduler,
     error::DomainCounts,
     pod_data::{PodData, Stage},
     topology_group::{Question, TopologyConstraint, TopologyGroup, TopologyType},
@@ -64,8 +64,12 @@ pub enum Misfit {
 pub type Census = Rc<[(usize, Name, i32)]>;
 
 impl<'a> Topology<'a> {
-    pub fn new(scheduler: &'a Scheduler<'a>, stays: &'a [bool], pods: &'a [(Arc<Pod>, Rc<PodData>)]) -> Self {
-        let moving = pods.iter().filter(|(pod, _)| pod.is_bound()).map(|(pod, _)| pod.uid()).collect();
+    pub(super) fn new(
+        scheduler: &'a Scheduler<'a>,
+        stays: &'a [bool],
+        pods: &'a [(Arc<Pod>, Rc<PodData>, Role)],
+    ) -> Self {
+        let moving = pods.iter().filter(|(pod, ..)| pod.is_bound()).map(|(pod, ..)| pod.uid()).collect();
         let (groups, direct, inverse) = Default::default();
         let mut topology = Self { scheduler, stays, moving, groups, direct, inverse };
         for (node, pod, pod_data) in scheduler.repelling_pods() {
@@ -74,7 +78,7 @@ impl<'a> Topology<'a> {
             }
         }
         let mut seen = BTreeSet::new();
-        for (_, pod_data) in pods.iter().filter(|(_, pod_data)| seen.insert(pod_data.id)) {
+        for (_, pod_data, _) in pods.iter().filter(|(_, pod_data, _)| seen.insert(pod_data.id)) {
             topology.repel(pod_data, &Requirements::default());
             for rule in &pod_data.stages[0].rules {
                 topology.direct_group(rule, &pod_data.pod.spec.tolerations);

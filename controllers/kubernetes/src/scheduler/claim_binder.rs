@@ -68,6 +68,7 @@ impl Scheduler {
     pub(super) fn observe_devices(&mut self, events: &mut Vec<ClusterEvent>) {
         let Some(changes) = self.claims.sources.as_ref().and_then(DeviceSources::drain) else { return };
         self.planner.devices_mut().iter_mut().for_each(|devices| changes.apply(devices));
+        self.planner.kinship.see_devices(&changes.claims);
         *self.claims.latest.lock() = self.planner.devices().cloned();
         let (mut frees_devices, mut changed) = (changes.is_resupplied(), BTreeSet::new());
         for change in changes.claims.iter().filter(|change| change.alters(|claim| &claim.status)) {

@@ -2,7 +2,10 @@
 
 use std::sync::Arc;
 
-use towtank_fit::{Rejection, Rejections, SpreadRule, VolumeHold, devices::ClaimsState};
+use towtank_fit::{
+    Rejection, Rejections, SpreadRule, VolumeHold,
+    devices::{ClaimFault, ClaimsState},
+};
 use towtank_objects::{Pod, ResourceClaim};
 use towtank_runtime::journal::{Blamed, Reason};
 
@@ -54,6 +57,25 @@ impl FitError {
             return format!("{}.", self.summary);
         }
         format!("{}. {}", self.summary, reasons.join(", "))
+    }
+
+    /// Whether two pods of one kin are told the same by them.
+    pub fn is_like(&self, other: &Self) -> bool {
+        fn gist(it: &FitError) -> impl PartialEq {
+            let fault = it.claims.as_ref().map(|claims| claims.fault().map(ClaimFault::line));
+            let nomination = std::mem::discriminant(&it.nomination);
+            (&it.rejections, &it.summary, &it.no_preemption, nomination, it.no_deallocation, fault, it.volumes.len())
+        }
+        gist(self) == gist(other) && self.volumes.iter().zip(&other.volumes).all(|(own, theirs)| own.is_like(theirs))
+    }
+
+    pub fn names_a_node(&self) -> bool {
+        self.volumes.iter().any(|hold| matches!(hold, VolumeHold::AttachLimit { .. } | VolumeHold::DiskInUse { .. }))
+    }
+
+    /// Whether a change to storage could help.
+    pub fn awaits_storage(&self) -> bool {
+        self.rejections.iter().next().is_none() || self.rejections.iter().any(|(it, _)| it.is_about_volumes())
     }
 
     fn lacks_room(&self) -> bool {

@@ -30,8 +30,7 @@ impl ClusterEvent {
                 let is_its = |name: &str| {
                     claims.as_ref().is_none_or(|it| it.contains(&towtank_runtime::Key::new(pod.namespace(), name)))
                 };
-                (rejections.peek().is_none() || rejections.any(Rejection::is_about_volumes))
-                    && pod.volume_claims().any(|(name, _)| is_its(&name))
+                fit_error.awaits_storage() && pod.volume_claims().any(|(name, _)| is_its(&name))
             }
             Self::Devices(claims) => {
                 let mut own = pod.resource_claim_names().map(|name| towtank_runtime::Key::new(pod.namespace(), name));

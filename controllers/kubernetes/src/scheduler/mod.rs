@@ -9,6 +9,7 @@ mod planner;
 mod preempt;
 mod profile;
 mod queue;
+mod refusals;
 mod resource_score;
 mod room;
 mod score;
@@ -20,7 +21,7 @@ mod volume_binder;
 use std::sync::Arc;
 
 use serde::Deserialize;
-use towtank_fit::{Plugin, devices::Matcher};
+use towtank_fit::{Plugin, Stale, devices::Matcher};
 use towtank_objects::*;
 use towtank_runtime::{
     json::{Value, json},
@@ -34,7 +35,8 @@ use self::{
     hints::ClusterEvent,
     planner::Planner,
     profile::{DEFAULT_NAME, Profile},
-    queue::{QueuedPodInfo, SchedulingQueue},
+    queue::{QueuedPodInfo, Repeated, SchedulingQueue, Turn},
+    refusals::Refusal,
     room::Room,
     volume_binder::{PreBind, VolumeBinder},
 };
@@ -65,6 +67,17 @@ struct ServiceSpec {
 
 object!(Service, "v1", "Service", "services");
 
+type Decision = Result<String, Arc<Refusal>>;
+
+/// The pods that have had their turns.
+#[derive(Default)]
+struct Batch {
+    /// Each after how many of the others.
+    decided: Vec<(usize, QueuedPodInfo, Decision)>,
+    /// Those that were refused as before, for which there is nothing to write.
+    repeated: Vec<Repeated>,
+}
+
 pub struct Scheduler {
     cx: Context,
     profiles: Vec<Arc<Profile>>,
@@ -72,7 +85,7 @@ pub struct Scheduler {
     nodes: Feed<Node>,
     namespaces: Feed<Namespace>,
     budgets: Cache<PodDisruptionBudget>,
-    services: Cache<Service>,
+    services: Feed<Service>,
     replica_sets: Cache<ReplicaSet>,
     stateful_sets: Cache<StatefulSet>,
     controllers: Cache<ReplicationController>,
@@ -98,7 +111,7 @@ impl Scheduler {
             nodes: cx.feed(),
             namespaces: cx.feed(),
             budgets: cx.cache(),
-            services: cx.cache(),
+            services: cx.feed(),
             replica_sets: cx.cache(),
             stateful_sets: cx.cache(),
             controllers: cx.cache(),
@@ -115,6 +128,7 @@ impl Scheduler {
     }
 
     fn observe_pod(&mut self, change: &Change<Pod>, events: &mut Vec<ClusterEvent>) {
+        self.planner.kinship.see_pod(change);
         let takes_room = |pod: &&Arc<Pod>| pod.is_bound() && !pod.is_finished();
         let (old, new) = (change.old.as_ref().filter(takes_room), change.new.as_ref().filter(takes_room));
         if change.old.as_ref().is_none_or(|old| !old.is_bound()) {
@@ -213,18 +227,26 @@ impl Scheduler {
     }
 
     /// Decides for a batch of pods. A preemption ends it, since the next pod must see the victims go.
-    fn decide(&mut self) -> Vec<(QueuedPodInfo, Result<String, Arc<FitError>>)> {
-        let (mut decisions, budgets) = (Vec::new(), self.budgets.list());
-        while decisions.len() < BATCH
-            && let Some(queued) = self.waiting.pop()
+    fn decide(&mut self) -> Batch {
+        let (mut batch, budgets) = (Batch::default(), self.budgets.list());
+        self.waiting.flush();
+        while batch.decided.len() + batch.repeated.len() < BATCH
+            && let Some(turn) = self.waiting.pop(|refusal| self.planner.refuses_again(refusal))
         {
+            let queued = match turn {
+                Turn::Try(queued) => queued,
+                Turn::Repeated(repeated) => {
+                    batch.repeated.push(repeated);
+                    continue;
+                }
+            };
             let pod = &queued.pod;
             let Some(profile) = self.profile_of(pod).cloned() else { continue };
             if !self.has_its_claims(&profile, pod) {
                 continue;
             }
             let decision = self.planner.place(&profile, pod, self.default_selector(pod), &budgets);
-            let preempts = decision.as_ref().is_err_and(|fit_error| matches!(fit_error.nomination, Nomination::Set(_)));
+            let preempts = decision.as_ref().is_err_and(|it| matches!(it.fit_error.nomination, Nomination::Set(_)));
             if let Ok(node) = &decision {
                 self.assumed.insert(pod.key(), node.clone());
                 let volumes = self.planner.pod_volumes(node);
@@ -234,15 +256,16 @@ impl Scheduler {
                     break;
                 }
             }
-            decisions.push((queued, decision));
+            batch.decided.push((batch.repeated.len(), queued, decision));
             if preempts {
                 break;
             }
         }
-        decisions
+        batch
     }
 
-    async fn act(&self, pod: &Arc<Pod>, decision: &Result<String, Arc<FitError>>) -> Result<(), ApiError> {
+    /// Says whether the pod showed its refusal already.
+    async fn act(&self, pod: &Arc<Pod>, decision: &Decision) -> Result<bool, ApiError> {
         match decision {
             Ok(node) => {
                 self.claims.outcome(pod)?;
@@ -250,17 +273,17 @@ impl Scheduler {
                 let message = format!("Successfully assigned {} to {node}", pod.key());
                 self.cx.event(pod, EventType::Normal, "Scheduled", message);
                 self.cx.note(pod, Happened::Bound { node: node.into() });
-                Ok(())
+                Ok(false)
             }
-            Err(fit_error) => {
-                self.deallocate(fit_error).await?;
-                self.report(pod, fit_error).await?;
-                self.preempt(pod, &fit_error.nomination).await
+            Err(refusal) => {
+                self.deallocate(&refusal.fit_error).await?;
+                let was_shown = self.report(pod, &refusal.fit_error).await?;
+                self.preempt(pod, &refusal.fit_error.nomination).await.map(|()| was_shown)
             }
         }
     }
 
-    async fn report(&self, pod: &Arc<Pod>, fit_error: &Arc<FitError>) -> Result<(), ApiError> {
+    async fn report(&self, pod: &Arc<Pod>, fit_error: &Arc<FitError>) -> Result<bool, ApiError> {
         let nominated = match &fit_error.nomination {
             Nomination::Keep => &pod.status.nominated_node_name,
             Nomination::Clear => "",
@@ -280,7 +303,7 @@ impl Scheduler {
             },
         );
         if !conditions.set(condition) && nominated == pod.status.nominated_node_name {
-            return Ok(());
+            return Ok(true);
         }
         let nominated = if nominated.is_empty() { Value::Null } else { nominated.into() };
         let patch = json!({"status": {"conditions": conditions, "nominatedNodeName": nominated}});
@@ -289,7 +312,12 @@ impl Scheduler {
         if !pod.is_unschedulable() {
             self.cx.note(pod, Happened::Unschedulable { message: fit_error.summary.clone() });
         }
-        Ok(())
+        Ok(false)
+    }
+
+    fn count_failed_retries(&mut self, count: usize) {
+        let (now, (instant, before)) = (self.cx.now(), self.failed_retries);
+        self.failed_retries = (now, count + if instant == now { before } else { 0 });
     }
 
     async fn preempt(&self, pod: &Pod, nomination: &Nomination) -> Result<(), ApiError> {
@@ -327,6 +355,10 @@ impl Controller for Scheduler {
         self.nodes.drain().into_iter().for_each(|change| self.observe_node(change, &mut events));
         self.observe_storage(&mut events);
         self.observe_devices(&mut events);
+        self.waiting.unsettle(self.planner.kinship.take_stale());
+        if !self.services.drain().is_empty() {
+            self.waiting.unsettle(Stale::All);
+        }
         self.waiting.requeue_on(&events, self.planner.namespaces());
         self.binder.next_check.into_iter().for_each(|time| queue.add_at((), time));
         let Some(time) = self.waiting.next_due() else { return };
@@ -341,14 +373,22 @@ impl Controller for Scheduler {
     async fn reconcile(&mut self, (): &()) -> Result<Wake, ApiError> {
         self.storage.synced().await;
         self.watch_devices().await;
-        let mut decisions = self.decide();
+        let Batch { mut decided, repeated } = self.decide();
         let mut freed = Vec::from_iter(self.bind_claims().await.then_some(ClusterEvent::Devices(None)));
         let unreserved = self.binder.fresh.take_if(|it| self.claims.outcome(&it.queued.pod).is_err());
-        decisions.extend(unreserved.map(|it| (it.queued, Ok(it.node))));
-        let results = join_all(decisions.iter().map(|(queued, decision)| self.act(&queued.pod, decision))).await;
-        for ((queued, decision), result) in decisions.into_iter().zip(results) {
+        decided.extend(unreserved.map(|it| (repeated.len(), it.queued, Ok(it.node))));
+        // `join_all` polls in another order once it may be given many, and the repeated pods count towards that.
+        let acts = (0..decided.len() + repeated.len()).filter_map(|index| decided.get(index));
+        let results = join_all(acts.map(|(_, queued, decision)| self.act(&queued.pod, decision))).await;
+        if !repeated.is_empty() {
+            self.count_failed_retries(repeated.len());
+        }
+        let (mut repeated, mut handed_back) = (repeated.into_iter(), 0);
+        for ((after, queued, decision), result) in decided.into_iter().zip(results) {
+            self.waiting.add_repeated(repeated.by_ref().take(after - handed_back));
+            handed_back = after;
             match (decision, result) {
-                (Ok(_), Ok(())) => {}
+                (Ok(_), Ok(_)) => {}
                 (Ok(node), Err(_)) => {
                     self.assumed.remove(&queued.pod.key());
                     self.planner.remove_pod(&node, &queued.pod);
@@ -356,17 +396,16 @@ impl Controller for Scheduler {
                     self.waiting.retry_later(queued);
                 }
                 (Err(_), Err(_)) => self.waiting.retry_later(queued),
-                (Err(fit_error), Ok(())) => {
-                    if let Nomination::Set(preemption) = &fit_error.nomination {
+                (Err(refusal), Ok(was_shown)) => {
+                    if let Nomination::Set(preemption) = &refusal.fit_error.nomination {
                         preemption.outranked.iter().for_each(|pod| self.waiting.activate(&pod.key()));
                     }
-                    let (now, (instant, before)) = (self.cx.now(), self.failed_retries);
-                    let before = if instant == now { before } else { 0 };
-                    self.failed_retries = (now, before + usize::from(queued.pod.is_unschedulable()));
-                    self.waiting.add_unschedulable(queued, fit_error);
+                    self.count_failed_retries(queued.pod.is_unschedulable().into());
+                    self.waiting.add_unschedulable(queued, refusal, was_shown);
                 }
             }
         }
+        self.waiting.add_repeated(repeated);
         self.waiting.requeue_on(&freed, self.planner.namespaces());
         self.bind_pod_volumes().await;
         // `observe` follows, and says when.

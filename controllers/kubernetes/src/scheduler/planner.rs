@@ -6,7 +6,9 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use towtank_fit::devices::{DeviceRejection, Devices};
-use towtank_fit::{NamespaceLabels, NodeState, Plugin, PreFilterState, Rejection, Rejections, Snapshot, SpreadRule};
+use towtank_fit::{
+    Kinship, NamespaceLabels, NodeState, Plugin, PreFilterState, Rejection, Rejections, Snapshot, SpreadRule,
+};
 use towtank_objects::{Namespace, Node, Pod, PodDisruptionBudget};
 use towtank_runtime::{LabelSelector, View};
 
@@ -15,6 +17,7 @@ use super::{
     node_tree::NodeTree,
     preempt,
     profile::Profile,
+    refusals::{Reads, Refusal, Refusals, Toll, Trial},
     score::Scorer,
 };
 
@@ -59,8 +62,6 @@ struct Prepared {
     /// By slot. A search of hundreds of nodes then fetches only those that have changed.
     passes_node_filters: Vec<Option<bool>>,
     scorer: Option<Scorer>,
-    /// The answer for this priority, while the cluster stays as it is.
-    fit_error: Option<(i32, Arc<FitError>)>,
 }
 
 impl Prepared {
@@ -79,14 +80,16 @@ pub struct Planner {
     priorities: BTreeMap<i32, usize>,
     /// The one used last is last.
     prepared: Vec<Prepared>,
+    refusals: Refusals,
+    pub kinship: Kinship,
     next_slot: usize,
     rng: fastrand::Rng,
 }
 
 impl Planner {
     pub fn new(rng: fastrand::Rng) -> Self {
-        let (snapshot, tree, nominees, nominated_to, priorities, prepared) = Default::default();
-        Self { snapshot, tree, nominees, nominated_to, priorities, prepared, next_slot: 0, rng }
+        let (snapshot, tree, nominees, nominated_to, priorities, prepared, refusals, kinship) = Default::default();
+        Self { snapshot, tree, nominees, nominated_to, priorities, prepared, refusals, kinship, next_slot: 0, rng }
     }
 
     pub fn namespaces(&self) -> &NamespaceLabels {
@@ -95,12 +98,13 @@ impl Planner {
 
     pub fn set_namespaces(&mut self, namespaces: &[Arc<Namespace>]) {
         self.snapshot.set_namespaces(namespaces);
-        self.prepared.clear();
+        self.forget_all();
     }
 
     pub fn set_storage(&mut self, storage: Arc<towtank_objects::Storage>) {
         self.snapshot.set_storage(storage);
         self.prepared.retain(|prepared| prepared.state.volumes().is_none());
+        self.refusals.forget_volumes();
     }
 
     /// What the pod that was placed last still needs on its node, if anything.
@@ -126,6 +130,12 @@ impl Planner {
 
     fn forget_claims(&mut self) {
         self.prepared.retain(|prepared| prepared.state.pod().spec.resource_claims.is_empty());
+        self.refusals.forget_claims();
+    }
+
+    fn forget_all(&mut self) {
+        self.prepared.clear();
+        self.refusals.forget();
     }
 
     pub fn set_node(&mut self, node: &Arc<Node>) {
@@ -134,11 +144,11 @@ impl Planner {
         if let Some(slot) = self.snapshot.slot_of(node.name()) {
             self.tree.update(slot, old.as_deref(), Some(node));
         }
-        self.prepared.clear();
+        self.forget_all();
     }
 
     pub fn remove_node(&mut self, name: &str) {
-        self.prepared.clear();
+        self.forget_all();
         if let Some(node) = self.snapshot.remove_node(name) {
             self.tree.update(node.slot(), Some(node.node()), None);
             node.pods().iter().for_each(|pod| self.count(name, pod, -1));
@@ -183,7 +193,7 @@ impl Planner {
             self.nominees.0.entry(node.to_owned()).or_default().push(pod.clone());
         }
         if before.as_deref() != node {
-            self.prepared.iter_mut().for_each(|prepared| prepared.fit_error = None);
+            self.refusals.forget();
         }
         before
     }
@@ -195,21 +205,27 @@ impl Planner {
         pod: &Arc<Pod>,
         default_selector: LabelSelector,
         budgets: &[Arc<PodDisruptionBudget>],
-    ) -> Result<String, Arc<FitError>> {
+    ) -> Result<String, Arc<Refusal>> {
         let seen = profile.with_default_constraints(pod, &default_selector);
-        let mut prepared = self.take_prepared(profile, &seen, default_selector);
-        let is_ordinary = !self.nominated_to.contains_key(pod.uid()) && preempt::is_allowed(pod);
-        let decision =
-            match prepared.fit_error.take().filter(|(priority, _)| is_ordinary && *priority == pod.priority()) {
-                Some((_, fit_error)) => Err(fit_error),
-                None => self.choose(&mut prepared, &seen).map_err(|rejected| {
-                    Arc::new(self.explain(profile, &mut prepared.state, &seen, &rejected, budgets))
-                }),
-            };
-        prepared.fit_error =
-            decision.as_ref().err().filter(|_| is_ordinary).map(|fit_error| (pod.priority(), fit_error.clone()));
+        let mut prepared = self.take_prepared(profile, &seen, default_selector.clone());
+        let trial = Trial {
+            is_ordinary: !self.nominated_to.contains_key(pod.uid()) && preempt::is_allowed(pod),
+            reads: Reads { storage: prepared.state.volumes().is_some(), devices: !pod.spec.resource_claims.is_empty() },
+            has_twins: prepared.state.claims().is_none_or(|claims| claims.suits(pod)),
+            default_selector,
+            pod: seen,
+        };
+        let outcome = match self.refusals.take_recent(&trial, &prepared.state) {
+            Some(fit_error) => Err((fit_error, None)),
+            None => self.search(&mut prepared, &trial.pod, budgets).map_err(|(error, toll)| (error.into(), Some(toll))),
+        };
         self.prepared.push(prepared);
-        match decision.as_ref().map_err(|fit_error| &fit_error.nomination) {
+        let decision = outcome.map_err(|(fit_error, toll)| {
+            let kin = self.kinship.kin_of(&self.snapshot, &trial.pod);
+            let has_twins = trial.has_twins && !fit_error.is_error;
+            self.refusals.add(Trial { has_twins, ..trial }, kin, fit_error, toll)
+        });
+        match decision.as_ref().map_err(|refusal| &refusal.fit_error.nomination) {
             Ok(node) => {
                 self.nominate(pod, None);
                 self.add_pod(node, pod);
@@ -222,6 +238,33 @@ impl Planner {
             }
         }
         decision
+    }
+
+    /// Does what [`Self::place`] would for a pod that has not changed, if that is known to refuse it as before.
+    pub fn refuses_again(&mut self, refusal: &Arc<Refusal>) -> bool {
+        let Some(Toll { steps, places, drawn_among }) = self.refusals.repeat(refusal) else { return false };
+        if places > 0 {
+            self.next_slot = (self.next_slot + steps) % places;
+        }
+        if drawn_among > 0 {
+            self.rng.usize(..drawn_among);
+        }
+        true
+    }
+
+    fn search(
+        &mut self,
+        prepared: &mut Prepared,
+        pod: &Arc<Pod>,
+        budgets: &[Arc<PodDisruptionBudget>],
+    ) -> Result<String, (FitError, Toll)> {
+        self.choose(prepared, pod).map_err(|(rejected, places)| {
+            let before = self.rng.clone();
+            let fit_error = self.explain(&prepared.profile, &mut prepared.state, pod, &rejected, budgets);
+            let helped = rejected.iter().filter(|(_, rejection)| rejection.preemption_can_help());
+            let drawn_among = if self.rng == before { 0 } else { helped.count() };
+            (fit_error, Toll { steps: rejected.len(), places, drawn_among })
+        })
     }
 
     fn take_prepared(&mut self, profile: &Arc<Profile>, pod: &Arc<Pod>, default_selector: LabelSelector) -> Prepared {
@@ -240,14 +283,13 @@ impl Planner {
                     default_selector,
                     passes_node_filters,
                     scorer: None,
-                    fit_error: None,
                 }
             }
         }
     }
 
-    /// The error has the slot and answer of each node that was tried.
-    fn choose(&mut self, prepared: &mut Prepared, pod: &Arc<Pod>) -> Result<String, Vec<(usize, Rejection)>> {
+    /// The error has the slot and answer of each node that was tried, and how many places the search goes round.
+    fn choose(&mut self, prepared: &mut Prepared, pod: &Arc<Pod>) -> Result<String, (Vec<(usize, Rejection)>, usize)> {
         let (snapshot, nominees) = (&self.snapshot, &self.nominees);
         let nominated = self.nominated_to.get(pod.uid()).and_then(|node| snapshot.node(node));
         if let Some(node) = nominated.filter(|node| nominees.check(&mut prepared.state, pod, node).is_ok()) {
@@ -276,11 +318,13 @@ impl Planner {
         }
         self.next_slot = (self.next_slot + feasible.len() + rejected.len()) % all.max(1);
         let chosen = match feasible[..] {
-            _ if prepared.state.claims().is_some_and(|claims| claims.error().is_some()) => return Err(Vec::new()),
+            _ if prepared.state.claims().is_some_and(|claims| claims.error().is_some()) => {
+                return Err((Vec::new(), all));
+            }
             [] => {
                 let why =
                     |slot: usize| Some((slot, nominees.check(&mut prepared.state, pod, snapshot.at(slot)).err()?));
-                return Err(rejected.into_iter().filter_map(why).collect());
+                return Err((rejected.into_iter().filter_map(why).collect(), all.max(1)));
             }
             [only] => only,
             _ => {
@@ -381,8 +425,8 @@ impl Planner {
             self.priorities.remove(&pod.priority());
         }
         let Some(node) = self.snapshot.node(node) else { return };
+        self.refusals.forget();
         for prepared in &mut self.prepared {
-            prepared.fit_error = None;
             prepared.forget(node);
             prepared.state.count(pod, node, by);
             if let Some(scorer) = &mut prepared.scorer {

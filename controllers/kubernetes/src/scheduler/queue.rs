@@ -2,14 +2,22 @@
 //!
 //! Upstream: `PriorityQueue` in `pkg/scheduler/backend/queue/scheduling_queue.go`. The sweep is its
 //! `flushUnschedulablePodsLeftover`.
+//!
+//! A whole backlog goes round the lines whenever a pod ends, so a move costs no more than a push of a few numbers.
 
-use std::{cmp::Reverse, collections::BTreeMap, sync::Arc, time::Duration};
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, VecDeque},
+    sync::Arc,
+    time::Duration,
+};
 
-use towtank_fit::NamespaceLabels;
+use slab::Slab;
+use towtank_fit::{NamespaceLabels, Stale};
 use towtank_objects::Pod;
 use towtank_runtime::{Clock, Key, Lookup, Timestamp, View, later};
 
-use super::{fit_error::FitError, hints::ClusterEvent};
+use super::{hints::ClusterEvent, refusals::Refusal};
 
 /// A pod that nothing has woken for this long is tried at the next sweep.
 const MAX_IN_UNSCHEDULABLE_PODS: Duration = Duration::from_secs(300);
@@ -32,171 +40,336 @@ pub struct QueuedPodInfo {
     failures: u32,
 }
 
+/// A pod that has had its turn and been refused as before. It must be handed back.
+pub struct Repeated(usize);
+
+pub enum Turn {
+    Try(QueuedPodInfo),
+    Repeated(Repeated),
+}
+
 struct Entry {
     queued: QueuedPodInfo,
+    priority: i32,
     /// Counts up as pods enter the queue, for the first time or after a failure.
     serial: u64,
     entered: Timestamp,
+    /// The second in which its backoff ends.
+    backed_off: i64,
     place: Place,
+    refusal: Option<Arc<Refusal>>,
+    /// The ID of its ruling, while the pod shows that and has not changed. The same again would then write nothing.
+    settled_by: Option<u64>,
+    awaits: Awaits,
 }
 
-/// Each is the pod's position in one of the lines of the queue.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, PartialEq)]
 enum Place {
-    Active(Reverse<i32>, u64),
+    Active,
     /// These go when their second has passed, or sooner if no pod is active.
-    BackingOff(i64, Reverse<i32>, u64),
+    BackingOff,
     /// A request failed, so it waits out its whole backoff.
-    Delayed(Timestamp, u64),
-    Unschedulable(u64),
+    Delayed(Timestamp),
+    Unschedulable,
+    Repeated,
 }
 
-struct Unschedulable {
-    key: Key,
-    pod: Arc<Pod>,
-    fit_error: Arc<FitError>,
-    since: Timestamp,
+/// How many pods another pod's arrival could help, and how many a change to storage.
+#[derive(Clone, Copy, Default)]
+struct Awaits {
+    pod_add: usize,
+    storage: usize,
+}
+
+/// A pod's position in one line. It is void once the pod is elsewhere.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Ticket {
+    second: i64,
+    priority: Reverse<i32>,
+    serial: u64,
+    slot: usize,
+}
+
+struct Line {
+    place: Place,
+    tickets: VecDeque<Ticket>,
+    is_sorted: bool,
+}
+
+impl Line {
+    fn new(place: Place) -> Self {
+        Self { place, tickets: VecDeque::new(), is_sorted: true }
+    }
+
+    fn push(&mut self, slot: usize, entry: &mut Entry) {
+        entry.place = self.place;
+        let second = if self.place == Place::BackingOff { entry.backed_off } else { 0 };
+        let priority = Reverse(if self.place == Place::Unschedulable { 0 } else { entry.priority });
+        let ticket = Ticket { second, priority, serial: entry.serial, slot };
+        self.is_sorted = self.tickets.back().is_none_or(|last| self.is_sorted && *last < ticket);
+        self.tickets.push_back(ticket);
+    }
+
+    fn first(&mut self, entries: &Slab<Entry>) -> Option<Ticket> {
+        if !std::mem::replace(&mut self.is_sorted, true) {
+            // They are a few sorted runs, which this merges.
+            self.tickets.make_contiguous().sort();
+        }
+        while !self.tickets.front()?.holds(self.place, entries) {
+            self.tickets.pop_front();
+        }
+        self.tickets.front().copied()
+    }
+}
+
+impl Ticket {
+    fn holds(&self, place: Place, entries: &Slab<Entry>) -> bool {
+        entries.get(self.slot).is_some_and(|entry| entry.serial == self.serial && entry.place == place)
+    }
 }
 
 pub struct SchedulingQueue {
     clock: Clock,
     backoff: Backoff,
-    entries: Lookup<Key, Entry>,
-    lines: BTreeMap<Place, Key>,
-    unschedulable: BTreeMap<u64, Unschedulable>,
-    /// How many unschedulable pods another pod's arrival could help.
-    awaiting_pod_add: usize,
+    entries: Slab<Entry>,
+    slots: Lookup<Key, usize>,
+    active: Line,
+    backing_off: Line,
+    unschedulable: Line,
+    /// By the end of the delay, and the serial.
+    delayed: BTreeMap<(Timestamp, u64), usize>,
+    /// Of all unschedulable pods.
+    awaits: Awaits,
     serial: u64,
     /// Pods set aside after this serial have seen the cluster as it is, so a sweep would change nothing for them.
     last_change: u64,
+    /// The last time at which a pod was set aside with the longest backoff, after how few failures, and the second in
+    /// which that ends.
+    longest_backoff: (Timestamp, u32, i64),
 }
 
 impl SchedulingQueue {
     pub fn new(clock: Clock, backoff: Backoff) -> Self {
-        let (entries, lines, unschedulable) = Default::default();
-        Self { clock, backoff, entries, lines, unschedulable, awaiting_pod_add: 0, serial: 0, last_change: 0 }
+        let (entries, slots, delayed, awaits) = Default::default();
+        Self {
+            clock,
+            backoff,
+            entries,
+            slots,
+            active: Line::new(Place::Active),
+            backing_off: Line::new(Place::BackingOff),
+            unschedulable: Line::new(Place::Unschedulable),
+            delayed,
+            awaits,
+            serial: 0,
+            last_change: 0,
+            longest_backoff: (Timestamp::MIN, u32::MAX, 0),
+        }
     }
 
     pub fn upsert(&mut self, pod: &Arc<Pod>) {
-        let key = pod.key();
-        let Some(entry) = self.entries.get_mut(&key) else {
-            let place = Place::Active(Reverse(pod.priority()), self.serial + 1);
-            return self.enter(QueuedPodInfo { pod: pod.clone(), failures: 0 }, place);
+        let Some(&slot) = self.slots.get(&pod.key()) else {
+            let slot = self.enter(QueuedPodInfo { pod: pod.clone(), failures: 0 });
+            return self.active.push(slot, &mut self.entries[slot]);
         };
+        let entry = &mut self.entries[slot];
+        entry.settled_by = None;
         let old = std::mem::replace(&mut entry.queued.pod, pod.clone());
         if old.metadata.labels != pod.metadata.labels || old.spec != pod.spec {
-            self.activate(&key);
+            self.wake(slot);
         }
     }
 
     pub fn remove(&mut self, key: &Key) -> Option<QueuedPodInfo> {
-        let entry = self.entries.remove(key)?;
-        self.vacate(entry.place);
+        let entry = self.entries.remove(self.slots.remove(key)?);
+        match entry.place {
+            Place::Delayed(time) => drop(self.delayed.remove(&(time, entry.serial))),
+            Place::Unschedulable => self.awaits.remove(entry.awaits),
+            _ => {}
+        }
         Some(entry.queued)
     }
 
-    pub fn pop(&mut self) -> Option<QueuedPodInfo> {
-        let now = self.clock.now();
-        while let Some(key) = self.oldest_unschedulable().filter(|(_, sweep)| *sweep <= now).map(|(key, _)| key.clone())
-        {
-            self.activate(&key);
+    /// These pods are next tried in full.
+    pub fn unsettle(&mut self, stale: Stale) {
+        match stale {
+            Stale::All => self.entries.iter_mut().for_each(|(_, entry)| entry.settled_by = None),
+            Stale::Pods(keys) => {
+                keys.iter().filter_map(|key| self.slots.get(key)).for_each(|slot| self.entries[*slot].settled_by = None)
+            }
         }
-        let backed_off =
-            Place::BackingOff(i64::MIN, Reverse(i32::MAX), 0)..Place::BackingOff(now.as_second(), Reverse(i32::MAX), 0);
-        let waited = Place::Delayed(Timestamp::MIN, 0)..=Place::Delayed(now, u64::MAX);
-        let due: Vec<Key> =
-            self.lines.range(backed_off).chain(self.lines.range(waited)).map(|(_, key)| key.clone()).collect();
-        due.iter().for_each(|key| {
-            self.relocate(key, |entry| Place::Active(Reverse(entry.queued.pod.priority()), entry.serial))
-        });
-        let (_, key) = self.lines.first_key_value().filter(|(place, _)| !matches!(place, Place::Delayed(..)))?;
-        self.remove(&key.clone())
     }
 
-    /// Keeps a pod aside until something happens that could help it.
-    pub fn add_unschedulable(&mut self, queued: QueuedPodInfo, fit_error: Arc<FitError>) {
-        self.awaiting_pod_add += usize::from(fit_error.awaits_pod_add());
-        let unschedulable =
-            Unschedulable { key: queued.pod.key(), pod: queued.pod.clone(), fit_error, since: self.clock.now() };
-        self.unschedulable.insert(self.serial + 1, unschedulable);
-        self.enter(QueuedPodInfo { failures: queued.failures + 1, ..queued }, Place::Unschedulable(self.serial + 1));
+    /// Moves on the pods whose time has come. Call it before taking turns.
+    pub fn flush(&mut self) {
+        let (now, mut overdue) = (self.clock.now(), None);
+        while let Some((slot, since)) = self.oldest_unschedulable()
+            && (overdue == Some(since) || self.sweep_of(since) <= now)
+        {
+            overdue = Some(since);
+            self.wake(slot);
+        }
+        let second = now.as_second();
+        while let Some(Ticket { slot, .. }) = self.backing_off.first(&self.entries).filter(|it| it.second < second) {
+            self.backing_off.tickets.pop_front();
+            self.active.push(slot, &mut self.entries[slot]);
+        }
+        while let Some(slot) = self.delayed.first_entry().filter(|it| it.key().0 <= now).map(|it| it.remove()) {
+            self.active.push(slot, &mut self.entries[slot]);
+        }
+    }
+
+    /// `refuses_again` is asked about a pod for which the same refusal would change nothing.
+    pub fn pop(&mut self, refuses_again: impl FnOnce(&Arc<Refusal>) -> bool) -> Option<Turn> {
+        let line = if self.active.first(&self.entries).is_some() { &mut self.active } else { &mut self.backing_off };
+        let slot = line.first(&self.entries)?.slot;
+        line.tickets.pop_front();
+        let entry = &mut self.entries[slot];
+        if entry.settled_by.and(entry.refusal.as_ref()).is_some_and(refuses_again) {
+            entry.place = Place::Repeated;
+            return Some(Turn::Repeated(Repeated(slot)));
+        }
+        let key = entry.queued.pod.key();
+        self.remove(&key).map(Turn::Try)
+    }
+
+    /// Keeps a pod aside until something happens that could help it. `was_shown`: its status said so already.
+    pub fn add_unschedulable(&mut self, queued: QueuedPodInfo, refusal: Arc<Refusal>, was_shown: bool) {
+        let slot = self.enter(queued);
+        let (entry, fit_error) = (&mut self.entries[slot], &refusal.fit_error);
+        entry.awaits =
+            Awaits { pod_add: fit_error.awaits_pod_add().into(), storage: fit_error.awaits_storage().into() };
+        entry.settled_by = refusal.ruling.as_ref().filter(|_| was_shown).map(|ruling| ruling.id);
+        entry.refusal = Some(refusal);
+        self.set_aside(slot, self.clock.now());
+    }
+
+    pub fn add_repeated(&mut self, pods: impl IntoIterator<Item = Repeated>) {
+        let now = self.clock.now();
+        pods.into_iter().for_each(|Repeated(slot)| self.set_aside(slot, now));
     }
 
     pub fn retry_later(&mut self, queued: QueuedPodInfo) {
         let queued = QueuedPodInfo { failures: queued.failures + 1, ..queued };
-        let place = Place::Delayed(self.clock.after(self.backoff.after(queued.failures)), self.serial + 1);
-        self.enter(queued, place);
+        let time = self.clock.after(self.backoff.after(queued.failures));
+        let slot = self.enter(queued);
+        self.entries[slot].place = Place::Delayed(time);
+        self.delayed.insert((time, self.serial), slot);
     }
 
     pub fn requeue_on(&mut self, events: &[ClusterEvent], namespaces: &NamespaceLabels) {
         if !events.is_empty() {
             self.last_change = self.serial;
         }
-        let matters =
-            |event: &&ClusterEvent| self.awaiting_pod_add > 0 || !matches!(event, ClusterEvent::AssignedPodAdd(_));
+        let matters = |event: &&ClusterEvent| match event {
+            ClusterEvent::AssignedPodAdd(_) => self.awaits.pod_add > 0,
+            ClusterEvent::Storage(_) => self.awaits.storage > 0,
+            _ => true,
+        };
         let events: Vec<&ClusterEvent> = events.iter().filter(matters).collect();
         if events.is_empty() {
             return;
         }
-        let is_helped = |unschedulable: &&Unschedulable| {
-            events.iter().any(|it| it.may_help(&unschedulable.pod, &unschedulable.fit_error, namespaces))
+        let may_help = |entry: &Entry| {
+            let helps = |refusal: &Arc<Refusal>| {
+                events.iter().any(|it| it.may_help(&entry.queued.pod, &refusal.fit_error, namespaces))
+            };
+            entry.refusal.as_ref().is_some_and(helps)
         };
-        let helped: Vec<Key> =
-            self.unschedulable.values().filter(is_helped).map(|unschedulable| unschedulable.key.clone()).collect();
-        helped.iter().for_each(|key| self.activate(key));
+        // The pods of one ruling are helped together. One whose own claim has changed is no longer among them.
+        let (mut by_ruling, mut last) = (Lookup::<u64, bool>::default(), (None, false));
+        self.unschedulable.tickets.retain(|ticket| {
+            if !ticket.holds(Place::Unschedulable, &self.entries) {
+                return false;
+            }
+            let entry = &mut self.entries[ticket.slot];
+            if entry.settled_by.is_none() || entry.settled_by != last.0 {
+                let known = entry.settled_by.and_then(|id| by_ruling.get(&id).copied());
+                last = (entry.settled_by, known.unwrap_or_else(|| may_help(entry)));
+                by_ruling.extend(entry.settled_by.filter(|_| known.is_none()).map(|id| (id, last.1)));
+            }
+            if last.1 {
+                self.awaits.remove(entry.awaits);
+                self.backing_off.push(ticket.slot, entry);
+            }
+            !last.1
+        });
     }
 
     /// Lets an unschedulable pod be tried again.
     pub fn activate(&mut self, key: &Key) {
-        let backoff = self.backoff;
-        self.relocate(key, |entry| match entry.place {
-            Place::Unschedulable(serial) => {
-                let until = later(entry.entered, backoff.after(entry.queued.failures));
-                Place::BackingOff(until.as_second(), Reverse(entry.queued.pod.priority()), serial)
-            }
-            other => other,
-        });
+        self.slots.get(key).copied().into_iter().for_each(|slot| self.wake(slot));
     }
 
-    pub fn next_due(&self) -> Option<Timestamp> {
-        let in_line = self.lines.keys().next().map(|place| match place {
-            Place::Delayed(time, _) => *time,
-            _ => self.clock.now(),
-        });
-        in_line.into_iter().chain(self.oldest_unschedulable().map(|(_, sweep)| sweep)).min()
+    pub fn next_due(&mut self) -> Option<Timestamp> {
+        let is_any_ready =
+            self.active.first(&self.entries).is_some() || self.backing_off.first(&self.entries).is_some();
+        let in_line = is_any_ready.then(|| self.clock.now()).or(self.delayed.keys().next().map(|(time, _)| *time));
+        in_line.into_iter().chain(self.oldest_unschedulable().map(|(_, since)| self.sweep_of(since))).min()
     }
 
-    /// With the time of the sweep that will take it.
-    fn oldest_unschedulable(&self) -> Option<(&Key, Timestamp)> {
-        let (_, unschedulable) = self.unschedulable.range(..=self.last_change).next()?;
-        let overdue = later(unschedulable.since, MAX_IN_UNSCHEDULABLE_PODS);
-        Some((&unschedulable.key, self.clock.next_tick(self.clock.started(), SWEEP, overdue)))
+    /// Its slot, and when it was set aside.
+    fn oldest_unschedulable(&mut self) -> Option<(usize, Timestamp)> {
+        let ticket = self.unschedulable.first(&self.entries).filter(|ticket| ticket.serial <= self.last_change)?;
+        Some((ticket.slot, self.entries[ticket.slot].entered))
     }
 
-    fn enter(&mut self, queued: QueuedPodInfo, place: Place) {
-        self.serial += 1;
+    fn sweep_of(&self, since: Timestamp) -> Timestamp {
+        self.clock.next_tick(self.clock.started(), SWEEP, later(since, MAX_IN_UNSCHEDULABLE_PODS))
+    }
+
+    /// The pod has yet to be put in a line.
+    fn enter(&mut self, queued: QueuedPodInfo) -> usize {
         let key = queued.pod.key();
-        if !matches!(place, Place::Unschedulable(_)) {
-            self.lines.insert(place, key.clone());
-        }
-        self.entries.insert(key, Entry { queued, serial: self.serial, entered: self.clock.now(), place });
+        self.remove(&key);
+        self.serial += 1;
+        let slot = self.entries.insert(Entry {
+            priority: queued.pod.priority(),
+            queued,
+            serial: self.serial,
+            entered: Timestamp::MIN,
+            backed_off: 0,
+            place: Place::Repeated,
+            refusal: None,
+            settled_by: None,
+            awaits: Awaits::default(),
+        });
+        self.slots.insert(key, slot);
+        slot
     }
 
-    fn relocate(&mut self, key: &Key, to: impl Fn(&Entry) -> Place) {
-        let Some(entry) = self.entries.get_mut(key) else { return };
-        let (from, to) = (entry.place, to(entry));
-        entry.place = to;
-        self.vacate(from);
-        self.lines.insert(to, key.clone());
+    fn set_aside(&mut self, slot: usize, now: Timestamp) {
+        let entry = &mut self.entries[slot];
+        self.serial += 1;
+        (entry.serial, entry.entered, entry.queued.failures) = (self.serial, now, entry.queued.failures + 1);
+        let (at, least_failures, second) = self.longest_backoff;
+        entry.backed_off = second;
+        if at != now || entry.queued.failures < least_failures {
+            let backoff = self.backoff.after(entry.queued.failures);
+            entry.backed_off = later(now, backoff).as_second();
+            if backoff == self.backoff.max {
+                self.longest_backoff = (now, least_failures.min(entry.queued.failures), entry.backed_off);
+            }
+        }
+        self.awaits.add(entry.awaits);
+        self.unschedulable.push(slot, entry);
     }
 
-    fn vacate(&mut self, place: Place) {
-        if let Place::Unschedulable(serial) = place {
-            let unschedulable = self.unschedulable.remove(&serial);
-            self.awaiting_pod_add -=
-                usize::from(unschedulable.is_some_and(|unschedulable| unschedulable.fit_error.awaits_pod_add()));
-        } else {
-            self.lines.remove(&place);
+    fn wake(&mut self, slot: usize) {
+        let entry = &mut self.entries[slot];
+        if entry.place == Place::Unschedulable {
+            self.awaits.remove(entry.awaits);
+            self.backing_off.push(slot, entry);
         }
+    }
+}
+
+impl Awaits {
+    fn add(&mut self, other: Self) {
+        (self.pod_add, self.storage) = (self.pod_add + other.pod_add, self.storage + other.storage);
+    }
+
+    fn remove(&mut self, other: Self) {
+        (self.pod_add, self.storage) = (self.pod_add - other.pod_add, self.storage - other.storage);
     }
 }

@@ -7,8 +7,12 @@ use towtank_runtime::{
 };
 
 use super::{
-    Config, Settings, fit_error::Nomination, hints::ClusterEvent, planner::Planner, profile::Profile,
-    queue::SchedulingQueue,
+    Config, Settings,
+    fit_error::Nomination,
+    hints::ClusterEvent,
+    planner::Planner,
+    profile::Profile,
+    queue::{QueuedPodInfo, SchedulingQueue, Turn},
 };
 use crate::testing::{at, view};
 
@@ -39,7 +43,8 @@ fn pod(name: &str, cpu: i32, priority: i32) -> Arc<Pod> {
 /// The node, or the node and victims of a preemption, or the message.
 fn outcome(planner: &mut Planner, pod: &Arc<Pod>, budgets: &[Value]) -> String {
     let budgets: Vec<_> = budgets.iter().cloned().map(view).collect();
-    planner.place(&profile(), pod, LabelSelector::default(), &budgets).unwrap_or_else(|fit_error| {
+    planner.place(&profile(), pod, LabelSelector::default(), &budgets).unwrap_or_else(|refusal| {
+        let fit_error = &refusal.fit_error;
         match &fit_error.nomination {
             Nomination::Set(found) => {
                 format!("{} without {:?}", found.node, Vec::from_iter(found.victims.iter().map(View::name)))
@@ -126,22 +131,27 @@ fn what_a_planner_remembers_never_changes_its_choice() {
     }
 }
 
+fn pop(queue: &mut SchedulingQueue) -> Option<QueuedPodInfo> {
+    queue.flush();
+    if let Turn::Try(queued) = queue.pop(|_| false)? { Some(queued) } else { None }
+}
+
 #[test]
 fn an_unschedulable_pod_waits_for_a_change_that_could_help_it() {
     let (mut planner, mut queue) =
         (planner(&[("small", 1)]), SchedulingQueue::new(Clock::new(at(0)), settings().backoff));
     queue.upsert(&pod("low", 2, 0));
     queue.upsert(&pod("high", 2, 1));
-    let queued = queue.pop().unwrap();
+    let queued = pop(&mut queue).unwrap();
     assert_eq!(queued.pod.name(), "high");
-    let fit_error = planner.place(&profile(), &queued.pod, LabelSelector::default(), &[]).err().unwrap();
-    queue.add_unschedulable(queued, fit_error);
-    assert_eq!(queue.pop().unwrap().pod.name(), "low");
+    let refusal = planner.place(&profile(), &queued.pod, LabelSelector::default(), &[]).err().unwrap();
+    queue.add_unschedulable(queued, refusal, false);
+    assert_eq!(pop(&mut queue).unwrap().pod.name(), "low");
     assert_eq!(queue.next_due(), None);
     for (cpu, is_retried) in [(1, false), (2, true)] {
         queue
             .requeue_on(&[ClusterEvent::Node(Change { old: None, new: Some(node("new", cpu)) })], planner.namespaces());
-        assert_eq!(queue.pop().is_some(), is_retried);
+        assert_eq!(pop(&mut queue).is_some(), is_retried);
     }
 }
 
@@ -174,4 +184,92 @@ fn an_ignored_resource_need_not_exist() {
         let pod = view(json!({"spec": {"containers": [{"resources": {"limits": {resource: 1}}}]}}));
         assert_eq!(planner(&[("only", 1)]).place(&profile, &pod, LabelSelector::default(), &[]).is_ok(), fits);
     }
+}
+
+/// A queue and a planner, joined as the scheduler joins them.
+struct Pair {
+    queue: SchedulingQueue,
+    planner: Planner,
+    takes_shortcuts: bool,
+    /// By name, the message that each pod shows.
+    shown: std::collections::BTreeMap<String, String>,
+    repeated: usize,
+}
+
+impl Pair {
+    fn new(takes_shortcuts: bool) -> Self {
+        let mut planner = planner(&[("a", 4), ("gone", 1), ("b", 6), ("c", 4), ("d", 4)]);
+        // With a hole among the slots, each search in vain moves the start of the next.
+        planner.remove_node("gone");
+        let queue = SchedulingQueue::new(Clock::new(at(0)), settings().backoff);
+        Self { queue, planner, takes_shortcuts, shown: Default::default(), repeated: 0 }
+    }
+
+    /// Gives the pods that are placed, with their nodes.
+    fn try_all(&mut self, profile: &Arc<Profile>) -> Vec<(String, Arc<Pod>)> {
+        let mut placed = Vec::new();
+        self.queue.unsettle(self.planner.kinship.take_stale());
+        self.queue.flush();
+        while let Some(turn) = self.queue.pop(|refusal| self.takes_shortcuts && self.planner.refuses_again(refusal)) {
+            match turn {
+                Turn::Repeated(repeated) => {
+                    self.repeated += 1;
+                    self.queue.add_repeated([repeated]);
+                }
+                Turn::Try(queued) => match self.planner.place(profile, &queued.pod, LabelSelector::default(), &[]) {
+                    Ok(node) => placed.push((node, queued.pod)),
+                    Err(refusal) => {
+                        let message = refusal.fit_error.message();
+                        let was_shown = self.shown.insert(queued.pod.name().into(), message.clone()) == Some(message);
+                        self.queue.add_unschedulable(queued, refusal, was_shown && self.takes_shortcuts);
+                    }
+                },
+            }
+        }
+        placed
+    }
+}
+
+#[test]
+fn a_backlog_that_is_judged_by_kin_fares_as_one_whose_every_pod_is_tried() {
+    let mut repeated = 0;
+    for seed in 0..12 {
+        let (mut rng, profile) = (fastrand::Rng::with_seed(seed), profile());
+        let (mut pairs, mut running) = ([true, false].map(Pair::new), Vec::<(String, Arc<Pod>)>::new());
+        for step in 0..90 {
+            if step < 40 || rng.bool() {
+                let labels = json!({"app": (["a", "b"][rng.usize(..2)]), "job": rng.u8(..12).to_string()});
+                let term = json!({"topologyKey": HOSTNAME_LABEL, "labelSelector": {"matchLabels": {"app": "a"}}});
+                let terms = Vec::from_iter((step > 30 && rng.u8(..8) == 0).then_some(term));
+                let spec = json!({
+                    "priority": i32::from(seed % 3 == 0 && rng.bool()),
+                    "preemptionPolicy": (if rng.u8(..8) == 0 { "Never" } else { "PreemptLowerPriority" }),
+                    "containers": [{"resources": {"requests": {"cpu": ([1, 2, 2, 4][rng.usize(..4)])}}}],
+                    "affinity": {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": terms}},
+                });
+                let name = format!("pod-{step}");
+                let pod: Arc<Pod> =
+                    view(json!({"metadata": {"name": name, "uid": name, "labels": labels}, "spec": spec}));
+                for pair in &mut pairs {
+                    pair.planner.kinship.see_pod(&Change { old: None, new: Some(pod.clone()) });
+                    pair.queue.upsert(&pod);
+                }
+            } else if !running.is_empty() {
+                let (node, pod) = running.swap_remove(rng.usize(..running.len()));
+                for pair in &mut pairs {
+                    pair.planner.remove_pod(&node, &pod);
+                    pair.queue.unsettle(pair.planner.kinship.take_stale());
+                    pair.queue.requeue_on(&[ClusterEvent::AssignedPodDelete(pod.clone())], pair.planner.namespaces());
+                }
+            }
+            let [quick, plain] = pairs.each_mut().map(|pair| pair.try_all(&profile));
+            let named = |placed: &[(String, Arc<Pod>)]| {
+                Vec::from_iter(placed.iter().map(|(node, pod)| format!("{} on {node}", pod.name())))
+            };
+            assert_eq!((named(&quick), &pairs[0].shown), (named(&plain), &pairs[1].shown), "seed {seed}, step {step}");
+            running.extend(plain);
+        }
+        repeated += pairs[0].repeated;
+    }
+    assert!(repeated > 1000, "only {repeated} attempts were spared");
 }

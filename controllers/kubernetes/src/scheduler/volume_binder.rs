@@ -93,6 +93,7 @@ impl Scheduler {
         }
         let Some(changes) = changes else { return };
         self.planner.set_storage(self.storage.shared());
+        self.planner.kinship.see_storage(&changes);
         let mut claims: std::collections::BTreeSet<Key> = changes.claims.iter().map(|it| it.latest().key()).collect();
         let mut concerns_all = changes.of_drivers
             || !changes.classes.is_empty()
