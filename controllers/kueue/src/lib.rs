@@ -27,6 +27,7 @@ pub mod workload;
 use std::sync::Arc;
 
 pub use config::Config;
+pub use controller::Readers;
 use controller::{Core, SharedScheduler, housekeeping::Housekeeping, node_failures::NodeFailures};
 pub use dra::Matcher;
 pub use jobs::{
@@ -84,13 +85,14 @@ pub fn install(
     parts: Parts,
     metrics: Option<&Metrics>,
     matcher: Matcher,
+    readers: &Readers,
 ) -> Extensions {
     let config = Arc::new(config.in_effect());
     for setting in config.not_modelled() {
         manager.journal().warn(None, format!("kueue.{setting} is not modelled"));
     }
     manager.put_on_events_api(if config.follows(RECORDS_THROUGH_EVENTS_API) { &CONTROLLERS } else { &[] });
-    let mut extensions = install_core(manager, &config, parts, metrics, matcher);
+    let mut extensions = install_core(manager, &config, parts, metrics, matcher, readers);
     extensions.extend(jobs::install(manager, &config, integrations));
     provisioning::install(manager, &config);
     extensions.admission.retain(|_| parts.webhooks);
@@ -104,12 +106,13 @@ fn install_core(
     parts: Parts,
     metrics: Option<&Metrics>,
     matcher: Matcher,
+    readers: &Readers,
 ) -> Extensions {
     let scheduler = SharedScheduler::default();
-    let (settings, shared) = (config.clone(), scheduler.clone());
+    let (settings, shared, readers) = (config.clone(), scheduler.clone(), readers.clone());
     let is_measured = metrics.inspect(|metrics| metrics.install(manager, config, &scheduler)).is_some();
     manager.add("kueue", move |cx| {
-        let core = Core::new(cx, &settings, &shared, parts.scheduler, matcher);
+        let core = Core::new(cx, &settings, &shared, parts.scheduler, matcher, &readers);
         shared.lock().cycles = is_measured.then(Default::default);
         core
     });

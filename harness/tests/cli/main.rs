@@ -1,6 +1,7 @@
 //! Tests of the `towtank` binary.
 
 mod action;
+mod backlog;
 mod compare;
 mod compare_seeds;
 mod envtest;

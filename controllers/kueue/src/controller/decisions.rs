@@ -2,7 +2,7 @@
 //!
 //! Follows `admit` in `pkg/scheduler/scheduler.go`, and `IssuePreemptions` in `pkg/scheduler/preemption/preemption.go`.
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
 use towtank_objects::Condition;
 use towtank_runtime::{ApiError, Context, EventType, Key, View, elapsed, join_all};
@@ -70,15 +70,33 @@ impl Core {
 
     /// Only what is still so when the cycles have come to rest is written.
     async fn report_waiting(&self) -> Result<(), ApiError> {
-        let reports = self.scheduler.lock().unreported.take(self.cx.now());
-        let write = async |(key, (status, demand)): (Key, Report)| {
-            let Some(workload) = self.feeds.workloads.get(&key).filter(|it| it.is_live() && !it.has_quota()) else {
-                return Ok(());
+        let writes: Vec<_> = {
+            let (unreported, mut stirred) = (&mut self.scheduler.lock().unreported, BTreeSet::new());
+            let reports = unreported.take(self.cx.now());
+            let to_write = |(key, report): (Key, Report)| {
+                let workload = self.feeds.workloads.get(&key).filter(|it| it.is_live() && !it.has_quota())?;
+                let stored = unreported.unwritten.to_store(&key, &workload, &report, &mut stirred)?;
+                Some(self.report(workload, stored, report))
             };
-            let written = waiting(&workload, &status, &demand, &self.cx).write(&self.admission_cx).await;
-            written.inspect_err(|_| self.scheduler.lock().unreported.put(&key, None, (status, demand)))
+            reports.into_iter().filter_map(to_write).collect()
         };
-        join_all(reports.into_iter().map(write)).await.into_iter().collect()
+        join_all(writes).await.into_iter().collect()
+    }
+
+    async fn report(
+        &self,
+        workload: Arc<Workload>,
+        stored: Arc<PendingStatus>,
+        report: Report,
+    ) -> Result<(), ApiError> {
+        let written = waiting(&workload, &stored, &report.1, &self.cx).write(&self.admission_cx).await;
+        let (key, unreported) = (workload.key(), &mut self.scheduler.lock().unreported);
+        if written.is_err() {
+            unreported.put(&key, None, report);
+        } else if let Some(workload) = self.feeds.workloads.get(&key).filter(|_| self.readers.are_away()) {
+            unreported.unwritten.record(workload, stored, report);
+        }
+        written
     }
 }
 

@@ -8,16 +8,24 @@ pub mod housekeeping;
 mod lifecycle;
 pub mod node_failures;
 mod observe;
+mod readers;
 mod second_pass;
 mod status;
 
-use std::{collections::VecDeque, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeSet, VecDeque},
+    sync::Arc,
+    time::Duration,
+};
 
 use lifecycle::{Lifecycle, Step};
 use observe::Feeds;
 use parking_lot::Mutex;
+pub use readers::Readers;
 use second_pass::SecondPassQueue;
-use towtank_runtime::{ApiError, Context, Controller, Delete, EventType, Key, Queue, Wake, if_unchanged, json::json};
+use towtank_runtime::{
+    ApiError, Context, Controller, Delete, EventType, Inbox, Key, Queue, Wake, if_unchanged, json::json,
+};
 
 use crate::{
     api::IN_USE_FINALIZER,
@@ -41,6 +49,8 @@ pub enum Task {
     ClusterQueue(String),
     LocalQueue(Key),
     Cohort(String),
+    /// Writes what was put off while nobody read.
+    CatchUp,
 }
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -66,6 +76,10 @@ pub struct Core {
     second_passes: SecondPassQueue,
     /// The layouts are older than the nodes.
     needs_survey: bool,
+    readers: Readers,
+    returns: Inbox<()>,
+    /// The Workloads whose next change is a write that was put off. All that follows from it has been done.
+    caught_up: BTreeSet<Key>,
 }
 
 impl Core {
@@ -75,6 +89,7 @@ impl Core {
         scheduler: &SharedScheduler,
         schedules: bool,
         matcher: Matcher,
+        readers: &Readers,
     ) -> Self {
         *scheduler.lock() = Scheduler::new(config.clone());
         let (local_queues, namespaces, limit_ranges, runtime_classes) =
@@ -90,6 +105,9 @@ impl Core {
             agenda: VecDeque::new(),
             second_passes: SecondPassQueue::default(),
             needs_survey: false,
+            readers: readers.clone(),
+            returns: readers.returns(&cx),
+            caught_up: BTreeSet::new(),
             admission_cx: cx.clone().with_event_source("kueue-admission"),
             cx: cx.with_event_source("kueue-workload-controller"),
         }
@@ -153,6 +171,9 @@ impl Controller for Core {
 
     fn observe(&mut self, queue: &mut Queue<Task>) {
         self.take_in_changes(queue);
+        if !self.returns.drain().is_empty() {
+            queue.add(Task::CatchUp);
+        }
     }
 
     async fn reconcile(&mut self, task: &Task) -> Result<Wake, ApiError> {
@@ -165,6 +186,7 @@ impl Controller for Core {
                 let has_more_to_say = !self.scheduler.lock().unreported.is_empty();
                 return Ok(has_more_to_say.then(|| self.cx.clock().after(Duration::from_secs(1))).into());
             }
+            Task::CatchUp => self.catch_up().await?,
             Task::Retry(root) => self.retry(root),
             Task::SecondPass(key) => return self.second_pass(key).await,
             Task::ClusterQueue(name) => self.reconcile_cluster_queue(name).await?,

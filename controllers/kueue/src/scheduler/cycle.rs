@@ -4,30 +4,20 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
+use towtank_runtime::Key;
+
 use super::{
     Lookups, Scheduler,
     heap::{PendingWorkload, Standing},
     serving::{Decision, serve},
 };
 use crate::{
-    api::{PreemptionPolicy, QueueingStrategy},
-    demand::Demand,
-    flavorassigner::{self, Applicant, FlavorMemory, Nomination, OldSlice},
+    api::QueueingStrategy,
+    flavorassigner::{FlavorMemory, Nomination},
     pending::{PendingReason, PendingStatus, Skip},
     quota::NodeId,
     release::{FeatureGate, rules::admission as rules},
-    snapshot::Rank,
 };
-
-/// A queue's last nomination, which holds for a like Workload until usage in the tree, or room on nodes, moves.
-///
-/// Thousands of inadmissible Workloads are retried together, and most are alike.
-pub(super) struct Memo {
-    demand: Arc<Demand>,
-    rank: Rank,
-    memory: FlavorMemory,
-    nomination: Arc<Nomination>,
-}
 
 pub(super) struct Entry {
     pub queue: NodeId,
@@ -53,6 +43,10 @@ impl Scheduler {
     pub fn decide(&mut self, lookups: &Lookups) -> Vec<Decision> {
         let awake = self.awake.iter().flat_map(|root| self.snapshot.members(*root)).copied();
         let queues: Vec<NodeId> = awake.filter(|queue| self.snapshot.queue(*queue).is_active()).collect();
+        // Consumption orders the candidates for preemption, and moves between decisions.
+        if self.snapshot.config.admission_fair_sharing.is_some() {
+            queues.iter().for_each(|queue| self.memos[queue.index()] = None);
+        }
         let mut seen = BTreeSet::new();
         loop {
             let (mut entries, mut any_inadmissible, mut any_head) = (Vec::new(), false, false);
@@ -86,6 +80,7 @@ impl Scheduler {
                 return decisions;
             } else if any_inadmissible {
                 seen.clear();
+                self.skip_foregone_cycles(&queues, lookups);
             } else if !seen.insert(spinning) {
                 self.awake.clear();
                 return decisions;
@@ -93,21 +88,29 @@ impl Scheduler {
         }
     }
 
-    fn take_head(&mut self, queue: NodeId) -> Option<Box<PendingWorkload>> {
-        let (is_strict, heap) = (self.is_strict(queue), &mut self.heaps[queue.index()]);
+    pub(super) fn take_head(&mut self, queue: NodeId) -> Option<Box<PendingWorkload>> {
+        let (is_strict, is_plain, heap) = (self.is_strict(queue), self.is_plain(), &mut self.heaps[queue.index()]);
+        let consumption = |local_queue: &Key| self.snapshot.consumption_of(queue, local_queue);
+        let mut most: usize = if is_plain { 0 } else { 4 };
         loop {
-            let head = heap.head(|local_queue| self.snapshot.consumption_of(queue, local_queue))?;
-            let (mut pending, _) = heap.take(&head)?;
-            pending.set_aside_for = heap.failures.like(&pending).filter(|_| !is_strict);
-            if pending.set_aside_for.is_none() {
+            let (mut pending, _) = heap.take(&heap.head(consumption)?)?;
+            pending.outcome.set_aside_for = heap.failures.like(&pending).filter(|_| !is_strict);
+            if pending.outcome.set_aside_for.is_none() {
                 return Some(pending);
             }
             heap.put(pending, Standing::Inadmissible);
+            heap.set_aside_equivalents(most, consumption);
+            most = most.saturating_mul(2);
         }
     }
 
     /// Why the head is not even nominated.
-    fn objection(&self, queue: NodeId, pending: &PendingWorkload, lookups: &Lookups) -> Option<PendingReason> {
+    pub(super) fn objection(
+        &self,
+        queue: NodeId,
+        pending: &PendingWorkload,
+        lookups: &Lookups,
+    ) -> Option<PendingReason> {
         let cq = self.snapshot.queue(queue);
         if pending.has_failed_check {
             Some(PendingReason::FailedAdmissionChecks)
@@ -133,50 +136,23 @@ impl Scheduler {
         standing
     }
 
-    fn nominate(&mut self, queue: NodeId, mut pending: Box<PendingWorkload>) -> Entry {
+    pub(super) fn nominate(&mut self, queue: NodeId, mut pending: Box<PendingWorkload>) -> Entry {
         let cq = self.snapshot.queue(queue);
         let was_last = self.heaps[queue.index()].last_head.replace(pending.ticket) == Some(pending.ticket);
         let scans_on = was_last && self.snapshot.enabled(FeatureGate::FlavorFungibilityPreserveScanProgress);
         if std::mem::replace(&mut pending.memory_age, cq.releases) != cq.releases && !scans_on {
             pending.memory.clear();
         }
-        let rank = pending.ticket.rank();
-        let age_counts = cq.spec().preemption.within_cluster_queue == PreemptionPolicy::LowerOrNewerEqualPriority;
-        let replaces = OldSlice::of(&pending.workload, &self.snapshot, queue);
-        let remembered = self.memos[queue.index()].as_ref().filter(|memo| {
-            self.snapshot.config.admission_fair_sharing.is_none()
-                && replaces.is_none()
-                && (memo.rank == rank || (memo.rank.priority == rank.priority && !age_counts))
-                && memo.memory == pending.memory
-                && (Arc::ptr_eq(&memo.demand, &pending.demand) || memo.demand == pending.demand)
-        });
-        let nomination = match remembered {
-            Some(memo) => {
-                // Sharing the demand makes the next comparison one of pointers.
-                pending.demand = memo.demand.clone();
-                memo.nomination.clone()
-            }
-            None => {
-                let (demand, memory) = (pending.demand.clone(), pending.memory.clone());
-                let applicant = Applicant {
-                    queue,
-                    rank,
-                    demand: &demand,
-                    memory: &memory,
-                    replaces: replaces.as_ref(),
-                    nominated: None,
-                };
-                let nomination = Arc::new(flavorassigner::nominate(&mut self.snapshot, &applicant));
-                self.memos[queue.index()] =
-                    replaces.is_none().then(|| Memo { demand, rank, memory, nomination: nomination.clone() });
-                nomination
-            }
-        };
+        let memo = self.memos[queue.index()].get_or_insert_default();
+        let nomination = memo.nominate(&mut self.snapshot, queue, &pending, &pending.memory);
         Entry { queue, pending, nomination, fate: Fate::Waits, rivals: Vec::new() }
     }
 
     /// Returns the head to its heap. Unless it is inadmissible there, gives what it remembers for the next cycle.
-    fn put_back(&mut self, Entry { queue, mut pending, nomination, fate, rivals }: Entry) -> Option<FlavorMemory> {
+    pub(super) fn put_back(
+        &mut self,
+        Entry { queue, mut pending, nomination, fate, rivals }: Entry,
+    ) -> Option<FlavorMemory> {
         match fate {
             Fate::Waits => {
                 pending.memory.clone_from(&nomination.assignment.memory);
@@ -209,12 +185,12 @@ impl Scheduler {
         memory
     }
 
-    fn is_strict(&self, queue: NodeId) -> bool {
+    pub(super) fn is_strict(&self, queue: NodeId) -> bool {
         self.snapshot.queue(queue).spec().queueing_strategy == QueueingStrategy::StrictFIFO
     }
 
     fn report(&mut self, pending: &mut PendingWorkload, status: Arc<PendingStatus>) {
-        self.unreported.put(&pending.key, pending.shown, (status.clone(), pending.demand.clone()));
-        pending.status = Some(status);
+        pending.outcome.is_shown = !self.unreported.note(pending, &status);
+        pending.outcome.status = Some(status);
     }
 }

@@ -3,23 +3,24 @@
 //! Follows `queueOrderingFunc` and `stickyWorkload` in `pkg/cache/queue/cluster_queue.go`, and
 //! `queueInadmissibleWorkloads` in `inadmissible_workloads.go` beside it.
 
-use std::{cmp::Reverse, collections::BTreeMap, sync::Arc};
-
-use towtank_runtime::{Key, Timestamp, View, fingerprint};
-
-use super::equivalence::{Failure, Failures};
-use crate::{
-    api::Workload,
-    demand::Demand,
-    flavorassigner::FlavorMemory,
-    pending::{Digest, PendingStatus},
-    snapshot::Rank,
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
 };
+
+use towtank_runtime::{Key, Lookup, Timestamp, View, fingerprint};
+
+use super::{
+    alike::{Alike, Members, Outcome},
+    equivalence::Failures,
+};
+use crate::{api::Workload, demand::Demand, flavorassigner::FlavorMemory, pending::Digest, snapshot::Rank};
 
 const UUID_LENGTH: usize = 36;
 
-/// Orders a heap, and finds a Workload in it. It holds no pointer, as each retry goes through a whole heap.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+/// Orders a heap, and finds a Workload in it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Ticket {
     priority: Reverse<i64>,
     since: Timestamp,
@@ -41,18 +42,34 @@ impl Ticket {
     }
 }
 
+/// A place in the order of a whole ClusterQueue, for as long as no LocalQueue's consumption moves.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Turn {
+    /// Bits that sort as [`f64::total_cmp`] does.
+    consumption: i64,
+    is_not_sticky: bool,
+    pub ticket: Ticket,
+}
+
+impl Turn {
+    /// Tells which of the Workloads like this one come before `end`.
+    fn up_to(self, end: Option<Self>) -> impl Fn(&Ticket) -> bool {
+        move |&ticket| end.is_none_or(|end| Self { ticket, ..self } < end)
+    }
+}
+
 pub struct PendingWorkload {
     pub workload: Arc<Workload>,
     pub key: Key,
     /// The reason for waiting that the Workload shows.
     pub shown: Option<Digest>,
-    /// What its last cycle came to, whether or not that is written yet.
-    pub status: Option<Arc<PendingStatus>>,
-    /// The equivalent Workload for whose sake it was last passed over, unless it has been tried since.
-    pub set_aside_for: Option<Arc<Failure>>,
+    /// Only while it is out of its heap, which keeps one for many.
+    pub outcome: Outcome,
     pub has_failed_check: bool,
     pub ticket: Ticket,
     pub demand: Arc<Demand>,
+    /// The same for those whose nominations can differ only by rank and memory.
+    pub likeness: u64,
     pub memory: FlavorMemory,
     /// The queue's count of releases when `memory` was made.
     pub memory_age: u64,
@@ -60,7 +77,15 @@ pub struct PendingWorkload {
     pub barred: bool,
 }
 
-#[derive(Clone, Copy, PartialEq)]
+impl PendingWorkload {
+    /// One that is amid a search for flavors is of a sort of its own.
+    fn sort(&self) -> u64 {
+        let own = (!self.memory.is_empty()).then_some(self.ticket);
+        fingerprint((self.likeness, self.ticket.priority, self.has_failed_check, self.barred, own))
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Standing {
     Active,
     /// It was tried and did not fit, and is passed over until quota may have been freed.
@@ -79,18 +104,36 @@ pub struct ClusterQueueHeap {
     pub failures: Failures,
 }
 
-type PendingWorkloads = BTreeMap<Ticket, Box<PendingWorkload>>;
-
 #[derive(Default)]
 struct LocalQueueHeap {
     local_queue: Key,
-    active: PendingWorkloads,
-    inadmissible: PendingWorkloads,
+    /// By [`PendingWorkload::sort`], whose order must not show.
+    sorts: BTreeMap<u64, Alike>,
+    sort_of: Lookup<Ticket, u64>,
+    /// The first active Workload of each sort.
+    fronts: BTreeSet<Ticket>,
 }
 
 impl LocalQueueHeap {
-    fn len(&self) -> usize {
-        self.active.len() + self.inadmissible.len()
+    fn like(&self, ticket: &Ticket) -> Option<&Alike> {
+        self.sorts.get(self.sort_of.get(ticket)?)
+    }
+
+    fn change<T>(&mut self, sort: u64, change: impl FnOnce(&mut Alike) -> T) -> T {
+        let alike = self.sorts.entry(sort).or_default();
+        let (before, result, after) = (alike.nth_active(0), change(alike), alike.nth_active(0));
+        if before != after {
+            before.iter().for_each(|front| _ = self.fronts.remove(front));
+            self.fronts.extend(after);
+        }
+        if alike.first().is_none() {
+            self.sorts.remove(&sort);
+        }
+        result
+    }
+
+    fn iter(&self) -> impl Iterator<Item = (&PendingWorkload, &Outcome, Standing)> {
+        self.sorts.values().flat_map(Alike::iter)
     }
 }
 
@@ -104,70 +147,108 @@ impl ClusterQueueHeap {
     }
 
     pub fn len(&self) -> usize {
-        self.locals.iter().map(LocalQueueHeap::len).sum()
+        self.locals.iter().map(|local| local.sort_of.len()).sum()
     }
 
     pub fn len_of(&self, local_queue: &Key) -> usize {
-        self.by_local_queue.get(local_queue).map_or(0, |index| self.locals[*index].len())
+        self.by_local_queue.get(local_queue).map_or(0, |index| self.locals[*index].sort_of.len())
+    }
+
+    pub fn has_active(&self) -> bool {
+        self.locals.iter().any(|local| !local.fronts.is_empty())
     }
 
     pub fn put(&mut self, pending: Box<PendingWorkload>, standing: Standing) {
-        let local = &mut self.locals[pending.ticket.local];
-        let workloads = if standing == Standing::Active { &mut local.active } else { &mut local.inadmissible };
-        workloads.insert(pending.ticket, pending);
+        let (local, sort) = (&mut self.locals[pending.ticket.local], pending.sort());
+        local.sort_of.insert(pending.ticket, sort);
+        local.change(sort, |alike| alike.put(pending, standing));
     }
 
     pub fn take(&mut self, ticket: &Ticket) -> Option<(Box<PendingWorkload>, Standing)> {
         let local = &mut self.locals[ticket.local];
-        let active = local.active.remove(ticket).map(|pending| (pending, Standing::Active));
-        active.or_else(|| local.inadmissible.remove(ticket).map(|pending| (pending, Standing::Inadmissible)))
+        let sort = local.sort_of.remove(ticket)?;
+        local.change(sort, |alike| alike.take(ticket))
     }
 
-    pub fn get(&self, ticket: &Ticket) -> Option<&PendingWorkload> {
-        let local = &self.locals[ticket.local];
-        local.active.get(ticket).or_else(|| local.inadmissible.get(ticket)).map(Box::as_ref)
+    pub fn get(&self, ticket: &Ticket) -> Option<(&PendingWorkload, &Outcome)> {
+        let (pending, outcome, _) = self.locals[ticket.local].like(ticket)?.get(ticket)?;
+        Some((pending, outcome))
     }
 
     /// The first Workload that is not inadmissible.
     pub fn head(&self, consumption: impl Fn(&Key) -> f64) -> Option<Ticket> {
-        let is_active = |ticket: &&Ticket| self.locals[ticket.local].active.contains_key(*ticket);
-        let firsts = self.locals.iter().filter_map(|local| local.active.keys().next());
-        firsts.chain(self.sticky.iter().filter(is_active)).min_by(|a, b| self.compare(a, b, &consumption)).copied()
+        let firsts = self.locals.iter().filter_map(|local| local.fronts.first().copied());
+        let turn = |ticket: Ticket| self.turn(ticket, consumption(&self.locals[ticket.local].local_queue));
+        firsts.chain(self.active_sticky()).map(turn).min().map(|turn| turn.ticket)
     }
 
     /// Every Workload, inadmissible or not, in turn.
-    pub fn in_order(&self, consumption: impl Fn(&Key) -> f64) -> Vec<(&PendingWorkload, Standing)> {
-        let parts = self
-            .locals
-            .iter()
-            .flat_map(|local| [(&local.active, Standing::Active), (&local.inadmissible, Standing::Inadmissible)]);
-        let mut all: Vec<_> =
-            parts.flat_map(|(part, standing)| part.values().map(move |pending| (&**pending, standing))).collect();
-        all.sort_by(|(a, _), (b, _)| self.compare(&a.ticket, &b.ticket, &consumption));
+    pub fn in_order(&self, consumption: impl Fn(&Key) -> f64) -> Vec<(&PendingWorkload, &Outcome, Standing)> {
+        let consumed: Vec<_> = self.locals.iter().map(|local| consumption(&local.local_queue)).collect();
+        let mut all: Vec<_> = self.locals.iter().flat_map(LocalQueueHeap::iter).collect();
+        all.sort_by_key(|(pending, ..)| self.turn(pending.ticket, consumed[pending.ticket.local]));
         all
     }
 
-    fn compare(&self, a: &Ticket, b: &Ticket, consumption: impl Fn(&Key) -> f64) -> std::cmp::Ordering {
-        let consumption = |ticket: &Ticket| consumption(&self.locals[ticket.local].local_queue);
-        let turn = |ticket| (self.sticky.as_ref() != Some(ticket), ticket);
-        consumption(a).total_cmp(&consumption(b)).then_with(|| turn(a).cmp(&turn(b)))
+    /// The first active Workload of each sort, in turn, and at most so many. A sticky one is out of its sort's order.
+    pub fn fronts(&self, most: usize, consumption: impl Fn(&Key) -> f64) -> Option<Vec<Turn>> {
+        if self.active_sticky().is_some() {
+            return None;
+        }
+        let mut fronts = Vec::new();
+        for local in self.locals.iter().filter(|local| !local.fronts.is_empty()) {
+            let consumed = consumption(&local.local_queue);
+            fronts.extend(local.fronts.iter().take(most).map(|ticket| self.turn(*ticket, consumed)));
+        }
+        fronts.sort();
+        fronts.truncate(most);
+        Some(fronts)
     }
 
-    /// Makes the chosen inadmissible Workloads active, and says whether there were any.
+    /// How many active Workloads of a sort come before `end`.
+    pub fn count_alike(&self, like: Turn, end: Option<Turn>) -> usize {
+        self.locals[like.ticket.local].like(&like.ticket).map_or(0, |alike| alike.count_active(like.up_to(end)))
+    }
+
+    /// The active Workload of a sort that has so many others of it before it.
+    pub fn nth_alike(&self, like: Turn, skipped: usize) -> Option<Turn> {
+        Some(Turn { ticket: self.locals[like.ticket.local].like(&like.ticket)?.nth_active(skipped)?, ..like })
+    }
+
+    /// Makes the active Workloads of a sort inadmissible, up to `end`, and counts them.
+    pub fn park_alike(&mut self, like: Turn, end: Option<Turn>, settle: impl FnMut(&mut Outcome, &Members)) -> usize {
+        let local = &mut self.locals[like.ticket.local];
+        let sort = local.sort_of.get(&like.ticket).copied();
+        sort.map_or(0, |sort| local.change(sort, |alike| alike.park(like.up_to(end), settle)))
+    }
+
+    fn active_sticky(&self) -> Option<Ticket> {
+        let sticky = self.sticky?;
+        let (.., standing) = self.locals[sticky.local].like(&sticky)?.get(&sticky)?;
+        (standing == Standing::Active).then_some(sticky)
+    }
+
+    fn turn(&self, ticket: Ticket, consumption: f64) -> Turn {
+        let bits = consumption.to_bits() as i64;
+        let consumption = if bits < 0 { bits ^ i64::MAX } else { bits };
+        Turn { consumption, is_not_sticky: self.sticky != Some(ticket), ticket }
+    }
+
+    /// Makes the chosen inadmissible Workloads active, and says whether there were any. One is asked for its sort.
     pub fn queue_inadmissible_workloads(&mut self, chosen: impl Fn(&PendingWorkload) -> bool) -> bool {
         self.failures.clear();
         let mut moved = false;
         for local in &mut self.locals {
-            let stay = local.inadmissible.extract_if(.., |_, pending| pending.barred || !chosen(pending)).collect();
-            moved |= !local.inadmissible.is_empty();
-            local.active.append(&mut std::mem::replace(&mut local.inadmissible, stay));
+            for alike in local.sorts.values_mut() {
+                moved |= alike.first().is_some_and(|first| !first.barred && chosen(first)) && alike.requeue();
+            }
+            local.fronts = local.sorts.values().filter_map(|alike| alike.nth_active(0)).collect();
         }
         moved
     }
 
     pub fn tickets(&self) -> impl Iterator<Item = (&Arc<Workload>, &Ticket)> {
-        let workloads = self.locals.iter().flat_map(|local| local.active.values().chain(local.inadmissible.values()));
-        workloads.map(|pending| (&pending.workload, &pending.ticket))
+        self.locals.iter().flat_map(LocalQueueHeap::iter).map(|(pending, ..)| (&pending.workload, &pending.ticket))
     }
 }
 

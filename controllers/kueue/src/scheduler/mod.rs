@@ -4,30 +4,35 @@
 //!
 //! Follows `PushOrUpdate` and `backoffWaitingTimeExpired` in `pkg/cache/queue/cluster_queue.go`.
 
+mod alike;
 mod cycle;
 mod cycles;
 mod equivalence;
 mod explain;
+mod foregone;
 mod heap;
+mod memo;
 mod order;
 mod reports;
 mod second_pass;
 mod serving;
+mod unwritten;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
     sync::Arc,
 };
 
-use cycle::Memo;
+use alike::Outcome;
 pub use explain::{Machines, verdicts};
 use heap::{ClusterQueueHeap, PendingWorkload, Standing, Ticket};
+use memo::Memo;
 pub use reports::Report;
 use reports::Reports;
 pub use second_pass::{SecondPass, needs_second_pass};
 pub use serving::{Decision, Reservation};
 use towtank_objects::{LimitRange, Namespace, RuntimeClass};
-use towtank_runtime::{Cache, Key, Lookup, View};
+use towtank_runtime::{Cache, Key, Lookup, View, fingerprint};
 
 use crate::{
     api::{LocalQueue, StopPolicy, Workload},
@@ -112,11 +117,21 @@ pub struct Scheduler {
     setbacks: BTreeMap<Key, u32>,
     /// Kept only where metrics are served.
     pub cycles: Option<cycles::Cycles>,
+    #[cfg(test)]
+    is_plain: bool,
 }
 
 impl Scheduler {
     pub fn new(config: Arc<Config>) -> Self {
         Self { snapshot: Snapshot::new(config), ..Self::default() }
+    }
+
+    /// Whether each Workload is decided on its own, which is what tests compare with.
+    fn is_plain(&self) -> bool {
+        #[cfg(test)]
+        return self.is_plain;
+        #[cfg(not(test))]
+        false
     }
 
     /// Each Workload keeps its place in the ClusterQueues that remain.
@@ -157,6 +172,7 @@ impl Scheduler {
             || lookups.device_refusal(workload, &self.snapshot.config).is_some();
         if workload.is_live() && workload.has_quota() {
             self.forget(&key);
+            self.unreported.unwritten.remove(&key);
             let granted =
                 workload.status.admission.as_ref().and_then(|admission| self.snapshot.find(&admission.cluster_queue));
             if let Some(queue) = granted.map(|cq| cq.id) {
@@ -201,18 +217,24 @@ impl Scheduler {
         }
         let config = &self.snapshot.config;
         let held_back = workload.condition(REQUEUED).is_some_and(|requeued| requeued.is_false());
+        let kept = earlier.as_ref().map(|(earlier, _)| earlier);
+        let kept = kept.filter(|earlier| !recount && asks_the_same(&earlier.workload, workload));
+        let demand = kept.map_or_else(|| Arc::new(lookups.demand(workload, config)), |kept| kept.demand.clone());
+        let replaces = workload.replaces();
+        let likeness = match kept.filter(|kept| kept.workload.replaces() == replaces) {
+            Some(kept) => kept.likeness,
+            // Not all of its parts can be hashed.
+            None => fingerprint((format!("{demand:?}"), replaces, self.is_plain().then_some(&key))),
+        };
         let mut pending = Box::new(PendingWorkload {
             workload: workload.clone(),
             key: key.clone(),
             shown: workload.condition(QUOTA_RESERVED).map(|shown| Digest::of_message(&shown.message)),
-            status: None,
-            set_aside_for: None,
+            outcome: Outcome::default(),
             has_failed_check: workload.has_failed_check(),
             ticket: self.heaps[queue.index()].ticket(workload, Rank::of(workload, config)),
-            demand: match &earlier {
-                Some((earlier, _)) if !recount && asks_the_same(&earlier.workload, workload) => earlier.demand.clone(),
-                _ => Arc::new(lookups.demand(workload, config)),
-            },
+            demand,
+            likeness,
             memory: FlavorMemory::new(),
             memory_age: 0,
             barred: held_back || self.is_looping(&key),
@@ -226,17 +248,19 @@ impl Scheduler {
             }
             is_news = differs(&earlier, &pending);
             // If the message is one that was decided here, its cause is known.
-            let mut known = earlier.status.iter().map(|status| status.digest).chain(earlier.shown);
+            let mut known = earlier.outcome.status.iter().map(|status| status.digest).chain(earlier.shown);
             pending.shown =
                 pending.shown.map(|shown| known.find(|known| known.message == shown.message).unwrap_or(shown));
-            pending.status = earlier.status.clone();
+            pending.outcome.status = earlier.outcome.status.clone();
+            let shown = self.unreported.unwritten.shown(&key, pending.shown).zip(pending.outcome.status.as_ref());
+            pending.outcome.is_shown = shown.is_some_and(|(shown, status)| shown.message == status.digest.message);
             let scans_on = config.enabled(FeatureGate::FlavorFungibilityPreserveScanProgress)
                 && earlier.scheduling_hash() == pending.scheduling_hash();
             if !is_news || scans_on {
                 (pending.memory, pending.memory_age) = (earlier.memory, earlier.memory_age);
             }
             if !is_news {
-                (pending.set_aside_for, standing) = (earlier.set_aside_for, earlier_standing);
+                (pending.outcome.set_aside_for, standing) = (earlier.outcome.set_aside_for, earlier_standing);
             }
         }
         self.seats.insert(key, Seat::Waiting(queue, pending.ticket));
@@ -319,16 +343,16 @@ impl Scheduler {
 
     /// The Workloads that wait in a ClusterQueue, in turn.
     pub fn waiting(&self, queue: NodeId) -> Vec<&Workload> {
-        self.in_order(queue).into_iter().map(|(pending, _)| &*pending.workload).collect()
+        self.in_order(queue).into_iter().map(|(pending, ..)| &*pending.workload).collect()
     }
 
     /// The same, each with what it asks for and whether it is still to be tried.
     pub fn standings(&self, queue: NodeId) -> impl Iterator<Item = (&Workload, &Demand, bool)> {
         let all = self.in_order(queue).into_iter();
-        all.map(|(pending, standing)| (&*pending.workload, &*pending.demand, standing == Standing::Active))
+        all.map(|(pending, _, standing)| (&*pending.workload, &*pending.demand, standing == Standing::Active))
     }
 
-    fn in_order(&self, queue: NodeId) -> Vec<(&PendingWorkload, Standing)> {
+    fn in_order(&self, queue: NodeId) -> Vec<(&PendingWorkload, &Outcome, Standing)> {
         self.heaps[queue.index()].in_order(|local_queue| self.snapshot.consumption_of(queue, local_queue))
     }
 }
@@ -347,3 +371,6 @@ fn differs(earlier: &PendingWorkload, now: &PendingWorkload) -> bool {
         || earlier.demand.pod_sets != now.demand.pod_sets
         || [EVICTED, REQUEUED].iter().any(|kind| before.condition(kind) != after.condition(kind))
 }
+
+#[cfg(test)]
+mod tests;

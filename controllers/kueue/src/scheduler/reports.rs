@@ -7,6 +7,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use towtank_runtime::{Key, OrderedMap, Timestamp};
 
+use super::{heap::PendingWorkload, unwritten::Unwritten};
 use crate::{
     demand::Demand,
     pending::{Digest, PendingStatus},
@@ -24,21 +25,29 @@ pub struct Reports {
     recounts: OrderedMap<Key, Report>,
     second: i64,
     recounted_in_it: usize,
+    /// Those that count as written, and are not yet.
+    pub unwritten: Unwritten,
 }
 
 impl Reports {
+    /// Takes in what a cycle has come to for a Workload, and says whether there is anything to write.
+    pub(super) fn note(&mut self, pending: &PendingWorkload, status: &Arc<PendingStatus>) -> bool {
+        let shown = self.unwritten.shown(&pending.key, pending.shown);
+        let differs = shown.is_none_or(|shown| shown.message != status.digest.message);
+        match differs {
+            true => self.put(&pending.key, shown, (status.clone(), pending.demand.clone())),
+            false => self.remove(&pending.key),
+        }
+        differs
+    }
+
     pub fn put(&mut self, key: &Key, shown: Option<Digest>, report: Report) {
-        let new = report.0.digest;
-        match shown {
-            Some(shown) if shown.message == new.message => self.remove(key),
-            Some(shown) if shown.cause == new.cause => {
-                self.news.remove(key);
-                self.recounts.insert(key, report);
-            }
-            _ => {
-                self.recounts.remove(key);
-                self.news.insert(key.clone(), report);
-            }
+        if shown.is_some_and(|shown| shown.cause == report.0.digest.cause) {
+            self.news.remove(key);
+            self.recounts.insert(key, report);
+        } else {
+            self.recounts.remove(key);
+            self.news.insert(key.clone(), report);
         }
     }
 

@@ -47,6 +47,8 @@ use crate::{
 
 /// It runs among the controllers, and is none that a user can choose.
 pub(crate) const FIGURES_RECORDER: &str = "figures";
+/// Likewise. It also reads why each job waits.
+pub(crate) const WORDED_RECORDER: &str = "history";
 
 pub(crate) struct Running {
     pub systems: Systems,
@@ -54,6 +56,7 @@ pub(crate) struct Running {
     pub admin: Admin,
     /// Whether the whole run is under faults, so that a scenario's own timings mean nothing.
     pub has_faults: bool,
+    pub is_shuffled: bool,
     pub intake: Intake,
     kueue: KueueInput,
     pub arrivals: Arrivals,
@@ -66,7 +69,8 @@ impl Running {
         let admin = Admin::new(runner.dispatcher.client(Holder::Harness), handover, runner.journal.clone());
         let (witness, intake, arrivals) = (Witness::new(&runner), Intake::default(), Arrivals::default());
         let kueue = KueueInput::new(cluster, supplied, &runner.journal);
-        Self { systems, runner, admin, has_faults: cluster.has_faults, intake, kueue, arrivals, witness }
+        let (has_faults, is_shuffled) = (cluster.has_faults, cluster.is_shuffled);
+        Self { systems, runner, admin, has_faults, is_shuffled, intake, kueue, arrivals, witness }
     }
 
     /// What writes a user's objects.

@@ -13,6 +13,7 @@ mod questions;
 mod rest;
 mod sweep;
 mod typed;
+mod unread;
 
 use std::{cell::RefCell, fmt, sync::Arc, time::Duration};
 

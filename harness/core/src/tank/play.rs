@@ -117,6 +117,10 @@ impl Scenario {
 
     /// Says why the clock stopped, unless the steps say it.
     pub(crate) async fn end(&self, tank: &Tank) -> Option<String> {
+        tank.unread(self.run_out(tank)).await
+    }
+
+    async fn run_out(&self, tank: &Tank) -> Option<String> {
         let why = match self.ending {
             Ending::AtOnce => return None,
             Ending::After(duration) => {
@@ -176,7 +180,7 @@ impl Action {
             Self::DeleteManifests(manifests) => tank.running.applier().delete_manifests(manifests).await?,
             Self::Metrics(change) => tank.running.change_metrics(change).await,
             Self::Jobs(loads) => tank.running.applier().start_loads(loads).await?,
-            Self::Wait(duration) => tank.advance(*duration).await,
+            Self::Wait(duration) => tank.unread(tank.advance(*duration)).await,
             Self::WaitUntil(expectation, within) => tank.wait_until(expectation, *within).await?,
             Self::Expect(claims) => {
                 let mut figures = None;

@@ -239,6 +239,9 @@ impl Observer<'_> {
 
     fn workload(&mut self, change: &Change<Workload>) {
         let (workload, key) = (change.latest(), change.latest().key());
+        if self.core.caught_up.remove(&key) {
+            return self.scheduler.track(workload, &self.core.lookups, false);
+        }
         if change.alters(|workload| {
             (workload.metadata.generation, workload.is_finished(), &workload.status.reclaimable_pods)
         }) {
@@ -250,7 +253,10 @@ impl Observer<'_> {
         }
         match &change.new {
             Some(workload) => self.scheduler.track(workload, &self.core.lookups, false),
-            None => self.scheduler.forget(&key),
+            None => {
+                self.scheduler.forget(&key);
+                self.scheduler.unreported.unwritten.remove(&key);
+            }
         }
         if let Some(sampler) = Sampler::of(&self.core.config, self.core.cx.clock()) {
             entry_penalties::account(&mut self.scheduler.snapshot, change, &sampler);

@@ -16,6 +16,7 @@ use towtank_runtime::{Addressed, Cache, Key, View, journal::Verdict};
 
 use super::{
     Lookups, Scheduler, Seat,
+    alike::Outcome,
     heap::{PendingWorkload, Standing},
 };
 use crate::{
@@ -45,11 +46,11 @@ pub fn verdicts(shared: &Arc<Mutex<Scheduler>>, workloads: &[Arc<Workload>]) -> 
     };
     let (mut queued, unready) = (BTreeMap::new(), scheduler.unready());
     for cq in scheduler.snapshot.queues() {
-        let (first, mut head) = (scheduler.head(cq.id), None);
-        for (pending, standing) in scheduler.in_order(cq.id) {
+        let (first, mut head) = (scheduler.head(cq.id).map(|(head, _)| head), None);
+        for (pending, outcome, standing) in scheduler.in_order(cq.id) {
             let is_head = first.is_some_and(|first| first.ticket == pending.ticket);
             let ahead = first.filter(|_| standing == Standing::Active && !is_head);
-            let (mut verdict, is_nominated) = scheduler.verdict(cq, pending, ahead, unready.as_ref());
+            let (mut verdict, is_nominated) = scheduler.verdict(cq, pending, outcome, ahead, unready.as_ref());
             verdict.shortages = inquiry.lock().glance(&scheduler.snapshot, cq.id, &pending.demand);
             verdict.head = head.clone().filter(|_| matches!(verdict.wait, Wait::Behind { .. }));
             let (key, is_passed_over) = (pending.key.clone(), !is_head && unready.is_none());
@@ -91,12 +92,13 @@ impl Scheduler {
         &self,
         cq: &ClusterQueueSnapshot,
         pending: &PendingWorkload,
+        outcome: &Outcome,
         ahead: Option<&PendingWorkload>,
         unready: Option<&Hindrance>,
     ) -> (WorkloadVerdict, bool) {
-        let reason = last_reason(pending);
+        let reason = last_reason(pending, outcome);
         let consumed = |it: &PendingWorkload| self.snapshot.consumption_of(cq.id, &it.workload.local_queue());
-        let wait = self.why_queued(cq, pending, ahead);
+        let wait = self.why_queued(cq, pending, outcome, ahead);
         let (hindrances, is_nominated) = match (&wait, ahead, reason) {
             (Wait::BlockAdmission, ..) => (Vec::from_iter(unready.cloned()), true),
             (Wait::Behind { .. }, Some(head), _) if consumed(head) < consumed(pending) => {
@@ -115,7 +117,7 @@ impl Scheduler {
     /// With `is_passed_over`, no cycle will look at it until it is retried.
     fn why_refused(&mut self, key: &Key, is_passed_over: bool, inquiry: &mut Inquiry) -> Option<Grounds> {
         let Seat::Waiting(queue, ticket) = self.seats.get(key)? else { return None };
-        let pending = self.heaps[queue.index()].get(ticket)?;
+        let (pending, _) = self.heaps[queue.index()].get(ticket)?;
         let Finding { mut grounds, would_fit } = inquiry.inquire(&mut self.snapshot, *queue, pending);
         let hindrances = &mut grounds.hindrances;
         hindrances.extend(would_fit.filter(|_| is_passed_over).map(|preempts| Hindrance::NotRetried { preempts }));
@@ -128,10 +130,10 @@ impl Scheduler {
     /// With `is_quoted`, the verdict starts with Kueue's own message.
     fn other_bars(&self, key: &Key, is_quoted: bool, known: &[Hindrance]) -> Option<Vec<Hindrance>> {
         let Seat::Waiting(queue, ticket) = self.seats.get(key)? else { return None };
-        let pending = self.heaps[queue.index()].get(ticket)?;
+        let (pending, outcome) = self.heaps[queue.index()].get(ticket)?;
         // Quota cannot be added up around a cycle.
         let is_sound = !self.snapshot.tree.node(*queue).in_cycle;
-        let said = last_reason(pending).filter(|_| is_quoted);
+        let said = last_reason(pending, outcome).filter(|_| is_quoted);
         is_sound.then(|| bars::unsaid(&self.snapshot, *queue, &pending.demand, said, known))
     }
 
@@ -147,15 +149,15 @@ impl Scheduler {
         Some(Grounds { shortages: Vec::new(), hindrances })
     }
 
-    fn head(&self, queue: NodeId) -> Option<&PendingWorkload> {
+    fn head(&self, queue: NodeId) -> Option<(&PendingWorkload, &Outcome)> {
         let heap = &self.heaps[queue.index()];
         heap.get(&heap.head(|local_queue| self.snapshot.consumption_of(queue, local_queue))?)
     }
 
     fn rival_heads(&self, queue: NodeId) -> impl Iterator<Item = Hindrance> {
         self.rivals.get(&queue).into_iter().flatten().filter_map(|rival| {
-            let head = self.head(*rival)?;
-            let status = head.status.as_ref()?;
+            let (head, outcome) = self.head(*rival)?;
+            let status = outcome.status.as_ref()?;
             Some(Hindrance::KeptForHead {
                 head: Title::of(&head.workload),
                 queue: self.snapshot.queue(*rival).name().into(),
@@ -176,6 +178,7 @@ impl Scheduler {
         &self,
         cq: &ClusterQueueSnapshot,
         pending: &PendingWorkload,
+        outcome: &Outcome,
         ahead: Option<&PendingWorkload>,
     ) -> Wait {
         let (workload, queue) = (&pending.workload, cq.name().into());
@@ -192,7 +195,7 @@ impl Scheduler {
         } else if let Some(head) = ahead {
             let strict = cq.spec().queueing_strategy == QueueingStrategy::StrictFIFO;
             Wait::Behind { head: Title::of(&head.workload), queue, strict }
-        } else if let Some(failure) = pending.set_aside_for.as_ref().filter(|it| it.workload.uid() != workload.uid()) {
+        } else if let Some(failure) = outcome.set_aside_for.as_ref().filter(|it| it.workload.uid() != workload.uid()) {
             Wait::SetAside { queue, like: Title::of(&failure.workload), message: failure.status.message.clone() }
         } else {
             Wait::NoQuota { queue, message: workload.condition(QUOTA_RESERVED).map(|said| said.message.to_string()) }
@@ -200,10 +203,10 @@ impl Scheduler {
     }
 }
 
-fn last_reason(pending: &PendingWorkload) -> Option<&PendingReason> {
+fn last_reason<'a>(pending: &PendingWorkload, outcome: &'a Outcome) -> Option<&'a PendingReason> {
     let is_shown = pending.workload.condition(QUOTA_RESERVED).is_some_and(|shown| shown.reason == PENDING);
-    let like = pending.set_aside_for.as_ref().map(|failure| &failure.status);
-    like.or(pending.status.as_ref().filter(|_| is_shown)).map(|status| &status.reason)
+    let like = outcome.set_aside_for.as_ref().map(|failure| &failure.status);
+    like.or(outcome.status.as_ref().filter(|_| is_shown)).map(|status| &status.reason)
 }
 
 /// Where its priority may not be the one that its owner has in mind.

@@ -13,7 +13,11 @@ use towtank_runtime::{
 };
 
 use super::{History, devices::Devices, jobs::Jobs, machines::Machines, quotas::Quotas};
-use crate::{analysis::ClusterView, input::limits, running::FIGURES_RECORDER};
+use crate::{
+    analysis::ClusterView,
+    input::limits,
+    running::{FIGURES_RECORDER, WORDED_RECORDER},
+};
 
 const DEFINITIONS: Resource =
     Resource::new("apiextensions.k8s.io/v1", "CustomResourceDefinition", "customresourcedefinitions");
@@ -32,7 +36,7 @@ pub(crate) enum Notes {
 impl Notes {
     /// One recording that reads notes can run beside one that does not.
     fn recorder(self) -> &'static str {
-        if self == Self::Ignore { FIGURES_RECORDER } else { "history" }
+        if self == Self::Ignore { FIGURES_RECORDER } else { WORDED_RECORDER }
     }
 }
 

@@ -26,6 +26,8 @@ impl Kueue {
     pub fn release(&self) -> Option<&'static str> {
         None
     }
+
+    pub fn set_unread(&self, _: bool) {}
 }
 
 pub(crate) struct KueueInput {

@@ -12,7 +12,7 @@ pub(crate) use admissions::Admissions;
 pub(crate) use release::KueueInput;
 use towtank_fakeapi::{ApiServer, device_matches};
 use towtank_jobs::StandIns;
-use towtank_kueue::{CONTROLLERS, Config, Metrics, Parts};
+use towtank_kueue::{CONTROLLERS, Config, Metrics, Parts, Readers};
 use towtank_runtime::{Extensions, Manager, json::Value};
 
 use super::{Supplied, Systems};
@@ -29,6 +29,7 @@ pub(crate) struct Kueue {
     config: RefCell<Config>,
     /// Only a served cluster has them.
     pub metrics: Option<Metrics>,
+    readers: Readers,
 }
 
 /// Gives what derives its CRDs, and those of the job kinds.
@@ -54,7 +55,8 @@ pub(super) fn install(
     extensions: &mut Extensions,
 ) -> (Kueue, StandIns) {
     let (config, metrics) = (&cluster.file.kueue, is_served.then(Metrics::default));
-    let mounted = add_controllers(manager, config, &cluster.controllers, metrics.as_ref());
+    let readers = Readers::default();
+    let mounted = add_controllers(manager, config, &cluster.controllers, metrics.as_ref(), &readers);
     if !supplied.kueue {
         extensions.extend(mounted.clone());
     }
@@ -64,17 +66,29 @@ pub(super) fn install(
         Controllers::None => Some("no controller runs"),
         _ => None,
     };
-    let kueue = Kueue { is_fixed, mounted: mounted.into(), config: config.clone().into(), metrics };
+    let kueue = Kueue { is_fixed, mounted: mounted.into(), config: config.clone().into(), metrics, readers };
     (kueue, towtank_jobs::install(manager, &cluster.file.operators))
 }
 
-fn add_controllers(manager: &Manager, config: &Config, choice: &Controllers, metrics: Option<&Metrics>) -> Extensions {
-    towtank_kueue::install(manager, config, &towtank_jobs::integrations(), parts(choice), metrics, device_matches)
+fn add_controllers(
+    manager: &Manager,
+    config: &Config,
+    choice: &Controllers,
+    metrics: Option<&Metrics>,
+    readers: &Readers,
+) -> Extensions {
+    let integrations = towtank_jobs::integrations();
+    towtank_kueue::install(manager, config, &integrations, parts(choice), metrics, device_matches, readers)
 }
 
 impl Kueue {
     pub fn release(&self) -> Option<&'static str> {
         Some(self.config.borrow().release.version())
+    }
+
+    /// While nobody reads why Workloads wait, it puts off writing that.
+    pub fn set_unread(&self, is_unread: bool) {
+        if is_unread { self.readers.leave() } else { self.readers.come_back() }
     }
 }
 
@@ -84,7 +98,8 @@ impl Systems {
         let is_kueues = |name: &str| CONTROLLERS.contains(&name);
         self.manager.remove(is_kueues);
         let choice = self.choice.borrow();
-        let extensions = add_controllers(&self.manager, config, &choice, self.kueue.metrics.as_ref());
+        let extensions =
+            add_controllers(&self.manager, config, &choice, self.kueue.metrics.as_ref(), &self.kueue.readers);
         api.uninstall(&self.kueue.mounted.replace(extensions.clone()));
         api.install(extensions).map_err(Error::cluster)?;
         self.kueue.config.replace(config.clone());

@@ -118,6 +118,11 @@ impl Dispatcher {
         *self.trouble.lock() = Some((trouble, crasher.into()));
     }
 
+    /// Whether a request can draw on the seed for a fault.
+    pub fn is_disturbed(&self) -> bool {
+        self.trouble.lock().is_some()
+    }
+
     /// The crasher holds the manager, whose transport is this.
     pub fn calm(&self) {
         self.trouble.lock().take();

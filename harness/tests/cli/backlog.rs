@@ -1,0 +1,60 @@
+//! A wait in which nobody reads Workloads ends as one in which every message is written.
+
+use fastrand::Rng;
+use serde_json::{Value, json};
+
+use crate::support::{finish, folder_with, towtank};
+
+fn kueue(kind: &str, name: &str, spec: Value) -> Value {
+    json!({"apiVersion": "kueue.x-k8s.io/v1beta2", "kind": kind, "metadata": {"name": name}, "spec": spec})
+}
+
+/// It ends amid the backlog, with a claim that fails and so tells how much has been written.
+fn scenario(rng: &mut Rng, jobs: usize) -> Value {
+    let flavor = json!({"name": "f", "resources": [{"name": "cpu", "nominalQuota": rng.choice([5, 7])}]});
+    let mode = if rng.bool() { "UsageBasedAdmissionFairSharing" } else { "NoAdmissionFairSharing" };
+    let spec = json!({
+        "namespaceSelector": {},
+        "resourceGroups": [{"coveredResources": ["cpu"], "flavors": [flavor]}],
+        "admissionScope": {"admissionMode": mode},
+    });
+    let local = |name| kueue("LocalQueue", name, json!({"clusterQueue": "q"}));
+    let each = json!({"queue": ["a", "b"], "cpu": [1, 3, 3, 4], "duration": {"min": "2s", "max": "10s"}});
+    let mut steps = vec![
+        json!({"apply": [kueue("ResourceFlavor", "f", json!({})), kueue("ClusterQueue", "q", spec), local("a"), local("b")]}),
+        json!({"jobs": {"count": jobs, "each": each}}),
+    ];
+    for _ in 0..2 {
+        steps.extend([json!({"wait": format!("{}s", rng.u8(20..40))}), json!({"get": {"kind": "localqueues"}})]);
+    }
+    steps.push(
+        json!({"expect": {"kind": "LocalQueue", "name": "a", "matches": {"metadata": {"resourceVersion": "0"}}}}),
+    );
+    let sharing = json!({"usageHalfLifeTime": "1m", "usageSamplingInterval": "10s"});
+    let pool = json!({"name": "p", "allocatable": {"cpu": "16", "memory": "64Gi"}});
+    json!({"cluster": {"nodePools": [pool], "kueue": {"admissionFairSharing": sharing}}, "steps": steps})
+}
+
+/// Its timeline, why each Job waits at the end, and the number of writes.
+fn run(scenario: &Value) -> (Value, Value, u32) {
+    let folder = folder_with(&[("run.yaml", &scenario.to_string())]);
+    let printed = finish(towtank().current_dir(folder.path()).args(["run", "run.yaml", "-o", "json"])).stdout;
+    let version = printed.split("resourceVersion is \\\"").nth(1).and_then(|rest| rest.split('\\').next());
+    let run = serde_json::from_str::<Value>(&printed).unwrap()["runs"][0].take();
+    (run["timeline"].clone(), run["waiting"].clone(), version.unwrap().parse().unwrap())
+}
+
+#[test]
+fn messages_that_nobody_could_read_are_not_missed() {
+    // More than a hundred cannot all be rewritten in one second.
+    for (seed, jobs) in [(0, 30), (1, 30), (2, 30), (3, 150)] {
+        let mut scenario = scenario(&mut Rng::with_seed(seed), jobs);
+        let (timeline, waiting, writes) = run(&scenario);
+        // Each request must be made once it can meet a fault, though none does here.
+        scenario["steps"].as_array_mut().unwrap().insert(0, json!({"apiFaults": {}}));
+        let (plain_timeline, plain_waiting, plain_writes) = run(&scenario);
+        assert_eq!((timeline, &waiting), (plain_timeline, &plain_waiting), "seed {seed}");
+        assert!(waiting.to_string().contains("more needed"), "seed {seed}");
+        assert!(writes < plain_writes, "seed {seed}: {writes} writes, and {plain_writes} without the shortcut");
+    }
+}
