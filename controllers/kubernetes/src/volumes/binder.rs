@@ -3,7 +3,11 @@
 //! Upstream: `PersistentVolumeController` in `pkg/controller/volume/persistentvolume`. A new volume or class does not wake
 //! the claims that wait: they find it at the next resync.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
 
 use towtank_objects::*;
 use towtank_runtime::{
@@ -35,13 +39,52 @@ pub struct Binder {
     /// Why each claim that is not bound waits, as its last Event said.
     waiting: BTreeMap<Key, Unbound>,
     follow_ups: Vec<Key>,
+    news: News,
+    /// The last instant in which it had a claim or a volume to sync.
+    last_work: Timestamp,
+    failing: BTreeSet<Task>,
+}
+
+/// What has changed since the last resync.
+#[derive(Default)]
+struct News {
+    /// The waiting claims whose pods have, or a volume that is paired with them.
+    claims: BTreeSet<Key>,
+    of_free_volumes: bool,
+    of_classes: bool,
 }
 
 impl Binder {
     pub fn new(cx: Context) -> Self {
         let (storage, users) = (StorageFeed::new(&cx), ClaimUsers::new(&cx));
         let cx = cx.with_event_source("persistentvolume-controller");
-        Self { cx, storage, users, waiting: BTreeMap::new(), follow_ups: Vec::new() }
+        let (waiting, follow_ups, news, failing) = Default::default();
+        Self { cx, storage, users, waiting, follow_ups, news, last_work: Timestamp::MIN, failing }
+    }
+
+    /// The claims to sync. Those without news are left out only if nothing can change before their turn would come.
+    fn resync(&mut self) -> Vec<Key> {
+        let News { mut claims, of_free_volumes, of_classes } = std::mem::take(&mut self.news);
+        let takers = self.waiting.iter().take_while(|_| of_free_volumes);
+        claims.extend(takers.filter(|(_, why)| !matches!(why, Unbound::ForConsumer(_))).map(|(key, _)| key.clone()));
+        claims.retain(|key| self.waiting.contains_key(key));
+        let writes_nothing = |claim: Arc<PersistentVolumeClaim>| match (
+            sync_claim::next_step(&self.storage, &claim, &self.users),
+            self.waiting.get(&claim.key()),
+        ) {
+            (ClaimStep::Wait(Unbound::ForConsumer(_)), Some(Unbound::ForConsumer(_))) => true,
+            (ClaimStep::Wait(why), told) => Some(&why) == told,
+            _ => false,
+        };
+        let is_calm = self.last_work < self.cx.now() && self.failing.is_empty() && !of_classes;
+        if is_calm && claims.iter().filter_map(|key| self.storage.claims.get(key)).all(writes_nothing) {
+            return Vec::from_iter(claims);
+        }
+        self.waiting.keys().cloned().collect()
+    }
+
+    fn note_news(&mut self, claims: impl Iterator<Item = Key>) {
+        self.news.claims.extend(claims.filter(|key| self.waiting.contains_key(key)));
     }
 
     async fn sync_claim(&mut self, claim: &PersistentVolumeClaim) -> Result<(), ApiError> {
@@ -153,10 +196,21 @@ impl Controller for Binder {
 
     fn observe(&mut self, queue: &mut Queue<Task>) {
         self.follow_ups.drain(..).for_each(|claim| queue.add(Task::Claim(claim)));
-        let mut may_help = self.users.drain().iter().any(|change| change.alters(|_| ()));
+        let users = self.users.drain();
+        let mut may_help = users.iter().any(|change| change.alters(|_| ()));
+        for pod in users.iter().map(Change::latest) {
+            self.note_news(pod.volume_claims().map(|(name, _)| Key::new(pod.namespace(), &name)));
+        }
         if let Some(changes) = self.storage.drain(&self.cx) {
             may_help |= !changes.volumes.is_empty() || !changes.classes.is_empty();
+            self.news.of_classes |= !changes.classes.is_empty();
+            if !changes.volumes.is_empty() || !changes.claims.is_empty() {
+                self.last_work = self.cx.now();
+            }
             for change in &changes.volumes {
+                self.news.of_free_volumes |= change.states().any(|volume| volume.spec.claim_ref.is_none());
+                self.note_news(change.states().filter_map(|volume| volume.spec.claim_ref.as_ref().map(ClaimRef::key)));
+                self.note_news(self.storage.claims.linked_to(change.latest().name()).iter().map(View::key));
                 queue.add(Task::Volume(change.latest().key()));
                 if change.new.is_none() || (change.old.is_some() && change.alters(|it| &it.spec.claim_ref)) {
                     let claims = self.storage.claims.linked_to(change.latest().name());
@@ -184,12 +238,21 @@ impl Controller for Binder {
 
     async fn reconcile(&mut self, task: &Task) -> Result<Wake, ApiError> {
         self.storage.synced().await;
-        match task {
-            Task::Volume(key) if let Some(volume) = self.storage.volumes.get(key) => self.sync_volume(&volume).await?,
-            Task::Claim(key) if let Some(claim) = self.storage.claims.get(key) => self.sync_claim(&claim).await?,
-            Task::Resync => self.follow_ups.extend(self.waiting.keys().cloned()),
-            _ => {}
+        let synced = match task {
+            Task::Volume(key) if let Some(volume) = self.storage.volumes.get(key) => self.sync_volume(&volume).await,
+            Task::Claim(key) if let Some(claim) = self.storage.claims.get(key) => self.sync_claim(&claim).await,
+            Task::Resync => {
+                let claims = self.resync();
+                self.follow_ups.extend(claims);
+                Ok(())
+            }
+            _ => Ok(()),
+        };
+        if synced.is_ok() {
+            self.failing.remove(task);
+        } else {
+            self.failing.insert(task.clone());
         }
-        Ok(Wake::OnChange)
+        synced.map(|()| Wake::OnChange)
     }
 }
