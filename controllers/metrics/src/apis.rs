@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use towtank_objects::{Container, Node};
+use towtank_objects::{Container, Node, Pod};
 use towtank_runtime::{
     CPU, Cache, LabelSelector, MEMORY, Meta, Quantity, Timestamp, View,
     hooks::{AggregatedApi, AggregatedResource, ApiRead, Denial},
@@ -11,7 +11,10 @@ use towtank_runtime::{
     selector,
 };
 
-use crate::{MetricStore, store::Sample};
+use crate::{
+    MetricStore,
+    usage::{Sample, kibibytes, thousandths},
+};
 
 const RESOURCE_API: &str = "metrics.k8s.io/v1beta1";
 const CUSTOM_API: &str = "custom.metrics.k8s.io/v1beta2";
@@ -60,16 +63,17 @@ impl Server {
     fn usage(&self, read: &ApiRead<'_>) -> Answer {
         let selector = selector_in(read, "labelSelector")?;
         let wanted = |meta: &Meta| selector.matches(&meta.labels) && (read.name.is_empty() || read.name == meta.name);
-        let mut samples = self.store.samples(read.namespace);
+        let mut samples = self.store.samples(read.namespace, |pod| read.resource != "pods" || wanted(pod.meta()));
         samples.retain(Sample::has_resources);
+        let stamp = self.stamp();
         let (kind, mut items): (_, Vec<_>) = match read.resource {
             "pods" => {
-                let samples = samples.iter().filter(|sample| wanted(sample.pod.meta()));
-                ("PodMetrics", samples.map(|sample| self.pod_usage(sample)).collect())
+                let alike = samples.chunk_by(Sample::is_like);
+                ("PodMetrics", alike.flat_map(|alike| pod_usage(alike, &stamp)).collect())
             }
             "nodes" => {
                 let nodes = self.nodes.list().into_iter().filter(|node| node.is_ready() && wanted(node.meta()));
-                ("NodeMetrics", nodes.map(|node| self.node_usage(&node, &samples)).collect())
+                ("NodeMetrics", nodes.map(|node| node_usage(&node, &samples, &stamp)).collect())
             }
             _ => return Err(not_found("the server could not find the requested resource".into())),
         };
@@ -82,41 +86,20 @@ impl Server {
         Ok(item)
     }
 
-    fn pod_usage(&self, sample: &Sample) -> Value {
-        let container = |one: &Container| json!({"name": one.name, "usage": usage(|name| sample.resource(name, one))});
-        let mut item = self.measured(sample.pod.meta());
-        item["metadata"]["namespace"] = sample.pod.namespace().into();
-        item["containers"] = running_containers(sample).map(container).collect();
-        item
-    }
-
-    fn node_usage(&self, node: &Node, samples: &[Sample]) -> Value {
-        let residents = || samples.iter().filter(|sample| sample.pod.spec.node_name == node.name());
-        let mut item = self.measured(node.meta());
-        item["usage"] = usage(|name| {
-            residents().flat_map(|sample| running_containers(sample).map(|one| sample.resource(name, one))).sum()
-        });
-        item
-    }
-
-    fn measured(&self, meta: &Meta) -> Value {
-        let metadata = json!({"name": meta.name, "labels": meta.labels, "creationTimestamp": self.stamp()});
-        json!({"metadata": metadata, "timestamp": self.stamp(), "window": WINDOW})
-    }
-
     /// The paths are `pods/*/METRIC`, `RESOURCE/NAME/METRIC` and, for the namespace itself, `metrics/METRIC`.
     fn custom(&self, read: &ApiRead<'_>) -> Answer {
         let (object, metric) = match read.resource {
             "metrics" => (read.namespace, read.name),
             _ => (read.name, read.subresource),
         };
+        let stamp = self.stamp();
         let item = |kind: &str, name: &str, value| {
             let described = json!({"kind": kind, "namespace": read.namespace, "name": name});
-            json!({"describedObject": described, "metric": {"name": metric}, "timestamp": self.stamp(), "value": milli(value)})
+            json!({"describedObject": described, "metric": {"name": metric}, "timestamp": stamp, "value": milli(value)})
         };
         let selector = selector_in(read, "labelSelector")?;
-        let mut samples = if read.resource == "pods" { self.store.samples(read.namespace) } else { Vec::new() };
-        samples.retain(|one| selector.matches(&one.pod.metadata.labels) && (object == "*" || object == one.pod.name()));
+        let wanted = |pod: &Pod| selector.matches(&pod.metadata.labels) && (object == "*" || object == pod.name());
+        let samples = if read.resource == "pods" { self.store.samples(read.namespace, wanted) } else { Vec::new() };
         let mut items: Vec<_> =
             samples.iter().filter_map(|one| Some(item("Pod", one.pod.name(), one.metric(metric)?))).collect();
         if items.is_empty() && object != "*" {
@@ -138,9 +121,32 @@ impl Server {
         Ok(list(EXTERNAL_API, "ExternalMetricValueList", vec![item]))
     }
 
-    fn stamp(&self) -> Option<Timestamp> {
-        Timestamp::from_second(self.store.now().as_second()).ok()
+    fn stamp(&self) -> Value {
+        json!(Timestamp::from_second(self.store.now().as_second()).ok())
     }
+}
+
+/// For pods whose containers use the same.
+fn pod_usage<'a>(alike: &'a [Sample], stamp: &'a Value) -> impl Iterator<Item = Value> + 'a {
+    let container = |one: &Container| json!({"name": one.name, "usage": usage(|name| alike[0].resource(name, one))});
+    let containers: Value = running_containers(&alike[0]).map(container).collect();
+    alike.iter().map(move |sample| {
+        let Meta { labels, name, namespace, .. } = sample.pod.meta();
+        json!({
+            "containers": containers,
+            "metadata": {"creationTimestamp": stamp, "labels": labels, "name": name, "namespace": namespace},
+            "timestamp": stamp, "window": WINDOW,
+        })
+    })
+}
+
+fn node_usage(node: &Node, samples: &[Sample], stamp: &Value) -> Value {
+    let residents = || samples.iter().filter(|sample| sample.pod.spec.node_name == node.name());
+    let used = usage(|name| {
+        residents().flat_map(|sample| running_containers(sample).map(|one| sample.resource(name, one))).sum()
+    });
+    let metadata = json!({"creationTimestamp": stamp, "labels": node.meta().labels, "name": node.name()});
+    json!({"metadata": metadata, "timestamp": stamp, "usage": used, "window": WINDOW})
 }
 
 fn running_containers(sample: &Sample) -> impl Iterator<Item = &Container> {
@@ -149,17 +155,16 @@ fn running_containers(sample: &Sample) -> impl Iterator<Item = &Container> {
 }
 
 fn usage(amount: impl Fn(&str) -> f64) -> Value {
-    let kibibytes = (amount(MEMORY) / 1024.0).round() as i64;
-    json!({CPU: milli(amount(CPU)), MEMORY: Quantity::from_value(kibibytes.saturating_mul(1024), Format::Binary)})
+    let memory = Quantity::from_value(kibibytes(amount(MEMORY)).saturating_mul(1024), Format::Binary);
+    json!({CPU: milli(amount(CPU)), MEMORY: memory})
 }
 
-/// Rounded down, so that the shares of a total never add up to more than it.
 fn milli(value: f64) -> Quantity {
-    Quantity::from_milli((value * 1000.0 + 1e-6).floor() as i64)
+    Quantity::from_milli(thousandths(value))
 }
 
 fn list(api_version: &str, kind: &str, items: Vec<Value>) -> Value {
-    json!({"apiVersion": api_version, "kind": kind, "metadata": {}, "items": items})
+    json!({"apiVersion": api_version, "items": Value::Array(items.into()), "kind": kind, "metadata": {}})
 }
 
 fn selector_in(read: &ApiRead<'_>, parameter: &str) -> Result<LabelSelector, Denial> {

@@ -7,7 +7,7 @@ use towtank_runtime::{ApiError, Context, Controller, Feed, Key, Queue, View, Wak
 
 use crate::{
     MetricStore,
-    store::{is_serving, workload_of},
+    usage::{is_serving, workload_of},
 };
 
 pub struct Consumers {

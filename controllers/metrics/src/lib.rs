@@ -10,6 +10,7 @@ mod rhythm;
 mod settings;
 mod store;
 mod targets;
+mod usage;
 
 pub use curves::QueueState;
 pub use rhythm::Rhythm;
@@ -17,6 +18,7 @@ pub use settings::{MOST_PARTITIONS, MetricSetting, QueueSetting, UsageSetting};
 pub use store::{ExternalMetrics, MetricStore};
 pub use targets::{Scale, Targets};
 use towtank_runtime::{Extensions, Manager};
+pub use usage::{Reported, UsageOutlook};
 
 pub fn install(manager: &Manager, store: &MetricStore) -> Extensions {
     let counted = store.clone();

@@ -6,12 +6,13 @@ use std::{
 };
 
 use parking_lot::Mutex;
-use towtank_objects::{Container, Pod, PodPhase};
+use towtank_objects::{Pod, PodPhase};
 use towtank_runtime::{CPU, Cache, Clock, Key, LabelSelector, Labels, MEMORY, Manager, Timestamp, Topic, View};
 
 use crate::{
     MetricSetting, QueueSetting, UsageSetting,
     curves::{MessageQueue, QueueState, Ramp},
+    usage::{Load, Sample, UsageOutlook, belongs_to, is_serving, workload_of},
 };
 
 /// Clones share the values.
@@ -28,8 +29,8 @@ struct Shared {
 
 #[derive(Default)]
 struct State {
-    /// By workload, then by resource or metric and container. An empty container is the first.
-    usage: BTreeMap<Key, BTreeMap<(String, String), Usage>>,
+    /// By workload.
+    usage: BTreeMap<Key, Load>,
     metrics: BTreeMap<String, BTreeMap<Labels, Ramp>>,
     queues: BTreeMap<String, MessageQueue>,
     errors: BTreeMap<String, String>,
@@ -39,12 +40,6 @@ struct State {
     read: BTreeSet<String>,
     /// Those whose partitions would have capped a trigger, had the scenario given them.
     uncapped: BTreeSet<String>,
-}
-
-#[derive(Default)]
-struct Usage {
-    amount: Ramp,
-    per_pod: bool,
 }
 
 /// A system that answers for some external metrics itself, as KEDA does for those of its ScaledObjects.
@@ -162,7 +157,7 @@ impl MetricStore {
     fn is_running(&self, workload: &Key, container: &str) -> bool {
         let pods = self.0.pods.in_namespace(&workload.namespace);
         let mut running = pods.iter().filter(|pod| pod.status.phase == PodPhase::Running);
-        running.any(|pod| workload_of(pod) == *workload && has_container(pod, container))
+        running.any(|pod| belongs_to(pod, workload) && has_container(pod, container))
     }
 
     /// For a pod that runs, or has until now.
@@ -242,28 +237,19 @@ impl MetricStore {
         usages.any(|usage| usage.amount.is_moving(now)).then_some(now)
     }
 
-    /// The running pods that have a load, in one namespace or, if that is empty, in all.
-    pub(crate) fn samples(&self, namespace: &str) -> Vec<Sample> {
-        let (state, now) = (self.0.state.lock(), self.now());
+    /// For pods of one namespace, all of whose pods are the `neighbours`.
+    pub fn usage_outlook(&self, pods: &[Arc<Pod>], neighbours: &[Arc<Pod>]) -> UsageOutlook {
+        UsageOutlook::new(&self.0.state.lock().usage, pods, neighbours)
+    }
+
+    /// The wanted pods that run and have a load, in one namespace or, if that is empty, in all.
+    pub(crate) fn samples(&self, namespace: &str, wanted: impl Fn(&Pod) -> bool) -> Vec<Sample> {
+        let state = self.0.state.lock();
         if state.usage.is_empty() {
             return Vec::new();
         }
         let pods = if namespace.is_empty() { self.0.pods.list() } else { self.0.pods.in_namespace(namespace) };
-        let mut serving: BTreeMap<Key, f64> = BTreeMap::new();
-        for pod in pods.iter().filter(|pod| is_serving(pod)) {
-            *serving.entry(workload_of(pod)).or_default() += 1.0;
-        }
-        let sample = |pod: Arc<Pod>| {
-            let workload = workload_of(&pod);
-            let share = |usage: &Usage| match () {
-                () if usage.per_pod => usage.amount.at(now),
-                () if is_serving(&pod) => usage.amount.at(now) / serving[&workload],
-                () => 0.0,
-            };
-            let amounts = state.usage.get(&workload)?.iter().map(|(key, usage)| (key.clone(), share(usage))).collect();
-            Some(Sample { pod, amounts })
-        };
-        pods.into_iter().filter(|pod| pod.status.phase == PodPhase::Running).filter_map(sample).collect()
+        Sample::all(&state.usage, &pods, wanted, self.now())
     }
 
     /// Tells the queues that a workload's ready pods have changed, `started` being the UIDs of the new ones.
@@ -279,10 +265,7 @@ impl MetricStore {
 
     fn serving(&self, workload: &Key) -> BTreeSet<String> {
         let pods = self.0.pods.in_namespace(&workload.namespace);
-        pods.iter()
-            .filter(|pod| is_serving(pod) && workload_of(pod) == *workload)
-            .map(|pod| pod.uid().to_owned())
-            .collect()
+        pods.iter().filter(|pod| is_serving(pod) && belongs_to(pod, workload)).map(|pod| pod.uid().to_owned()).collect()
     }
 }
 
@@ -295,50 +278,10 @@ impl State {
     }
 }
 
-/// What one pod uses now.
-pub(crate) struct Sample {
-    pub pod: Arc<Pod>,
-    amounts: BTreeMap<(String, String), f64>,
-}
-
-impl Sample {
-    pub fn metric(&self, name: &str) -> Option<f64> {
-        self.amount(name, "")
-    }
-
-    pub fn has_resources(&self) -> bool {
-        self.amounts.keys().any(|(name, _)| name == CPU || name == MEMORY)
-    }
-
-    /// Cores or bytes. A container uses no more than its limit.
-    pub fn resource(&self, name: &str, container: &Container) -> f64 {
-        let is_first = self.pod.spec.containers.first().is_some_and(|first| first.name == container.name);
-        let wanted = self.amount(name, &container.name).or(self.amount(name, "").filter(|_| is_first)).unwrap_or(0.0);
-        let limit = container.resources.limits.get(name).filter(|limit| !limit.is_zero());
-        limit.map_or(wanted, |limit| wanted.min(limit.as_f64()))
-    }
-
-    fn amount(&self, name: &str, container: &str) -> Option<f64> {
-        self.amounts.get(&(name.into(), container.into())).copied()
-    }
-}
-
 fn key(namespace: Option<&str>, name: &str) -> Key {
     Key::new(namespace.unwrap_or("default"), name)
 }
 
 fn has_container(pod: &Pod, name: &str) -> bool {
     name.is_empty() || pod.spec.containers.iter().chain(&pod.spec.init_containers).any(|it| it.name == name)
-}
-
-pub(crate) fn is_serving(pod: &Pod) -> bool {
-    pod.is_active() && pod.is_ready()
-}
-
-/// The name by which a scenario knows a pod: its ScaledJob's, its Deployment's, its controller's or its own.
-pub(crate) fn workload_of(pod: &Pod) -> Key {
-    let owner = pod.controller().map_or(pod.name(), |owner| &owner.name);
-    let hash = pod.label("pod-template-hash").or(pod.label("rollouts-pod-template-hash"));
-    let deployment = hash.and_then(|hash| owner.strip_suffix(hash)?.strip_suffix('-'));
-    Key::new(pod.namespace(), pod.label("scaledjob.keda.sh/name").or(deployment).unwrap_or(owner))
 }

@@ -29,6 +29,10 @@ pub fn normalise_changes(resource: &Resource, object: &mut Value, settled: &Valu
     let spec = &settled["spec"];
     if spec.is_null() || !object["spec"].is_copy_of(spec) {
         resource.strategy.default(object);
+        // Defaulting copies what it visits, and every cache would read the copy afresh whenever the replicas change.
+        if let Some(template) = spec.get("template").filter(|template| **template == object["spec"]["template"]) {
+            object["spec"]["template"] = template.clone();
+        }
     } else {
         resource.strategy.default_besides_spec(object);
     }

@@ -1,7 +1,7 @@
 //! The `scale` subresource: a small object that stands for the replica count of a larger one.
 
 use towtank_machinery::hooks::Operation;
-use towtank_machinery::json::{self, Value, json};
+use towtank_machinery::json::{self, Map, Value, json};
 use towtank_machinery::labels::LabelSelector;
 
 use super::options::APPLY;
@@ -69,28 +69,31 @@ pub fn scale(cx: &Context<'_>, request: &Request<'_>, target: Target<'_>) -> Api
 
 fn scale_of(object: &Value, paths: &ScalePaths) -> Value {
     let count = |pointer| object.pointer(pointer).and_then(Value::as_i64).unwrap_or(0);
-    let status = json!({"replicas": count(&paths.status_replicas)});
-    let mut scale =
-        json!({"kind": "Scale", "apiVersion": "autoscaling/v1", "metadata": {}, "spec": {}, "status": status});
-    for key in ["name", "namespace", "uid", "resourceVersion", "creationTimestamp"] {
-        copy_field(&mut scale["metadata"], &object["metadata"], key);
-    }
-    if count(&paths.spec_replicas) != 0 {
-        scale["spec"]["replicas"] = count(&paths.spec_replicas).into();
-    }
-    let selector = paths.selector.as_ref().and_then(|pointer| object.pointer(pointer)).map(selector_text);
-    if let Some(selector) = selector.filter(|selector| !selector.is_empty()) {
-        scale["status"]["selector"] = selector.into();
-    }
-    scale
+    let is_shown = |key: &str| matches!(key, "name" | "namespace" | "uid" | "resourceVersion" | "creationTimestamp");
+    let fields = object["metadata"].as_object().into_iter().flatten().filter(|(key, _)| is_shown(key));
+    let metadata: Map = fields.map(|(key, value)| (key.clone(), value.clone())).collect();
+    let spec = match count(&paths.spec_replicas) {
+        0 => json!({}),
+        replicas => json!({"replicas": replicas}),
+    };
+    let (replicas, selector) =
+        (count(&paths.status_replicas), paths.selector.as_ref().and_then(|at| object.pointer(at)));
+    let status = match selector.map(selector_text).filter(|selector| !selector.is_empty()) {
+        Some(selector) => json!({"replicas": replicas, "selector": selector}),
+        None => json!({"replicas": replicas}),
+    };
+    json!({"apiVersion": "autoscaling/v1", "kind": "Scale", "metadata": metadata, "spec": spec, "status": status})
 }
 
 fn selector_text(selector: &Value) -> String {
-    if let Some(text) = selector.as_str() {
-        return text.into();
-    }
-    let plain = json::from_value(selector).map(LabelSelector::of);
-    towtank_machinery::selector::format(&plain.or_else(|_| json::from_value(selector)).unwrap_or_default())
+    let selector = match selector {
+        Value::String(text) => return text.to_string(),
+        Value::Object(plain) if plain.values().all(Value::is_string) => {
+            json::from_value(selector).map(LabelSelector::of)
+        }
+        _ => json::from_value(selector),
+    };
+    towtank_machinery::selector::format(&selector.unwrap_or_default())
 }
 
 fn set(object: &mut Value, pointer: &str, value: Value) {

@@ -12,6 +12,7 @@ mod import;
 mod input;
 mod job_kinds;
 mod job_load;
+mod known_syncs;
 mod kueue_metrics;
 mod limits;
 mod load;

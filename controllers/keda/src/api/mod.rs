@@ -175,6 +175,9 @@ impl TriggerStatus {
 
     pub fn set(&mut self, kind: &str, holds: Option<bool>, reason: &str, message: &str) {
         let status = holds.map_or("Unknown", |holds| if holds { "True" } else { "False" });
+        if self.condition(kind).is_some_and(|it| it.status == status && it.reason == reason && it.message == message) {
+            return;
+        }
         let condition =
             Condition { kind: kind.into(), status: status.into(), reason: reason.into(), message: message.into() };
         match self.conditions.iter_mut().find(|existing| existing.kind == kind) {

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use towtank_objects::is_default;
-use towtank_runtime::{Meta, Quantity, View, object};
+use towtank_runtime::{Meta, Quantity, Shared, View, object, part};
 
 use super::{API_VERSION, PAUSED, Trigger, TriggerStatus, is_switched_on};
 
@@ -19,11 +19,12 @@ pub const FORCE_ACTIVATION: &str = "autoscaling.keda.sh/force-activation";
 #[serde(default)]
 pub struct ScaledObject {
     pub metadata: Meta,
-    pub spec: ObjectSpec,
+    pub spec: Shared<ObjectSpec>,
     pub status: ObjectStatus,
 }
 
 object!(ScaledObject, API_VERSION, "ScaledObject", "scaledobjects");
+part!(ObjectSpec);
 
 impl ScaledObject {
     pub fn is_paused(&self) -> bool {

@@ -14,8 +14,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use towtank_metrics::{MetricStore, Rhythm, Targets};
 use towtank_objects::Pod;
 use towtank_runtime::{
-    Addressed, ApiError, Context, Controller, EventType, Feed, Inbox, Key, LabelSelector, Manager, ObjectRef, Queue,
-    Raw, View, Wake, if_unchanged,
+    Addressed, ApiError, Context, Controller, EventType, Feed, Inbox, Key, LabelSelector, Labels, Manager, ObjectRef,
+    Queue, Raw, View, Wake, if_unchanged,
     json::{Value, json},
 };
 
@@ -37,7 +37,7 @@ pub fn install(manager: &Manager, store: &MetricStore, network: Network) {
         metrics_server.caches.lock().clear();
         Objects {
             objects: cx.feed(),
-            hpas: cx.feed_of(&HPAS),
+            hpas: cx.feed_of(&HPAS).only_beside(&cx.cache::<ScaledObject>()),
             pods: cx.feed().only_beside(&cx.cache::<ScaledObject>()),
             targets: Targets::new(&cx),
             store_changes: store.changes().subscribe(&cx),
@@ -79,6 +79,8 @@ struct ScaleLoop {
     stays_active: bool,
     /// The target's pods, if a fallback may need to count them.
     selector: Option<LabelSelector>,
+    /// The HPA that this generation asks for, after the labels and annotations that it was made from.
+    wanted: Option<([Labels; 2], Value)>,
     /// The HPA that was last written, and what the server made of it.
     written: Option<(Value, Value)>,
     reporter: Reporter,

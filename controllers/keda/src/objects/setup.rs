@@ -196,6 +196,7 @@ impl Objects {
             refreshes,
             stays_active: false,
             selector: None,
+            wanted: None,
             written: None,
             reporter: Default::default(),
         };
@@ -214,14 +215,17 @@ impl Objects {
         if let Some(old) = status.hpa_name.as_ref().filter(|old| **old != name) {
             self.delete_hpa(object, old).await?;
         }
+        let Some(running) = self.loops.get_mut(&key) else { return Ok(()) };
+        let inherited = [object.metadata.labels.clone(), object.metadata.annotations.clone()];
+        running.wanted.take_if(|(known, _)| *known != inherited);
         let wanted = self.metrics_server.caches.lock().get(&key).map(|cache| {
             let resources = cache.scalers.resources.iter().filter_map(|metric| metric["resource"]["name"].as_str());
             status.resource_metric_names = resources.map(String::from).collect();
             status.triggers.external_metric_names = cache.scalers.metric_names();
             status.composite_scaler_name = cache.composite.as_ref().map(|_| COMPOSITE_METRIC.into());
-            hpa_for(object, cache)
+            running.wanted.get_or_insert_with(|| (inherited, hpa_for(object, cache))).1.clone()
         });
-        let (Some(wanted), Some(running)) = (wanted, self.loops.get_mut(&key)) else { return Ok(()) };
+        let Some(wanted) = wanted else { return Ok(()) };
         let written = match (self.hpas.find(&key.namespace, &name), &running.written) {
             (Some(found), Some((sent, stored))) if *sent == wanted && kept_parts(stored) == kept_parts(&found.json) => {
                 None

@@ -1,17 +1,17 @@
 //! Reads one metric through the aggregated APIs, and turns it into a proposal. Errors are worded as upstream's.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::sync::Arc;
 
-use towtank_metrics::{MetricStore, Scale, Targets};
+use towtank_metrics::{MetricStore, Reported, Scale, Targets};
 use towtank_objects::Pod;
 use towtank_runtime::{
     ApiError, CPU, Context, LabelSelector, Quantity, Timestamp, duration,
-    json::{Value, items, json, text},
+    json::{Value, items, json, shared_text, text},
     path_segment, selector,
 };
 
 use super::{
-    proposal::{self, PodGroups, Proposal, Sample},
+    proposal::{self, PodGroups, Proposal, Sample, Samples},
     types::{Amounts, Metric, MetricKind, Source},
 };
 
@@ -44,7 +44,7 @@ pub struct ReplicaCalculator<'a> {
     pub namespace: &'a str,
     pub scale: &'a Scale,
     pub pods: &'a [Arc<Pod>],
-    /// When what was read may next differ by itself.
+    /// When what was read may next differ by itself, the pods' usage aside.
     pub next_change: Option<Timestamp>,
 }
 
@@ -61,13 +61,12 @@ impl ReplicaCalculator<'_> {
 
     async fn resource(&mut self, source: &Source) -> Result<Proposal, MetricError> {
         let Source { name, container, target, .. } = source;
-        self.expect_change(self.store.next_usage_change(self.pods));
         let query = format!("labelSelector={}", path_segment(&self.scale.selector));
         let list = self.list("/apis/metrics.k8s.io/v1beta1", &format!("pods?{query}"), "resource").await;
         let samples = list.and_then(|list| Ok(resource_samples(&list, name, container)?));
         let samples = samples.map_err(|error| error.under(format_args!("unable to get metrics for resource {name}: ")));
         let proposal = samples.and_then(|samples| {
-            let groups = PodGroups::of(self.pods, &samples, name == CPU, self.cx.clock());
+            let groups = PodGroups::of(self.pods, &samples, name == CPU, self.cx.now());
             self.expect_change(groups.next_change);
             match target.average_value {
                 Some(average) => groups.propose_average(average.milli(), self.scale.wanted),
@@ -86,17 +85,17 @@ impl ReplicaCalculator<'_> {
 
     async fn of_pods(&mut self, source: &Source) -> Result<Proposal, MetricError> {
         let name = &source.metric.name;
-        self.expect_change(self.store.next_usage_change(self.pods));
         let (pods, series) = (path_segment(&self.scale.selector), series_selector(source));
         let path = format!("pods/*/{}?labelSelector={pods}&metricLabelSelector={series}", path_segment(name));
         let list = self.list(CUSTOM_API, &path, "custom").await;
         let list = list.map_err(|error| error.under(format_args!("unable to get metric {name}: ")))?;
-        let samples = list
-            .iter()
-            .map(|item| (text(&item["describedObject"]["name"]).into(), sample(item, milli(&item["value"]))));
+        let mut samples = Samples::default();
+        samples.extend(
+            list.iter()
+                .map(|item| (shared_text(&item["describedObject"]["name"]), sample(item, milli(&item["value"])))),
+        );
         let target = source.target.average_value.unwrap_or_default().milli();
-        Ok(PodGroups::of(self.pods, &samples.collect(), false, self.cx.clock())
-            .propose_average(target, self.scale.wanted)?)
+        Ok(PodGroups::of(self.pods, &samples, false, self.cx.now()).propose_average(target, self.scale.wanted)?)
     }
 
     async fn of_object(&mut self, source: &Source) -> Result<Proposal, MetricError> {
@@ -155,21 +154,28 @@ impl ReplicaCalculator<'_> {
     }
 }
 
-fn resource_samples(list: &[Value], resource: &str, container: &str) -> Result<BTreeMap<String, Sample>, String> {
-    let mut samples = BTreeMap::new();
-    for item in list {
-        let (namespace, pod) = (text(&item["metadata"]["namespace"]), text(&item["metadata"]["name"]));
+fn resource_samples(list: &[Value], resource: &str, container: &str) -> Result<Samples, String> {
+    let mut samples = Vec::with_capacity(list.len());
+    // The pods of a workload mostly read the same, which is then parsed once.
+    let reads_alike =
+        |one: &Value, next: &Value| ["containers", "timestamp", "window"].iter().all(|key| one[*key] == next[*key]);
+    for alike in list.chunk_by(reads_alike) {
+        let item = &alike[0];
         let wanted = items(&item["containers"]).iter().filter(|one| container.is_empty() || one["name"] == container);
         let amounts: Vec<_> = wanted.map(|one| &one["usage"][resource]).collect();
         if amounts.is_empty() && !container.is_empty() {
+            let (namespace, pod) = (text(&item["metadata"]["namespace"]), text(&item["metadata"]["name"]));
             let cause = format!("container {container} not present in metrics for pod {namespace}/{pod}");
             return Err(format!("failed to get container metrics: {cause}"));
         }
         if !amounts.iter().any(|amount| amount.is_null()) {
-            samples.insert(pod.into(), sample(item, amounts.into_iter().map(milli).fold(0, i64::saturating_add)));
+            let sample = sample(item, amounts.into_iter().map(milli).fold(0, i64::saturating_add));
+            samples.extend(alike.iter().map(|item| (shared_text(&item["metadata"]["name"]), sample)));
         }
     }
-    Ok(samples)
+    let mut by_pod = Samples::default();
+    by_pod.extend(samples);
+    Ok(by_pod)
 }
 
 fn sample(item: &Value, value: i64) -> Sample {
@@ -242,6 +248,15 @@ impl Metric {
         };
         source["current"] = json!(current);
         json!({"type": self.kind, field: source})
+    }
+
+    /// The resource or metric of the pods that it reads, if it reads one.
+    pub fn usage(&self) -> Option<Reported<'_>> {
+        match self.kind {
+            MetricKind::Resource | MetricKind::ContainerResource => Some(Reported::Resource(&self.source.name)),
+            MetricKind::Pods => Some(Reported::Metric(&self.source.metric.name)),
+            MetricKind::Object | MetricKind::External => None,
+        }
     }
 
     pub fn short_name(&self) -> &str {

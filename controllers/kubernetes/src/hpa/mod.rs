@@ -7,6 +7,7 @@ mod measure;
 mod outcome;
 mod proposal;
 mod reckoning;
+mod standstill;
 mod sync;
 mod types;
 
@@ -14,9 +15,17 @@ use std::{collections::BTreeMap, time::Duration};
 
 use towtank_metrics::{MetricStore, Rhythm, Targets};
 use towtank_objects::Pod;
-use towtank_runtime::{ApiError, Context, Controller, Feed, Inbox, Key, LabelSelector, Manager, Queue, View, Wake};
+use towtank_runtime::{
+    ApiError, Context, Controller, Feed, Inbox, Key, LabelSelector, Manager, Queue, View, Wake, later,
+};
 
-use self::{history::History, reckoning::Reckoning, sync::Pass, types::Hpa};
+use self::{
+    history::{History, Moment},
+    reckoning::Reckoning,
+    standstill::Standstill,
+    sync::Pass,
+    types::Hpa,
+};
 
 const SYNC_PERIOD: Duration = Duration::from_secs(15);
 
@@ -53,21 +62,24 @@ struct Tracked {
     history: History,
     target: String,
     is_held_up: bool,
+    standstill: Option<Standstill>,
 }
 
-/// Has each HPA that `affected` picks sync when it is next due. An empty namespace means all.
-fn wake(
-    hpas: &mut BTreeMap<Key, Tracked>,
-    queue: &mut Queue<Key>,
-    namespace: &str,
-    affected: impl Fn(&Key, &Tracked) -> bool,
-) {
-    let candidates = hpas.range_mut(Key::new(namespace, "")..);
-    for (key, tracked) in candidates.take_while(|(key, _)| namespace.is_empty() || key.namespace == namespace) {
-        if affected(key, tracked) {
-            queue.add_at(key.clone(), tracked.rhythm.request());
-        }
+impl Tracked {
+    /// Has it sync when it is next due.
+    fn wake(&mut self, key: &Key, queue: &mut Queue<Key>) {
+        self.standstill = None;
+        queue.add_at(key.clone(), self.rhythm.request());
     }
+}
+
+/// An empty namespace means all.
+fn in_namespace<'a>(
+    hpas: &'a mut BTreeMap<Key, Tracked>,
+    namespace: &'a str,
+) -> impl Iterator<Item = (&'a Key, &'a mut Tracked)> {
+    hpas.range_mut(Key::new(namespace, "")..)
+        .take_while(move |(key, _)| namespace.is_empty() || key.namespace == namespace)
 }
 
 impl Controller for Autoscaler {
@@ -89,24 +101,29 @@ impl Controller for Autoscaler {
                 history: History::default(),
                 target: String::new(),
                 is_held_up: false,
+                standstill: None,
             });
             tracked.target.clone_from(&hpa.spec.scale_target_ref.name);
-            queue.add_at(key, tracked.rhythm.request());
+            tracked.wake(&key, queue);
         }
         for change in self.pods.drain() {
-            wake(&mut self.tracked, queue, change.latest().namespace(), |key, _| {
+            for (key, tracked) in in_namespace(&mut self.tracked, change.latest().namespace()) {
                 let selector = self.selectors.get(key);
-                selector.is_some_and(|selector| change.states().any(|pod| selector.matches(&pod.metadata.labels)))
-            });
+                if selector.is_some_and(|selector| change.states().any(|pod| selector.matches(&pod.metadata.labels))) {
+                    tracked.wake(key, queue);
+                }
+                // A pod that it does not select can still share the load of those that it does.
+                tracked.standstill.take_if(|still| change.states().any(|pod| still.outlook.depends_on(pod)));
+            }
         }
         for changed in self.targets.drain() {
-            wake(&mut self.tracked, queue, &changed.namespace, |_, tracked| {
-                changed.namespace.is_empty() || tracked.target == changed.name
-            });
+            in_namespace(&mut self.tracked, &changed.namespace)
+                .filter(|(_, tracked)| changed.namespace.is_empty() || tracked.target == changed.name)
+                .for_each(|(key, tracked)| tracked.wake(key, queue));
         }
         let everywhere = (!self.store_changes.drain().is_empty()).then(String::new);
         for namespace in std::mem::take(&mut self.unsettled).into_iter().chain(everywhere) {
-            wake(&mut self.tracked, queue, &namespace, |_, _| true);
+            in_namespace(&mut self.tracked, &namespace).for_each(|(key, tracked)| tracked.wake(key, queue));
         }
     }
 
@@ -115,8 +132,12 @@ impl Controller for Autoscaler {
             return Ok(Wake::OnChange);
         };
         let Some(previous) = tracked.rhythm.begin() else { return Ok(tracked.rhythm.due().into()) };
+        let now = self.cx.now();
+        if let Some(still) = tracked.standstill.as_ref().filter(|still| still.holds(&hpa, now) && self.cx.is_alone()) {
+            return Ok(still.next_change(now).map(|time| tracked.rhythm.request_from(time)).into());
+        }
         tracked.history.catch_up(previous);
-        let selector = self.selectors.get(key).cloned();
+        let (selector, neighbours) = (self.selectors.get(key).cloned(), self.pods.in_namespace(&key.namespace));
         let mut pass = Pass {
             cx: &self.cx,
             store: &self.store,
@@ -124,14 +145,16 @@ impl Controller for Autoscaler {
             hpa: &hpa,
             history: &mut tracked.history,
             selectors: &mut self.selectors,
-            pods: self.pods.in_namespace(&key.namespace),
+            neighbours: &neighbours,
+            pods: Vec::new(),
             status: hpa.status.clone(),
             verdict: None,
             steps: Default::default(),
             next_change: None,
+            follows_usage: false,
         };
         pass.run().await;
-        let Pass { status, verdict, steps, mut next_change, .. } = pass;
+        let Pass { mut status, pods, verdict, steps, mut next_change, mut follows_usage, .. } = pass;
         // So that a holdup dates from its own start.
         if !std::mem::replace(&mut tracked.is_held_up, verdict.is_some()) && verdict.is_some() {
             self.cx.clear_verdict(&hpa);
@@ -140,10 +163,24 @@ impl Controller for Autoscaler {
         if self.selectors.get(key) != selector.as_ref() {
             self.unsettled.push(key.namespace.to_string());
         }
+        // Conditions that are shared with the old status need not be written out to be compared.
+        if status.conditions == hpa.status.conditions {
+            status.conditions = hpa.status.conditions.clone();
+        }
         // As upstream, a failure waits for the next sync.
         if self.cx.update_status(&hpa, &hpa.status, &status).await.is_err() || self.cx.take_setback().is_some() {
-            next_change = Some(self.cx.now());
+            (next_change, follows_usage) = (Some(self.cx.now()), false);
         }
+        // A late sync counts the times of its verdict from another phase.
+        let is_repeatable = follows_usage && self.cx.now() == later(previous, SYNC_PERIOD);
+        let earlier = tracked.standstill.take();
+        let written = self.hpas.get(key).filter(|written| is_repeatable && written.status == status);
+        tracked.standstill = written.map(|written| Standstill {
+            hpa: written,
+            synced: now,
+            outlook: earlier.map_or_else(|| self.store.usage_outlook(&pods, &neighbours), |earlier| earlier.outlook),
+            expires: tracked.history.next_expiry(Moment { now }, &hpa.spec),
+        });
         Ok(next_change.map(|time| tracked.rhythm.request_from(time)).into())
     }
 }

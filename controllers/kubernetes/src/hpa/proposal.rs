@@ -3,11 +3,11 @@
 //! Upstream: `ReplicaCalculator.GetResourceReplicas` and its siblings in
 //! `pkg/controller/podautoscaler/replica_calculator.go`.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use towtank_metrics::Scale;
 use towtank_objects::{Conditions, Pod, PodPhase};
-use towtank_runtime::{Clock, Quantity, Timestamp, View, later};
+use towtank_runtime::{Lookup, Quantity, Timestamp, View, json::Text, later};
 
 use super::types::Amounts;
 
@@ -96,6 +96,12 @@ pub struct Sample {
     pub window: Duration,
 }
 
+/// By the name of the pod.
+pub type Samples = Lookup<Text, Sample>;
+
+/// What a pod uses, after its place among the selected ones.
+type Use = (usize, i64);
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Standing {
     Measured(i64),
@@ -105,33 +111,35 @@ enum Standing {
 
 /// The pods that count towards a metric of pods.
 pub struct PodGroups<'a> {
-    members: Vec<(&'a Pod, Standing)>,
+    members: Vec<(usize, Standing)>,
     selected: &'a [Arc<Pod>],
     /// When a pod that is still warming up may start to count.
     pub next_change: Option<Timestamp>,
 }
 
 impl<'a> PodGroups<'a> {
-    pub fn of(pods: &'a [Arc<Pod>], samples: &BTreeMap<String, Sample>, is_cpu: bool, clock: &Clock) -> Self {
-        let mut groups = Self { members: Vec::new(), selected: pods, next_change: None };
-        for pod in pods.iter().filter(|pod| !pod.is_deleting() && pod.status.phase != PodPhase::Failed) {
+    pub fn of(pods: &'a [Arc<Pod>], samples: &Samples, is_cpu: bool, now: Timestamp) -> Self {
+        let mut groups = Self { members: Vec::with_capacity(pods.len()), selected: pods, next_change: None };
+        for (place, pod) in
+            pods.iter().enumerate().filter(|(_, pod)| !pod.is_deleting() && pod.status.phase != PodPhase::Failed)
+        {
             let standing = match samples.get(pod.name()) {
                 _ if pod.status.phase == PodPhase::Pending => Standing::Unready,
                 None => Standing::Missing,
-                Some(sample) if is_cpu && groups.is_warming_up(pod, sample, clock) => Standing::Unready,
+                Some(sample) if is_cpu && groups.is_warming_up(pod, sample, now) => Standing::Unready,
                 Some(sample) => Standing::Measured(sample.value),
             };
-            groups.members.push((pod, standing));
+            groups.members.push((place, standing));
         }
         groups
     }
 
-    fn is_warming_up(&mut self, pod: &Pod, sample: &Sample, clock: &Clock) -> bool {
+    fn is_warming_up(&mut self, pod: &Pod, sample: &Sample, now: Timestamp) -> bool {
         let (Some(ready), Some(started)) = (pod.status.conditions.of_type("Ready"), pod.status.start_time) else {
             return true;
         };
         let (since, initialized) = (ready.last_transition_time.unwrap_or_default(), later(started, CPU_INITIALIZATION));
-        if initialized <= clock.now() {
+        if initialized <= now {
             return ready.is_false() && later(started, INITIAL_READINESS_DELAY) > since;
         }
         let counts_from = if ready.is_false() { initialized } else { later(since, sample.window) };
@@ -142,7 +150,7 @@ impl<'a> PodGroups<'a> {
 
     /// For a target on the pods' average.
     pub fn propose_average(&self, target: i64, current: i32) -> Result<Proposal, String> {
-        let average = |usage: &[(&Pod, i64)]| mean(usage) as f64 / target as f64;
+        let average = |usage: &[Use]| mean(usage) as f64 / target as f64;
         let measured = self.measured()?;
         let (replicas, working) = self.replicas(measured.clone(), current, average, |_| target);
         let average_value = Some(Quantity::from_milli(mean(&measured)));
@@ -158,15 +166,15 @@ impl<'a> PodGroups<'a> {
         current: i32,
     ) -> Result<Proposal, String> {
         let measured = self.measured()?;
-        let requests = self.selected.iter().map(|pod| Ok((pod.name(), request(pod, resource, container)?)));
-        let requests = requests.collect::<Result<BTreeMap<_, _>, String>>()?;
-        let percent = |usage: &[(&Pod, i64)]| {
-            let requested: i128 = usage.iter().map(|(pod, _)| i128::from(requests[pod.name()])).sum();
+        let requests = self.selected.iter().map(|pod| request(pod, resource, container));
+        let requests = requests.collect::<Result<Vec<_>, String>>()?;
+        let percent = |usage: &[Use]| {
+            let requested: i128 = usage.iter().map(|(place, _)| i128::from(requests[*place])).sum();
             (sum(usage) * 100).checked_div(requested).map(|percent| i32::try_from(percent).unwrap_or(i32::MAX))
         };
         let utilization = percent(&measured).ok_or("no metrics returned matched known pods")?;
-        let ratio = |usage: &[(&Pod, i64)]| f64::from(percent(usage).unwrap_or_default()) / f64::from(target);
-        let busy = |pod: &Pod| requests[pod.name()].saturating_mul(target.max(100).into()) / 100;
+        let ratio = |usage: &[Use]| f64::from(percent(usage).unwrap_or_default()) / f64::from(target);
+        let busy = |place: usize| requests[place].saturating_mul(target.max(100).into()) / 100;
         let average_value = Some(Quantity::from_milli(mean(&measured)));
         let (replicas, working) = self.replicas(measured, current, ratio, busy);
         Ok(Proposal {
@@ -176,9 +184,9 @@ impl<'a> PodGroups<'a> {
         })
     }
 
-    fn measured(&self) -> Result<Vec<(&'a Pod, i64)>, String> {
-        let values = self.members.iter().filter_map(|(pod, standing)| match standing {
-            Standing::Measured(value) => Some((*pod, *value)),
+    fn measured(&self) -> Result<Vec<Use>, String> {
+        let values = self.members.iter().filter_map(|(place, standing)| match standing {
+            Standing::Measured(value) => Some((*place, *value)),
             _ => None,
         });
         match values.collect::<Vec<_>>() {
@@ -191,15 +199,15 @@ impl<'a> PodGroups<'a> {
     /// Pods that were not measured are taken to use whatever damps the change: nothing going up, `busy` going down.
     fn replicas(
         &self,
-        mut usage: Vec<(&'a Pod, i64)>,
+        mut usage: Vec<Use>,
         current: i32,
-        ratio_of: impl Fn(&[(&Pod, i64)]) -> f64,
-        busy: impl Fn(&Pod) -> i64,
+        ratio_of: impl Fn(&[Use]) -> f64,
+        busy: impl Fn(usize) -> i64,
     ) -> (i32, Working) {
         let (first, measured) = (ratio_of(&usage), usage.len());
-        usage.extend(self.members.iter().filter_map(|(pod, standing)| match standing {
-            Standing::Missing if first < 1.0 => Some((*pod, busy(pod))),
-            Standing::Missing | Standing::Unready if first > 1.0 => Some((*pod, 0)),
+        usage.extend(self.members.iter().filter_map(|(place, standing)| match standing {
+            Standing::Missing if first < 1.0 => Some((*place, busy(*place))),
+            Standing::Missing | Standing::Unready if first > 1.0 => Some((*place, 0)),
             _ => None,
         }));
         let ratio = ratio_of(&usage);
@@ -217,11 +225,11 @@ impl<'a> PodGroups<'a> {
     }
 }
 
-fn sum(usage: &[(&Pod, i64)]) -> i128 {
+fn sum(usage: &[Use]) -> i128 {
     usage.iter().map(|(_, value)| i128::from(*value)).sum()
 }
 
-fn mean(usage: &[(&Pod, i64)]) -> i64 {
+fn mean(usage: &[Use]) -> i64 {
     (sum(usage) / usage.len().max(1) as i128) as i64
 }
 
@@ -244,8 +252,8 @@ mod tests {
 
     /// Pods that request one CPU each and use these percentages of it. `None` has no sample, and -1 is Pending.
     fn propose(percentages: &[Option<i64>], target: i32) -> Result<i32, String> {
-        let clock = Clock::new(Timestamp::from_second(1000).unwrap());
-        let (mut pods, mut samples) = (Vec::new(), BTreeMap::new());
+        let now = Timestamp::from_second(1000).unwrap();
+        let (mut pods, mut samples) = (Vec::new(), Samples::default());
         for (index, percent) in percentages.iter().enumerate() {
             let pod = json!({
                 "metadata": {"name": format!("p{index}")},
@@ -256,10 +264,10 @@ mod tests {
                 },
             });
             pods.push(Arc::new(json::from_value::<Pod>(&pod).unwrap()));
-            let sample = |percent| Sample { value: percent * 10, taken: clock.now(), window: Duration::ZERO };
-            samples.extend(percent.map(|percent| (format!("p{index}"), sample(percent))));
+            let sample = |percent| Sample { value: percent * 10, taken: now, window: Duration::ZERO };
+            samples.extend(percent.map(|percent| (format!("p{index}").into(), sample(percent))));
         }
-        let groups = PodGroups::of(&pods, &samples, true, &clock);
+        let groups = PodGroups::of(&pods, &samples, true, now);
         groups.propose_utilization("cpu", "", target, pods.len() as i32).map(|proposal| proposal.replicas)
     }
 

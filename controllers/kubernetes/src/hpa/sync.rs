@@ -34,6 +34,8 @@ pub struct Pass<'a> {
     /// Those of every HPA that has got as far as its metrics.
     pub selectors: &'a mut BTreeMap<Key, LabelSelector>,
     /// All in the namespace.
+    pub neighbours: &'a [Arc<Pod>],
+    /// The target's.
     pub pods: Vec<Arc<Pod>>,
     pub status: Status,
     /// Why the target is not at the count that its metrics ask for.
@@ -41,6 +43,8 @@ pub struct Pass<'a> {
     pub steps: Steps,
     /// When another sync could come out differently with no object changing.
     pub next_change: Option<Timestamp>,
+    /// Whether it kept the count, on readings that only the pods' moving usage can alter.
+    pub follows_usage: bool,
 }
 
 /// A new count, with the reason that upstream's event gives.
@@ -53,9 +57,8 @@ struct Rescale {
 impl<'a> Pass<'a> {
     /// A target that changes meanwhile, as when KEDA zeroes it in the same instant, is looked at afresh.
     pub async fn run(&mut self) {
-        let pods = self.pods.clone();
         for attempts_left in (0..ATTEMPTS).rev() {
-            (self.pods, self.status, self.verdict) = (pods.clone(), self.hpa.status.clone(), None);
+            (self.status, self.verdict) = (self.hpa.status.clone(), None);
             let Some((target, scale, rescale)) = self.plan().await else { return };
             let written = scale.replace(self.cx, &target, rescale.replicas).await;
             if attempts_left == 0 || !written.as_ref().is_err_and(ApiError::is_conflict) {
@@ -100,7 +103,11 @@ impl<'a> Pass<'a> {
             _ if current > spec.max_replicas => bound(spec.max_replicas, "above", "Max", Cause::AboveMaxReplicas),
             _ if current < spec.min_replicas => bound(spec.min_replicas, "below", "Min", Cause::BelowMinReplicas),
             _ => match self.propose(&scale).await {
-                Ok((metric, proposal)) => self.normalize(current, metric, &proposal),
+                Ok((metric, proposal, follows_usage)) => {
+                    let rescale = self.normalize(current, metric, &proposal);
+                    self.follows_usage = follows_usage && rescale.replicas == current;
+                    rescale
+                }
                 Err(error) => {
                     self.cx.event(self.hpa, EventType::Warning, "FailedComputeMetricsReplicas", error);
                     return None;
@@ -122,7 +129,9 @@ impl<'a> Pass<'a> {
     }
 
     /// The highest proposal. While a metric fails, the others can only raise the count.
-    async fn propose(&mut self, scale: &Scale) -> Result<(&'a Metric, Proposal), String> {
+    ///
+    /// It also says whether the pods' moving usage is all that can alter the readings.
+    async fn propose(&mut self, scale: &Scale) -> Result<(&'a Metric, Proposal, bool), String> {
         self.select_pods(scale)?;
         let (cx, hpa, store, pods) = (self.cx, self.hpa, self.store, &self.pods);
         let mut calculator = ReplicaCalculator {
@@ -135,7 +144,11 @@ impl<'a> Pass<'a> {
             next_change: None,
         };
         let (mut best, mut failures, mut statuses) = (None::<(&Metric, Proposal)>, Vec::new(), Vec::new());
+        let mut usage_change = None;
         for metric in &hpa.spec.metrics {
+            if usage_change.is_none() && metric.usage().is_some() {
+                usage_change = store.next_usage_change(pods);
+            }
             let reading = calculator.measure(metric).await;
             self.steps.readings.push(reading.clone());
             match reading {
@@ -153,12 +166,14 @@ impl<'a> Pass<'a> {
                 }
             }
         }
-        (self.next_change, self.status.current_metrics) = (calculator.next_change, Some(statuses));
+        let follows_usage = usage_change.is_some() && calculator.next_change.is_none() && failures.is_empty();
+        self.next_change = calculator.next_change.into_iter().chain(usage_change).min();
+        self.status.current_metrics = Some(statuses);
         if let Some((metric, proposal)) = best.filter(|(_, best)| failures.is_empty() || best.replicas >= scale.wanted)
         {
             let message = format!("the HPA was able to successfully calculate a replica count from {}", metric.title());
             self.set(ACTIVE, true, "ValidMetricFound", message);
-            return Ok((metric, proposal));
+            return Ok((metric, proposal, follows_usage));
         }
         let (metric, reason, error) = failures.first().ok_or("the HPA has no metrics")?;
         self.set(ACTIVE, false, reason, format!("the HPA was unable to compute the replica count: {}", error.message));
@@ -171,7 +186,7 @@ impl<'a> Pass<'a> {
         ))
     }
 
-    /// Narrows `pods` to the target's, which no other HPA may have.
+    /// Finds the target's pods, which no other HPA may have.
     fn select_pods(&mut self, scale: &Scale) -> Result<(), String> {
         if scale.selector.is_empty() {
             self.cx.event(self.hpa, EventType::Warning, "SelectorRequired", "selector is required");
@@ -183,13 +198,13 @@ impl<'a> Pass<'a> {
             let message = format!("couldn't convert selector into a corresponding internal selector object: {error}");
             self.refuse("InvalidSelector", message)
         })?;
-        self.pods.retain(|pod| selector.matches(&pod.metadata.labels));
+        self.pods = self.neighbours.iter().filter(|pod| selector.matches(&pod.metadata.labels)).cloned().collect();
         self.selectors.insert(self.hpa.key(), selector);
         let neighbours = self.selectors.iter().filter(|(key, _)| key.namespace == self.hpa.namespace());
         let rivals =
             neighbours.filter(|(_, selector)| self.pods.iter().any(|pod| selector.matches(&pod.metadata.labels)));
-        let rivals: Vec<_> = rivals.map(|(key, _)| key.to_string()).collect();
-        if rivals.len() > 1 {
+        if rivals.clone().nth(1).is_some() {
+            let rivals: Vec<_> = rivals.map(|(key, _)| key.to_string()).collect();
             let message =
                 format!("pods by selector {} are controlled by multiple HPAs: [{}]", scale.selector, rivals.join(" "));
             return Err(self.refuse("AmbiguousSelector", message));

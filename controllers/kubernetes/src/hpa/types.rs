@@ -2,17 +2,18 @@
 
 use serde::{Deserialize, Serialize};
 use towtank_objects::Condition;
-use towtank_runtime::{LabelSelector, Meta, Quantity, Timestamp, json::Value, object};
+use towtank_runtime::{LabelSelector, Meta, Quantity, Shared, Timestamp, json::Value, object, part};
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
 pub struct Hpa {
     pub metadata: Meta,
-    pub spec: Spec,
+    pub spec: Shared<Spec>,
     pub status: Status,
 }
 
 object!(Hpa, "autoscaling/v2", "HorizontalPodAutoscaler", "horizontalpodautoscalers");
+part!(Spec);
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -124,9 +125,9 @@ pub enum Unit {
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Status {
+    pub conditions: Shared<Vec<Condition>>,
+    pub current_metrics: Option<Vec<Value>>,
     pub current_replicas: i32,
     pub desired_replicas: i32,
     pub last_scale_time: Option<Timestamp>,
-    pub current_metrics: Option<Vec<Value>>,
-    pub conditions: Vec<Condition>,
 }

@@ -13,6 +13,7 @@ use crate::strategy::Write;
 pub const DEPLOYMENT: Rules = Rules {
     has_generation: true,
     defaults,
+    defaults_besides_spec: Some(|_| {}),
     prepare: |write, deployment| {
         if let (Some(old), "status") = (write.old, write.subresource) {
             put(&mut deployment["metadata"], "labels", old["metadata"]["labels"].clone());

@@ -17,6 +17,7 @@ pub const REPLICA_SET: Rules = Rules {
         fill(&mut set["spec"], "replicas", 1);
         default_template(&mut set["spec"]["template"]);
     },
+    defaults_besides_spec: Some(|_| {}),
     validate: |write, set| {
         let spec = set.at("spec");
         spec.all_non_negative(&["replicas", "minReadySeconds"]);
@@ -36,6 +37,7 @@ pub const REPLICATION_CONTROLLER: Rules = Rules {
     orphans_by_default: true,
     fields: &["status.replicas"],
     defaults: default_controller,
+    defaults_besides_spec: None,
     validate: validate_controller,
     cells: Some(|controller, now| {
         let mut row = cells(controller, now);

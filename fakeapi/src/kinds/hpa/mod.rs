@@ -21,6 +21,7 @@ const SOURCES: [(&str, &str); 5] = [
 
 pub const V2: Rules = Rules {
     defaults,
+    defaults_besides_spec: Some(|_| {}),
     validate: validation::validate,
     validate_status: |_, hpa| hpa.at("status").all_non_negative(&["currentReplicas", "desiredReplicas"]),
     cells: Some(cells),
