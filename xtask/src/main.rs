@@ -34,6 +34,9 @@ enum Task {
     Bench {
         /// Only the benchmarks whose name holds one of these
         names: Vec<String>,
+        /// Run each in pairs with this other `towtank`, and give the median ratio of their CPU times
+        #[arg(long, value_name = "PROGRAM")]
+        against: Option<PathBuf>,
     },
     /// Build the image of the `container` target from etcd and Kubernetes' servers on PATH.
     Image {
@@ -80,8 +83,12 @@ fn find_program(name: &str) -> Result<PathBuf> {
     Ok(found.ok_or(format!("`{name}` is not on PATH; conda-forge's kubernetes-server and etcd have the servers"))?)
 }
 
-fn bench(names: &[String]) -> Result<()> {
-    let status = cargo().args(["bench", "--package=towtank", "--bench=scale", "--"]).args(names).status()?;
+fn bench(names: &[String], against: Option<&Path>) -> Result<()> {
+    let resolved =
+        |path: &Path| path.canonicalize().map_err(|error| format!("cannot find {}: {error}", path.display()));
+    let other = against.map(resolved).transpose()?.map(|path| ("TOWTANK_BENCH_AGAINST", path));
+    let status =
+        cargo().args(["bench", "--package=towtank", "--bench=scale", "--"]).args(names).envs(other).status()?;
     if status.success() { Ok(()) } else { Err(format!("the benchmarks ended with {status}").into()) }
 }
 
@@ -107,7 +114,7 @@ fn main() -> ExitCode {
         Task::Conformance(arguments) => conformance::run(&arguments),
         Task::Record(arguments) => arguments.run("record"),
         Task::Differ(arguments) => arguments.run("differ"),
-        Task::Bench { names } => bench(&names),
+        Task::Bench { names, against } => bench(&names, against.as_deref()),
         Task::Image { tag } => image::run(&tag),
     };
     match outcome {

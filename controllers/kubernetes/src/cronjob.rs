@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use towtank_objects::*;
 use towtank_runtime::{
     cron::Schedule,
-    json::{Value, json},
+    json::{self, Value, json, text},
     *,
 };
 
@@ -43,34 +43,35 @@ struct CronJobSpec {
 #[derive(Clone, Default, PartialEq, Deserialize, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 struct CronJobStatus {
-    /// Where Jobs pile up it grows by one each run, so its items are shared between versions.
-    active: Vec<Shared<JobReference>>,
+    /// Where Jobs pile up it grows by one each run, so it is not read into a view, and its items stay shared.
+    active: Value,
     last_schedule_time: Option<Timestamp>,
     last_successful_time: Option<Timestamp>,
 }
 
-#[derive(Clone, Default, PartialEq, Deserialize, Serialize)]
-#[serde(default, rename_all = "camelCase")]
-struct JobReference {
-    api_version: String,
-    kind: String,
-    namespace: String,
-    name: String,
-    uid: String,
+impl CronJobStatus {
+    fn active(&self) -> &[Value] {
+        json::items(&self.active)
+    }
 }
-
-part!(JobReference);
 
 pub struct CronJobs {
     cx: Context,
     cron_jobs: Feed<CronJob>,
     jobs: Feed<Job>,
+    /// By a CronJob's UID: what a review has left in its status, while another review would find nothing.
+    reviewed: Lookup<String, (Value, Option<Timestamp>)>,
 }
 
 impl CronJobs {
     pub fn new(cx: Context) -> Self {
-        let is_ours = |job: &Job| job.controller().is_some_and(|owner| owner.kind == "CronJob");
-        Self { cron_jobs: cx.feed(), jobs: cx.feed().only_of(is_ours), cx: cx.with_event_source("cronjob-controller") }
+        let is_ours = |job: &Job| job.metadata.owner_references.iter().any(|owner| owner.kind == "CronJob");
+        Self {
+            cron_jobs: cx.feed(),
+            jobs: cx.feed().only_of(is_ours),
+            reviewed: Lookup::default(),
+            cx: cx.with_event_source("cronjob-controller"),
+        }
     }
 
     /// Takes Jobs that have ended or gone off the active list, and deletes those beyond the history limits.
@@ -78,17 +79,22 @@ impl CronJobs {
         let jobs = self.jobs.owned_by(cron.uid());
         let mut endings = Lookup::default();
         endings.extend(jobs.iter().map(|job| (job.uid(), job.ending())));
-        status.active.retain(|active| {
-            let (reason, message) = match endings.get(&active.uid.as_str()) {
+        let stays = |active: &&Value| {
+            let name = text(&active["name"]);
+            let (reason, message) = match endings.get(&text(&active["uid"])) {
                 Some(None) => return true,
                 Some(Some(ending)) => {
-                    ("SawCompletedJob", format!("Saw completed job: {}, condition: {}", active.name, ending.kind))
+                    ("SawCompletedJob", format!("Saw completed job: {name}, condition: {}", ending.kind))
                 }
-                None => ("MissingJob", format!("Active job went missing: {}", active.name)),
+                None => ("MissingJob", format!("Active job went missing: {name}")),
             };
             self.cx.event(cron, EventType::Normal, reason, message);
             false
-        });
+        };
+        let active: Vec<Value> = status.active().iter().filter(stays).cloned().collect();
+        if active.len() < status.active().len() {
+            status.active = active.into();
+        }
         let completions = jobs.iter().filter_map(|job| job.status.completion_time);
         status.last_successful_time = completions.chain(status.last_successful_time).max();
         let mut history: Vec<&Arc<Job>> =
@@ -112,19 +118,19 @@ impl CronJobs {
 
     async fn start(&self, cron: &CronJob, time: Timestamp, status: &mut CronJobStatus) -> Result<(), ApiError> {
         match cron.spec.concurrency_policy.as_str() {
-            "Forbid" if !status.active.is_empty() => {
+            "Forbid" if !status.active().is_empty() => {
                 let message = "Not starting job because prior execution is running and concurrency policy is Forbid";
                 self.cx.event(cron, EventType::Normal, "JobAlreadyActive", message);
                 self.cx.set_verdict(
                     cron,
-                    Waiting::JobAlreadyActive { scheduled: time, job: status.active[0].name.to_string() },
+                    Waiting::JobAlreadyActive { scheduled: time, job: text(&status.active[0]["name"]).to_owned() },
                 );
                 return Ok(());
             }
             "Replace" => {
-                for active in std::mem::take(&mut status.active) {
-                    self.cx.delete(&Job::RESOURCE.named(cron.namespace(), &active.name), Delete::Gracefully).await?;
-                    self.announce_deletion(cron, &active.name);
+                for name in json::items(&status.active.take()).iter().map(|active| text(&active["name"])) {
+                    self.cx.delete(&Job::RESOURCE.named(cron.namespace(), name), Delete::Gracefully).await?;
+                    self.announce_deletion(cron, name);
                 }
             }
             _ => {}
@@ -136,13 +142,17 @@ impl CronJobs {
         });
         let mut job = json!({"metadata": metadata, "spec": template["spec"]});
         pods::set_annotation(&mut job, "batch.kubernetes.io/cronjob-scheduled-timestamp", time);
+        let mut active = status.active().to_vec();
         let uid = match (self.cx.create(&Job::RESOURCE, job).await, self.jobs.find(cron.namespace(), &name)) {
             (Ok(written), _) => {
                 self.cx.event(cron, EventType::Normal, "SuccessfulCreate", format!("Created job {name}"));
                 self.cx.note(cron, Happened::JobStarted { name: name.as_str().into() });
                 written.uid().to_owned()
             }
-            (Err(error), Some(existing)) if error.is_already_exists() => existing.uid().to_owned(),
+            (Err(error), Some(existing)) if error.is_already_exists() => {
+                active.retain(|active| active["uid"] != existing.uid());
+                existing.uid().to_owned()
+            }
             (Err(error), _) => {
                 self.cx.event(cron, EventType::Warning, "FailedCreate", format!("Error creating job: {error}"));
                 self.cx.set_verdict(cron, Waiting::JobRefused(error.clone()));
@@ -150,9 +160,10 @@ impl CronJobs {
             }
         };
         self.cx.clear_verdict(cron);
-        let (api_version, kind, namespace) = ("batch/v1".into(), "Job".into(), cron.namespace().to_owned());
-        status.active.retain(|active| active.uid != uid);
-        status.active.push(JobReference { api_version, kind, namespace, name, uid }.into());
+        active.push(
+            json!({"apiVersion": "batch/v1", "kind": "Job", "namespace": cron.namespace(), "name": name, "uid": uid}),
+        );
+        status.active = active.into();
         status.last_schedule_time = Some(time);
         Ok(())
     }
@@ -164,8 +175,13 @@ impl Controller for CronJobs {
     fn observe(&mut self, queue: &mut Queue<Key>) {
         for change in self.cron_jobs.drain().iter().filter(|change| change.alters(|cron| cron.metadata.generation)) {
             queue.add(change.latest().key());
+            self.reviewed.remove(change.latest().uid());
         }
-        for change in self.jobs.drain().iter().filter(|change| change.alters(|job| job.ending().is_some())) {
+        let changes = self.jobs.drain();
+        for job in changes.iter().filter(|change| bears_on_a_review(change)).flat_map(Change::states) {
+            job.metadata.owner_references.iter().for_each(|owner| drop(self.reviewed.remove(owner.uid.as_str())));
+        }
+        for change in changes.iter().filter(|change| change.alters(|job| job.ending().is_some())) {
             let owner = change.latest().controller().filter(|owner| owner.kind == "CronJob");
             owner.into_iter().for_each(|owner| queue.add(Key::new(change.latest().namespace(), &owner.name)));
         }
@@ -174,7 +190,10 @@ impl Controller for CronJobs {
     async fn reconcile(&mut self, key: &Key) -> Result<Wake, ApiError> {
         let Some(cron) = self.cron_jobs.get(key) else { return Ok(Wake::OnChange) };
         let (mut status, now, mut next) = (cron.status.clone(), self.cx.now(), None);
-        self.review(&cron, &mut status).await?;
+        if self.reviewed.remove(cron.uid()).is_none_or(|it| it != (status.active.clone(), status.last_successful_time))
+        {
+            self.review(&cron, &mut status).await?;
+        }
         match Schedule::parse(&cron.spec.schedule, cron.spec.time_zone.as_deref()) {
             Err(error) => self.cx.warn(&cron, format!("it never runs: {error}")),
             Ok(schedule) if !cron.spec.suspend && !cron.is_deleting() => {
@@ -188,8 +207,15 @@ impl Controller for CronJobs {
             Ok(_) => self.cx.clear_verdict(&cron),
         }
         self.cx.update_status(&cron, &cron.status, &status).await?;
+        *self.reviewed.or_default(cron.uid()) = (status.active, status.last_successful_time);
         Ok(next.map(|time| later(time, SKEW)).into())
     }
+}
+
+/// A Job that is new or still runs is of no interest, as long as its owners stay.
+fn bears_on_a_review(change: &Change<Job>) -> bool {
+    change.states().any(|job| job.ending().is_some() || job.status.completion_time.is_some())
+        || (change.old.is_some() && change.alters(|job| &job.metadata.owner_references))
 }
 
 /// The latest scheduled time that has had no Job, unless it is too late to start one.

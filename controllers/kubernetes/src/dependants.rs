@@ -63,8 +63,17 @@ impl<T: Object> Dependants<T> {
 
     /// Adopts the strays that the owner selects, releases what it no longer does, and gives what it then controls.
     pub async fn claim(&self, cx: &Context, owner: &impl Owner) -> Result<Vec<Arc<T>>, ApiError> {
-        let (mut kept, lost): (Vec<_>, Vec<_>) =
-            self.controlled_by(owner).into_iter().partition(|it| selects(owner, it));
+        self.claim_among(cx, owner, self.controlled_by(owner)).await
+    }
+
+    /// For an owner that minds only some of what it controls.
+    pub async fn claim_among(
+        &self,
+        cx: &Context,
+        owner: &impl Owner,
+        controlled: Vec<Arc<T>>,
+    ) -> Result<Vec<Arc<T>>, ApiError> {
+        let (mut kept, lost): (Vec<_>, Vec<_>) = controlled.into_iter().partition(|it| selects(owner, it));
         if owner.is_deleting() {
             return Ok(kept);
         }
@@ -88,7 +97,7 @@ impl<T: Object> Dependants<T> {
     }
 }
 
-fn selects(owner: &impl Owner, object: &impl View) -> bool {
+pub fn selects(owner: &impl Owner, object: &impl View) -> bool {
     !owner.selector().is_empty() && owner.selector().matches(&object.meta().labels)
 }
 

@@ -6,6 +6,7 @@ mod kueue;
 #[expect(clippy::disallowed_methods, reason = "it times processes by the wall's clock")]
 mod process;
 mod scenarios;
+mod shapes;
 
 use std::{env, fs, path::Path, process::Command, thread, time::Duration};
 
@@ -22,6 +23,11 @@ const KUEUE_CHILD: &str = "TOWTANK_BENCH_KUEUE_TENTHS";
 const LEAN_CHILD: &str = "TOWTANK_BENCH_LEAN";
 /// Makes this program the child that starts a cluster, and says so.
 const START_CHILD: &str = "TOWTANK_BENCH_START";
+/// Another `towtank` to pair this one with, in place of the usual figures.
+const AGAINST: &str = "TOWTANK_BENCH_AGAINST";
+const OWN: &str = env!("CARGO_BIN_EXE_towtank");
+const PAIRS: usize = 5;
+const SEEDS: &str = "Eight seeds on two cores, against one";
 /// What takes less than this is run several times, and the median given.
 const SHORT: Duration = Duration::from_secs(1);
 const REPEATS: usize = 11;
@@ -56,7 +62,14 @@ enum Targets {
     FakeAndLocal,
 }
 
-const BENCHMARKS: [(&str, Work, Targets); 11] = [
+const FAIR_SHARING: &str =
+    "kueue: {fairSharing: {preemptionStrategies: [LessThanOrEqualToFinalShare, LessThanInitialShare]}}";
+
+const fn shape(name: &str, scenario: fn(u64) -> String) -> (&str, Work, Targets) {
+    (name, Work::Sized(scenario), Targets::Fake)
+}
+
+const BENCHMARKS: &[(&str, Work, Targets)] = &[
     ("Start, with every controller", Work::Start, Targets::FakeAndLocal),
     ("`serve`, until ready", Work::Serve, Targets::Fake),
     ("gated-job", Work::Fixture("aks-provisioning/gated-job.yaml"), Targets::FakeAndLocal),
@@ -76,6 +89,22 @@ const BENCHMARKS: [(&str, Work, Targets); 11] = [
         Work::Sized(|tenths| scenarios::deployment(15_000 * tenths, 500 * tenths)),
         Targets::Fake,
     ),
+    shape("Shape backlog: 6,000 Jobs", |tenths| shapes::backlog(600 * tenths, "1")),
+    shape("Shape mixed-backlog: 2,500 Jobs", |tenths| shapes::backlog(250 * tenths, "[1, 2, 4]")),
+    shape("Shape topology-backlog: 2,500 Jobs", |tenths| shapes::topology_backlog(250 * tenths)),
+    shape("Shape usage-order: 2,500 Jobs", |tenths| shapes::usage_order(250 * tenths)),
+    shape("Shape queues: 400 ClusterQueues", |tenths| shapes::cohort(40 * tenths, "{}")),
+    shape("Shape fair-queues: 250 ClusterQueues", |tenths| shapes::cohort(25 * tenths, FAIR_SHARING)),
+    shape("Shape unschedulable: 2,500 Jobs", |tenths| shapes::unschedulable(250 * tenths)),
+    shape("Shape karpenter-limit: 2,500 Jobs", |tenths| shapes::karpenter_limit(250 * tenths)),
+    shape("Shape device-claims: 2,500 Jobs", |tenths| shapes::device_claims(250 * tenths)),
+    shape("Shape volume-claims: 2,500 Jobs", |tenths| shapes::volume_claims(250 * tenths)),
+    shape("Shape indexed: 8,000 completions", |tenths| shapes::indexed(800 * tenths)),
+    shape("Shape wait-until: 3,000 Jobs", |tenths| shapes::wait_until(300 * tenths)),
+    shape("Shape cron-pile: 5,000 Jobs", |tenths| shapes::cron_pile(500 * tenths)),
+    shape("Shape gated-stream: 2,000 Jobs", |tenths| shapes::gated_stream(200 * tenths)),
+    shape("Shape hpa-days: 5 days", |tenths| shapes::hpa_days(12 * tenths)),
+    shape("Shape keda-days: 5 days", |tenths| shapes::keda_days(12 * tenths)),
 ];
 
 fn main() -> Result<()> {
@@ -91,34 +120,95 @@ fn main() -> Result<()> {
         })?);
     }
     let wanted: Vec<String> = env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();
+    let is_wanted =
+        |name: &str| wanted.is_empty() || wanted.iter().any(|part| name.to_lowercase().contains(&part.to_lowercase()));
+    let chosen: Vec<_> = BENCHMARKS.iter().filter(|(name, ..)| is_wanted(name)).collect();
+    match env::var_os(AGAINST) {
+        _ if chosen.is_empty() && !is_wanted(SEEDS) => {
+            Err(format!("no benchmark's name holds one of {wanted:?}").into())
+        }
+        Some(other) => pair(&chosen, Path::new(&other)),
+        None => figures(&chosen).and_then(|()| if is_wanted(SEEDS) { seeds() } else { Ok(()) }),
+    }
+}
+
+/// The two take turns to go first, so that a machine that slows down favours neither.
+fn pair(benchmarks: &[&(&str, Work, Targets)], other: &Path) -> Result<()> {
+    println!("| Benchmark | This build | The other | Median ratio | Least to most |\n|---|---|---|---|---|");
+    // The others link the library, and so cannot be another build.
+    for (name, work, _) in benchmarks.iter().filter(|(_, work, _)| !matches!(work, Work::Start | Work::Kueue { .. })) {
+        let run = |program: &Path| measure(program, *work, 10, "fake");
+        let (pairs, [least, median, most]) = in_pairs(|| run(Path::new(OWN)), || run(other), Figure::times)?;
+        println!("| {name} | {} | {} | {median:.2} | {least:.2} to {most:.2} |", pairs[0], pairs[1]);
+    }
+    Ok(())
+}
+
+/// The median pair, and the least, median and greatest ratio.
+fn in_pairs(
+    one: impl Fn() -> Result<Figure>,
+    other: impl Fn() -> Result<Figure>,
+    ratio: fn(Figure, Figure) -> f64,
+) -> Result<([Figure; 2], [f64; 3])> {
+    let mut pairs: Vec<[Figure; 2]> = Vec::new();
+    while pairs.len() < PAIRS || (pairs[0][0].time < SHORT && pairs.len() < REPEATS) {
+        pairs.push(if pairs.len().is_multiple_of(2) {
+            [one()?, other()?]
+        } else {
+            other().and_then(|it| Ok([one()?, it]))?
+        });
+    }
+    pairs.sort_by(|a, b| ratio(a[0], a[1]).total_cmp(&ratio(b[0], b[1])));
+    Ok((pairs[pairs.len() / 2], [0, pairs.len() / 2, pairs.len() - 1].map(|at| ratio(pairs[at][0], pairs[at][1]))))
+}
+
+fn seeds() -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    fs::write(folder.path().join("scenario.yaml"), shapes::gated_stream(200))?;
+    let on = |cores: &str| {
+        process::until_exit(Command::new(OWN).current_dir(&folder).args([
+            "run",
+            "scenario.yaml",
+            "--seeds",
+            "8",
+            "--jobs",
+            cores,
+        ]))
+    };
+    let (_, [least, median, most]) = in_pairs(|| on("2"), || on("1"), |two, one| two.time.div_duration_f64(one.time))?;
+    println!("\n{SEEDS}: {median:.2} of the time, from {least:.2} to {most:.2}");
+    Ok(())
+}
+
+fn figures(benchmarks: &[&(&str, Work, Targets)]) -> Result<()> {
     let has_control_plane = env::split_paths(&env::var_os("PATH").unwrap_or_default())
         .any(|folder| folder.join("kube-apiserver").is_file());
     println!("| Benchmark | towtank | At a tenth | Growth | On `local` | Ratio |\n|---|---|---|---|---|---|");
-    for (name, work, targets) in BENCHMARKS {
-        if !wanted.is_empty() && !wanted.iter().any(|part| name.to_lowercase().contains(&part.to_lowercase())) {
-            continue;
-        }
+    for &&(name, work, ref targets) in benchmarks {
         let whole = median(work, 10)?;
         let tenth = work.has_sizes().then(|| median(work, 1)).transpose()?;
-        let real = (has_control_plane && targets == Targets::FakeAndLocal).then(|| measure(work, 10, "local"));
-        let (tenth, growth) = tenth.map(|tenth| (tenth.to_string(), ratio(whole, tenth))).unwrap_or_default();
-        let (real, gain) = real.transpose()?.map(|real| (real.to_string(), ratio(real, whole))).unwrap_or_default();
+        let real = (has_control_plane && *targets == Targets::FakeAndLocal)
+            .then(|| measure(Path::new(OWN), work, 10, "local"));
+        let (tenth, growth) =
+            tenth.map(|tenth| (tenth.to_string(), ratio(whole.times(tenth), whole, tenth))).unwrap_or_default();
+        let gain = |real: Figure| (real.to_string(), ratio(real.time.div_duration_f64(whole.time), real, whole));
+        let (real, gain) = real.transpose()?.map(gain).unwrap_or_default();
         println!("| {name} | {whole} | {tenth} | {growth} | {real} | {gain} |");
     }
     Ok(())
 }
 
 /// Of the times, then of the memories.
-fn ratio(larger: Figure, smaller: Figure) -> String {
+fn ratio(of_times: f64, larger: Figure, smaller: Figure) -> String {
     let memory = larger.peak_kib as f64 / smaller.peak_kib as f64;
-    format!("{:.1}×, {memory:.1}×", larger.time.div_duration_f64(smaller.time))
+    format!("{of_times:.1}×, {memory:.1}×")
 }
 
 fn median(work: Work, tenths: u64) -> Result<Figure> {
     let (pause, repeats) = if work.has_sizes() { (PAUSE, REPEATS_WITH_PAUSES) } else { (Duration::ZERO, REPEATS) };
     let run = || {
         thread::sleep(pause);
-        measure(work, tenths, "fake")
+        measure(Path::new(OWN), work, tenths, "fake")
     };
     let mut figures = vec![run()?];
     while figures[0].time < SHORT && figures.len() < repeats {
@@ -126,13 +216,13 @@ fn median(work: Work, tenths: u64) -> Result<Figure> {
     }
     figures.sort_by_key(|figure| figure.time);
     let peak_kib = figures.iter().map(|figure| figure.peak_kib).max().unwrap_or(0);
-    Ok(Figure { time: figures[figures.len() / 2].time, peak_kib })
+    Ok(Figure { peak_kib, ..figures[figures.len() / 2] })
 }
 
-fn measure(work: Work, tenths: u64, target: &str) -> Result<Figure> {
+fn measure(program: &Path, work: Work, tenths: u64, target: &str) -> Result<Figure> {
     let folder = tempfile::tempdir()?;
     let written = |text: &str| fs::write(folder.path().join("scenario.yaml"), text).map(|()| ["run", "scenario.yaml"]);
-    let mut command = Command::new(env!("CARGO_BIN_EXE_towtank"));
+    let mut command = Command::new(program);
     match work {
         Work::Fixture(path) => {
             command.arg("run").arg(Path::new(env!("CARGO_MANIFEST_DIR")).join("../fixtures").join(path))

@@ -1,4 +1,4 @@
-//! Times a process, and finds its peak memory. Only Linux tells the memory.
+//! Times a process, and finds its peak memory. Only Linux tells the memory and the CPU time.
 
 use std::{
     collections::BTreeMap,
@@ -13,11 +13,26 @@ use crate::Result;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(1);
 const LONGEST_PAUSE: Duration = Duration::from_millis(50);
+/// Linux gives CPU time in these.
+const TICK: Duration = Duration::from_millis(10);
+const FEWEST_TICKS: u32 = 20;
 
 #[derive(Clone, Copy)]
 pub struct Figure {
     pub time: Duration,
+    /// Of all its threads, in user and system mode. Zero where it is not known.
+    pub cpu: Duration,
     pub peak_kib: u64,
+}
+
+impl Figure {
+    /// How many times the other's CPU time it took. A short run counts in too few ticks, so the wall's time stands in.
+    pub fn times(self, other: Self) -> f64 {
+        match self.cpu.min(other.cpu) >= FEWEST_TICKS * TICK {
+            true => self.cpu.div_duration_f64(other.cpu),
+            false => self.time.div_duration_f64(other.time),
+        }
+    }
 }
 
 impl fmt::Display for Figure {
@@ -28,7 +43,7 @@ impl fmt::Display for Figure {
 
 /// The memory is the sum of the peaks of the process and of all that it starts.
 pub fn until_exit(command: &mut Command) -> Result<Figure> {
-    let began = Instant::now();
+    let (began, cpu_before) = (Instant::now(), cpu_of_children());
     let mut child = command.stdout(Stdio::null()).spawn()?;
     let id = child.id();
     let sampler = thread::spawn(move || {
@@ -46,7 +61,7 @@ pub fn until_exit(command: &mut Command) -> Result<Figure> {
     if !status.success() {
         return Err(format!("{command:?} ended with {status}").into());
     }
-    Ok(Figure { time, peak_kib: sampler.join().unwrap_or(0) })
+    Ok(Figure { time, cpu: cpu_of_children() - cpu_before, peak_kib: sampler.join().unwrap_or(0) })
 }
 
 /// Until it prints its first line. The memory is read when it has idled a little.
@@ -59,7 +74,18 @@ pub fn until_ready(command: &mut Command) -> Result<Figure> {
     let peak_kib = family_of(child.id()).into_iter().filter_map(peak_kib).sum();
     child.kill()?;
     child.wait()?;
-    if is_ready { Ok(Figure { time, peak_kib }) } else { Err(format!("{command:?} did not start").into()) }
+    if is_ready {
+        Ok(Figure { time, cpu: Duration::ZERO, peak_kib })
+    } else {
+        Err(format!("{command:?} did not start").into())
+    }
+}
+
+/// Of all that have been waited for: `cutime` and `cstime`.
+fn cpu_of_children() -> Duration {
+    let stat = fs::read_to_string("/proc/self/stat").unwrap_or_default();
+    let after_the_name = stat.rsplit(')').next().unwrap_or_default().split_whitespace();
+    after_the_name.skip(13).take(2).filter_map(|ticks| ticks.parse::<u32>().ok()).sum::<u32>() * TICK
 }
 
 fn family_of(process: u32) -> Vec<u32> {

@@ -31,6 +31,7 @@ mod runner;
 mod rust_api;
 mod scaling;
 mod scheduler;
+mod shortcuts;
 mod stand_ins;
 mod support;
 mod sweeps;

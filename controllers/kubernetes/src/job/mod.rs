@@ -3,6 +3,7 @@
 mod indexes;
 mod plan;
 mod policy;
+mod roster;
 #[cfg(test)]
 mod tests;
 mod ttl;
@@ -19,6 +20,7 @@ pub use self::ttl::TimeToLive;
 use self::{
     plan::{COMPLETION_INDEX, NewPod, Plan, SUCCESS_MET, TRACKING_FINALIZER, plan},
     policy::{Backoff, FAILURE_COUNT, IGNORED_FAILURE_COUNT},
+    roster::Roster,
 };
 use crate::{
     dependants::Dependants,
@@ -51,6 +53,7 @@ pub struct Jobs {
     cx: Context,
     jobs: Feed<Job>,
     pods: Dependants<Pod>,
+    roster: Roster,
     /// By the Job's UID.
     memories: Lookup<String, Memory>,
 }
@@ -58,7 +61,13 @@ pub struct Jobs {
 impl Jobs {
     pub fn new(cx: Context) -> Self {
         let (jobs, pods) = (cx.feed(), Dependants::of::<Job>(&cx));
-        Self { jobs, pods, memories: Lookup::default(), cx: cx.with_event_source("job-controller") }
+        Self {
+            jobs,
+            pods,
+            roster: Roster::default(),
+            memories: Lookup::default(),
+            cx: cx.with_event_source("job-controller"),
+        }
     }
 
     fn is_untracked(&self, pod: &Pod) -> bool {
@@ -79,7 +88,7 @@ impl Jobs {
     }
 
     async fn run(&mut self, job: Arc<Job>) -> Result<Wake, ApiError> {
-        let pods = self.pods.claim(&self.cx, &*job).await?;
+        let pods = self.pods.claim_among(&self.cx, &*job, self.roster.of(&job)).await?;
         let mut plan = plan(&job, &pods, self.memories.or_default(job.uid()).backoff, self.cx.clock());
         let refusal = self.change_pods(&job, &mut plan).await?;
 
@@ -176,6 +185,7 @@ impl Controller for Jobs {
                 queue.add_at(Work::Job(key), batch_end);
             }
         });
+        changes.iter().for_each(|change| self.roster.follow(change, jobs));
         changed_pods.extend(changes.into_iter().filter_map(|change| change.new));
         changed_pods.iter().filter(|pod| self.is_untracked(pod)).for_each(|pod| queue.add(Work::Untracked(pod.key())));
     }

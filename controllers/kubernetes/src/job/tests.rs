@@ -9,6 +9,7 @@ use towtank_runtime::{
 use super::{
     plan::{COMPLETION_INDEX, NewPod, Plan, TRACKING_FINALIZER, plan},
     policy::Backoff,
+    roster::is_counted,
     settled,
 };
 use crate::testing::{at, ready_pod, view};
@@ -99,4 +100,44 @@ fn a_job_with_ready_pods_counts_a_failure_only_after_its_backoff() {
         (status.ready, status.failed)
     });
     assert_eq!(counts, [(Some(2), 0), (Some(1), 1)]);
+}
+
+#[test]
+fn pods_that_are_counted_make_no_difference_to_a_plan() {
+    let mut left_out = 0;
+    for seed in 0..300 {
+        let rng = &mut fastrand::Rng::with_seed(seed);
+        let draw = |rng: &mut fastrand::Rng, number: usize| {
+            let phase = rng.choice(["Pending", "Running", "Succeeded", "Failed"]);
+            let state = json!({"terminated": {"exitCode": rng.i32(0..3), "finishedAt": at(rng.i64(0..100))}});
+            view::<Pod>(json!({
+                "metadata": {
+                    "name": format!("pod{number}"), "uid": format!("pod{number}"),
+                    "finalizers": Vec::from_iter(rng.bool().then_some(TRACKING_FINALIZER)),
+                    "deletionTimestamp": (rng.u8(..5) == 0).then(|| at(90)),
+                    "annotations": {COMPLETION_INDEX: rng.i32(0..9).to_string()},
+                },
+                "status": {"phase": phase, "containerStatuses": [{"name": "main", "restartCount": rng.i32(0..3), "state": state}]},
+            }))
+        };
+        let all: Vec<Arc<Pod>> = (0..rng.usize(1..9)).map(|number| draw(rng, number).into()).collect();
+        let is_indexed = rng.bool();
+        let job = json!({"spec": {
+            "completionMode": if is_indexed { "Indexed" } else { "NonIndexed" },
+            "completions": 8, "parallelism": rng.i32(0..6), "suspend": rng.u8(..6) == 0, "backoffLimit": rng.i32(0..7),
+            "backoffLimitPerIndex": (is_indexed && rng.bool()).then(|| rng.i32(0..2)),
+            "podReplacementPolicy": rng.choice(["Failed", "TerminatingOrFailed"]),
+            "template": {"spec": {"restartPolicy": rng.choice(["Never", "OnFailure"])}},
+        }});
+        let few: Vec<Arc<Pod>> = all.iter().filter(|pod| !is_counted(pod)).cloned().collect();
+        left_out += all.len() - few.len();
+        let [plain, short] = [&all, &few].map(|pods| {
+            let plan = plan_at(105, job.clone(), pods);
+            let names = [&plan.dismiss, &plan.terminate, &plan.release]
+                .map(|pods| Vec::from_iter(pods.iter().map(|it| it.key())));
+            (json::to_value(&plan.status).unwrap(), names, plan.create, plan.backoff, plan.backing_off_until)
+        });
+        assert_eq!(plain, short, "seed {seed}");
+    }
+    assert!(left_out > 200, "{left_out}");
 }

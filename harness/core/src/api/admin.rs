@@ -3,6 +3,7 @@
 use std::{cell::RefCell, ops::Deref, rc::Rc, sync::Arc};
 
 use bytes::Bytes;
+use futures::{FutureExt, StreamExt, stream::BoxStream};
 use http::{Method, header};
 use towtank_runtime::{
     Transport, handover,
@@ -72,18 +73,39 @@ impl Listing<'_> {
     }
 
     pub fn objects(&self) -> impl Iterator<Item = Value> {
-        let objects = json::items(&self.list["items"]).iter();
-        let is_wanted = |object: &&Value| {
-            let name = text(&object["metadata"]["name"]);
-            self.wanted.includes(name) && !self.wanted.hides(text(&object["metadata"]["namespace"]), name)
-        };
-        objects.filter(is_wanted).map(|object| {
-            // A server leaves the type out of a built-in kind's items.
-            let mut object = object.clone();
-            object["apiVersion"] = self.kind.resource.api_version.as_ref().into();
-            object["kind"] = self.kind.resource.kind.as_ref().into();
-            object
-        })
+        json::items(&self.list["items"]).iter().filter_map(|object| chosen(&self.kind, self.wanted, object))
+    }
+}
+
+fn chosen(kind: &Kind, wanted: &Objects, object: &Value) -> Option<Value> {
+    let (namespace, name) = (text(&object["metadata"]["namespace"]), text(&object["metadata"]["name"]));
+    (wanted.includes(name) && !wanted.hides(namespace, name)).then(|| {
+        // A server leaves the type out of a built-in kind's items.
+        let mut object = object.clone();
+        object["apiVersion"] = kind.resource.api_version.as_ref().into();
+        object["kind"] = kind.resource.kind.as_ref().into();
+        object
+    })
+}
+
+/// What has become of a [`Listing`]'s objects since.
+pub(crate) struct Changes(BoxStream<'static, handover::Event>);
+
+impl Changes {
+    /// Each object that has changed so far, and whether it is still there. Nothing if the watch has ended.
+    pub fn take(&mut self, kind: &Kind, wanted: &Objects) -> Option<Vec<(Value, bool)>> {
+        let mut changes = Vec::new();
+        // A task that has used up its budget would see no more events, though there are some.
+        while let Some(event) = tokio::task::unconstrained(self.0.next()).now_or_never() {
+            let (object, is_there) = match event? {
+                handover::Event::Written(object) => (object, true),
+                handover::Event::Deleted(object) => (object, false),
+                handover::Event::Bookmark(_) => continue,
+                handover::Event::Failed => return None,
+            };
+            changes.extend(chosen(kind, wanted, &object).map(|object| (object, is_there)));
+        }
+        Some(changes)
     }
 }
 
@@ -198,6 +220,17 @@ impl Reader {
 
     pub async fn list<'a>(&self, wanted: &'a Objects) -> Result<Listing<'a>> {
         self.list_with(wanted, "").await
+    }
+
+    /// Nothing for a kind that cannot be watched.
+    pub async fn changes_since(&self, Listing { kind, wanted, list }: &Listing<'_>) -> Option<Changes> {
+        let version = text(&list["metadata"]["resourceVersion"]);
+        let target = format!("{}&watch=true&timeoutSeconds=0&resourceVersion={version}", kind.path_of(wanted));
+        let request = handover::Request { method: Method::GET, target, agent: AGENT, media_type: JSON, body: None };
+        match self.handover.as_ref()?.send(request).await.ok()?.content {
+            handover::Content::Watch(events) => Some(Changes(events)),
+            handover::Content::Whole(_) => None,
+        }
     }
 
     /// `parameters` are added to the query, each after a `&`.

@@ -7,6 +7,6 @@ mod schema;
 pub(crate) mod state;
 mod table;
 
-pub(crate) use admin::{AGENT, Admin, Reader, Reply};
+pub(crate) use admin::{AGENT, Admin, Changes, Reader, Reply};
 pub(crate) use discovery::Kind;
 pub(crate) use schema::{Misfit, Schema};

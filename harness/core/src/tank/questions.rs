@@ -27,7 +27,9 @@ impl Tank {
     pub async fn wait_until(&self, expectation: &Expectation, within: Duration) -> Result {
         self.settle().await;
         let trial = &mut Trial::of(expectation, self.view()).await?;
-        self.pass_time_until(within, async || expectation.holds(self.view(), trial).await).await?;
+        let mut tally = None;
+        self.pass_time_until(within, async || expectation.holds_by_now(self.view(), trial, &mut tally).await).await?;
+        drop(tally);
         self.check(expectation, trial).await
     }
 

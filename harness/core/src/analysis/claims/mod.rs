@@ -1,6 +1,7 @@
 //! Whether a claim holds, and what is true instead if it does not.
 
 mod choices;
+mod tally;
 mod vetting;
 
 use std::collections::BTreeMap;
@@ -42,6 +43,11 @@ impl Trial {
     pub async fn of(claim: &Expectation, view: ClusterView<'_>) -> Result<Self> {
         Ok(Self { unchecked: claim.vet(view).await?, ..Self::default() })
     }
+
+    /// A new object of that name takes the place of the one that was removed.
+    fn supersede(&mut self, key: &Key) {
+        self.retired_meeting -= usize::from(self.retired.remove(key).is_some_and(|(met, _)| met));
+    }
 }
 
 impl Expectation {
@@ -49,6 +55,10 @@ impl Expectation {
     fn counts_retired(&self, objects: &Objects) -> bool {
         let is_an_end = self.state.as_deref().is_some_and(state::is_an_end);
         self.is_about_state() && (objects.are_narrowed() || self.count.map_or(is_an_end, |count| count == 0))
+    }
+
+    fn is_met_by(&self, meeting: usize, found: usize) -> bool {
+        self.count.map_or(meeting > 0 && meeting == found, |count| meeting == count)
     }
 
     pub(crate) async fn holds(&self, view: ClusterView<'_>, trial: &mut Trial) -> Result<bool> {
@@ -113,10 +123,8 @@ impl Expectation {
         let (mut present, mut meeting, mut failures) = (0, 0, Vec::new());
         for object in listing.objects() {
             present += 1;
-            // A new object of that name takes the place of the one that was removed.
             if !trial.retired.is_empty() {
-                let earlier = trial.retired.remove(&kind.reference_to(&object).key);
-                trial.retired_meeting -= usize::from(earlier.is_some_and(|(met, _)| met));
+                trial.supersede(&kind.reference_to(&object).key);
             }
             match self.failure(kind, &object, &reasons)? {
                 Some(failure) => failures.push((kind.reference_to(&object), failure)),
@@ -125,7 +133,7 @@ impl Expectation {
         }
         let (meeting, found) = (meeting + trial.retired_meeting, present + trial.retired.len());
         trial.found = found;
-        if self.count.map_or(meeting > 0 && meeting == found, |count| meeting == count) {
+        if self.is_met_by(meeting, found) {
             return Ok(None);
         }
 
