@@ -86,7 +86,7 @@ fn a_job_that_is_cleaned_up_as_it_ends_has_still_started() -> Result {
     towtank::run(towtank::Cluster::from_yaml(pool)?.target("fake")?, async |tank| {
         tank.generate_jobs("{count: 1, keepFor: 0s, each: {cpu: 1, duration: 0s}}").await?;
         let text = tank.forecast(&Objects::of("Job"), hours(1)).await?.to_string();
-        assert_in_order(&text, &["waits at 0s", "Complete 1/1", "It starts at"]);
+        assert_in_order(&text, &["waits at 0s", "1 pod of Job default/job-1 succeeded", "It starts at"]);
         Ok(())
     })
 }

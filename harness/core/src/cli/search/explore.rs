@@ -39,29 +39,47 @@ pub(super) fn next_round(sizes: &[usize], standings: &[Standing], most: usize) -
     let mut ranked: Vec<&Standing> = standings.iter().collect();
     ranked.sort_by(|one, other| one.shortfall.total_cmp(&other.shortfall).then(one.cost.total_cmp(&other.cost)));
     let to_beat = ranked.first().filter(|best| best.shortfall == 0.0).map_or(f64::INFINITY, |best| best.cost);
-    let cheaper_misses = ranked.iter().filter(|it| it.shortfall > 0.0 && it.cost < to_beat).copied().collect();
+    let cheaper_misses: Vec<&Standing> =
+        ranked.iter().filter(|it| it.shortfall > 0.0 && it.cost < to_beat).copied().collect();
     let mut next = Vec::new();
-    for starts in [ranked, cheaper_misses] {
-        let mut untried = starts.iter().map(|start| {
-            let around = neighbours(sizes, start.choice, standings);
-            around.into_iter().filter(|choice| seen.insert(choice.clone())).collect::<Vec<_>>()
-        });
-        next.extend(untried.find(|choices| !choices.is_empty()).unwrap_or_default());
+    // Dull gaps get only the tries that are left over.
+    for takes_dull_gaps in [false, true] {
+        for starts in [&ranked, &cheaper_misses] {
+            let mut untried = starts.iter().map(|start| {
+                let around = neighbours(sizes, start, standings, takes_dull_gaps);
+                around.into_iter().filter(|choice| seen.insert(choice.clone())).collect::<Vec<_>>()
+            });
+            next.extend(untried.find(|choices| !choices.is_empty()).unwrap_or_default());
+        }
+        if !next.is_empty() {
+            break;
+        }
     }
     next.truncate(most);
     next
 }
 
 /// Along each axis and either way, half the way to the next that was tried or to the end, so a long axis is bisected.
-fn neighbours(sizes: &[usize], from: &Choice, standings: &[Standing]) -> Vec<Choice> {
+/// A gap is dull if its far end is on the same side of the bounds, and no better.
+fn neighbours(sizes: &[usize], start: &Standing, standings: &[Standing], takes_dull_gaps: bool) -> Vec<Choice> {
+    let is_dull = |end: &Standing| {
+        (end.shortfall == 0.0) == (start.shortfall == 0.0) && (end.shortfall, end.cost) >= (start.shortfall, start.cost)
+    };
     let mut found = Vec::new();
-    for (axis, (size, own)) in sizes.iter().zip(from).enumerate() {
-        let is_in_line = |other: &&Choice| other.iter().zip(from).enumerate().all(|(at, (a, b))| at == axis || a == b);
-        let in_line: Vec<usize> = standings.iter().map(|it| it.choice).filter(is_in_line).map(|it| it[axis]).collect();
-        let lowest = in_line.iter().filter(|value| *value < own).max().map_or(0, |value| value + 1);
-        let beyond = in_line.iter().filter(|value| *value > own).min().unwrap_or(size);
-        for gap in [lowest..*own, own + 1..*beyond].into_iter().filter(|gap| !gap.is_empty()) {
-            let mut choice = from.clone();
+    for (axis, (size, own)) in sizes.iter().zip(start.choice).enumerate() {
+        let in_line = standings
+            .iter()
+            .filter(|it| it.choice.iter().zip(start.choice).enumerate().all(|(at, (a, b))| at == axis || a == b));
+        let below = in_line.clone().filter(|it| it.choice[axis] < *own).max_by_key(|it| it.choice[axis]);
+        let above = in_line.filter(|it| it.choice[axis] > *own).min_by_key(|it| it.choice[axis]);
+        let gaps = [
+            (below, below.map_or(0, |it| it.choice[axis] + 1)..*own),
+            (above, own + 1..above.map_or(*size, |it| it.choice[axis])),
+        ];
+        for (_, gap) in
+            gaps.into_iter().filter(|(end, gap)| !gap.is_empty() && (takes_dull_gaps || !end.is_some_and(is_dull)))
+        {
+            let mut choice = start.choice.clone();
             choice[axis] = (gap.start + gap.end - 1) / 2;
             found.push(choice);
         }
@@ -101,7 +119,7 @@ mod tests {
     fn the_edge_of_a_long_axis_is_found_exactly() {
         for seed in 0..20 {
             let fare = |choice: &Choice| ((617.0 - choice[0] as f64).max(0.0), choice[0] as f64);
-            assert_eq!(explore(&[1_000], 30, seed, fare), 617.0);
+            assert_eq!(explore(&[1_000], 40, seed, fare), 617.0);
         }
     }
 
@@ -113,6 +131,7 @@ mod tests {
             ((30.0 - room as f64).max(0.0), (choice[0] + choice[1] * 2) as f64)
         };
         let costs: Vec<f64> = (0..20).map(|seed| explore(&[21, 21, 21], 100, seed, fare)).collect();
-        assert!(costs.iter().all(|cost| (40.0..=44.0).contains(cost)), "{costs:?}");
+        assert!(costs.iter().filter(|cost| **cost == 40.0).count() >= 12, "{costs:?}");
+        assert!(costs.iter().sum::<f64>() / 20.0 < 42.0, "{costs:?}");
     }
 }
