@@ -120,7 +120,7 @@ fn pods_that_are_counted_make_no_difference_to_a_plan() {
                 "status": {"phase": phase, "containerStatuses": [{"name": "main", "restartCount": rng.i32(0..3), "state": state}]},
             }))
         };
-        let all: Vec<Arc<Pod>> = (0..rng.usize(1..9)).map(|number| draw(rng, number).into()).collect();
+        let all: Vec<Arc<Pod>> = (0..rng.usize(1..9)).map(|number| draw(rng, number)).collect();
         let is_indexed = rng.bool();
         let job = json!({"spec": {
             "completionMode": if is_indexed { "Indexed" } else { "NonIndexed" },
