@@ -217,7 +217,7 @@ impl Planner {
         };
         let outcome = match self.refusals.take_recent(&trial, &prepared.state) {
             Some(fit_error) => Err((fit_error, None)),
-            None => self.search(&mut prepared, &trial.pod, budgets).map_err(|(error, toll)| (error.into(), Some(toll))),
+            None => self.search(&mut prepared, &trial.pod, budgets).map_err(|(error, toll)| (error, Some(toll))),
         };
         self.prepared.push(prepared);
         let decision = outcome.map_err(|(fit_error, toll)| {
@@ -257,13 +257,13 @@ impl Planner {
         prepared: &mut Prepared,
         pod: &Arc<Pod>,
         budgets: &[Arc<PodDisruptionBudget>],
-    ) -> Result<String, (FitError, Toll)> {
+    ) -> Result<String, (Arc<FitError>, Toll)> {
         self.choose(prepared, pod).map_err(|(rejected, places)| {
             let before = self.rng.clone();
             let fit_error = self.explain(&prepared.profile, &mut prepared.state, pod, &rejected, budgets);
             let helped = rejected.iter().filter(|(_, rejection)| rejection.preemption_can_help());
             let drawn_among = if self.rng == before { 0 } else { helped.count() };
-            (fit_error, Toll { steps: rejected.len(), places, drawn_among })
+            (Arc::new(fit_error), Toll { steps: rejected.len(), places, drawn_among })
         })
     }
 
