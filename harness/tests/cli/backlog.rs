@@ -24,9 +24,9 @@ fn scenario(rng: &mut Rng, jobs: usize) -> Value {
         json!({"apply": [kueue("ResourceFlavor", "f", json!({})), kueue("ClusterQueue", "q", spec), local("a"), local("b")]}),
         json!({"jobs": {"count": jobs, "each": each}}),
     ];
-    for _ in 0..2 {
-        steps.extend([json!({"wait": format!("{}s", rng.u8(20..40))}), json!({"get": {"kind": "localqueues"}})]);
-    }
+    let (wait, get) = (json!({"wait": format!("{}s", rng.u8(20..40))}), json!({"get": {"kind": "localqueues"}}));
+    let last = json!({"waitUntil": {"kind": "Job", "state": "Complete", "name": "job-20"}});
+    steps.extend([wait, get.clone(), last, get]);
     steps.push(
         json!({"expect": {"kind": "LocalQueue", "name": "a", "matches": {"metadata": {"resourceVersion": "0"}}}}),
     );
@@ -47,7 +47,7 @@ fn run(scenario: &Value) -> (Value, Value, u32) {
 #[test]
 fn messages_that_nobody_could_read_are_not_missed() {
     // More than a hundred cannot all be rewritten in one second.
-    for (seed, jobs) in [(0, 30), (1, 30), (2, 30), (3, 150)] {
+    for (seed, jobs) in [(0, 40), (1, 40), (2, 150)] {
         let mut scenario = scenario(&mut Rng::with_seed(seed), jobs);
         let (timeline, waiting, writes) = run(&scenario);
         // Each request must be made once it can meet a fault, though none does here.

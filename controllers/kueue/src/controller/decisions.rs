@@ -69,17 +69,26 @@ impl Core {
     }
 
     /// Only what is still so when the cycles have come to rest is written.
-    async fn report_waiting(&self) -> Result<(), ApiError> {
-        let writes: Vec<_> = {
-            let (unreported, mut stirred) = (&mut self.scheduler.lock().unreported, BTreeSet::new());
-            let reports = unreported.take(self.cx.now());
+    async fn report_waiting(&mut self) -> Result<(), ApiError> {
+        let (now, mut stirred) = (self.cx.now(), BTreeSet::new());
+        let writes = {
+            let unreported = &mut self.scheduler.lock().unreported;
+            let reports = unreported.take(now);
             let to_write = |(key, report): (Key, Report)| {
                 let workload = self.feeds.workloads.get(&key).filter(|it| it.is_live() && !it.has_quota())?;
                 let stored = unreported.unwritten.to_store(&key, &workload, &report, &mut stirred)?;
-                Some(self.report(workload, stored, report))
+                Some((workload, stored, report))
             };
-            reports.into_iter().filter_map(to_write).collect()
+            let writes: Vec<_> = reports.into_iter().filter_map(to_write).collect();
+            // Another controller may be about to act on a Workload that has just changed.
+            let is_alone = self.readers.are_away() && self.last_change != now && self.cx.is_alone();
+            if is_alone && unreported.unwritten.put_off(writes.iter().map(|(workload, _, report)| (workload, report))) {
+                self.passed_over.extend(writes.into_iter().map(|(workload, ..)| workload));
+                return Ok(());
+            }
+            writes
         };
+        let writes = writes.into_iter().map(|(workload, stored, report)| self.report(workload, stored, report));
         join_all(writes).await.into_iter().collect()
     }
 

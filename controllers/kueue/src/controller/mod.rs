@@ -13,7 +13,7 @@ mod second_pass;
 mod status;
 
 use std::{
-    collections::{BTreeSet, VecDeque},
+    collections::{BTreeMap, VecDeque},
     sync::Arc,
     time::Duration,
 };
@@ -24,14 +24,15 @@ use parking_lot::Mutex;
 pub use readers::Readers;
 use second_pass::SecondPassQueue;
 use towtank_runtime::{
-    ApiError, Context, Controller, Delete, EventType, Inbox, Key, Queue, Wake, if_unchanged, json::json,
+    ApiError, Context, Controller, Delete, EventType, Inbox, Key, Queue, Timestamp, Wake, if_unchanged, json::json,
 };
 
 use crate::{
-    api::IN_USE_FINALIZER,
+    api::{IN_USE_FINALIZER, Workload},
     config::Config,
     dra::{Devices, Matcher, Retries},
     journal::Happened,
+    pending::Digest,
     release::rules::admission as rules,
     scheduler::{Decision, Lookups, Scheduler},
 };
@@ -79,7 +80,11 @@ pub struct Core {
     readers: Readers,
     returns: Inbox<()>,
     /// The Workloads whose next change is a write that was put off. All that follows from it has been done.
-    caught_up: BTreeSet<Key>,
+    caught_up: BTreeMap<Key, Digest>,
+    /// One of each LocalQueue whose reports have just been put off. What follows from those is yet to be done.
+    passed_over: Vec<Arc<Workload>>,
+    /// When any Workload last changed.
+    last_change: Timestamp,
 }
 
 impl Core {
@@ -107,7 +112,9 @@ impl Core {
             needs_survey: false,
             readers: readers.clone(),
             returns: readers.returns(&cx),
-            caught_up: BTreeSet::new(),
+            caught_up: BTreeMap::new(),
+            passed_over: Vec::new(),
+            last_change: cx.now(),
             admission_cx: cx.clone().with_event_source("kueue-admission"),
             cx: cx.with_event_source("kueue-workload-controller"),
         }

@@ -40,8 +40,8 @@ impl Readers {
 
 impl Core {
     pub(super) async fn catch_up(&mut self) -> Result<(), ApiError> {
-        let owed = self.scheduler.lock().take_unwritten(|key| self.feeds.workloads.get(key));
-        self.caught_up.extend(owed.iter().map(|(workload, _)| workload.key()));
+        let owed = self.scheduler.lock().unreported.unwritten.take(|key| self.feeds.workloads.get(key));
+        self.caught_up.extend(owed.iter().map(|(workload, status)| (workload.key(), status.digest)));
         let cx = &self.admission_cx;
         join_all(owed.iter().map(|(workload, status)| reword(cx, workload, status))).await.into_iter().collect()
     }

@@ -21,6 +21,8 @@ pub struct Retries {
 
 #[derive(Default)]
 pub struct Changes {
+    /// Whether any template, class or slice has changed.
+    pub is_any: bool,
     pub retries: Vec<(Key, Timestamp)>,
     /// Whether the class behind an extended resource may be another.
     pub moves_extended_resources: bool,
@@ -48,6 +50,7 @@ impl Retries {
         };
         let mut states = classes.iter().flat_map(|change| change.states());
         Changes {
+            is_any: true,
             retries: self.failing.iter().map(next).collect(),
             moves_extended_resources: states.any(|class| class.spec.extended_resource_name.is_some()),
         }

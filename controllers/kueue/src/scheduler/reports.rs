@@ -60,15 +60,16 @@ impl Reports {
         self.news.is_empty() && self.recounts.is_empty()
     }
 
-    /// Those to write now.
-    pub fn take(&mut self, now: Timestamp) -> BTreeMap<Key, Report> {
+    /// Those to write now, by key.
+    pub fn take(&mut self, now: Timestamp) -> Vec<(Key, Report)> {
         if std::mem::replace(&mut self.second, now.as_second()) != now.as_second() {
             self.recounted_in_it = 0;
         }
         let count = self.recounts.len().min(RECOUNTS_A_SECOND - self.recounted_in_it);
         self.recounted_in_it += count;
-        let mut due = std::mem::take(&mut self.news);
+        let mut due = Vec::from_iter(std::mem::take(&mut self.news));
         due.extend(std::iter::from_fn(|| self.recounts.pop_first()).take(count));
+        due.sort_by(|(a, _), (b, _)| a.cmp(b));
         due
     }
 }

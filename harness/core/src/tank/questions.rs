@@ -28,7 +28,8 @@ impl Tank {
         self.settle().await;
         let trial = &mut Trial::of(expectation, self.view()).await?;
         let mut tally = None;
-        self.pass_time_until(within, async || expectation.holds_by_now(self.view(), trial, &mut tally).await).await?;
+        let holds = async || expectation.holds_by_now(self.view(), trial, &mut tally).await;
+        self.read_only_by(expectation, self.pass_time_until(within, holds)).await?;
         drop(tally);
         self.check(expectation, trial).await
     }

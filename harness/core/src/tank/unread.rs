@@ -1,7 +1,10 @@
 //! Lets time pass with nobody to read why Workloads wait.
 
 use super::Tank;
-use crate::running::{Purpose, WORDED_RECORDER};
+use crate::{
+    input::{Expectation, Subject},
+    running::{Purpose, WORDED_RECORDER},
+};
 
 impl Tank {
     /// `pass_time` must write nothing and read no reason. Afterwards all is as if it could have.
@@ -21,5 +24,13 @@ impl Tank {
         systems.kueue.set_unread(false);
         self.settle().await;
         outcome
+    }
+
+    /// The same while a claim is watched, unless that looks at more than states and counts.
+    pub(super) async fn read_only_by<T>(&self, claim: &Expectation, pass_time: impl Future<Output = T>) -> T {
+        let Expectation { subject, patterns, predicate, reasons, .. } = claim;
+        let is_shallow =
+            matches!(subject, Subject::Objects(_)) && patterns.is_empty() && predicate.is_none() && reasons.is_empty();
+        if is_shallow { self.unread(pass_time).await } else { pass_time.await }
     }
 }

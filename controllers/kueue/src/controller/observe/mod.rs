@@ -91,6 +91,9 @@ impl Core {
         let mut observer = Observer { core: self, scheduler: &mut scheduler, queue };
         let changed_queues = observer.setup();
         observer.machines();
+        for workload in std::mem::take(&mut observer.core.passed_over) {
+            observer.as_if_reworded(&workload);
+        }
         for change in observer.core.feeds.workloads.drain() {
             observer.workload(&change);
         }
@@ -239,9 +242,10 @@ impl Observer<'_> {
 
     fn workload(&mut self, change: &Change<Workload>) {
         let (workload, key) = (change.latest(), change.latest().key());
-        if self.core.caught_up.remove(&key) {
-            return self.scheduler.track(workload, &self.core.lookups, false);
+        if let Some(shown) = self.core.caught_up.remove(&key) {
+            return self.scheduler.track_rewording(workload, shown);
         }
+        self.core.last_change = self.core.cx.now();
         if change.alters(|workload| {
             (workload.metadata.generation, workload.is_finished(), &workload.status.reclaimable_pods)
         }) {
@@ -276,6 +280,14 @@ impl Observer<'_> {
         }
         self.core.second_passes.notice(change, &self.core.config, self.core.cx.clock(), self.queue);
         self.queue.add(Task::Workload(key));
+    }
+
+    /// All that [`Self::workload`] does when only the message of a waiting Workload has changed.
+    fn as_if_reworded(&mut self, workload: &Workload) {
+        if let Some(sampler) = Sampler::of(&self.core.config, self.core.cx.clock()) {
+            self.scheduler.snapshot.consumption.disturb(&workload.local_queue(), &sampler);
+        }
+        self.refresh_statuses(workload);
     }
 
     /// As upstream, a ClusterQueue is not told of Workloads whose LocalQueue has gone or stopped, so its count goes stale.
@@ -360,6 +372,9 @@ impl Observer<'_> {
         let Some(changes) = self.core.device_retries.as_ref().map(|retries| retries.drain(&self.core.cx)) else {
             return;
         };
+        if changes.is_any {
+            self.scheduler.unreported.unwritten.note_device_change();
+        }
         changes.retries.into_iter().for_each(|(key, time)| self.queue.add_at(Task::Workload(key), time));
         if changes.moves_extended_resources && self.core.config.follows(CLASS_EDIT_RECOUNTS_WORKLOADS) {
             for workload in self.core.feeds.workloads.list().iter().filter(|it| it.is_live() && !it.has_quota()) {
