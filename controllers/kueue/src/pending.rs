@@ -3,7 +3,11 @@
 //! Upstream's `entry.inadmissibleMsg` and `requeueAndUpdate` in `pkg/scheduler/scheduler.go`, and `Assignment.Message`
 //! in `pkg/scheduler/flavorassigner/flavorassigner.go`.
 
-use std::{fmt, mem::discriminant, sync::Arc};
+use std::{
+    fmt,
+    mem::discriminant,
+    sync::{Arc, LazyLock},
+};
 
 use towtank_runtime::{Quantity, fingerprint, json::Text};
 
@@ -122,6 +126,13 @@ impl PendingStatus {
         let message = reason.to_string();
         let digest = Digest { cause: Some(reason.cause()), ..Digest::of_message(&message) };
         Arc::new(Self { reason, message, digest })
+    }
+
+    pub fn skipped(why: Skip) -> Arc<Self> {
+        // When some quota is freed, nearly every head of a cohort comes to this.
+        static NO_LONGER_FITS: LazyLock<Arc<PendingStatus>> =
+            LazyLock::new(|| PendingStatus::new(PendingReason::Skipped(Skip::NoLongerFits)));
+        if why == Skip::NoLongerFits { NO_LONGER_FITS.clone() } else { Self::new(PendingReason::Skipped(why)) }
     }
 }
 

@@ -9,6 +9,7 @@ use towtank_runtime::{PODS, View};
 use super::{
     Applicant, FlavorMemory,
     flavors::{self, Ask, Attempt, PreemptionMode},
+    precedents::Reading,
 };
 use crate::{
     api::{DelayedTopology, PodSetAssignment},
@@ -28,7 +29,6 @@ pub enum FlavorAssignmentMode {
     Fit,
 }
 
-#[derive(Debug)]
 pub struct Assignment {
     pub mode: FlavorAssignmentMode,
     /// How far up the tree it borrows.
@@ -38,6 +38,8 @@ pub struct Assignment {
     pub frs_need_preemption: Vec<FlavorResource>,
     pub memory: FlavorMemory,
     pub placements: Placements,
+    /// What it has asked the snapshot, until the nomination collects that.
+    pub(super) readings: Vec<Reading>,
     /// By index. After a pod set that fits nowhere, the rest are left out.
     pod_sets: BTreeMap<usize, Assigned>,
 }
@@ -66,6 +68,7 @@ impl Assignment {
             frs_need_preemption: Vec::new(),
             memory: FlavorMemory::new(),
             placements: Placements::new(),
+            readings: Vec::new(),
             pod_sets: BTreeMap::new(),
         };
         for (first, pod_set) in pod_sets.iter().enumerate() {
@@ -140,7 +143,7 @@ impl Assignment {
                 members.iter().find_map(|index| earlier.pod_sets.get(index)?.frs.get(resource).copied())
             });
             let ask = Ask { group, pod_sets: &pod_sets, requests, earlier: &self.charges, first_flavor, nominated };
-            let search = flavors::search(snapshot, applicant, &ask);
+            let search = flavors::search(snapshot, applicant, &ask, &mut self.readings);
             let reasons = search.attempts.iter().flat_map(|attempt| &attempt.reasons).cloned();
             let Some(chosen) = search.chosen.map(|index| &search.attempts[index]) else {
                 return Err(reasons.collect());
@@ -185,6 +188,9 @@ impl Assignment {
         let has_fault = self.pod_sets.values().any(|assigned| assigned.site_fault.is_some());
         if has_fault && snapshot.config.follows(rules::POD_SET_NEEDS_ONE_TOPOLOGY) {
             return self.mode = FlavorAssignmentMode::NoFit;
+        }
+        if self.pod_sets.values().any(|assigned| assigned.site.is_some()) {
+            self.readings.push(Reading::Room);
         }
         if self.mode == FlavorAssignmentMode::Fit {
             match snapshot.topologies.place(&self.orders(applicant.demand)) {

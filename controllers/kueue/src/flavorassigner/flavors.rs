@@ -9,7 +9,7 @@ use std::cmp::Reverse;
 use towtank_objects::Taint;
 use towtank_runtime::View;
 
-use super::Applicant;
+use super::{Applicant, precedents::Reading};
 use crate::{
     api::{BorrowPolicy, FlavorFungibility, FlavorPreference, FungibilityPolicy, PreemptionPolicy},
     config::Config,
@@ -34,7 +34,7 @@ pub enum PreemptionMode {
     Fit,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct GranularMode {
     pub grade: PreemptionMode,
     /// How far up the tree it borrows.
@@ -101,14 +101,14 @@ pub struct Ask<'a> {
     pub nominated: Option<FlavorResource>,
 }
 
-pub fn search(snapshot: &mut Snapshot, applicant: &Applicant, ask: &Ask) -> Search {
+pub fn search(snapshot: &mut Snapshot, applicant: &Applicant, ask: &Ask, readings: &mut Vec<Reading>) -> Search {
     let cq = snapshot.queue(applicant.queue);
     let (fungibility, flavors) = (cq.spec().flavor_fungibility, cq.groups[ask.group].flavors.len());
     let fungible = snapshot.enabled(FeatureGate::FlavorFungibility);
     let mut search = Search { attempts: Vec::new(), chosen: None, next: None };
     let mut best = GranularMode::NO_FIT;
     for index in ask.first_flavor..flavors {
-        let attempt = attempt(snapshot, applicant, ask, index);
+        let attempt = attempt(snapshot, applicant, ask, index, readings);
         let (better, last) = match fungible {
             true => (
                 attempt.score.is_preferred(best, fungibility, &snapshot.config),
@@ -128,7 +128,13 @@ pub fn search(snapshot: &mut Snapshot, applicant: &Applicant, ask: &Ask) -> Sear
     search
 }
 
-fn attempt(snapshot: &mut Snapshot, applicant: &Applicant, ask: &Ask, index: usize) -> Attempt {
+fn attempt(
+    snapshot: &mut Snapshot,
+    applicant: &Applicant,
+    ask: &Ask,
+    index: usize,
+    readings: &mut Vec<Reading>,
+) -> Attempt {
     let cq = snapshot.queue(applicant.queue);
     let (group, fungibility) = (&cq.groups[ask.group], cq.spec().flavor_fungibility);
     let offer = &group.flavors[index];
@@ -159,7 +165,7 @@ fn attempt(snapshot: &mut Snapshot, applicant: &Applicant, ask: &Ask, index: usi
             request -= old.held(&pod_set.name, resource, &snapshot.config);
         }
         let earlier = ask.earlier.get(&fr).copied().unwrap_or(0);
-        let score = fits_resource_quota(snapshot, applicant, fr, earlier, request, &mut attempt.reasons);
+        let score = fits_resource_quota(snapshot, applicant, fr, earlier, request, &mut attempt.reasons, readings);
         if attempt.score.is_preferred(score, fungibility, &snapshot.config) {
             attempt.score = score;
         }
@@ -238,10 +244,11 @@ fn fits_resource_quota(
     earlier: Amount,
     request: Amount,
     reasons: &mut Vec<FlavorReason>,
+    readings: &mut Vec<Reading>,
 ) -> GranularMode {
     let (tree, queue, total) = (&snapshot.tree, applicant.queue, earlier + request);
     let (resource, flavor) = (tree.flavor_resources.resource(fr), tree.flavor_resources.flavor(fr));
-    let (ceiling, free) = (tree.potential_available(queue, fr), tree.available(queue, fr));
+    let ceiling = tree.potential_available(queue, fr);
     if total > ceiling {
         let [earlier, request, capacity] =
             [earlier, request, ceiling].map(|amount| tree.flavor_resources.quantity(fr, amount));
@@ -254,17 +261,29 @@ fn fits_resource_quota(
         });
         return GranularMode::NO_FIT;
     }
-    let reach = tree.find_height_of_lowest_subtree_that_fits(queue, fr, total);
-    if total <= free {
-        return GranularMode { grade: PreemptionMode::Fit, level: reach.level };
+    let lacking = (total - tree.available(queue, fr)).max(0);
+    if lacking > 0 {
+        let (flavor, resource, lacking) = (flavor.into(), resource.into(), tree.flavor_resources.quantity(fr, lacking));
+        reasons.push(FlavorReason::InsufficientUnusedQuota { flavor, resource, lacking });
     }
-    let lacking = tree.flavor_resources.quantity(fr, total - free);
-    reasons.push(FlavorReason::InsufficientUnusedQuota { flavor: flavor.into(), resource: resource.into(), lacking });
-    if may_preempt_for(snapshot, queue, fr, total) {
-        simulate_preemption(snapshot, applicant, fr, total)
-    } else {
-        GranularMode { grade: PreemptionMode::NoFit, level: reach.level }
+    let mode = granular_mode(snapshot, applicant, fr, total, lacking > 0);
+    readings.push(Reading::Quota { fr, total, lacking, mode });
+    mode
+}
+
+/// For a request that the queue could be given if nothing else were used.
+pub(super) fn granular_mode(
+    snapshot: &mut Snapshot,
+    applicant: &Applicant,
+    fr: FlavorResource,
+    total: Amount,
+    lacks: bool,
+) -> GranularMode {
+    if lacks && may_preempt_for(snapshot, applicant.queue, fr, total) {
+        return simulate_preemption(snapshot, applicant, fr, total);
     }
+    let level = snapshot.tree.find_height_of_lowest_subtree_that_fits(applicant.queue, fr, total).level;
+    GranularMode { grade: if lacks { PreemptionMode::NoFit } else { PreemptionMode::Fit }, level }
 }
 
 /// Whether preemption is considered at all for a request.

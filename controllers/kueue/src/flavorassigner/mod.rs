@@ -5,12 +5,15 @@
 
 mod assignment;
 mod flavors;
+mod precedents;
 mod slice;
 
 use std::{collections::BTreeMap, sync::Arc};
 
 pub use assignment::{Assignment, FlavorAssignmentMode};
 pub use flavors::{may_preempt_for, mismatches};
+use precedents::Reading;
+pub use precedents::{Precedents, nominate_by_precedent};
 pub use slice::OldSlice;
 
 use crate::{
@@ -51,16 +54,20 @@ impl Nomination {
 }
 
 pub fn nominate(snapshot: &mut Snapshot, applicant: &Applicant) -> Nomination {
+    nominate_noting(snapshot, applicant, &mut Vec::new())
+}
+
+fn nominate_noting(snapshot: &mut Snapshot, applicant: &Applicant, readings: &mut Vec<Reading>) -> Nomination {
     let counts: Vec<_> = applicant.demand.pod_sets.iter().map(|pod_set| pod_set.count).collect();
-    let whole = nominate_at(snapshot, applicant, &counts);
+    let whole = nominate_at(snapshot, applicant, &counts, readings);
     if whole.is_viable() || !snapshot.enabled(FeatureGate::PartialAdmission) {
         return whole;
     }
-    reduce_pod_sets(snapshot, applicant).unwrap_or(whole)
+    reduce_pod_sets(snapshot, applicant, readings).unwrap_or(whole)
 }
 
 /// A binary search for the fewest pods to leave out.
-fn reduce_pod_sets(snapshot: &mut Snapshot, applicant: &Applicant) -> Option<Nomination> {
+fn reduce_pod_sets(snapshot: &mut Snapshot, applicant: &Applicant, readings: &mut Vec<Reading>) -> Option<Nomination> {
     let pod_sets = &applicant.demand.pod_sets;
     let spare: Vec<_> = pod_sets.iter().map(|pod_set| i64::from(pod_set.full_count - pod_set.min_count)).collect();
     let all_spare: i64 = spare.iter().sum();
@@ -71,7 +78,7 @@ fn reduce_pod_sets(snapshot: &mut Snapshot, applicant: &Applicant) -> Option<Nom
             .iter()
             .zip(&spare)
             .map(|(pod_set, spare)| pod_set.full_count - (spare * left_out / all_spare) as i32);
-        let nomination = nominate_at(snapshot, applicant, &shrunk.collect::<Vec<_>>());
+        let nomination = nominate_at(snapshot, applicant, &shrunk.collect::<Vec<_>>(), readings);
         if nomination.is_viable() {
             (high, found) = (left_out, Some(nomination));
         } else {
@@ -81,8 +88,14 @@ fn reduce_pod_sets(snapshot: &mut Snapshot, applicant: &Applicant) -> Option<Nom
     found
 }
 
-fn nominate_at(snapshot: &mut Snapshot, applicant: &Applicant, counts: &[i32]) -> Nomination {
+fn nominate_at(
+    snapshot: &mut Snapshot,
+    applicant: &Applicant,
+    counts: &[i32],
+    readings: &mut Vec<Reading>,
+) -> Nomination {
     let mut assignment = Assignment::new(snapshot, applicant, counts);
+    readings.append(&mut assignment.readings);
     let mut targets = Vec::new();
     if assignment.mode == FlavorAssignmentMode::Preempt {
         let (orders, mut charges) = (assignment.orders(applicant.demand), assignment.charges.clone());
@@ -95,7 +108,11 @@ fn nominate_at(snapshot: &mut Snapshot, applicant: &Applicant, counts: &[i32]) -
             frs_need_preemption: &assignment.frs_need_preemption,
             placements: &orders,
         };
-        targets = preemption::get_targets(snapshot, &preemptor);
+        if !orders.is_empty() || !readings.iter().any(|reading| reading.rules_out(&preemptor)) {
+            targets = preemption::get_targets(snapshot, &preemptor);
+            let contested = assignment.frs_need_preemption.clone();
+            readings.push(Reading::Targets { charges, contested, targets: targets.clone() });
+        }
         if !targets.is_empty() && !orders.is_empty() {
             let placements = preemption::without(snapshot, &targets, |snapshot| snapshot.topologies.place(&orders));
             assignment.placements = placements.unwrap_or_default();

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use towtank_runtime::View;
 
-use super::{Preemptor, Search, Target, classical, fair};
+use super::{Preemptor, Search, Target, candidates::contends, classical, fair};
 use crate::{
     api::PreemptionPolicy,
     journal::{Few, Groups, Policy, Protection, Title, WithinQuota},
@@ -27,9 +27,10 @@ pub fn review(snapshot: &mut Snapshot, preemptor: &Preemptor) -> Review {
     let rivals: Vec<_> = rivals.map(|cq| (cq.id, within_quota(snapshot, preemptor, cq.id, false))).collect();
 
     let mut search = Search { snapshot, preemptor, taken: Vec::new() };
+    let own = search.own_candidates();
     match &config.fair_sharing {
-        Some(sharing) => _ = fair::search(&mut search, &sharing.preemption_strategies),
-        None => classical::exhaust(&mut search),
+        Some(sharing) => _ = fair::search(&mut search, own, &sharing.preemption_strategies),
+        None => classical::exhaust(&mut search, &own),
     }
     let taken: BTreeSet<_> = search.taken.iter().map(|target| target.holder.workload.key()).collect();
     let mut protected = Groups(Vec::new());
@@ -49,7 +50,7 @@ pub fn review(snapshot: &mut Snapshot, preemptor: &Preemptor) -> Review {
         let is_of_note = |holder: &WorkloadInfo| !is_meek || !lends || holder.rank.priority < preemptor.rank.priority;
         for holder in Vec::from_iter(left.map(|(_, holder)| holder).filter(|it| is_of_note(it)).cloned()) {
             let title = || Title::of(&holder.workload);
-            if !is_foreign && search.contends(&holder) {
+            if !is_foreign && contends(&holder, preemptor.frs_need_preemption) {
                 match of_queue.as_ref().or(by_policy(&search, &holder).as_ref()).or(of_rest.as_ref()) {
                     Some(protection) => protected.add(protection, title),
                     None => {
@@ -80,7 +81,7 @@ fn by_policy(search: &Search, holder: &WorkloadInfo) -> Option<Protection> {
     let is_own = holder.queue == search.preemptor.queue;
     let policy = if is_own { Policy::WithinClusterQueue } else { Policy::ReclaimWithinCohort };
     let (theirs, mine) = (holder.rank.priority, search.preemptor.rank.priority);
-    (!search.allowed_in(holder.queue)(&holder.rank)).then(|| match search.policy_towards(holder.queue) {
+    (!search.allowed_in(holder.queue).includes(holder.rank)).then(|| match search.policy_towards(holder.queue) {
         PreemptionPolicy::Never => Protection::Never(policy),
         PreemptionPolicy::LowerOrNewerEqualPriority if theirs == mine => Protection::NotNewer {
             is_buffered: search.snapshot.enabled(FeatureGate::SchedulerTimestampPreemptionBuffer),

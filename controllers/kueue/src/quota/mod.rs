@@ -70,6 +70,8 @@ pub struct Node {
     weight: f64,
     height: usize,
     resource_nodes: BTreeMap<FlavorResource, ResourceNode>,
+    /// What a Cohort could lend of a FlavorResource's resource, in all flavors together.
+    lendable: BTreeMap<FlavorResource, f64>,
 }
 
 #[derive(Debug, Default)]
@@ -104,6 +106,7 @@ impl Tree {
             }
         }
         self.sum_quotas();
+        self.calculate_lendable();
         (0..queue_count).map(NodeId).collect()
     }
 
@@ -120,6 +123,7 @@ impl Tree {
             weight: outline.weight,
             height: 0,
             resource_nodes: outline.limits.into_iter().map(resource_node).collect(),
+            lendable: BTreeMap::new(),
         });
         NodeId(self.nodes.len() - 1)
     }
@@ -218,6 +222,20 @@ impl Tree {
                 (next, change) = (node.parent, resource_node.charged_to_parent() - before);
             }
         }
+    }
+
+    /// The node's share if a queue at or below it were charged so.
+    pub fn share_with(
+        &mut self,
+        id: NodeId,
+        queue: NodeId,
+        charges: &FlavorResourceQuantities,
+        sign: Amount,
+    ) -> DominantResourceShare {
+        self.charge(queue, charges, sign);
+        let share = self.share(id);
+        self.charge(queue, charges, -sign);
+        share
     }
 
     /// How much more the node can use now.

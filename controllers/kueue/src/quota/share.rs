@@ -24,8 +24,10 @@ impl DominantResourceShare {
     pub fn rounded(&self) -> i64 {
         self.weighted().ceil() as i64
     }
+}
 
-    pub fn compare(&self, other: &DominantResourceShare) -> Ordering {
+impl Ord for DominantResourceShare {
+    fn cmp(&self, other: &Self) -> Ordering {
         let (mine, theirs) = (self.weighted(), other.weighted());
         if mine.is_infinite() && theirs.is_infinite() {
             self.ratio.total_cmp(&other.ratio)
@@ -35,25 +37,48 @@ impl DominantResourceShare {
     }
 }
 
+impl PartialOrd for DominantResourceShare {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl PartialEq for DominantResourceShare {
+    fn eq(&self, other: &Self) -> bool {
+        self.cmp(other).is_eq()
+    }
+}
+
+impl Eq for DominantResourceShare {}
+
 impl Tree {
+    /// It depends on no usage but the node's own.
     pub fn share(&self, id: NodeId) -> DominantResourceShare {
-        let node = self.node(id);
+        let (node, names) = (self.node(id), &self.flavor_resources);
         let mut share = DominantResourceShare { ratio: 0.0, weight: node.weight, borrows: false };
         let Some(parent) = node.parent else { return share };
-        let mut borrowed: BTreeMap<&str, Amount> = BTreeMap::new();
-        for (fr, resource_node) in node.resource_nodes.iter().filter(|(_, it)| it.is_declared && it.usage > it.quota) {
-            *borrowed.entry(self.flavor_resources.resource(*fr)).or_default() +=
-                resource_node.usage - resource_node.quota;
-        }
-        let known_frs = &self.node(self.root(id)).resource_nodes;
-        for (resource, amount) in borrowed {
-            let frs = known_frs.keys().filter(|fr| self.flavor_resources.resource(**fr) == resource);
-            let lendable: Amount = frs.map(|fr| self.potential_available(parent, *fr)).sum();
+        let borrowed = || node.resource_nodes.iter().filter(|(_, it)| it.is_declared && it.usage > it.quota);
+        for (fr, _) in borrowed() {
+            let in_any_flavor = borrowed().filter(|(other, _)| names.resource(**other) == names.resource(*fr));
+            let amount: Amount = in_any_flavor.map(|(_, it)| it.usage - it.quota).sum();
             share.borrows = true;
-            if lendable > 0 {
-                share.ratio = share.ratio.max(amount as f64 * 1000.0 / lendable as f64);
+            if let Some(lendable) = self.node(parent).lendable.get(fr).filter(|lendable| **lendable > 0.0) {
+                share.ratio = share.ratio.max(amount as f64 * 1000.0 / lendable);
             }
         }
         share
+    }
+
+    pub(super) fn calculate_lendable(&mut self) {
+        for cohort in Vec::from_iter(self.cohorts()) {
+            let mut by_resource: BTreeMap<&str, Amount> = BTreeMap::new();
+            for fr in self.node(self.root(cohort)).resource_nodes.keys() {
+                *by_resource.entry(self.flavor_resources.resource(*fr)).or_default() +=
+                    self.potential_available(cohort, *fr);
+            }
+            let frs = self.node(cohort).resource_nodes.keys();
+            let lendable = frs.map(|fr| (*fr, by_resource[self.flavor_resources.resource(*fr)] as f64)).collect();
+            self.nodes[cohort.0].lendable = lendable;
+        }
     }
 }

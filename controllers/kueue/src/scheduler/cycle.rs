@@ -41,11 +41,14 @@ impl Scheduler {
     ///
     /// Upstream goes on for ever while a head is blocked in StrictFIFO or waits for its victims.
     pub fn decide(&mut self, lookups: &Lookups) -> Vec<Decision> {
-        let awake = self.awake.iter().flat_map(|root| self.snapshot.members(*root)).copied();
-        let queues: Vec<NodeId> = awake.filter(|queue| self.snapshot.queue(*queue).is_active()).collect();
+        if self.is_plain() {
+            self.attend_to_all();
+        }
+        let has_head = |queue: NodeId| self.snapshot.queue(queue).is_active() && self.heaps[queue.index()].has_active();
+        let queues = self.attention.with_heads(has_head);
         // Consumption orders the candidates for preemption, and moves between decisions.
         if self.snapshot.config.admission_fair_sharing.is_some() {
-            queues.iter().for_each(|queue| self.memos[queue.index()] = None);
+            self.memos.clear();
         }
         let mut seen = BTreeSet::new();
         loop {
@@ -82,7 +85,7 @@ impl Scheduler {
                 seen.clear();
                 self.skip_foregone_cycles(&queues, lookups);
             } else if !seen.insert(spinning) {
-                self.awake.clear();
+                self.attention.rest();
                 return decisions;
             }
         }
@@ -143,7 +146,7 @@ impl Scheduler {
         if std::mem::replace(&mut pending.memory_age, cq.releases) != cq.releases && !scans_on {
             pending.memory.clear();
         }
-        let memo = self.memos[queue.index()].get_or_insert_default();
+        let memo = self.memos.entry(cq.root).or_default();
         let nomination = memo.nominate(&mut self.snapshot, queue, &pending, &pending.memory);
         Entry { queue, pending, nomination, fate: Fate::Waits, rivals: Vec::new() }
     }
@@ -162,7 +165,7 @@ impl Scheduler {
                 self.rivals.insert(queue, rivals);
                 let scans_on = self.snapshot.enabled(FeatureGate::FlavorFungibilityPreserveScanProgress);
                 pending.memory = if scans_on { nomination.assignment.memory.clone() } else { FlavorMemory::new() };
-                self.report(&mut pending, PendingStatus::new(PendingReason::Skipped(why)));
+                self.report(&mut pending, PendingStatus::skipped(why));
             }
             Fate::Preempts => {
                 pending.memory.clear();

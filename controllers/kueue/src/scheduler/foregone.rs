@@ -95,7 +95,7 @@ impl Scheduler {
             return None;
         }
         let (pending, _) = self.heaps[queue.index()].get(&front.ticket)?;
-        let memo = self.memos[queue.index()].get_or_insert_default();
+        let memo = self.memos.entry(cq.root).or_default();
         let mut memory: FlavorMemory = pending.memory.clone();
         for tries in 1..=MOST_TRIES {
             let nomination = memo.nominate(&mut self.snapshot, queue, pending, &memory);

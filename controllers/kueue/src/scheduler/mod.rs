@@ -5,6 +5,7 @@
 //! Follows `PushOrUpdate` and `backoffWaitingTimeExpired` in `pkg/cache/queue/cluster_queue.go`.
 
 mod alike;
+mod attention;
 mod cycle;
 mod cycles;
 mod equivalence;
@@ -16,14 +17,13 @@ mod order;
 mod reports;
 mod second_pass;
 mod serving;
+mod tournament;
 mod unwritten;
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    sync::Arc,
-};
+use std::{collections::BTreeMap, sync::Arc};
 
 use alike::Outcome;
+use attention::Attention;
 pub use explain::{Machines, verdicts};
 use heap::{ClusterQueueHeap, PendingWorkload, Standing, Ticket};
 use memo::Memo;
@@ -97,12 +97,12 @@ enum Seat {
 #[derive(Default)]
 pub struct Scheduler {
     pub snapshot: Snapshot,
-    /// By [`NodeId::index`], as are the memos.
+    /// By [`NodeId::index`].
     heaps: Vec<ClusterQueueHeap>,
-    memos: Vec<Option<Memo>>,
+    /// By the root of their tree.
+    memos: BTreeMap<NodeId, Memo>,
     seats: Lookup<Key, Seat>,
-    /// The roots of the trees in which a cycle could come out differently from the last.
-    awake: BTreeSet<NodeId>,
+    attention: Attention,
     /// Whether a tree has woken since this was last asked.
     stirred: bool,
     /// The reasons for waiting that differ from what the Workloads say.
@@ -154,9 +154,13 @@ impl Scheduler {
         }
         self.rivals.clear();
         self.memos.clear();
-        self.memos.resize_with(self.heaps.len(), || None);
-        self.awake.clear();
+        self.attention = Attention::default();
+        self.attend_to_all();
         self.wake_all();
+    }
+
+    fn attend_to_all(&mut self) {
+        self.snapshot.queues().iter().for_each(|cq| self.attention.include(cq.root, cq.id));
     }
 
     /// The ClusterQueue that the Workload's LocalQueue leads to.
@@ -272,7 +276,10 @@ impl Scheduler {
 
     /// Gives the inadmissible Workloads of a tree another try.
     pub fn retry(&mut self, root: NodeId, lookups: &Lookups) {
-        for queue in self.snapshot.members(root).to_vec() {
+        if self.is_plain() {
+            self.attend_to_all();
+        }
+        for queue in self.attention.for_retry(root, |queue| self.heaps[queue.index()].len() > 0) {
             let cq = self.snapshot.queue(queue);
             if self.heaps[queue.index()].queue_inadmissible_workloads(|pending| lookups.selects(cq, &pending.workload))
             {
@@ -300,7 +307,7 @@ impl Scheduler {
 
     /// The room on nodes has changed.
     pub fn room_moved(&mut self) {
-        self.memos.fill_with(|| None);
+        self.memos.clear();
         self.wake_all();
     }
 
@@ -308,15 +315,13 @@ impl Scheduler {
         if !self.snapshot.topologies.is_empty() {
             return self.room_moved();
         }
-        for member in self.snapshot.members(self.snapshot.queue(queue).root) {
-            self.memos[member.index()] = None;
-        }
+        self.memos.remove(&self.snapshot.queue(queue).root);
         self.wake(queue);
     }
 
     pub fn wake(&mut self, queue: NodeId) {
         self.stirred = true;
-        self.awake.insert(self.snapshot.queue(queue).root);
+        self.attention.wake(self.snapshot.queue(queue).root, queue);
         // Trees that share no quota may share nodes.
         if !self.snapshot.topologies.is_empty() {
             self.wake_all();
@@ -325,7 +330,7 @@ impl Scheduler {
 
     pub fn wake_all(&mut self) {
         self.stirred = true;
-        self.awake.extend(self.snapshot.queues().iter().map(|cq| cq.root));
+        self.attention.wake_all();
     }
 
     pub fn take_stirred(&mut self) -> bool {

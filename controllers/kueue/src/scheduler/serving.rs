@@ -60,10 +60,11 @@ pub(super) fn serve(snapshot: &mut Snapshot, entries: &mut [Entry]) -> Vec<Decis
         return decisions;
     }
     let (mut charged, mut doomed): (Vec<(NodeId, Usage)>, Vec<Target>) = (Vec::new(), Vec::new());
+    let mut has_served = false;
     let mut turns = EntryIterator::new(snapshot, entries);
     while let Some(turn) = turns.next(snapshot, entries) {
         let entry = &mut entries[turn];
-        if !charged.is_empty() && snapshot.enabled(FeatureGate::TASRecomputeAssignmentWithinSchedulingCycle) {
+        if has_served && snapshot.enabled(FeatureGate::TASRecomputeAssignmentWithinSchedulingCycle) {
             place_again_if_spoilt(snapshot, entry, &doomed);
         }
         let usage = if entry.nomination.is_viable() {
@@ -86,8 +87,11 @@ pub(super) fn serve(snapshot: &mut Snapshot, entries: &mut [Entry]) -> Vec<Decis
         } else {
             resources_to_reserve(snapshot, entry)
         };
-        snapshot.charge(entry.queue, &usage, 1);
-        charged.push((entry.queue, usage));
+        has_served = true;
+        if !usage.quota.is_empty() || !usage.placed.is_empty() {
+            snapshot.charge(entry.queue, &usage, 1);
+            charged.push((entry.queue, usage));
+        }
     }
     charged.iter().for_each(|(queue, usage)| snapshot.charge(*queue, usage, -1));
     decisions

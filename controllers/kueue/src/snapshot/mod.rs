@@ -3,14 +3,18 @@
 //! `Snapshot` in `pkg/cache/scheduler/snapshot.go`. Upstream copies its cache for each cycle. Here there is one, and a
 //! cycle takes back what it has tried out, so that its cost does not grow with the cluster.
 
+mod changes;
 mod cluster_queue;
 mod consumption;
+#[cfg(test)]
+pub mod random;
 mod tally;
 mod workload_info;
 
 use std::{collections::BTreeMap, sync::Arc};
 pub use tally::Tally;
 
+use changes::Changes;
 pub use cluster_queue::{ClusterQueueSnapshot, Group, Offer};
 pub use consumption::{Consumption, Sampler};
 use towtank_runtime::{Key, View};
@@ -19,6 +23,8 @@ pub use workload_info::{Rank, Usage, WorkloadInfo, still_held};
 use crate::{
     api::{AdmissionCheck, ClusterQueue, Cohort, ResourceFlavor, ResourceGroup, Topology, Weight, Workload},
     config::Config,
+    flavorassigner::Precedents,
+    preemption::Registers,
     quota::{Amount, FlavorResources, Limits, NodeId, Outline, Tree, amount_of},
     release::FeatureGate,
     topology::{Placed, Topologies},
@@ -41,6 +47,9 @@ pub struct Snapshot {
     pub tree: Tree,
     pub topologies: Topologies,
     pub consumption: Consumption,
+    pub changes: Changes,
+    pub registers: Registers,
+    pub precedents: Precedents,
     /// By [`NodeId::index`].
     cqs: Vec<ClusterQueueSnapshot>,
     by_name: BTreeMap<String, NodeId>,
@@ -79,6 +88,7 @@ impl Snapshot {
             self.by_root.entry(cq.root).or_default().push(cq.id);
         }
         self.unready = 0;
+        (self.changes, self.registers, self.precedents) = Default::default();
     }
 
     pub fn queue(&self, id: NodeId) -> &ClusterQueueSnapshot {
@@ -116,6 +126,14 @@ impl Snapshot {
 
     /// Adds to what a queue uses, or with a `sign` of -1 takes from it. This alone is for trying things out.
     pub fn charge(&mut self, queue: NodeId, usage: &Usage, sign: Amount) {
+        if !usage.quota.is_empty() {
+            self.changes.note(self.queue(queue).root, queue);
+        }
+        self.charge_unnoted(queue, usage, sign);
+    }
+
+    /// For what is taken back before another search for victims begins.
+    pub fn charge_unnoted(&mut self, queue: NodeId, usage: &Usage, sign: Amount) {
         self.tree.charge(queue, &usage.quota, sign);
         self.topologies.charge(&usage.placed, sign > 0);
     }
