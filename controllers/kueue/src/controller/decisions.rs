@@ -76,7 +76,7 @@ impl Core {
             let reports = unreported.take(now);
             let to_write = |(key, report): (Key, Report)| {
                 let workload = self.feeds.workloads.get(&key).filter(|it| it.is_live() && !it.has_quota())?;
-                let stored = unreported.unwritten.to_store(&key, &workload, &report, &mut stirred)?;
+                let stored = unreported.unwritten.what_to_store(&key, &workload, &report, &mut stirred)?;
                 Some((workload, stored, report))
             };
             let writes: Vec<_> = reports.into_iter().filter_map(to_write).collect();

@@ -142,9 +142,9 @@ impl Borrowers {
         let old = self.candidates.remove(&queue).unwrap_or_default();
         let (gone, come) = differing(&old, &new);
         for cohort in snapshot.tree.path(queue).skip(1) {
-            let all = &mut self.branches.entry(cohort).or_default().candidates;
-            gone.iter().for_each(|holder| _ = all.remove(&ByCost(holder.clone())));
-            all.extend(come.iter().cloned().map(ByCost));
+            let branch = self.branches.entry(cohort).or_default();
+            gone.iter().for_each(|holder| _ = branch.candidates.remove(&ByCost(holder.clone())));
+            branch.candidates.extend(come.iter().cloned().map(ByCost));
         }
         if cq.orders_by_consumption && new.iter().any(|holder| holder.local_queue != new[0].local_queue) {
             self.restless.insert(queue);

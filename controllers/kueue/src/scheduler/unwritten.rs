@@ -55,7 +55,7 @@ impl Unwritten {
     }
 
     /// What to store for a report, if anything. `stirred` has the LocalQueues in which its batch changes a Workload.
-    pub fn to_store(
+    pub fn what_to_store(
         &mut self,
         key: &Key,
         workload: &Arc<Workload>,
